@@ -1,0 +1,1 @@
+"""Hydra reads the YAML files here as `pkg://sotarl.configs`."""

@@ -1,0 +1,1 @@
+"""One script per algorithm, importable as `sotarl.algos`."""

@@ -1,0 +1,1 @@
+"""Fast, faithful, resumable reinforcement learning in PyTorch."""
