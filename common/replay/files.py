@@ -1,0 +1,87 @@
+"""A saved buffer: `buffer.json`, which describes it, and `tensors.bin`, its tensors' bytes end to end.
+
+Bytes move in chunks straight between the file and the buffer's own tensors, so there is no second copy.
+"""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sotarl.common.errors import UserError
+
+FORMAT_VERSION = 1
+CHUNK_BYTES = 2**23
+HEADER, TENSORS = "buffer.json", "tensors.bin"
+
+
+def write(folder: Path, header: dict[str, Any], tensors: Iterable[Tensor]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    drafts = {name: folder / f"{name}.partial" for name in (TENSORS, HEADER)}
+    header = {"format_version": FORMAT_VERSION, **header}
+    checksum = _header_checksum(header)
+    try:
+        with drafts[TENSORS].open("wb") as file:
+            for chunk in _chunks(tensors):
+                data = chunk.cpu().numpy().data
+                checksum = zlib.crc32(data, checksum)
+                file.write(data)
+        drafts[HEADER].write_text(json.dumps({**header, "crc32": checksum}))
+        # Only now, so that a full disk leaves an earlier save as it was.
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def read_verified_header(folder: Path) -> dict[str, Any]:
+    """The header, once both files are known to be whole."""
+    try:
+        header = json.loads((folder / HEADER).read_text())
+        version, expected = header["format_version"], header.pop("crc32", None)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise _damaged(folder, f"{HEADER} is unreadable ({error})") from error
+    if version != FORMAT_VERSION:
+        raise UserError(
+            f"The replay buffer in {folder} has format_version {version}, but this sotarl reads "
+            f"{FORMAT_VERSION}. Load it with the version that saved it."
+        )
+    checksum = _header_checksum(header)
+    try:
+        with (folder / TENSORS).open("rb") as file:
+            while data := file.read(CHUNK_BYTES):
+                checksum = zlib.crc32(data, checksum)
+    except OSError as error:
+        raise _damaged(folder, f"{TENSORS} is unreadable ({error})") from error
+    if checksum != expected:
+        raise _damaged(folder, f"{TENSORS} or {HEADER} is damaged or cut short")
+    return header
+
+
+def read_into(folder: Path, tensors: Iterable[Tensor]) -> None:
+    staging = torch.empty(CHUNK_BYTES, dtype=torch.uint8)
+    with (folder / TENSORS).open("rb") as file:
+        for chunk in _chunks(tensors):
+            data = staging[: len(chunk)]
+            if file.readinto(data.numpy().data) != len(chunk):
+                raise _damaged(folder, f"{TENSORS} is cut short")
+            chunk.copy_(data)
+
+
+def _chunks(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    for tensor in tensors:
+        if tensor.numel():
+            yield from tensor.view(-1).view(torch.uint8).split(CHUNK_BYTES)
+
+
+def _header_checksum(header: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(header).encode())
+
+
+def _damaged(folder: Path, cause: str) -> UserError:
+    return UserError(f"Cannot load the replay buffer in {folder}: {cause}. Use another save, or start empty.")

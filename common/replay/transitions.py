@@ -1,0 +1,114 @@
+"""The contents of a buffer with tensor storage: rows, and the frames that they share."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from sotarl.common.errors import UserError
+from sotarl.common.replay.frames import FrameStore
+from sotarl.common.replay.layout import DONE, REWARD, TERMINATED, TRUNCATED, Layout, Leaves, Rows
+from sotarl.common.replay.memory import allocate_blocks
+from sotarl.common.replay.nstep import read_n_step
+from sotarl.common.replay.options import Options
+from sotarl.common.replay.ring import Ring
+from sotarl.common.replay.samplers import EpochSampler, UniformSampler, WeightedSampler
+from sotarl.common.replay.storage import TensorStorage
+
+Sampler = UniformSampler | EpochSampler | WeightedSampler
+
+
+class Transitions:
+    def __init__(self, layout: Layout, options: Options, ring: Ring, sampler: Sampler) -> None:
+        self.layout, self._options, self._ring, self._sampler = layout, options, ring, sampler
+        if options.n_step > 1:
+            layout.require(REWARD, "n_step")
+        if options.n_step > 1 or options.slice_length:
+            shape, dtype = layout.require(DONE, "n_step" if options.n_step > 1 else "slice_length")
+            if math.prod(shape) != 1 or dtype != torch.bool:
+                raise UserError(
+                    f"Key {DONE!r} is {dtype} of shape {list(shape)}. Give each step one boolean."
+                )
+        self._frames = None
+        fields = layout.fields
+        if options.frame_stack > 1:
+            self._frames = FrameStore(layout, options.frame_key, options.frame_stack, ring)
+            fields = fields | self._frames.stored_fields()
+        self._storage = TensorStorage(fields, ring)
+        plan = self._storage.plan() + ([self._frames.plan()] if self._frames else [])
+        blocks = allocate_blocks(plan, ring.device, options.scratch_dir)
+        if self._frames:
+            self._frames.frames = blocks.pop()
+        self._storage.attach(blocks)
+
+    def add(self, leaves: Leaves, lead: tuple[int, ...]) -> int:
+        """Store a batch, and return its number of rows. Nothing changes until it has passed every check."""
+        ring, sampler = self._ring, self._sampler
+        self.layout.check(leaves, lead)
+        count = math.prod(lead)
+        if count == 0:
+            return 0
+        rows = self._in_time_order(leaves, lead, count)
+        if self._frames is not None:
+            rows = self._frames.encode(rows, count)
+        kept = min(count, ring.size)
+        if kept < count:
+            rows = {key: leaf[-kept:] for key, leaf in rows.items()}
+        ring.advance(count)
+        self._storage.write_newest(rows, kept)
+
+        if self._options.slice_length and isinstance(sampler, WeightedSampler):
+            sampler.added_to_slices(kept, self._storage.column(DONE), self._options.slice_length)
+        else:
+            sampler.added(kept)
+        if self._frames is not None:
+            slots, stale = self._frames.drop_stale_rows(self._storage.column(self._frames.keys[1]), count)
+            if isinstance(sampler, WeightedSampler) and (not ring.on_host() or stale.any()):
+                sampler.dropped(slots, stale)
+        return count
+
+    def _in_time_order(self, leaves: Leaves, lead: tuple[int, ...], count: int) -> Leaves:
+        envs = self._ring.num_envs
+        by_env = len(lead) == 2 and lead[0] == envs
+        if not by_env and self._options.sequential and (envs > 1 or len(lead) > 1):
+            raise UserError(
+                f"The batch has shape {list(lead)}, but n_step, slice_length and frame_stack need "
+                f"[num_envs={envs}, steps] to tell the envs apart. Set num_envs, or reshape the batch."
+            )
+        if len(lead) == 1:
+            return leaves
+        if by_env and lead[1] == 1:
+            return {key: leaf[:, 0] for key, leaf in leaves.items()}
+        return {
+            key: (leaf.swapaxes(0, 1) if by_env else leaf).reshape(count, *leaf.shape[len(lead) :])
+            for key, leaf in leaves.items()
+        }
+
+    def read(self, slots: Tensor) -> Rows:
+        if slots.ndim > 1:
+            return {key: leaf.unflatten(0, slots.shape) for key, leaf in self.read(slots.flatten()).items()}
+        if self._options.n_step > 1:
+            rows = read_n_step(self._storage, self._ring, slots, self._options.n_step, self._options.gamma)
+        else:
+            rows = self._storage.read(slots)
+        if self._frames is not None:
+            self._frames.decode(rows)
+        return rows
+
+    def end_episodes(self) -> None:
+        self.layout.require(DONE, "end_episodes")
+        slots = self._ring.newest(min(self._ring.num_envs, int(self._ring.length))) % self._ring.size
+        column = self._storage.column
+        if TRUNCATED in self.layout.fields:
+            ended = column(TERMINATED if TERMINATED in self.layout.fields else DONE)[slots]
+            column(TRUNCATED)[slots] |= ended.logical_not()
+        column(DONE)[slots] = True
+
+    def state(self, filled: int, frame_count: int) -> dict[str, Tensor]:
+        state = {f"rows{number}": block[:filled] for number, block in enumerate(self._storage.blocks)}
+        if self._frames is not None:
+            state |= {"frames": self._frames.frames[:-1][:frame_count], **self._frames.state()}
+        return state
+
+    def frame_count(self) -> int:
+        return int(self._frames.count) if self._frames else 0
