@@ -1,1 +1,21 @@
-"""Fast, faithful, resumable reinforcement learning in PyTorch."""
+"""Fast, faithful, resumable reinforcement learning in PyTorch. docs/api.md lists the public API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sotarl.common.errors import UserError
+
+if TYPE_CHECKING:
+    from sotarl.common.run.launch import main
+    from sotarl.common.run.policy import Policy, load_policy
+
+__all__ = ["Policy", "UserError", "load_policy", "main"]
+
+# Imported on first use, so that `sotarl --help` does not wait for torch.
+_MODULES = {"main": "launch", "Policy": "policy", "load_policy": "policy"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'sotarl' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"sotarl.common.run.{_MODULES[name]}"), name)

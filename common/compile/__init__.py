@@ -1,0 +1,1 @@
+"""Turns a step of training into one compiled graph."""

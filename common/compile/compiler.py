@@ -1,0 +1,88 @@
+"""The one place that compiles graphs and captures CUDA graphs."""
+
+import functools
+from typing import Any
+
+import torch
+from tensordict.nn import CudaGraphModule
+from torch import nn
+
+from sotarl.common.compile.rewrites import CPU_REWRITES
+from sotarl.common.compile.trace import Step, trace
+from sotarl.common.config import Config
+from sotarl.common.errors import UserError
+from sotarl.common.timing import timeit
+
+INDUCTOR_OPTIONS = {
+    # Draw from torch's own generator, so that eager and compiled runs see the same noise.
+    "fallback_random": True,
+    # The inputs are the same tensors on every call.
+    "size_asserts": False,
+}
+CPU_OPTIONS = {
+    # It would fold the bias back into the matrix product: see rewrites.py.
+    "pattern_matcher": False,
+    # Trust the CPU's flags. Probing them takes several seconds in every process.
+    "cpp.vec_isa_ok": True,
+    "cpp.enable_floating_point_contract_flag": "fast",
+}
+
+
+class Compiler:
+    """Prepares the steps of one agent, as the run's settled `precision` and `compile` keys say."""
+
+    def __init__(self, cfg: Config, agent: nn.Module) -> None:
+        self.cfg, self.agent = cfg, agent
+        self.device = torch.device(cfg.device or "cpu")
+
+    def __call__(self, step: Step) -> Step:
+        with timeit("compile"):
+            if self.cfg.precision == "bf16":
+                # A cached cast would outlive the optimiser's write to its weight.
+                step = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)(step)
+            if self.cfg.compile.compile:
+                step = self._compile(step)
+            elif self.cfg.compile.cudagraphs:
+                self._trace(step)  # A CUDA graph freezes Python state just as a trace does.
+            if self.cfg.compile.cudagraphs:
+                step = CudaGraphModule(step, warmup=3, device=self.device)
+        return step
+
+    def _compile(self, step: Step) -> Step:
+        import torch._inductor  # Seconds that an eager run need not spend.
+
+        graph, inputs = self._trace(step)
+        options: dict[str, Any] = INDUCTOR_OPTIONS | (CPU_OPTIONS if self.device.type == "cpu" else {})
+        options |= torch._inductor.list_mode_options(self.cfg.compile.compile_mode or "default")
+        if self.cfg.compile.cudagraphs:
+            options["triton.cudagraphs"] = False  # CUDA graphs do not nest.
+        with torch.no_grad():
+            run = functools.partial(torch._inductor.compile(graph, inputs, options), *inputs)  # type: ignore[arg-type]
+        return lambda: run()[0]
+
+    def _trace(self, step: Step) -> tuple[torch.fx.GraphModule, list[torch.Tensor]]:
+        before = _python_state(self.agent)
+        try:
+            traced = trace(step, CPU_REWRITES if self.device.type == "cpu" else None)
+        except Exception as error:
+            error.add_note(
+                "This happened while tracing a step. Traced code cannot read a tensor's value in Python: "
+                "use torch.where for a branch, or run with compile.compile=false compile.cudagraphs=false."
+            )
+            raise
+        for name, value in _python_state(self.agent).items():
+            if before.get(name) is not value:
+                raise UserError(
+                    f"'{name}' is assigned during a step, which a replayed graph would silently skip. Make it "
+                    "a tensor with register_buffer and change it in place, as with add_ or copy_."
+                )
+        return traced
+
+
+def _python_state(agent: nn.Module) -> dict[str, Any]:
+    return {
+        f"{path or 'self'}.{name}": value
+        for path, module in agent.named_modules()
+        for name, value in (vars(module) | module._buffers).items()
+        if isinstance(value, int | float | torch.Tensor)
+    }

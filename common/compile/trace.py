@@ -1,0 +1,37 @@
+"""Records a step of training, backward pass and optimiser included, as one graph of ATen operations."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
+
+# A step takes no arguments: it reads and writes tensors that stay at one address.
+Step = Callable[[], Tensor]
+
+
+def trace(step: Step, rewrites: dict[Any, Callable] | None = None) -> tuple[GraphModule, list[Tensor]]:
+    """The graph of `step`, and the tensors it closes over, which become the graph's inputs.
+
+    Fake tensors stand in for the real ones, so nothing is computed, changed or drawn at random.
+    """
+    with torch.compiler._compile_session_context():
+        module = make_fx(lambda: (step(),), rewrites, tracing_mode="fake", _allow_non_fake_inputs=True)()
+    graph = module.graph
+    first = next(iter(graph.nodes))
+    reads = graph.find_nodes(op="get_attr")
+    inputs: dict[tuple, tuple[Tensor, torch.fx.Node]] = {}
+    for node in reads:
+        tensor = operator.attrgetter(node.target)(module)
+        # `parameter.detach()` and the parameter itself must be one input, or a write to one is lost.
+        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        if key not in inputs:
+            with graph.inserting_before(first):
+                inputs[key] = tensor.detach(), graph.placeholder(f"input_{len(inputs)}")
+        node.replace_all_uses_with(inputs[key][1])
+    for node in reads:
+        graph.erase_node(node)
+    return GraphModule({}, graph), [tensor for tensor, _ in inputs.values()]

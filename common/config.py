@@ -1,0 +1,150 @@
+"""The types and ranges of the config keys that algorithms share. Their values are in `configs/`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class EnvConfig(Section):
+    name: str
+    kwargs: dict[str, Any]
+    wrappers: list[str | dict[str, dict[str, Any]]]
+    max_episode_steps: PositiveInt | None
+    seed: Seed
+    normalize_observation: bool
+    normalize_reward: bool
+
+    @property
+    def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each wrapper's name and arguments."""
+        entries = [{entry: {}} if isinstance(entry, str) else entry for entry in self.wrappers]
+        return [call for entry in entries for call in entry.items()]
+
+
+class CollectorConfig(Section):
+    total_frames: PositiveInt
+    frames_per_batch: PositiveInt
+    env_per_collector: PositiveInt
+
+    @model_validator(mode="after")
+    def _whole_steps(self) -> Self:
+        if self.frames_per_batch % self.env_per_collector:
+            raise ValueError(
+                f"collector.frames_per_batch={self.frames_per_batch} must be a multiple of "
+                f"collector.env_per_collector={self.env_per_collector}"
+            )
+        return self
+
+
+class OptimConfig(Section):
+    lr: NonNegativeFloat
+    anneal_lr: bool
+    gamma: Fraction
+    max_grad_norm: PositiveFloat | None
+
+
+class NetworkConfig(Section):
+    hidden_sizes: list[PositiveInt]
+    activation: Literal["relu", "tanh", "elu", "silu", "gelu", "leaky_relu"]
+    conv_channels: tuple[PositiveInt, PositiveInt, PositiveInt]
+
+
+class LoggerConfig(Section):
+    backend: Literal["wandb", "tensorboard", "csv"] | None
+    mode: Literal["online", "offline"]
+    project_name: str
+    group_name: str | None
+    exp_name: str | None
+    log_iter: PositiveInt
+    eval_iter: PositiveInt
+    num_test_episodes: PositiveInt
+    num_test_envs: PositiveInt
+    max_test_steps: PositiveInt
+    test_epsilon: Fraction
+
+
+class CompileConfig(Section):
+    compile: Literal["auto", True, False]
+    compile_mode: Literal["default", "reduce-overhead", "max-autotune"] | None
+    cudagraphs: Literal["auto", True, False]
+
+
+class CheckpointConfig(Section):
+    interval: PositiveInt
+
+
+class Config(Section):
+    seed: Seed
+    device: str | None
+    precision: Literal["fp32", "bf16"]
+    threads: PositiveInt
+    preset: str | None = None
+    budget: str | None = None
+    resume: str | None
+    env: EnvConfig
+    collector: CollectorConfig
+    optim: OptimConfig
+    network: NetworkConfig
+    logger: LoggerConfig
+    compile: CompileConfig
+    checkpoint: CheckpointConfig
+
+
+class OffPolicyCollector(CollectorConfig):
+    init_random_frames: NonNegativeInt
+
+
+class OffPolicyOptim(OptimConfig):
+    batch_size: PositiveInt
+    utd_ratio: PositiveFloat
+
+
+class PolyakOptim(OffPolicyOptim):
+    target_update_polyak: Fraction
+
+
+class OffPolicyCheckpoint(CheckpointConfig):
+    replay_buffer: bool
+
+
+class ReplayConfig(Section):
+    size: PositiveInt
+    prb: bool
+    alpha: NonNegativeFloat
+    beta: Fraction
+    n_step: PositiveInt
+    scratch_dir: str | None
+
+
+class OffPolicyConfig(Config):
+    collector: OffPolicyCollector
+    replay_buffer: ReplayConfig
+    optim: OffPolicyOptim
+    checkpoint: OffPolicyCheckpoint
+
+
+class ActorCriticNetwork(NetworkConfig):
+    shared: bool
+
+
+class OnPolicyConfig(Config):
+    @property
+    def passes(self) -> tuple[int, int]:
+        """The epochs over each rollout, and the minibatches in each epoch."""
+        return 1, 1

@@ -1,0 +1,81 @@
+"""The interface that every kind of env is brought to."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sotarl.common.errors import NonFiniteError
+from sotarl.common.spec import Spec
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a set of envs is for. Envs that differ in seed or purpose share no random stream."""
+
+    seed: int
+    evaluation: bool = False
+    # Episodes are truncated here, if nothing ends them sooner.
+    step_limit: int | None = None
+
+    def episode_seed(self, env: int, episode: int) -> int:
+        entropy = np.random.SeedSequence([self.seed, int(self.evaluation), env, episode])
+        return int(entropy.generate_state(1)[0] >> 1)  # Some simulators take only 31 bits.
+
+
+class Episode(NamedTuple):
+    """A whole episode, in the env's own rewards."""
+
+    env: int
+    reward: float
+    length: int
+
+
+class Step(NamedTuple):
+    """One step of every env. Observations are encoded; `reward` and the flags are [envs, 1]."""
+
+    next_observation: np.ndarray  # Where the action led, even if the episode ended there.
+    reward: np.ndarray
+    terminated: np.ndarray
+    done: np.ndarray  # Terminated or truncated.
+    observation: np.ndarray  # What to act on next: a new episode's first, where one ended.
+    episodes: list[Episode]
+
+
+class Envs(ABC):
+    """`count` envs that step together and reset themselves. Returned arrays are never written again."""
+
+    spec: Spec
+    count: int
+
+    @abstractmethod
+    def reset(self, first_episode: int = 0) -> np.ndarray:
+        """Starts new episodes, seeded by their number, and returns the observations."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> Step:
+        """`actions` is [count, size], in the agent's terms: see `ActionSpec`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain values from which `restore` can continue the running episodes."""
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> np.ndarray | None:
+        """The observations that the running episodes have reached, or None if they are lost."""
+        return None
+
+
+def check_finite(spec: Spec, observations: np.ndarray, rewards: np.ndarray | None, where: str) -> None:
+    if rewards is not None and not np.isfinite(rewards).all():
+        culprit = "reward"
+    elif spec.observation.state_size and not np.isfinite(spec.observation.state(observations)).all():
+        culprit = "observation"
+    else:
+        return
+    raise NonFiniteError(
+        f"The env gave a non-finite {culprit} {where}. Make it return finite values that fit in float32."
+    )

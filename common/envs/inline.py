@@ -1,0 +1,90 @@
+"""Gymnasium envs, stepped one after another in this process."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from sotarl.common.envs.base import Envs, Episode, Role, Step
+from sotarl.common.envs.spaces import read_spaces
+
+# Resuming replays the running episode. Past this many steps it restarts instead.
+LONGEST_REPLAY = 1_000_000
+
+
+class Player:
+    """Plays one env. An episode is its seed and its actions: pickling a simulator loses its state."""
+
+    def __init__(self, env: gymnasium.Env, index: int, role: Role) -> None:
+        self.env, self.index, self.role = env, index, role
+        self.spec = read_spaces(env.observation_space, env.action_space)
+
+    def start(self, episode: int) -> np.ndarray:
+        self.episode, self.reward, self.length, self.actions = episode, 0.0, 0, bytearray()
+        observation, _ = self.env.reset(seed=self.role.episode_seed(self.index, episode))
+        return self.spec.observation.encode(observation)
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
+        observation, reward, terminated, truncated, _ = self.env.step(self.spec.action.decode(action))
+        reward = np.asarray(reward, float).item()
+        self.reward += reward
+        self.length += 1
+        if self.length <= LONGEST_REPLAY:
+            self.actions += action.tobytes()
+        done = terminated or truncated or self.length == self.role.step_limit
+        return self.spec.observation.encode(observation), reward, bool(terminated), bool(done)
+
+    def state_dict(self) -> dict[str, Any]:
+        actions = np.frombuffer(self.actions, self.spec.action.zeros().dtype).reshape(
+            -1, self.spec.action.size
+        )
+        return {"episode": self.episode, "length": self.length, "actions": torch.tensor(actions)}
+
+    def restore(self, state: dict[str, Any]) -> np.ndarray | None:
+        if state["length"] > LONGEST_REPLAY:
+            return None
+        observation = self.start(state["episode"])
+        for action in state["actions"].numpy():
+            observation, _, _, done = self.step(action)
+            if done:
+                return None
+        return observation
+
+
+class InlineEnvs(Envs):
+    def __init__(self, make: Callable[[], gymnasium.Env], indices: Iterable[int], role: Role) -> None:
+        self.players = [Player(make(), index, role) for index in indices]
+        self.spec, self.count = self.players[0].spec, len(self.players)
+
+    def reset(self, first_episode: int = 0) -> np.ndarray:
+        return np.array([player.start(first_episode) for player in self.players])
+
+    def step(self, actions: np.ndarray) -> Step:
+        results = [player.step(action) for player, action in zip(self.players, actions, strict=True)]
+        observations, rewards, terminated, done = zip(*results, strict=True)
+        observation = next_observation = np.array(observations)
+        episodes = []
+        if any(done):
+            observation = next_observation.copy()
+            for row in np.flatnonzero(done):
+                player = self.players[row]
+                episodes.append(Episode(player.index, player.reward, player.length))
+                observation[row] = player.start(player.episode + 1)
+        reward = np.array(rewards, np.float32)[:, None]
+        flags = np.array(terminated)[:, None], np.array(done)[:, None]
+        return Step(next_observation, reward, *flags, observation, episodes)
+
+    def close(self) -> None:
+        for player in self.players:
+            player.env.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {str(player.index): player.state_dict() for player in self.players}
+
+    def restore(self, state: dict[str, Any]) -> np.ndarray | None:
+        if not state:
+            return None
+        observations = [player.restore(state[str(player.index)]) for player in self.players]
+        return None if any(row is None for row in observations) else np.array(observations)

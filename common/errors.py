@@ -1,0 +1,39 @@
+"""Errors that the command line prints as one message, with no traceback."""
+
+import contextlib
+import difflib
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause and the fix."""
+
+
+class NonFiniteError(UserError):
+    """An observation, reward, action or loss became NaN or infinite."""
+
+
+@contextlib.contextmanager
+def exit_on_user_error() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence naming the nearest of `known`, or nothing when none is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def require_extra(module: str, extra: str, needed_for: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise UserError(
+            f"{needed_for} needs the '{extra}' extra. In a clone of sotarl, run: pip install '.[{extra}]'"
+        )

@@ -1,0 +1,97 @@
+"""Steps the training envs with the agent's exploration policy."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sotarl.common.agent import Agent
+from sotarl.common.compile.compiler import Compiler
+from sotarl.common.envs.base import Envs, Episode, check_finite
+from sotarl.common.errors import NonFiniteError
+from sotarl.common.spec import Spec
+
+# Arrays [envs, steps, ...] under TorchRL's keys. A TensorDict costs too much to build at every step.
+Transitions = dict[str | tuple[str, str], np.ndarray]
+
+
+def empty_transitions(spec: Spec, envs: int, steps: int) -> Transitions:
+    return {
+        "observation": spec.observation.zeros(envs, steps),
+        "action": spec.action.zeros(envs, steps),
+        ("next", "observation"): spec.observation.zeros(envs, steps),
+        ("next", "reward"): np.zeros((envs, steps, 1), np.float32),
+        ("next", "terminated"): np.zeros((envs, steps, 1), bool),
+        ("next", "done"): np.zeros((envs, steps, 1), bool),
+    }
+
+
+class Collector:
+    """The first `random_frames` frames take uniformly random actions."""
+
+    def __init__(self, agent: Agent, envs: Envs, compiler: Compiler, random_frames: int = 0) -> None:
+        self.agent, self.envs, self.device, self.random_frames = agent, envs, compiler.device, random_frames
+        self.frames = 0
+        # The episodes that ended since the run last logged.
+        self.episodes: list[Episode] = []
+        self.observation = envs.reset()
+        check_finite(envs.spec, self.observation, None, "at step 0")
+        self.policy_input = torch.tensor(self.observation, device=self.device)
+        self.explore = compiler(self._explore)
+
+    @torch.no_grad()
+    def _explore(self) -> Tensor:
+        return self.agent.explore(self.agent.normalizer(self.policy_input))
+
+    def _choose_actions(self) -> np.ndarray:
+        if self.frames < self.random_frames:
+            return self.envs.spec.action.random(self.envs.count).numpy()
+        self.policy_input.copy_(torch.from_numpy(self.observation))
+        actions = self.explore().cpu().numpy()
+        if not np.isfinite(actions).all():
+            raise NonFiniteError(
+                f"The policy gave a non-finite action at step {self.frames}. Lower optim.lr."
+            )
+        return actions
+
+    def step(self) -> Transitions:
+        """One step of every env."""
+        observation, actions = self.observation, self._choose_actions()
+        step = self.envs.step(actions)
+        self.frames += self.envs.count
+        check_finite(self.envs.spec, step.next_observation, step.reward, f"at step {self.frames}")
+        if step.episodes:
+            check_finite(self.envs.spec, step.observation, None, f"on its reset at step {self.frames}")
+            self.episodes += step.episodes
+            self.agent.end_episodes(torch.from_numpy(step.done[:, 0]).to(self.device))
+        self.observation = step.observation
+        return {
+            "observation": observation[:, None],
+            "action": actions[:, None],
+            ("next", "observation"): step.next_observation[:, None],
+            ("next", "reward"): step.reward[:, None],
+            ("next", "terminated"): step.terminated[:, None],
+            ("next", "done"): step.done[:, None],
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "frames": self.frames,
+            "episodes": [list(episode) for episode in self.episodes],
+            "observation": torch.tensor(self.observation),
+            "envs": self.envs.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        """Whether the running episodes continue. If not, new ones have started."""
+        self.frames = state["frames"]
+        self.episodes = [Episode(*episode) for episode in state["episodes"]]
+        self.observation = state["observation"].numpy()
+        replayed = self.envs.restore(state["envs"])
+        if replayed is not None and np.array_equal(replayed, self.observation):
+            return True
+        # No env has played as many episodes as frames, so these seeds are new.
+        self.observation = self.envs.reset(first_episode=self.frames + 1)
+        self.agent.end_episodes(torch.ones(self.envs.count, dtype=torch.bool, device=self.device))
+        return False

@@ -1,0 +1,90 @@
+"""Collect a rollout, estimate its targets, and learn from it for some epochs."""
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from sotarl.common.agent import Metrics, OnPolicyAgent
+from sotarl.common.compile.compiler import Compiler
+from sotarl.common.config import OnPolicyConfig
+from sotarl.common.envs.base import Envs
+from sotarl.common.loops.base import Loop, Update
+from sotarl.common.loops.collector import Collector, empty_transitions
+from sotarl.common.timing import timeit
+
+
+class OnPolicyLoop(Loop):
+    agent: OnPolicyAgent
+
+    def __init__(self, cfg: OnPolicyConfig, agent: OnPolicyAgent, envs: Envs, compiler: Compiler) -> None:
+        frames, device = cfg.collector.frames_per_batch, compiler.device
+        self.steps = frames // envs.count
+        self.epochs, self.minibatches = cfg.passes
+        self.collected = empty_transitions(envs.spec, envs.count, self.steps)
+        # On a CPU these two share their memory with `collected`.
+        self.rollout_on_host = TensorDict(self.collected, [envs.count, self.steps])
+        self.rollout = self.rollout_on_host.to(device)
+        super().__init__(cfg, agent, Collector(agent, envs, compiler))
+        if self.epochs == self.minibatches == 1:
+            self.prepare = None
+            self.update = Update(lambda: agent.update(self._training_data()), compiler)
+            return
+        self.data = self._training_data().clone()
+        self.order = torch.zeros(
+            self.minibatches, frames // self.minibatches, dtype=torch.long, device=device
+        )
+        self.cursor = torch.zeros(1, dtype=torch.long, device=device)
+        self.prepare = compiler(self._prepare)
+        self.update = Update(self._update_on_minibatch, compiler)
+
+    @staticmethod
+    def planned_updates(cfg: OnPolicyConfig) -> float:
+        epochs, minibatches = cfg.passes
+        return cfg.collector.total_frames / cfg.collector.frames_per_batch * epochs * minibatches
+
+    def iterate(self) -> None:
+        normalizer, collected = self.agent.normalizer, self.collected
+        self.advance_schedules()
+        with timeit("collect"):
+            for step in range(self.steps):
+                for key, value in self.collector.step().items():
+                    collected[key][:, step : step + 1] = value
+            normalizer.observe_rewards(collected["next", "reward"], collected["next", "done"])
+        with timeit("update"):
+            self._learn()
+            # Only now, so that the policy learnt from the very inputs that it acted on.
+            normalizer.observe_observations(collected["observation"])
+
+    def _learn(self) -> None:
+        if self.collector.device.type != "cpu":
+            self.rollout.update_(self.rollout_on_host)
+        if self.prepare is None:
+            self.update()
+        else:
+            self.prepare()
+            for _ in range(self.epochs):
+                self.order.copy_(torch.randperm(self.order.numel()).view_as(self.order))
+                self.cursor.zero_()
+                for _ in range(self.minibatches):
+                    self.update()
+        self.updates += self.epochs * self.minibatches
+        self.record(self.update)
+
+    @torch.no_grad()
+    def _training_data(self) -> TensorDict:
+        """One row a frame: the observation, the action and the agent's targets."""
+        rollout, normalizer = self.rollout.copy(), self.agent.normalizer
+        rollout["observation"] = normalizer(rollout["observation"])
+        rollout["next", "observation"] = normalizer(rollout["next", "observation"])
+        rollout["next", "reward"] = normalizer.reward(rollout["next", "reward"])
+        return rollout.select("observation", "action").update(self.agent.targets(rollout)).reshape(-1)
+
+    def _prepare(self) -> Tensor:
+        for key, value in self._training_data().items():
+            self.data[key].copy_(value)
+        return self.cursor.clone()  # A step returns a tensor.
+
+    def _update_on_minibatch(self) -> Metrics:
+        rows = self.order[self.cursor].squeeze(0)
+        self.cursor.add_(1)
+        return self.agent.update(self.data[rows])

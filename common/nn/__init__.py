@@ -1,0 +1,1 @@
+"""Tensor code: networks, distributions, optimisers and normalisers."""

@@ -1,0 +1,113 @@
+"""The networks that actors and critics are made of."""
+
+import copy
+import itertools
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sotarl.common.config import NetworkConfig
+from sotarl.common.spec import ObservationSpec
+
+Module = TypeVar("Module", bound=nn.Module)
+
+# (kernel, stride, padding) of each convolution. DQN's stack needs an image of at least 36 x 36.
+DQN_CONVOLUTIONS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))
+SMALL_CONVOLUTIONS = ((3, 1, 1), (3, 2, 1), (3, 2, 1))
+
+
+class Linear(nn.Module):
+    """A linear layer, or `ensemble` independent ones that run as one batched product."""
+
+    def __init__(self, inputs: int, outputs: int, ensemble: int | None = None) -> None:
+        super().__init__()
+        members, bound = () if ensemble is None else (ensemble,), inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(*members, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(*members, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor, members: Tensor | None = None) -> Tensor:
+        weight, bias = self.weight, self.bias
+        if weight.dim() == 2:
+            return torch.addmm(bias, x, weight)
+        if members is not None:
+            weight, bias = weight[members], bias[members]
+        if weight.shape[-1] == 1:  # A CPU's batched product is several times slower for one column.
+            return (x * weight.mT).sum(-1, keepdim=True) + bias
+        return torch.baddbmm(bias, x.expand(len(weight), -1, -1), weight)
+
+
+class Encoder(nn.Module):
+    """Observations to feature vectors: a state as it is, an image through three convolutions."""
+
+    def __init__(self, spec: ObservationSpec, channels: Sequence[int]) -> None:
+        super().__init__()
+        self.state_size, self.image_shape, self.size = spec.state_size, spec.image_shape, spec.state_size
+        self.convolutions = nn.Sequential()
+        if spec.image_shape is None:
+            return
+        shapes = DQN_CONVOLUTIONS if min(spec.image_shape[1:]) >= 36 else SMALL_CONVOLUTIONS
+        widths = itertools.pairwise([spec.image_shape[0], *channels])
+        for (inputs, outputs), shape in zip(widths, shapes, strict=True):
+            self.convolutions.extend([nn.Conv2d(inputs, outputs, *shape), nn.ReLU()])
+        self.size += self.convolutions(torch.zeros(1, *spec.image_shape)).numel()
+
+    def forward(self, observation: Tensor) -> Tensor:
+        if self.image_shape is None:
+            return observation
+        state, pixels = observation.flatten(1).tensor_split([self.state_size], 1)
+        image = pixels.unflatten(1, self.image_shape).contiguous(memory_format=torch.channels_last)
+        features = self.convolutions(image / 255).permute(0, 2, 3, 1).flatten(1)
+        return torch.cat([state, features], 1) if self.state_size else features
+
+
+class Network(nn.Module):
+    """An encoder and an MLP: observations [B, ...] to [B, outputs], or [ensemble, B, outputs].
+
+    A critic takes `action_size` more inputs, which join at layer `action_layer`. The members of an
+    ensemble share the encoder and nothing else.
+    """
+
+    def __init__(
+        self,
+        spec: ObservationSpec,
+        outputs: int,
+        cfg: NetworkConfig,
+        *,
+        action_size: int = 0,
+        action_layer: int = 0,
+        ensemble: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.encoder = Encoder(spec, cfg.conv_channels)
+        self.activation, self.action_layer = getattr(functional, cfg.activation), action_layer
+        inputs = [self.encoder.size, *cfg.hidden_sizes]
+        inputs[action_layer] += action_size
+        sizes = zip(inputs, [*cfg.hidden_sizes, outputs], strict=True)
+        self.layers = nn.ModuleList(Linear(*size, ensemble) for size in sizes)
+
+    def forward(
+        self, observation: Tensor, action: Tensor | None = None, members: Tensor | None = None
+    ) -> Tensor:
+        """`members` holds the indices of the ensemble members to run; all run by default."""
+        x = self.encoder(observation)
+        for index, layer in enumerate(self.layers):
+            if index:
+                x = self.activation(x)
+            if action is not None and index == self.action_layer:
+                x = torch.cat([x, action.expand(*x.shape[:-1], -1)], -1)
+            x = layer(x, members)
+        return x.float()  # The losses stay in float32 under precision=bf16.
+
+
+def frozen_copy(network: Module) -> Module:
+    """A target network."""
+    return copy.deepcopy(network).requires_grad_(False)
+
+
+@torch.no_grad()
+def polyak_update(target: nn.Module, source: nn.Module, polyak: float) -> None:
+    """target <- polyak * target + (1 - polyak) * source"""
+    torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), 1 - polyak)

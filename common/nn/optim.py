@@ -1,0 +1,88 @@
+"""Optimisers whose whole step, gradients included, can be part of a compiled graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from sotarl.common.config import OptimConfig
+
+
+class Optimizer(nn.Module, ABC):
+    """A module, so that its state moves, saves and loads with the agent that holds it."""
+
+    lr: Tensor
+
+    def __init__(self, parameters: Iterable[Tensor], cfg: OptimConfig, lr: float | None) -> None:
+        super().__init__()
+        self.params = list(parameters)
+        self.base_lr = cfg.lr if lr is None else lr
+        self.anneal_lr, self.max_grad_norm = cfg.anneal_lr, cfg.max_grad_norm
+        # A tensor, so that a new rate needs no new graph.
+        self.register_buffer("lr", torch.tensor(self.base_lr), persistent=False)
+
+    def schedule(self, progress: float) -> None:
+        if self.anneal_lr:
+            self.lr.fill_(self.base_lr * (1 - progress))
+
+    def minimize(self, loss: Tensor) -> None:
+        """One step on `loss`. Only this optimiser's parameters get gradients."""
+        with torch.autocast(loss.device.type, enabled=False), torch.no_grad():
+            grads = [grad.contiguous() for grad in torch.autograd.grad(loss, self.params)]
+            if self.max_grad_norm is not None:
+                norm = torch.stack(torch._foreach_norm(grads)).norm()
+                grads = list(torch._foreach_mul(grads, (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)))
+            self.apply_gradients(grads)
+
+    @abstractmethod
+    def apply_gradients(self, grads: list[Tensor]) -> None: ...
+
+    def _state_per_parameter(self, fill: float) -> nn.Module:
+        state = nn.Module()
+        for index, parameter in enumerate(self.params):
+            state.register_buffer(str(index), torch.full_like(parameter, fill))
+        return state
+
+
+class Adam(Optimizer):
+    """`torch.optim.Adam`, with the rate, annealing and clipping of the `optim` section."""
+
+    steps: Tensor
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        cfg: OptimConfig,
+        *,
+        lr: float | None = None,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(parameters, cfg, lr)
+        self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
+        self.means, self.squares = self._state_per_parameter(0), self._state_per_parameter(0)
+        self.register_buffer("steps", torch.zeros(()))
+
+    def apply_gradients(self, grads: list[Tensor]) -> None:
+        beta1, beta2 = self.betas
+        means, squares = list(self.means._buffers.values()), list(self.squares._buffers.values())
+        self.steps += 1
+        if not torch.compiler.is_compiling():
+            # The same step as below, in one kernel, which the compiler cannot see into.
+            torch._fused_adam_(
+                self.params, grads, means, squares, [], [self.steps] * len(grads),
+                lr=self.lr, beta1=beta1, beta2=beta2, eps=self.eps, weight_decay=self.weight_decay,
+                amsgrad=False, maximize=False,
+            )  # fmt: skip
+            return
+        root = (1 - beta2 ** self.steps.double()).sqrt()
+        step_size = (self.lr * root / (1 - beta1 ** self.steps.double())).float()
+        eps = (self.eps * root).float()
+        for parameter, grad, mean, square in zip(self.params, grads, means, squares, strict=True):
+            if self.weight_decay:
+                grad = grad + self.weight_decay * parameter
+            mean.copy_(beta1 * mean + (1 - beta1) * grad)
+            square.copy_(beta2 * square + (1 - beta2) * grad * grad)
+            parameter.sub_(step_size * mean / (square.sqrt() + eps))

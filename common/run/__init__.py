@@ -1,0 +1,1 @@
+"""A run and its folder: launch, logging, evaluation, checkpoints and saved policies."""

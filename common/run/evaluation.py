@@ -1,0 +1,53 @@
+"""Scores a policy on whole episodes, with envs and a random stream of their own."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from sotarl.common.agent import Agent
+from sotarl.common.config import Config
+from sotarl.common.envs.base import Envs, Episode, Role, check_finite
+from sotarl.common.envs.make import make_envs
+
+
+def make_evaluation_envs(cfg: Config) -> Envs:
+    role = Role(cfg.seed, evaluation=True, step_limit=cfg.logger.max_test_steps)
+    return make_envs(cfg.env, min(cfg.logger.num_test_episodes, cfg.logger.num_test_envs), role)
+
+
+@torch.no_grad()
+def evaluate(
+    cfg: Config, agent: Agent, envs: Envs, where: str = "", stop: Callable[[], object] = bool
+) -> dict[str, float] | None:
+    """The `eval/` metrics, from the same starts each time. None if `stop` returned true on the way."""
+    # Each env plays a fixed share. Taking the first episodes to end would favour short ones.
+    owed = np.bincount(np.arange(cfg.logger.num_test_episodes) % envs.count, minlength=envs.count)
+    episodes: list[Episode] = []
+    device = agent.frames.device
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(Role(cfg.seed, evaluation=True).episode_seed(envs.count, 0))
+        observation = envs.reset()
+        while owed.any():
+            if stop():
+                return None
+            actions = agent.act(agent.normalizer(torch.from_numpy(observation).to(device))).cpu()
+            if cfg.logger.test_epsilon:
+                at_random = torch.rand(envs.count, 1) < cfg.logger.test_epsilon
+                actions = torch.where(at_random, envs.spec.action.random(envs.count), actions)
+            step = envs.step(actions.numpy())
+            observation = step.observation
+            check_finite(envs.spec, observation, step.reward, f"in the evaluation{where}")
+            for episode in step.episodes:
+                if owed[episode.env]:
+                    owed[episode.env] -= 1
+                    episodes.append(episode)
+    _, rewards, lengths = np.array(episodes).T
+    if lengths.max() >= cfg.logger.max_test_steps:
+        tqdm.write(f"Evaluation episodes were cut at logger.max_test_steps={cfg.logger.max_test_steps}.")
+    return {
+        "eval/reward": float(rewards.mean()),
+        "eval/reward_std": float(rewards.std()),
+        "eval/episode_length": float(lengths.mean()),
+    }

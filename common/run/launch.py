@@ -1,0 +1,149 @@
+"""From a command line to jobs, through Hydra."""
+
+import contextlib
+import importlib.resources
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from sotarl.common.agent import Agent
+from sotarl.common.config import Config
+from sotarl.common.errors import UserError, did_you_mean, exit_on_user_error
+from sotarl.common.run.folder import check_same_script, locked, read_config, read_summary
+from sotarl.common.run.job import train
+from sotarl.common.run.scripts import SCRIPTS, Script
+from sotarl.common.run.validation import keys_of, unknown_key
+
+GROUPS = ("preset", "budget")
+
+
+def main(agent_type: type[Agent], config_name: str) -> float | None:
+    """Trains `agent_type` with `configs/<config_name>.yaml` and the overrides in `sys.argv`.
+
+    Returns the objective, the last evaluation's mean return, which sweepers also get from each job.
+    """
+    script, objectives = Script.of(agent_type, config_name), []
+
+    # Launchers pickle this function, so it holds the script's location rather than its class.
+    @hydra.main("pkg://sotarl.configs", config_name, version_base="1.3")
+    def job(composed: DictConfig) -> float:
+        objectives.append(_run_job(script, composed))
+        return objectives[-1]
+
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us.
+    typed = sys.argv
+    with exit_on_user_error():
+        try:
+            sys.argv = [
+                typed[0],
+                *(new for old in typed[1:] for new in _prepare(old, agent_type.config_type)),
+            ]
+            job()
+        except MissingConfigException as error:
+            raise UserError(_missing_config(error, config_name)) from None
+        except HydraException as error:
+            raise UserError(f"{error} {error.__cause__ or ''}".strip()) from None
+        finally:
+            sys.argv = typed
+    return objectives[0] if len(objectives) == 1 else None
+
+
+def _prepare(argument: str, config_type: type[Config]) -> list[str]:
+    """Refuses an unknown key, and lets a known one be set without Hydra's `+`."""
+    key, is_override, value = argument.partition("=")
+    if not is_override or key.startswith(("-", "+", "~", "hydra")) or key in GROUPS:
+        return [argument]
+    keys = keys_of(config_type)
+    if key == "resume" and value != "null":
+        if {"-m", "--multirun"} & set(sys.argv):
+            raise UserError("resume=FOLDER continues one run. Leave out -m.")
+        folder = value.strip("'\"")
+        if not Path(folder, "config.yaml").is_file():
+            raise UserError(f"resume={value} is not a run folder. Give the folder that holds config.yaml.")
+        quoted = QuotedString(folder.replace("${", r"\${"), Quote.single).with_quotes()
+        return [f"resume={quoted}", f"hydra.run.dir={quoted}"]
+    if key.startswith("env.kwargs") or (key in keys and not keys[key].is_required()):
+        return [f"++{argument}"]
+    if key in keys or key in config_type.model_fields:
+        return [argument]
+    raise UserError(unknown_key(key, config_type))
+
+
+def _run_job(script: Script, composed: DictConfig) -> float:
+    hydra_cfg = HydraConfig.get()
+    folder = Path(hydra_cfg.runtime.output_dir)
+    if hydra_cfg.mode == RunMode.MULTIRUN:
+        try:
+            return train(script, resolve(composed, hydra_cfg.runtime.choices), folder)
+        except Exception as error:  # Hydra runs the other jobs, then raises the first failure.
+            print(f"Job {hydra_cfg.job.num} failed: {error}", file=sys.stderr)
+            raise
+    try:
+        with exit_on_user_error():
+            config = resolve(composed, hydra_cfg.runtime.choices)
+            if config["resume"]:
+                config = _saved_with_overrides(script, folder, config, list(hydra_cfg.overrides.task))
+            else:
+                _hint_at_preset(script, config)
+            return train(script, config, folder)
+    finally:
+        if [path.name for path in folder.iterdir()] in ([], [".lock"]):  # Refused before it began.
+            with contextlib.suppress(UserError), locked(folder):
+                shutil.rmtree(folder)
+
+
+def resolve(composed: DictConfig, choices: dict[str, Any]) -> dict[str, Any]:
+    try:
+        config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise UserError(f"The value of {error.full_key} cannot be resolved: {error.msg}") from None
+    return config | {group: choices.get(group) for group in GROUPS}
+
+
+def _saved_with_overrides(
+    script: Script, folder: Path, config: dict[str, Any], overrides: list[str]
+) -> dict[str, Any]:
+    if summary := read_summary(folder):
+        check_same_script(folder, summary, script)
+    saved = read_config(folder)
+    keys = [override.lstrip("+~").partition("=")[0] for override in overrides]
+    if "env.seed" in keys:
+        keys.append("seed")
+    merged, typed = OmegaConf.create(saved), OmegaConf.create(config)
+    for key in keys:
+        OmegaConf.update(merged, key, OmegaConf.select(typed, key), merge=False)
+    return OmegaConf.to_container(merged)  # type: ignore[return-value]
+
+
+def presets(config_name: str) -> dict[str, Any]:
+    """The presets of a script's algorithm, as they are written."""
+    if config_name not in SCRIPTS:
+        return {}
+    algorithm = SCRIPTS[config_name][0]
+    folder = Path(str(importlib.resources.files("sotarl.configs")), "preset", algorithm)
+    return {f"{algorithm}/{path.stem}": OmegaConf.load(path) for path in sorted(folder.glob("*.yaml"))}
+
+
+def _hint_at_preset(script: Script, config: dict[str, Any]) -> None:
+    if config["preset"] is None and config["budget"] == "full":
+        for name, preset in presets(script.name).items():
+            if preset.env.name == config["env"]["name"]:
+                print(f"Hint: preset={name} is tuned for {preset.env.name}.")
+
+
+def _missing_config(error: MissingConfigException, config_name: str) -> str:
+    group, _, option = (error.missing_cfg_file or "").partition("/")
+    if group not in GROUPS:
+        return str(error)
+    known = list(presets(config_name)) if group == "preset" else ["full", "smoke"]
+    return f"There is no {group} '{option}'.{did_you_mean(option, known)} Choose from: {', '.join(known)}."

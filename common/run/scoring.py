@@ -1,0 +1,60 @@
+"""`sotarl eval`: scores a saved policy in its env, or in one that the user names."""
+
+import contextlib
+import re
+from typing import Any
+
+import torch
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from sotarl.common.compile.machine import tune_process
+from sotarl.common.config import EnvConfig
+from sotarl.common.errors import UserError
+from sotarl.common.run.evaluation import evaluate, make_evaluation_envs
+from sotarl.common.run.policy import load_agent
+from sotarl.common.run.validation import validate
+
+OVERRIDES = re.compile(
+    r"(seed|env\.(?!normalize_)[\w.]+|logger\.(num_test_episodes|num_test_envs|max_test_steps|test_epsilon))=.*",
+    re.DOTALL,
+)
+
+
+def score_policy(path: str, overrides: list[str], script: str | None, trust: bool) -> dict[str, Any]:
+    for override in overrides:
+        if not OVERRIDES.fullmatch(override):
+            raise UserError(
+                f"sotarl eval cannot use '{override}'. It takes key=value for seed, the env's keys, "
+                "logger.num_test_episodes, logger.max_test_steps and logger.test_epsilon."
+            )
+    agent, saved = load_agent(path, script)
+    try:
+        typed = OmegaConf.from_dotlist([override.replace("env.seed=", "seed=") for override in overrides])
+        merged: Any = OmegaConf.to_container(OmegaConf.merge(saved.model_dump(mode="json"), typed))
+    except (OmegaConfBaseException, YAMLError) as error:
+        raise UserError(f"Could not read {' '.join(overrides)}: {error}") from None
+    cfg = validate(type(saved), merged)
+    for key, name in _imports(cfg.env):
+        if not trust and key not in typed.get("env", {}):
+            raise UserError(
+                f"This policy's env.{key} would import '{name}'. If you trust that code, add --trust."
+            )
+    tune_process(1, torch.device("cpu"))
+    with contextlib.closing(make_evaluation_envs(cfg)) as envs:
+        if envs.spec.model_dump() != agent.spec.model_dump():
+            raise UserError(
+                f"The spaces of {cfg.env.name} differ from those the policy was trained on, in "
+                f"{saved.env.name}. Choose an env with the same observations and action bounds."
+            )
+        scores = evaluate(cfg, agent, envs) or {}
+    return {"env": cfg.env.name, "episodes": cfg.logger.num_test_episodes} | scores
+
+
+def _imports(cfg: EnvConfig) -> list[tuple[str, str]]:
+    """The keys that name code from outside Gymnasium, each with that name."""
+    wrappers = [
+        name for name, _ in cfg.wrapper_calls if not re.fullmatch(r"gymnasium\.wrappers[.:]\w+", name)
+    ]
+    return [("name", cfg.name)] * (":" in cfg.name) + [("wrappers", name) for name in wrappers]

@@ -1,0 +1,69 @@
+"""The table of scripts, and how an algorithm's class is found again in another process."""
+
+import filecmp
+import importlib
+import importlib.util
+import inspect
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from sotarl.common.errors import UserError, did_you_mean
+
+if TYPE_CHECKING:
+    from sotarl.common.agent import Agent
+
+# A script's stem, which is also its YAML's, to its algorithm's folder and class.
+SCRIPTS = {
+    "sac": ("sac", "SAC"),
+}
+
+
+@dataclass(frozen=True)
+class Script:
+    """One of the table's scripts or, with `file` and `class_name`, a user's variant of it."""
+
+    name: str
+    file: Path | None = None
+    class_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.file is None and self.name not in SCRIPTS:
+            raise UserError(
+                f"There is no script '{self.name}'.{did_you_mean(self.name, SCRIPTS)} "
+                f"Choose from: {', '.join(SCRIPTS)}."
+            )
+
+    @classmethod
+    def of(cls, agent_type: type["Agent"], name: str) -> Self:
+        file = Path(inspect.getfile(agent_type)).resolve()
+        if name in SCRIPTS:
+            ours = cls(name).load()
+            if ours.__name__ == agent_type.__name__ and filecmp.cmp(
+                inspect.getfile(ours), file, shallow=False
+            ):
+                return cls(name)
+        return cls(name, file, agent_type.__name__)
+
+    @property
+    def variant(self) -> str | None:
+        """How a run's files name a user's variant. It is shown to users, and never imported."""
+        return None if self.file is None else f"{self.file.name}:{self.class_name}"
+
+    def load(self) -> type["Agent"]:
+        if self.file is None:
+            folder, class_name = SCRIPTS[self.name]
+            return getattr(importlib.import_module(f"sotarl.algos.{folder}.{folder}"), class_name)
+        spec = importlib.util.spec_from_file_location(f"sotarl_variant_{self.file.stem}", self.file)
+        if spec is None or spec.loader is None or not self.file.is_file():
+            raise UserError(f"{self.file} is not a Python file. Give the script that trained this run.")
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        if str(self.file.parent) not in sys.path:
+            sys.path.append(str(self.file.parent))  # For the modules beside it, as when it is run.
+        spec.loader.exec_module(module)
+        if not hasattr(module, str(self.class_name)):
+            raise UserError(
+                f"{self.file} has no class {self.class_name}. Give the script that trained this run."
+            )
+        return getattr(module, str(self.class_name))

@@ -1,0 +1,148 @@
+"""Drives a loop to the end of its budget, logging, evaluating and saving on the way."""
+
+import collections
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from sotarl.common.config import Config
+from sotarl.common.envs.base import Envs
+from sotarl.common.errors import NonFiniteError
+from sotarl.common.loops.base import Loop
+from sotarl.common.run.checkpoint import Checkpoints
+from sotarl.common.run.evaluation import evaluate
+from sotarl.common.run.metrics import MetricsLog
+from sotarl.common.run.policy import save_policy
+from sotarl.common.run.scripts import Script
+from sotarl.common.run.signals import StopRequest
+from sotarl.common.timing import timeit
+
+
+@dataclasses.dataclass
+class Progress:
+    """The frames at which each service last ran, and what it found."""
+
+    logged: int = 0
+    evaluated: int = 0
+    saved: int = 0
+    reward: float | None = None
+    best_reward: float | None = None
+    elapsed: float = 0.0
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+class Trainer:
+    def __init__(
+        self, script: Script, cfg: Config, folder: Path, loop: Loop, test_envs: Envs, log: MetricsLog
+    ) -> None:
+        self.script, self.cfg, self.folder = script, cfg, folder
+        self.loop, self.test_envs, self.log = loop, test_envs, log
+        self.progress, self.stop = Progress(), StopRequest()
+
+    def run(self) -> int | None:
+        """The signal that interrupted the run, or None if it finished."""
+        loop, total = self.loop, self.cfg.collector.total_frames
+        self.clock, self.clock_frames = time.perf_counter(), loop.frames
+        bar = tqdm(
+            total=total, initial=min(loop.frames, total), unit="frame", dynamic_ncols=True, mininterval=0.5
+        )
+        with self.stop, bar:
+            while True:
+                finished = loop.frames >= total
+                served = self._serve(bar, finished)
+                if finished and served:
+                    return None
+                if self.stop.signal:
+                    self._save()
+                    return self.stop.signal
+                loop.iterate()
+                bar.update(min(loop.frames, total) - bar.n)
+
+    def _serve(self, bar: tqdm, finished: bool) -> bool:
+        """Runs the services that are due. False if a stop request cut the evaluation short."""
+        frames, progress, logger = self.loop.frames, self.progress, self.cfg.logger
+
+        def due(last: int, interval: int) -> bool:
+            return frames > last if finished else frames // interval > last // interval
+
+        scores: dict[str, float] | None = {}
+        if due(progress.evaluated, logger.eval_iter) and (scores := self._evaluate()) is None:
+            return False
+        if scores or due(progress.logged, logger.log_iter):
+            row = self.loop.pop_metrics() | (scores or {}) | self._pop_times()
+            self.log.write(frames, row)
+            progress.logged = frames
+            shown = {"train": row.get("train/reward"), "eval": progress.reward}
+            bar.set_postfix(
+                {name: f"{value:.1f}" for name, value in shown.items() if value is not None}, False
+            )
+        if finished or due(progress.saved, self.cfg.checkpoint.interval):
+            self._save()
+        return True
+
+    def _evaluate(self) -> dict[str, float] | None:
+        self._check_weights()
+        loop, progress = self.loop, self.progress
+        with timeit("eval"):
+            where = f" at step {loop.frames}"
+            scores = evaluate(self.cfg, loop.agent, self.test_envs, where, lambda: self.stop.signal)
+        if scores is not None:
+            progress.evaluated, progress.reward = loop.frames, scores["eval/reward"]
+            self._save_policy("policy.pt")
+            if progress.best_reward is None or progress.reward > progress.best_reward:
+                progress.best_reward = progress.reward
+                self._save_policy("best_policy.pt")
+        return scores
+
+    def _pop_times(self) -> dict[str, float]:
+        """The seconds in each timer since the last row, and the frames a second over that time."""
+        seconds, now, progress = timeit.todict(percall=False), time.perf_counter(), self.progress
+        timeit.erase()
+        speed = (self.loop.frames - self.clock_frames) / (now - self.clock)
+        progress.elapsed += now - self.clock + seconds.get("compile", 0)
+        progress.seconds = dict(collections.Counter(progress.seconds) + collections.Counter(seconds))
+        self.clock, self.clock_frames = now, self.loop.frames
+        return {
+            f"time/{name}": value
+            for name, value in (seconds | {"speed": speed, "elapsed": progress.elapsed}).items()
+        }
+
+    def _check_weights(self) -> None:
+        for name, value in self.loop.agent.state_dict().items():
+            if not value.isfinite().all():
+                raise NonFiniteError(
+                    f"Training diverged: {name} is non-finite at step {self.loop.frames}. Lower optim.lr."
+                )
+
+    def _save_policy(self, name: str) -> None:
+        save_policy(self.folder / name, self.script, self.cfg, self.loop.agent, self.loop.frames)
+
+    def _save(self) -> None:
+        self._check_weights()
+        with timeit("checkpoint"):
+            self.progress.saved = self.loop.frames
+            Checkpoints(self.folder).save(self._state)
+            self._save_policy("policy.pt")
+
+    def _state(self, folder: Path) -> dict[str, Any]:
+        random = {"cpu": torch.get_rng_state()}
+        if self.cfg.device != "cpu":
+            random["cuda"] = torch.cuda.get_rng_state()
+        return {
+            "loop": self.loop.save(folder),
+            "progress": dataclasses.asdict(self.progress),
+            "random": random,
+            "metrics_size": self.log.size,
+        }
+
+    def restore(self, state: dict[str, Any], folder: Path) -> None:
+        self.loop.restore(state["loop"], folder)
+        self.progress = Progress(**state["progress"])
+        torch.set_rng_state(state["random"]["cpu"])
+        if self.cfg.device != "cpu" and "cuda" in state["random"]:
+            torch.cuda.set_rng_state(state["random"]["cuda"])
+        tqdm.write(f"Resuming from step {self.loop.frames:,}.")

@@ -1,0 +1,2 @@
+# @package _global_
+# The script's or the preset's own budget.
