@@ -10,13 +10,14 @@ from torch import Tensor
 
 from sotarl.common.errors import UserError
 from sotarl.common.replay import files
+from sotarl.common.replay.arrays import to_tensor
 from sotarl.common.replay.items import Items
 from sotarl.common.replay.layout import Batch, Key, Layout, Rows, flatten, nest
 from sotarl.common.replay.options import Options, check_count
 from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.rng import RandomStream
-from sotarl.common.replay.samplers import EpochSampler, UniformSampler, WeightedSampler
-from sotarl.common.replay.transitions import Sampler, Transitions
+from sotarl.common.replay.samplers import EpochSampler, Sampler, UniformSampler, WeightedSampler
+from sotarl.common.replay.transitions import Transitions
 
 
 class ReplayBuffer:
@@ -68,7 +69,7 @@ class ReplayBuffer:
         self._empty = True  # known without reading a tensor, so compiled code can refuse too
 
     def __len__(self) -> int:
-        return int(self._ring.length)
+        return int(self._ring.length())
 
     def allocate(self, example: Batch) -> None:
         """Reserve room for transitions like those of `example`, or refuse if there is none. Stores nothing."""
@@ -107,7 +108,8 @@ class ReplayBuffer:
         extras: Rows = {}
         if options.prioritized and isinstance(sampler, WeightedSampler):
             starts = slots[:, 0] if options.slice_length else slots
-            extras = {"index": starts, "priority_weight": sampler.importance(starts, self.beta)}
+            weights = to_tensor(sampler.importance(starts, self.beta)).float()
+            extras = {"index": to_tensor(starts), "priority_weight": weights}
             if options.slice_length:
                 extras = {
                     key: extra[:, None].repeat(1, options.slice_length) for key, extra in extras.items()
@@ -144,11 +146,8 @@ class ReplayBuffer:
             )
         if self._options.slice_length and index.ndim == 2:
             index, priority = index[:, 0], priority.reshape(index.shape).abs().amax(1)
-        try:
-            if index.numel():
-                self._sampler.update(index.flatten(), priority.flatten())
-        except IndexError as error:
-            raise UserError("An index lies outside the replay buffer. Pass a batch's 'index'.") from error
+        if index.numel():
+            self._sampler.update(index.flatten(), priority.flatten())
 
     def end_episodes(self) -> None:
         """Mark each env's newest row as truncated. Call it when envs restart without having been done."""
@@ -160,7 +159,7 @@ class ReplayBuffer:
         contents = self._contents
         header = {
             "options": self._options.fixed_by_contents(),
-            "filled": min(int(self._ring.written), self._ring.size),
+            "filled": min(int(self._ring.written()), self._ring.size),
             "frame_count": contents.frame_count() if isinstance(contents, Transitions) else 0,
             "layout": contents.layout.to_json() if isinstance(contents, Transitions) else None,
             "items": contents.to_json() if isinstance(contents, Items) else None,
@@ -211,16 +210,16 @@ class ReplayBuffer:
 
     def _clear(self) -> None:
         self._empty = True
-        self._ring.written.zero_()
-        self._ring.length.zero_()
+        for counter in self._ring.state():
+            counter.zero_()
         if isinstance(self._sampler, WeightedSampler):
             self._sampler.tree.clear()
 
     def _state(self, header: dict[str, Any]) -> list[Tensor]:
-        state = {"beta": self.beta, "random": self._random.lanes, **self._ring.state()}
-        state |= self._sampler.state(header["filled"])
+        state = [self.beta, self._random.lanes.tensor, *self._ring.state()]
+        state += self._sampler.state(header["filled"])
         if isinstance(self._contents, Items):
-            state |= self._contents.state()
+            state += self._contents.state()
         elif self._contents is not None and header["layout"] is not None:
-            state |= self._contents.state(header["filled"], header["frame_count"])
-        return list(state.values())
+            state += self._contents.state(header["filled"], header["frame_count"])
+        return state

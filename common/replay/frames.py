@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from sotarl.common.errors import UserError
-from sotarl.common.replay.layout import Field, Key, Layout, Leaves, Rows, as_tensor, path_of
+from sotarl.common.replay.arrays import Array, Cell, arange, library, matching, take, to_tensor
+from sotarl.common.replay.layout import NUMPY_DTYPES, Field, Key, Layout, Leaves, Rows, as_tensor, path_of
 from sotarl.common.replay.memory import Block
 from sotarl.common.replay.ring import Ring
 
@@ -28,6 +29,8 @@ class FrameStore:
                 f"frame_stack={depth} needs {self.keys[0]!r} and {self.keys[1]!r} to share a dtype and a shape "
                 f"[{depth} * channels, ...], but they are {stack} and {next_stack}. Correct frame_stack."
             )
+        if stack.dtype not in NUMPY_DTYPES:
+            raise UserError(f"frame_stack cannot hold {key!r} as {stack.dtype}. Use uint8 or float32 frames.")
         self._stack, self._depth, self._ring = stack, depth, ring
         most_per_step = 2 * depth * ring.num_envs
         spare = max(ring.size // 25, min(2 * depth * ring.size, MIN_SPARE_FRAMES), most_per_step)
@@ -35,9 +38,8 @@ class FrameStore:
         self._kept = ring.size + spare
         self._capacity = self._kept + (depth + 1) * most_per_step
         # Frame 0 is blank, and stands for what each env showed before its first step.
-        self.count = torch.ones((), dtype=torch.int64, device=ring.device)
-        self.latest = torch.zeros(ring.num_envs, depth, dtype=torch.int64, device=ring.device)
-        self.frames = torch.empty(0)
+        self.count = Cell(torch.ones((), dtype=torch.int64, device=ring.device))
+        self._latest = Cell(torch.zeros(ring.num_envs, depth, dtype=torch.int64, device=ring.device))
         self._warned = False
 
     def stored_fields(self) -> dict[Key, Field]:
@@ -47,55 +49,61 @@ class FrameStore:
         # The extra slot takes the frames that compiled code, with its fixed shapes, writes but does not keep.
         return Block(self._capacity + 1, math.prod(self._stack.shape) // self._depth, self._stack.dtype)
 
+    def attach(self, frames: Tensor) -> None:
+        """Take the memory that `plan` asks for."""
+        self._frames = Cell(frames)
+
     def encode(self, rows: Leaves, count: int) -> Leaves:
         """Store the frames that are new, and return the rows with frame numbers in place of stacks."""
         depth, envs = self._depth, self._ring.num_envs
+        frames, total, latest = self._frames(), self.count(), self._latest()
+        xp = library(frames)
         stack, next_stack = (
-            as_tensor(rows[key], self._ring.device).reshape(count // envs, envs, depth, -1)
+            matching(as_tensor(rows[key], self._ring.device), frames).reshape(count // envs, envs, depth, -1)
             for key in self.keys
         )
-        shown = torch.cat([self._lookup(self.latest)[None], next_stack[:-1]])
-        restarted = _differs(stack, shown).expand(-1, -1, depth)
-        jumped = _differs(next_stack[:, :, :-1], stack[:, :, 1:]).expand(-1, -1, depth - 1)
-        is_new = torch.cat([restarted, jumped, torch.ones_like(restarted[..., :1])], 2)
-        numbers = self.count - 1 + is_new.flatten().cumsum(0).view_as(is_new)
-        self.count.add_(is_new.sum())
+        restarted = _differs(stack, xp.concatenate([self._lookup(latest)[None], next_stack[:-1]]))
+        jumped = _differs(next_stack[:, :, :-1], stack[:, :, 1:])
+        # [steps, envs, 2 * depth]: which frames of the stack, then of the next stack, need storing.
+        is_new = xp.stack([restarted] * depth + [jumped] * (depth - 1) + [xp.ones_like(jumped)], 2)
+        numbers = total - 1 + is_new.flatten().cumsum(0).reshape(is_new.shape)
+        total[...] = numbers[-1, -1, -1] + 1
 
-        keep = is_new & (numbers >= self.count - self._capacity)
-        slots = torch.where(keep, numbers % self._capacity, self._capacity)
-        for frames, half in ((stack, slice(depth)), (next_stack, slice(depth, None))):
-            if self._ring.on_host():
-                wanted = keep[..., half].numpy()
-                self.frames[slots[..., half][wanted]] = frames[wanted]
-            else:
-                self.frames[slots[..., half]] = frames
+        keep = is_new & (numbers >= total - self._capacity)
+        slots = xp.where(keep, numbers % self._capacity, self._capacity)
+        for pixels, half in ((stack, slice(depth)), (next_stack, slice(depth, None))):
+            wanted = keep[..., half] if self._ring.on_host() else ...
+            frames[slots[..., half][wanted]] = pixels[wanted]
 
         stacks = self._number_stacks(is_new, numbers)
-        self.latest.copy_(stacks[-1, :, 1])
+        latest[...] = stacks[-1, :, 1]
         stacks = stacks.reshape(count, 2, depth)
         return {**rows, self.keys[0]: stacks[:, 0], self.keys[1]: stacks[:, 1]}
 
-    def _number_stacks(self, is_new: Tensor, numbers: Tensor) -> Tensor:
+    def _number_stacks(self, is_new: Array, numbers: Array) -> Array:
         """[steps, envs, 2, depth]. A stack is always the last `depth` frames that its env stored."""
-        steps, envs, depth = is_new.shape[0], is_new.shape[1], self._depth
-        is_new, numbers = (x.transpose(0, 1).reshape(envs, -1) for x in (is_new, numbers))
-        stored = is_new.cumsum(1)
-        packed = numbers.new_zeros(envs, 1 + numbers.shape[1]).scatter(1, stored * is_new, numbers)
-        history = torch.cat([self.latest, packed[:, 1:]], 1)
-        windows = stored[:, depth - 1 :: depth, None] + torch.arange(depth, device=stored.device)
-        return history.gather(1, windows.flatten(1)).view(envs, steps, 2, depth).transpose(0, 1)
+        steps, envs, depth, xp = is_new.shape[0], is_new.shape[1], self._depth, library(numbers)
+        is_new, numbers = (x.swapaxes(0, 1).reshape(envs, -1) for x in (is_new, numbers))
+        env, stored = arange(0, envs, numbers)[:, None], is_new.cumsum(1)
+        packed = xp.zeros_like(numbers)
+        # A frame that is not new has the place, and here takes the number, of the new frame after it.
+        packed[env, xp.where(is_new, stored - 1, stored)] = xp.where(is_new, numbers, numbers + 1)
+        history = xp.concatenate([self._latest(), packed], 1)
+        windows = stored[:, depth - 1 :: depth, None] + arange(0, depth, numbers)
+        return history[env[..., None], windows].reshape(envs, steps, 2, depth).swapaxes(0, 1)
 
-    def drop_stale_rows(self, next_numbers: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    def drop_stale_rows(self, next_numbers: Tensor, count: int) -> tuple[Array, Array]:
         """Drop the oldest rows if short episodes used up the spare frames. Returns slots, and which went."""
-        ring = self._ring
-        ages = torch.arange(min(2 * self._depth * count, ring.size), device=ring.device)
+        ring, length = self._ring, self._ring.length()
+        ages = arange(0, min(2 * self._depth * count, ring.size), length)
         slots = ring.slots_by_age(ages)
-        stale = (ages < ring.length) & (next_numbers[slots, -1] < self.count - self._kept)
-        ring.length.sub_(stale.sum())
+        last_frames = matching(next_numbers, slots)[slots, -1]
+        stale = (ages < length) & (last_frames < self.count() - self._kept)
+        length -= stale.sum()
         if ring.on_host() and not self._warned and stale.any():
             self._warned = True
             warnings.warn(
-                f"The replay buffer is out of frames at {int(ring.length)} of {ring.size} transitions, and drops "
+                f"The replay buffer is out of frames at {length} of {ring.size} transitions, and drops "
                 f"its oldest early: episodes average under {25 * self._depth} steps, or observations are not "
                 f"stacks of {self._depth} frames. Raise replay_buffer.size to hold more.",
                 stacklevel=2,
@@ -104,18 +112,16 @@ class FrameStore:
 
     def decode(self, rows: Rows) -> None:
         for key in self.keys:
-            rows[key] = self._lookup(rows[key]).view(-1, *self._stack.shape)
+            numbers = matching(rows[key], self._frames())
+            rows[key] = to_tensor(self._lookup(numbers)).view(-1, *self._stack.shape)
 
-    def _lookup(self, numbers: Tensor) -> Tensor:
-        return self.frames.index_select(0, numbers.flatten() % self._capacity).view(*numbers.shape, -1)
+    def _lookup(self, numbers: Array) -> Array:
+        return take(self._frames(), numbers.flatten() % self._capacity).reshape(*numbers.shape, -1)
 
-    def state(self) -> dict[str, Tensor]:
-        return {"frame_count": self.count, "latest_frames": self.latest}
+    def state(self, frame_count: int) -> list[Tensor]:
+        return [self._frames.tensor[:-1][:frame_count], self.count.tensor, self._latest.tensor]
 
 
-def _differs(first: Tensor, second: Tensor) -> Tensor:
-    """[steps, envs, 1]: whether two runs of frames differ anywhere."""
-    if first.is_cpu and first.dtype in (torch.uint8, torch.float32) and not torch.compiler.is_compiling():
-        # NumPy compares and reduces pixels several times faster than eager torch.
-        return torch.from_numpy((first.numpy() != second.numpy()).any((2, 3)))[..., None]
-    return (first != second).flatten(2).any(2, keepdim=True)
+def _differs(first: Array, second: Array) -> Array:
+    """[steps, envs]: whether two runs of frames differ anywhere."""
+    return (first != second).reshape(*first.shape[:2], -1).any(2)

@@ -8,6 +8,7 @@ from tensordict import LazyStackedTensorDict, TensorDictBase
 from torch import Tensor
 
 from sotarl.common.errors import UserError
+from sotarl.common.replay.arrays import Array
 from sotarl.common.replay.layout import Field, Layout, Rows, check_keys, dtype_of, flatten, nest
 from sotarl.common.replay.ring import Ring
 
@@ -22,7 +23,7 @@ class Items:
         items = [self._copy(item) for item in batch]
         for item in items:
             check_keys(item, self.slots.get(0, items[0]))
-        for position, item in enumerate(items, int(self._ring.written)):
+        for position, item in enumerate(items, int(self._ring.written())):
             self.slots[position % self._ring.size] = item
         self._ring.advance(len(items))
         return len(items)
@@ -40,7 +41,7 @@ class Items:
             for key, leaf in leaves.items()
         }
 
-    def read(self, slots: Tensor, extras: Rows) -> TensorDictBase:
+    def read(self, slots: Array, extras: Rows) -> TensorDictBase:
         items = []
         for place, slot in enumerate(slots.tolist()):
             leaves = {key: leaf.clone() for key, leaf in self.slots[slot].items()}
@@ -63,9 +64,5 @@ class Items:
                 for key, (shape, dtype) in layout.fields.items()
             }
 
-    def state(self) -> dict[str, Tensor]:
-        return {
-            f"item{slot}.{number}": leaf
-            for slot, item in sorted(self.slots.items())
-            for number, leaf in enumerate(item.values())
-        }
+    def state(self) -> list[Tensor]:
+        return [leaf for _, item in sorted(self.slots.items()) for leaf in item.values()]

@@ -6,16 +6,15 @@ import torch
 from torch import Tensor
 
 from sotarl.common.errors import UserError
+from sotarl.common.replay.arrays import Array, to_tensor
 from sotarl.common.replay.frames import FrameStore
 from sotarl.common.replay.layout import DONE, REWARD, TERMINATED, TRUNCATED, Layout, Leaves, Rows
 from sotarl.common.replay.memory import allocate_blocks
 from sotarl.common.replay.nstep import read_n_step
 from sotarl.common.replay.options import Options
 from sotarl.common.replay.ring import Ring
-from sotarl.common.replay.samplers import EpochSampler, UniformSampler, WeightedSampler
+from sotarl.common.replay.samplers import Sampler, WeightedSampler
 from sotarl.common.replay.storage import TensorStorage
-
-Sampler = UniformSampler | EpochSampler | WeightedSampler
 
 
 class Transitions:
@@ -35,10 +34,10 @@ class Transitions:
             self._frames = FrameStore(layout, options.frame_key, options.frame_stack, ring)
             fields = fields | self._frames.stored_fields()
         self._storage = TensorStorage(fields, ring)
-        plan = self._storage.plan() + ([self._frames.plan()] if self._frames else [])
+        plan = self._storage.plan + ([self._frames.plan()] if self._frames else [])
         blocks = allocate_blocks(plan, ring.device, options.scratch_dir)
         if self._frames:
-            self._frames.frames = blocks.pop()
+            self._frames.attach(blocks.pop())
         self._storage.attach(blocks)
 
     def add(self, leaves: Leaves, lead: tuple[int, ...]) -> int:
@@ -84,7 +83,7 @@ class Transitions:
             for key, leaf in leaves.items()
         }
 
-    def read(self, slots: Tensor) -> Rows:
+    def read(self, slots: Array) -> Rows:
         if slots.ndim > 1:
             return {key: leaf.unflatten(0, slots.shape) for key, leaf in self.read(slots.flatten()).items()}
         if self._options.n_step > 1:
@@ -97,18 +96,19 @@ class Transitions:
 
     def end_episodes(self) -> None:
         self.layout.require(DONE, "end_episodes")
-        slots = self._ring.newest(min(self._ring.num_envs, int(self._ring.length))) % self._ring.size
+        ring = self._ring
+        slots = to_tensor(ring.newest(min(ring.num_envs, int(ring.length()))) % ring.size)
         column = self._storage.column
         if TRUNCATED in self.layout.fields:
             ended = column(TERMINATED if TERMINATED in self.layout.fields else DONE)[slots]
             column(TRUNCATED)[slots] |= ended.logical_not()
         column(DONE)[slots] = True
 
-    def state(self, filled: int, frame_count: int) -> dict[str, Tensor]:
-        state = {f"rows{number}": block[:filled] for number, block in enumerate(self._storage.blocks)}
+    def state(self, filled: int, frame_count: int) -> list[Tensor]:
+        state = [block[:filled] for block in self._storage.blocks]
         if self._frames is not None:
-            state |= {"frames": self._frames.frames[:-1][:frame_count], **self._frames.state()}
+            state += self._frames.state(frame_count)
         return state
 
     def frame_count(self) -> int:
-        return int(self._frames.count) if self._frames else 0
+        return int(self._frames.count()) if self._frames else 0

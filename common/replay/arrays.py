@@ -1,0 +1,54 @@
+"""One source for two array libraries.
+
+Choosing rows takes many operations on a few numbers each, where eager torch spends several times as long
+as NumPy. So that code keeps to what the two share, and runs on NumPy when eager on a CPU, else on torch.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+Array = Any  # a tensor, or a NumPy array
+
+
+class Cell:
+    """A tensor that only ever changes in place. Calling it gives the tensor or a NumPy view of it."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+        self._on_cpu = tensor.is_cpu
+        self._view = tensor.numpy() if self._on_cpu else None
+
+    def __call__(self) -> Array:
+        return self._view if self._on_cpu and not is_compiling() else self.tensor
+
+
+def library(array: Array) -> Any:
+    return torch if isinstance(array, Tensor) else np
+
+
+def arange(start: int, stop: int, like: Array) -> Array:
+    if isinstance(like, Tensor):
+        return torch.arange(start, stop, device=like.device)
+    return np.arange(start, stop)
+
+
+def take(array: Array, rows: Array) -> Array:
+    """array[rows], by each library's fastest way."""
+    return array.index_select(0, rows) if isinstance(array, Tensor) else array.take(rows, 0)
+
+
+def as_float64(array: Array) -> Array:
+    return array.double() if isinstance(array, Tensor) else array.astype(np.float64)
+
+
+def to_tensor(array: Array) -> Tensor:
+    return array if isinstance(array, Tensor) else torch.from_numpy(array)
+
+
+def matching(tensor: Tensor, like: Array) -> Array:
+    """The tensor in the library of `like`."""
+    return tensor if isinstance(like, Tensor) else tensor.numpy()
