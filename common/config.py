@@ -23,6 +23,12 @@ class Section(BaseModel):
 
 class EnvConfig(Section):
     name: str
+    library: Literal["gymnasium", "gym", "dm_control", "torchrl"]
+    task: str | None
+    from_pixels: bool | None
+    image_size: PositiveInt | None
+    frame_skip: PositiveInt | None
+    frame_stack: PositiveInt | None
     kwargs: dict[str, Any]
     wrappers: list[str | dict[str, dict[str, Any]]]
     max_episode_steps: PositiveInt | None
@@ -41,6 +47,7 @@ class CollectorConfig(Section):
     total_frames: PositiveInt
     frames_per_batch: PositiveInt
     env_per_collector: PositiveInt
+    mode: Literal["inline", "parallel", "async"]
 
     @model_validator(mode="after")
     def _whole_steps(self) -> Self:

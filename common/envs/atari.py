@@ -12,7 +12,22 @@ from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 
 # Options that are applied here instead, or that this class's bookkeeping depends on.
-FIXED_OPTIONS = {"reward_clipping": False, "episodic_life": False, "autoreset_mode": "SameStep"}
+FIXED_OPTIONS = {
+    "reward_clipping": False,
+    "episodic_life": False,
+    "life_loss_info": False,
+    "autoreset_mode": "SameStep",
+    "batch_size": 0,
+    "continuous": False,
+}
+KEYS_FOR_OPTIONS = {
+    "frameskip": "frame_skip",
+    "stack_num": "frame_stack",
+    "img_height": "image_size",
+    "img_width": "image_size",
+    "max_num_frames_per_episode": "max_episode_steps",
+}
+HALF_AN_HOUR_OF_FRAMES = 108_000
 
 
 def is_atari(name: str) -> bool:
@@ -22,18 +37,17 @@ def is_atari(name: str) -> bool:
 class AtariEnvs(Envs):
     """Learning sees the signs of rewards, and a lost life as a termination. Episodes are whole games."""
 
-    def __init__(self, cfg: EnvConfig, count: int, role: Role) -> None:
-        self.count, self.role = count, role
+    def __init__(self, cfg: EnvConfig, indices: range, role: Role) -> None:
+        self.indices, self.count, self.role = indices, len(indices), role
         kwargs = dict(cfg.kwargs)
         self.clip_rewards = kwargs.pop("reward_clipping", True)
         self.life_ends_episode = kwargs.pop("episodic_life", True)
-        self.env = _make_vector_env(cfg, kwargs, count, role)
-        spec = read_spaces(self.env.single_observation_space, self.env.single_action_space)
-        stacked = spec.observation.model_copy(update={"frame_stack": spec.observation.parts[0].shape[0]})
-        self.spec = spec.model_copy(update={"observation": stacked})
+        self.env = _make_vector_env(cfg, kwargs, self.count, role)
+        stacks = self.env.single_observation_space
+        self.spec = read_spaces(stacks, self.env.single_action_space, cfg.frame_stack or 4)
 
     def reset(self, first_episode: int = 0) -> np.ndarray:
-        seeds = np.array([self.role.episode_seed(index, first_episode) for index in range(self.count)])
+        seeds = np.array([self.role.episode_seed(index, first_episode) for index in self.indices])
         observation, info = self.env.reset(seed=seeds)
         self.lives = info["lives"].copy()
         self.scores, self.lengths = np.zeros(self.count), np.zeros(self.count, int)
@@ -46,14 +60,15 @@ class AtariEnvs(Envs):
         game_over = terminated | truncated
         observation = next_observation = self._encode(frames)
         episodes = [
-            Episode(int(i), float(self.scores[i]), int(self.lengths[i])) for i in np.flatnonzero(game_over)
+            Episode(self.indices[i], float(self.scores[i]), int(self.lengths[i])) for i in np.flatnonzero(game_over)
         ]
         if episodes:
             next_observation = observation.copy()
             next_observation[game_over] = self._encode(info["final_obs"][game_over])
             self.scores[game_over], self.lengths[game_over] = 0, 0
         if self.life_ends_episode:
-            terminated = terminated | ((info["lives"] < self.lives) & ~game_over)
+            # Some games show no lives for a few frames before they end, which is one death, not two.
+            terminated = terminated | ((info["lives"] < self.lives) & (info["lives"] > 0) & ~game_over)
         self.lives = info["lives"].copy()
         reward = (np.sign(reward) if self.clip_rewards else reward).astype(np.float32)
         flags = terminated[:, None].copy(), (terminated | game_over)[:, None]
@@ -75,15 +90,30 @@ def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int, role: Role) -> gy
         raise UserError(f"env.name={cfg.name} is not an Atari game.{did_you_mean(name, gymnasium.registry)}")
     if cfg.wrappers:
         raise UserError("Atari games take no env.wrappers. Set their preprocessing with env.kwargs.")
-    options = set(inspect.signature(AtariVectorEnv).parameters)
-    options -= {"game", "num_envs", "batch_size", "autoreset_mode", "continuous"}
-    if unknown := sorted(kwargs.keys() - options):
-        raise UserError(
-            f"Atari games take no env.kwargs.{unknown[0]}. They take: {', '.join(sorted(options))}."
-        )
+    if cfg.from_pixels is False:
+        raise UserError("Atari games are played from pixels. Remove env.from_pixels=false.")
+    _check_options(kwargs, set(inspect.signature(AtariVectorEnv).parameters))
     # The id gives the game and its sticky actions. Its own frame skip is not applied on top of ours.
     registered = gymnasium.spec(name).kwargs
-    kwargs = {"repeat_action_probability": registered["repeat_action_probability"], "num_threads": 1} | kwargs
-    if limits := [limit for limit in (cfg.max_episode_steps, role.step_limit) if limit]:
-        kwargs["max_num_frames_per_episode"] = min(limits) * kwargs.get("frameskip", 4)
-    return AtariVectorEnv(registered["game"], count, **(kwargs | FIXED_OPTIONS))
+    skip, size = cfg.frame_skip or 4, cfg.image_size or 84
+    frame_limit = skip * cfg.max_episode_steps if cfg.max_episode_steps else HALF_AN_HOUR_OF_FRAMES
+    defaults = {"repeat_action_probability": registered["repeat_action_probability"], "num_threads": 1}
+    return AtariVectorEnv(
+        registered["game"],
+        count,
+        frameskip=skip,
+        stack_num=cfg.frame_stack or 4,
+        img_height=size,
+        img_width=size,
+        max_num_frames_per_episode=min(frame_limit, skip * (role.step_limit or frame_limit)),
+        **(defaults | kwargs | FIXED_OPTIONS),
+    )
+
+
+def _check_options(kwargs: dict, known: set[str]) -> None:
+    free = known - {"game", "num_envs", "continuous_action_threshold", *FIXED_OPTIONS, *KEYS_FOR_OPTIONS}
+    for option in sorted(kwargs.keys() - free):
+        if option in KEYS_FOR_OPTIONS:
+            raise UserError(f"Set env.{KEYS_FOR_OPTIONS[option]} instead of env.kwargs.{option}.")
+        taken = ", ".join(sorted({*free, "episodic_life", "reward_clipping"}))
+        raise UserError(f"Atari games take no env.kwargs.{option}. They take: {taken}.")

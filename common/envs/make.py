@@ -11,5 +11,5 @@ from sotarl.common.envs.inline import InlineEnvs
 
 def make_envs(cfg: EnvConfig, count: int, role: Role) -> Envs:
     if is_atari(cfg.name):
-        return AtariEnvs(cfg, count, role)
+        return AtariEnvs(cfg, range(count), role)
     return InlineEnvs(functools.partial(make_gym_env, cfg), range(count), role)

@@ -12,6 +12,12 @@ resume: null
 
 env:
   name: ???
+  library: gymnasium
+  task: null
+  from_pixels: null  # null keeps the env's own observations
+  image_size: null  # null is 84
+  frame_skip: null  # null is 4 for Atari, and otherwise 1
+  frame_stack: null  # null is 4 for Atari, 3 with from_pixels, and otherwise 1
   kwargs: {}
   wrappers: []
   max_episode_steps: null
@@ -22,6 +28,7 @@ env:
 collector:
   total_frames: 1_000_000
   env_per_collector: 1
+  mode: inline
 
 optim:
   lr: 3.0e-4
