@@ -1,5 +1,6 @@
 defaults:
   - shared/off_policy
+  - shared/sac
   - _self_
   - preset: null
   - budget: full
@@ -10,8 +11,3 @@ env:
 
 optim:
   target_update_polyak: 0.995
-
-loss:
-  alpha_init: 1.0
-  learn_alpha: true
-  target_entropy: null  # null is minus the number of action dimensions

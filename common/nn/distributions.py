@@ -27,3 +27,61 @@ class TanhGaussian:
         log_slope = 2 * (math.log(2) - unsquashed - softplus(-2 * unsquashed))
         log_prob = -0.5 * noise.square() - self.log_std - HALF_LOG_2PI - log_slope
         return unsquashed.tanh(), log_prob.sum(-1, keepdim=True)
+
+
+class Gaussian:
+    """Independent, unsquashed normal variables."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self.log_std = mean, log_std.expand_as(mean)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self) -> Tensor:
+        return self.mean + self.log_std.exp() * torch.randn(self.mean.shape, device=self.mean.device)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        noise = (action - self.mean) * (-self.log_std).exp()
+        return (-0.5 * noise.square() - self.log_std - HALF_LOG_2PI).sum(-1, keepdim=True)
+
+    def entropy(self) -> Tensor:
+        return (0.5 + HALF_LOG_2PI + self.log_std).sum(-1, keepdim=True)
+
+
+class Categorical:
+    """Independent choices, the i-th among `counts[i]` options. `logits` holds theirs side by side."""
+
+    def __init__(self, logits: Tensor, counts: list[int]) -> None:
+        self.counts = counts
+        self.log_probs = torch.cat([part.log_softmax(-1) for part in logits.split(counts, -1)], -1)
+
+    def mode(self) -> Tensor:
+        return self._best(self.log_probs)
+
+    def sample(self) -> Tensor:
+        uniform = torch.rand(self.log_probs.shape, device=self.log_probs.device)
+        return self._best(self.log_probs - (-uniform.log()).log())  # The Gumbel-max trick.
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        parts = zip(self.log_probs.split(self.counts, -1), action.split(1, -1), strict=True)
+        return torch.stack([pick(log_probs, choice) for log_probs, choice in parts]).sum(0)
+
+    def expectation(self, values: Tensor) -> Tensor:
+        """The exact mean of `values`, which has one column for each option."""
+        return (self.log_probs.exp() * values).sum(-1, keepdim=True)
+
+    def entropy(self) -> Tensor:
+        return self.expectation(-self.log_probs)
+
+    def _best(self, scores: Tensor) -> Tensor:
+        return torch.stack([part.argmax(-1) for part in scores.split(self.counts, -1)], -1)
+
+
+def pick(values: Tensor, choice: Tensor) -> Tensor:
+    """Column `choice` [B, 1] of each row of `values` [..., B, options].
+
+    A mask rather than `gather`, whose gradient does not fuse and, on a GPU, is not repeatable.
+    """
+    chosen = choice == torch.arange(values.shape[-1], device=values.device)
+    return torch.where(chosen, values, 0).sum(-1, keepdim=True)

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +28,7 @@ class Linear(nn.Module):
         self.weight = nn.Parameter(torch.empty(*members, inputs, outputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(*members, 1, outputs).uniform_(-bound, bound))
 
-    def forward(self, x: Tensor, members: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, members: Tensor | slice | None = None) -> Tensor:
         weight, bias = self.weight, self.bias
         if weight.dim() == 2:
             return torch.addmm(bias, x, weight)
@@ -86,10 +86,10 @@ class Network(nn.Module):
         inputs = [self.encoder.size, *cfg.hidden_sizes]
         inputs[action_layer] += action_size
         sizes = zip(inputs, [*cfg.hidden_sizes, outputs], strict=True)
-        self.layers = nn.ModuleList(Linear(*size, ensemble) for size in sizes)
+        self.layers: Any = nn.ModuleList(Linear(*size, ensemble) for size in sizes)
 
     def forward(
-        self, observation: Tensor, action: Tensor | None = None, members: Tensor | None = None
+        self, observation: Tensor, action: Tensor | None = None, members: Tensor | slice | None = None
     ) -> Tensor:
         """`members` holds the indices of the ensemble members to run; all run by default."""
         x = self.encoder(observation)
@@ -108,6 +108,8 @@ def frozen_copy(network: Module) -> Module:
 
 
 @torch.no_grad()
-def polyak_update(target: nn.Module, source: nn.Module, polyak: float) -> None:
-    """target <- polyak * target + (1 - polyak) * source"""
-    torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), 1 - polyak)
+def polyak_update(target: nn.Module, source: nn.Module, polyak: float, when: Tensor | None = None) -> None:
+    """target <- polyak * target + (1 - polyak) * source, always or if the flag `when` is true."""
+    weight = 1 - polyak if when is None else when * (1.0 - polyak)
+    for old, new in zip(target.parameters(), source.parameters(), strict=True):
+        old.lerp_(new, weight)

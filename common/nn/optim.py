@@ -13,6 +13,7 @@ class Optimizer(nn.Module, ABC):
     """A module, so that its state moves, saves and loads with the agent that holds it."""
 
     lr: Tensor
+    steps: Tensor
 
     def __init__(self, parameters: Iterable[Tensor], cfg: OptimConfig, lr: float | None) -> None:
         super().__init__()
@@ -21,6 +22,7 @@ class Optimizer(nn.Module, ABC):
         self.anneal_lr, self.max_grad_norm = cfg.anneal_lr, cfg.max_grad_norm
         # A tensor, so that a new rate needs no new graph.
         self.register_buffer("lr", torch.tensor(self.base_lr), persistent=False)
+        self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 
     def schedule(self, progress: float) -> None:
         if self.anneal_lr:
@@ -33,6 +35,7 @@ class Optimizer(nn.Module, ABC):
             if self.max_grad_norm is not None:
                 norm = torch.stack(torch._foreach_norm(grads)).norm()
                 grads = list(torch._foreach_mul(grads, (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)))
+            self.steps += 1
             self.apply_gradients(grads)
 
     @abstractmethod
@@ -48,8 +51,6 @@ class Optimizer(nn.Module, ABC):
 class Adam(Optimizer):
     """`torch.optim.Adam`, with the rate, annealing and clipping of the `optim` section."""
 
-    steps: Tensor
-
     def __init__(
         self,
         parameters: Iterable[Tensor],
@@ -63,16 +64,14 @@ class Adam(Optimizer):
         super().__init__(parameters, cfg, lr)
         self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
         self.means, self.squares = self._state_per_parameter(0), self._state_per_parameter(0)
-        self.register_buffer("steps", torch.zeros(()))
 
     def apply_gradients(self, grads: list[Tensor]) -> None:
         beta1, beta2 = self.betas
         means, squares = list(self.means._buffers.values()), list(self.squares._buffers.values())
-        self.steps += 1
         if not torch.compiler.is_compiling():
             # The same step as below, in one kernel, which the compiler cannot see into.
             torch._fused_adam_(
-                self.params, grads, means, squares, [], [self.steps] * len(grads),
+                self.params, grads, means, squares, [], [self.steps.float()] * len(grads),
                 lr=self.lr, beta1=beta1, beta2=beta2, eps=self.eps, weight_decay=self.weight_decay,
                 amsgrad=False, maximize=False,
             )  # fmt: skip
@@ -86,3 +85,33 @@ class Adam(Optimizer):
             mean.copy_(beta1 * mean + (1 - beta1) * grad)
             square.copy_(beta2 * square + (1 - beta2) * grad * grad)
             parameter.sub_(step_size * mean / (square.sqrt() + eps))
+
+
+class RMSProp(Optimizer):
+    """RMSProp as A2C and DQN were published with it: `eps` is inside the root, unlike PyTorch's.
+
+    `centered` divides by the gradient's spread rather than its size. `initial` starts the mean square.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        cfg: OptimConfig,
+        *,
+        decay: float,
+        eps: float,
+        centered: bool = False,
+        initial: float = 0.0,
+    ) -> None:
+        super().__init__(parameters, cfg, None)
+        self.decay, self.eps = decay, eps
+        self.squares = self._state_per_parameter(initial)
+        self.means = self._state_per_parameter(0) if centered else None
+
+    def apply_gradients(self, grads: list[Tensor]) -> None:
+        for index, (parameter, grad) in enumerate(zip(self.params, grads, strict=True)):
+            spread = getattr(self.squares, str(index)).lerp_(grad.square(), 1 - self.decay)
+            if self.means is not None:
+                mean = getattr(self.means, str(index)).lerp_(grad, 1 - self.decay)
+                spread = (spread - mean.square()).clamp(min=0)
+            parameter.sub_(self.lr * grad * (spread + self.eps).rsqrt())

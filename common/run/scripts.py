@@ -17,6 +17,21 @@ if TYPE_CHECKING:
 # A script's stem, which is also its YAML's, to its algorithm's folder and class.
 SCRIPTS = {
     "sac": ("sac", "SAC"),
+    "ddpg": ("ddpg", "DDPG"),
+    "td3": ("td3", "TD3"),
+    "crossq": ("crossq", "CrossQ"),
+    "redq": ("redq", "REDQ"),
+    "discrete_sac": ("discrete_sac", "DiscreteSAC"),
+    "dqn": ("dqn", "DQN"),
+    "dqn_cartpole": ("dqn", "DQN"),
+    "dqn_atari": ("dqn", "DQN"),
+    "a2c": ("a2c", "A2C"),
+    "a2c_mujoco": ("a2c", "A2C"),
+    "a2c_atari": ("a2c", "A2C"),
+    "ppo": ("ppo", "PPO"),
+    "ppo_mujoco": ("ppo", "PPO"),
+    "ppo_atari": ("ppo", "PPO"),
+    "reinforce": ("reinforce", "REINFORCE"),
 }
 
 

@@ -34,20 +34,25 @@ class SAC(OffPolicyAgent):
     config_type = SACConfig
     action_kinds = ("continuous",)
 
-    def __init__(self, cfg: SACConfig, spec: Spec, num_critics: int = 2) -> None:
+    def __init__(self, cfg: SACConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
         self.cfg = cfg
-        size = spec.action.size
-        self.target_entropy = -size if cfg.loss.target_entropy is None else cfg.loss.target_entropy
-
-        self.actor = Network(spec.observation, 2 * size, cfg.network)
-        self.critics = Network(spec.observation, 1, cfg.network, action_size=size, ensemble=num_critics)
-        self.target_critics = frozen_copy(self.critics)
+        given = cfg.loss.target_entropy
+        self.target_entropy = self.default_target_entropy() if given is None else given
         self.log_alpha = nn.Parameter(torch.tensor(math.log(cfg.loss.alpha_init)))
+        self.alpha_optim = Adam([self.log_alpha], cfg.optim)
+        self.build_networks()
 
+    def build_networks(self, num_critics: int = 2) -> None:
+        cfg, observation, size = self.cfg, self.spec.observation, self.spec.action.size
+        self.actor = Network(observation, 2 * size, cfg.network)
+        self.critics = Network(observation, 1, cfg.network, action_size=size, ensemble=num_critics)
+        self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam(self.actor.parameters(), cfg.optim)
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
-        self.alpha_optim = Adam([self.log_alpha], cfg.optim)
+
+    def default_target_entropy(self) -> float:
+        return -self.spec.action.size
 
     @property
     def alpha(self) -> Tensor:
@@ -68,14 +73,16 @@ class SAC(OffPolicyAgent):
     def policy_q(self, observation: Tensor, action: Tensor) -> Tensor:
         return self.critics(observation, action).amin(0)
 
-    def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+    def q_and_next_value(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
+        """Each critic's Q(s, a), as [critics, B, 1], and the soft value of s', as [B, 1]."""
         with torch.no_grad():
-            next_observation = batch["next", "observation"]
-            next_action, next_log_prob = self.policy(next_observation).sample()
-            next_value = self.target_q(next_observation, next_action) - self.alpha * next_log_prob
-            target = batch["next", "reward"] + batch["discount"] * next_value
-        q = self.critics(batch["observation"], batch["action"])
-        error = q - target
+            next_action, next_log_prob = self.policy(batch["next", "observation"]).sample()
+            next_q = self.target_q(batch["next", "observation"], next_action)
+        return self.critics(batch["observation"], batch["action"]), next_q - self.alpha * next_log_prob
+
+    def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        q, next_value = self.q_and_next_value(batch)
+        error = q - (batch["next", "reward"] + batch["discount"] * next_value)
         batch["td_error"] = error.detach().abs().amax(0).squeeze(-1)
         loss = 0.5 * (batch["weight"] * error.square()).sum(0).mean()
         return loss, {"q_loss": loss, "q_value": q.mean()}
@@ -89,10 +96,13 @@ class SAC(OffPolicyAgent):
         loss = self.log_alpha * (entropy.detach() - self.target_entropy)
         return loss, {"alpha_loss": loss, "alpha": self.alpha}
 
+    def update_targets(self) -> None:
+        polyak_update(self.target_critics, self.critics, self.cfg.optim.target_update_polyak)
+
     def update_critics(self, batch: TensorDict) -> Metrics:
         loss, metrics = self.critic_loss(batch)
         self.critic_optim.minimize(loss)
-        polyak_update(self.target_critics, self.critics, self.cfg.optim.target_update_polyak)
+        self.update_targets()
         return metrics
 
     def update_actor(self, batch: TensorDict) -> Metrics:

@@ -1,4 +1,5 @@
 # @package _global_
+# Smaller networks than the paper's, to suit the task and a CPU.
 env:
   name: Pendulum-v1
 collector:

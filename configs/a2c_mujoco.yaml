@@ -1,0 +1,8 @@
+defaults:
+  - shared/on_policy
+  - shared/a2c
+  - shared/mujoco_on_policy
+  - _self_
+  - preset: null
+  - budget: full
+  - optional budget/on_policy: ${budget}

@@ -1,0 +1,4 @@
+# @package _global_
+network:
+  critic_hidden_sizes: [32, 32]
+  renorm_warmup: 8

@@ -1,0 +1,4 @@
+# @package _global_
+optim:
+  batch_size: 32
+  epochs: 2

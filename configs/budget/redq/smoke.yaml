@@ -1,0 +1,3 @@
+# @package _global_
+optim:
+  utd_ratio: 2

@@ -1,0 +1,5 @@
+# @package _global_
+env:
+  name: HalfCheetah-v5
+  normalize_observation: true
+  normalize_reward: true

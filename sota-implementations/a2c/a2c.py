@@ -1,0 +1,65 @@
+"""Advantage Actor-Critic, the synchronous form of A3C: Mnih et al., 2016, https://arxiv.org/abs/1602.01783
+
+It follows OpenAI's baselines. With loss.gae_lambda=1, the default, the targets are n-step returns.
+"""
+
+from pydantic import NonNegativeFloat
+from tensordict import TensorDict
+from torch import Tensor
+
+from sotarl.common.agent import Metrics, OnPolicyAgent
+from sotarl.common.config import Fraction, OnPolicyConfig, Section
+from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig
+from sotarl.common.nn.optim import RMSProp
+from sotarl.common.spec import Spec
+
+
+class A2CLossConfig(Section):
+    gae_lambda: Fraction
+    critic_coeff: NonNegativeFloat
+    entropy_coeff: NonNegativeFloat
+
+
+class A2CConfig(OnPolicyConfig):
+    network: ActorCriticConfig
+    loss: A2CLossConfig
+
+
+class A2C(OnPolicyAgent):
+    config_type = A2CConfig
+    policy_modules = ("model",)
+
+    def __init__(self, cfg: A2CConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        self.cfg = cfg
+        self.model = ActorCritic(spec, cfg.network)
+        self.optim = RMSProp(self.model.parameters(), cfg.optim, decay=0.99, eps=1e-5, initial=1.0)
+
+    def act(self, observation: Tensor) -> Tensor:
+        return self.model.policy(observation).mode()
+
+    def explore(self, observation: Tensor) -> Tensor:
+        return self.model.policy(observation).sample()
+
+    def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
+        return self.model.estimate(rollout, self.cfg.optim.gamma, self.cfg.loss.gae_lambda)
+
+    def loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        policy, value = self.model(batch["observation"])
+        policy_loss = -(policy.log_prob(batch["action"]) * batch["advantage"]).mean()
+        value_loss = (value - batch["value_target"]).square().mean()
+        entropy, weights = policy.entropy().mean(), self.cfg.loss
+        loss = policy_loss + weights.critic_coeff * value_loss - weights.entropy_coeff * entropy
+        return loss, {"actor_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+
+    def update(self, batch: TensorDict) -> Metrics:
+        """The only step on this rollout."""
+        loss, metrics = self.loss(batch)
+        self.optim.minimize(loss)
+        return metrics
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(A2C, "a2c")

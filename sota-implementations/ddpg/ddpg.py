@@ -1,0 +1,105 @@
+"""Deep Deterministic Policy Gradient: Lillicrap et al., 2016, https://arxiv.org/abs/1509.02971
+
+Departures from the paper: there is no batch normalisation, and a run starts with random actions.
+Actions and noise are in units of half each dimension's range.
+"""
+
+from typing import Self
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from tensordict import TensorDict
+from torch import Tensor, nn
+
+from sotarl.common.agent import Metrics, OffPolicyAgent
+from sotarl.common.config import Fraction, NetworkConfig, OffPolicyConfig, PolyakOptim, Section
+from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
+from sotarl.common.nn.optim import Adam
+from sotarl.common.spec import Spec
+
+
+class DDPGOptim(PolyakOptim):
+    actor_lr_ratio: PositiveFloat
+    weight_decay: NonNegativeFloat
+
+
+class DDPGNetworkConfig(NetworkConfig):
+    action_layer: NonNegativeInt
+
+    @model_validator(mode="after")
+    def _layer_exists(self) -> Self:
+        if self.action_layer > len(self.hidden_sizes):
+            raise ValueError("network.action_layer must be at most the length of network.hidden_sizes")
+        return self
+
+
+class DDPGLossConfig(Section):
+    exploration_noise: NonNegativeFloat
+    ou_theta: Fraction
+
+
+class DDPGConfig(OffPolicyConfig):
+    optim: DDPGOptim
+    network: DDPGNetworkConfig
+    loss: DDPGLossConfig
+
+
+class DDPG(OffPolicyAgent):
+    config_type = DDPGConfig
+    action_kinds = ("continuous",)
+    noise: Tensor
+
+    def __init__(self, cfg: DDPGConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        self.cfg = cfg
+        size, network, optim = spec.action.size, cfg.network, cfg.optim
+        self.actor = Network(spec.observation, size, network)
+        self.critic = Network(
+            spec.observation, 1, network, action_size=size, action_layer=network.action_layer
+        )
+        for parameter in (*self.actor.layers[-1].parameters(), *self.critic.layers[-1].parameters()):
+            nn.init.uniform_(parameter, -3e-3, 3e-3)
+        self.target_actor, self.target_critic = frozen_copy(self.actor), frozen_copy(self.critic)
+        self.actor_optim = Adam(self.actor.parameters(), optim, lr=optim.lr * optim.actor_lr_ratio)
+        self.critic_optim = Adam(self.critic.parameters(), optim, weight_decay=optim.weight_decay)
+        self.register_buffer("noise", torch.zeros(cfg.collector.env_per_collector, size))
+
+    def act(self, observation: Tensor) -> Tensor:
+        return self.actor(observation).tanh()
+
+    def explore(self, observation: Tensor) -> Tensor:
+        """Ornstein-Uhlenbeck noise, one process for each env. With theta = 1 it is plain Gaussian noise."""
+        theta, sigma = self.cfg.loss.ou_theta, self.cfg.loss.exploration_noise
+        self.noise.copy_((1 - theta) * self.noise + sigma * torch.randn_like(self.noise))
+        return (self.act(observation) + self.noise).clamp(-1, 1)
+
+    def end_episodes(self, ended: Tensor) -> None:
+        self.noise.masked_fill_(ended.unsqueeze(-1), 0)
+
+    def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        next_observation = batch["next", "observation"]
+        next_value = self.target_critic(next_observation, self.target_actor(next_observation).tanh())
+        q = self.critic(batch["observation"], batch["action"])
+        error = q - (batch["next", "reward"] + batch["discount"] * next_value)
+        batch["td_error"] = error.detach().abs().squeeze(-1)
+        loss = (batch["weight"] * error.square()).mean()
+        return loss, {"q_loss": loss, "q_value": q.mean()}
+
+    def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        loss = -self.critic(batch["observation"], self.act(batch["observation"])).mean()
+        return loss, {"actor_loss": loss}
+
+    def update(self, batch: TensorDict) -> Metrics:
+        loss, critic_metrics = self.critic_loss(batch)
+        self.critic_optim.minimize(loss)
+        loss, actor_metrics = self.actor_loss(batch)
+        self.actor_optim.minimize(loss)
+        polyak_update(self.target_actor, self.actor, self.cfg.optim.target_update_polyak)
+        polyak_update(self.target_critic, self.critic, self.cfg.optim.target_update_polyak)
+        return critic_metrics | actor_metrics
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(DDPG, "ddpg")

@@ -1,0 +1,112 @@
+"""Deep Q-Network: Mnih et al., 2015, https://doi.org/10.1038/nature14236
+
+With the options of double Q-learning (https://arxiv.org/abs/1509.06461) and a dueling head
+(https://arxiv.org/abs/1511.06581). Departure: the dueling streams share every hidden layer.
+"""
+
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from tensordict import TensorDict
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+from sotarl.common.agent import Metrics, OffPolicyAgent
+from sotarl.common.config import Fraction, NetworkConfig, OffPolicyConfig, PolyakOptim, Section
+from sotarl.common.nn.distributions import pick
+from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
+from sotarl.common.nn.optim import Adam, Optimizer, RMSProp
+from sotarl.common.spec import Spec
+
+
+class DQNOptim(PolyakOptim):
+    optimizer: Literal["adam", "rmsprop"]
+    target_update_interval: PositiveInt
+
+
+class DQNNetworkConfig(NetworkConfig):
+    dueling: bool
+
+
+class DQNLossConfig(Section):
+    double: bool
+    eps_start: Fraction
+    eps_end: Fraction
+    annealing_frames: PositiveInt
+
+
+class DQNConfig(OffPolicyConfig):
+    optim: DQNOptim
+    network: DQNNetworkConfig
+    loss: DQNLossConfig
+
+
+class DQN(OffPolicyAgent):
+    config_type = DQNConfig
+    action_kinds = ("discrete",)
+    policy_modules = ("network",)
+    optim: Optimizer
+
+    def __init__(self, cfg: DQNConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        self.cfg = cfg
+        self.network = Network(spec.observation, spec.action.counts[0] + cfg.network.dueling, cfg.network)
+        self.target_network = frozen_copy(self.network)
+        if cfg.optim.optimizer == "adam":
+            self.optim = Adam(self.network.parameters(), cfg.optim)
+        else:
+            # The paper's 0.01 goes with a loss that is summed over the batch. Ours is a mean.
+            eps = 0.01 / cfg.optim.batch_size**2
+            self.optim = RMSProp(self.network.parameters(), cfg.optim, decay=0.95, eps=eps, centered=True)
+
+    def q_values(self, network: Network, observation: Tensor) -> Tensor:
+        outputs = network(observation)
+        if not self.cfg.network.dueling:
+            return outputs
+        value, advantage = outputs[:, :1], outputs[:, 1:]
+        return value + advantage - advantage.mean(-1, keepdim=True)
+
+    @property
+    def epsilon(self) -> Tensor:
+        loss = self.cfg.loss
+        return loss.eps_start + (loss.eps_end - loss.eps_start) * (self.frames / loss.annealing_frames).clamp(
+            max=1
+        )
+
+    def act(self, observation: Tensor) -> Tensor:
+        return self.q_values(self.network, observation).argmax(-1, keepdim=True)
+
+    def explore(self, observation: Tensor) -> Tensor:
+        coin, choice = torch.rand(2, len(observation), 1, device=observation.device)
+        at_random = (choice * self.spec.action.counts[0]).long()
+        return torch.where(coin < self.epsilon, at_random, self.act(observation))
+
+    @torch.no_grad()
+    def next_value(self, next_observation: Tensor) -> Tensor:
+        next_q = self.q_values(self.target_network, next_observation)
+        return (
+            pick(next_q, self.act(next_observation))
+            if self.cfg.loss.double
+            else next_q.amax(-1, keepdim=True)
+        )
+
+    def q_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        target = batch["next", "reward"] + batch["discount"] * self.next_value(batch["next", "observation"])
+        q = pick(self.q_values(self.network, batch["observation"]), batch["action"])
+        batch["td_error"] = (q - target).detach().abs().squeeze(-1)
+        loss = (batch["weight"] * huber_loss(q, target, reduction="none")).mean()
+        return loss, {"q_loss": loss, "q_value": q.mean(), "epsilon": self.epsilon}
+
+    def update(self, batch: TensorDict) -> Metrics:
+        loss, metrics = self.q_loss(batch)
+        self.optim.minimize(loss)
+        due = self.optim.steps % self.cfg.optim.target_update_interval == 0
+        polyak_update(self.target_network, self.network, self.cfg.optim.target_update_polyak, when=due)
+        return metrics
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(DQN, "dqn")

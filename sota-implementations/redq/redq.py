@@ -1,0 +1,62 @@
+"""Randomized Ensembled Double Q-learning: Chen et al., 2021, https://arxiv.org/abs/2101.05982
+
+SAC with many critics and many critic updates a frame. Departure from the paper: the target entropy
+defaults to SAC's, where the paper sets one for each task.
+"""
+
+from typing import Self
+
+import torch
+from pydantic import PositiveInt, model_validator
+from tensordict import TensorDict
+from torch import Tensor
+
+from sotarl.algos.sac.sac import SAC, SACConfig, SACLossConfig
+from sotarl.common.agent import Metrics
+from sotarl.common.spec import Spec
+
+
+class REDQLossConfig(SACLossConfig):
+    num_critics: PositiveInt
+    num_target_critics: PositiveInt
+
+    @model_validator(mode="after")
+    def _subset_fits(self) -> Self:
+        if self.num_target_critics > self.num_critics:
+            raise ValueError("loss.num_target_critics must be at most loss.num_critics")
+        return self
+
+
+class REDQConfig(SACConfig):
+    loss: REDQLossConfig
+
+
+class REDQ(SAC):
+    config_type = REDQConfig
+    cfg: REDQConfig
+
+    def __init__(self, cfg: REDQConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        self.delay = max(round(cfg.optim.utd_ratio), 1)  # One actor update a frame.
+
+    def build_networks(self, num_critics: int = 2) -> None:
+        super().build_networks(self.cfg.loss.num_critics)
+
+    def target_q(self, observation: Tensor, action: Tensor) -> Tensor:
+        shuffled = torch.rand(self.cfg.loss.num_critics, device=action.device).argsort()
+        return self.target_critics(observation, action, shuffled[: self.cfg.loss.num_target_critics]).amin(0)
+
+    def policy_q(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self.critics(observation, action).mean(0)
+
+    def update(self, batch: TensorDict) -> Metrics:
+        return self.update_critics(batch)
+
+    def delayed_update(self, batch: TensorDict) -> Metrics:
+        return self.update_actor(batch)
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(REDQ, "redq")

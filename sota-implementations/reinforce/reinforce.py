@@ -1,0 +1,76 @@
+"""REINFORCE: Williams, 1992, https://doi.org/10.1007/BF00992696
+
+Departures from the paper: Adam, and batches of a fixed size. There is no critic to bootstrap from,
+so an episode that a time limit or the batch's end cuts off is completed with the last batch's mean
+return.
+"""
+
+import torch
+from pydantic import NonNegativeFloat
+from tensordict import TensorDict
+from torch import Tensor
+
+from sotarl.common.agent import Metrics, OnPolicyAgent
+from sotarl.common.config import OnPolicyConfig, Section
+from sotarl.common.gae import td1_return_estimate
+from sotarl.common.nn.actor_critic import PolicyNetwork, PolicyNetworkConfig
+from sotarl.common.nn.optim import Adam
+from sotarl.common.spec import Spec
+
+
+class REINFORCELossConfig(Section):
+    normalize_advantage: bool
+    entropy_coeff: NonNegativeFloat
+
+
+class REINFORCEConfig(OnPolicyConfig):
+    network: PolicyNetworkConfig
+    loss: REINFORCELossConfig
+
+
+class REINFORCE(OnPolicyAgent):
+    config_type = REINFORCEConfig
+    mean_return: Tensor
+
+    def __init__(self, cfg: REINFORCEConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        self.cfg = cfg
+        self.actor = PolicyNetwork(spec, cfg.network)
+        self.optim = Adam(self.actor.parameters(), cfg.optim)
+        self.register_buffer("mean_return", torch.zeros(()))
+
+    def act(self, observation: Tensor) -> Tensor:
+        return self.actor.policy(observation).mode()
+
+    def explore(self, observation: Tensor) -> Tensor:
+        return self.actor.policy(observation).sample()
+
+    def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
+        after = rollout["next"]
+        tail = self.mean_return.expand_as(after["reward"])
+        gamma = self.cfg.optim.gamma
+        return {
+            "return": td1_return_estimate(gamma, tail, after["reward"], after["done"], after["terminated"])
+        }
+
+    def loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        advantage = returns = batch["return"]
+        if self.cfg.loss.normalize_advantage:  # The batch's mean is the baseline.
+            advantage = (returns - returns.mean()) / (returns.std(correction=0) + 1e-8)
+        policy = self.actor.policy(batch["observation"])
+        policy_loss, entropy = -(policy.log_prob(batch["action"]) * advantage).mean(), policy.entropy().mean()
+        loss = policy_loss - self.cfg.loss.entropy_coeff * entropy
+        return loss, {"actor_loss": policy_loss, "entropy": entropy, "mean_return": returns.mean()}
+
+    def update(self, batch: TensorDict) -> Metrics:
+        """The only step on this rollout."""
+        loss, metrics = self.loss(batch)
+        self.optim.minimize(loss)
+        self.mean_return.copy_(metrics["mean_return"])
+        return metrics
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(REINFORCE, "reinforce")

@@ -1,0 +1,86 @@
+"""Twin Delayed DDPG: Fujimoto et al., 2018, https://arxiv.org/abs/1802.09477
+
+The defaults are those of the authors' repository, which were tuned after the paper. Actions and
+noise are in units of half each dimension's range.
+"""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from tensordict import TensorDict
+from torch import Tensor
+
+from sotarl.common.agent import Metrics, OffPolicyAgent
+from sotarl.common.config import OffPolicyConfig, PolyakOptim, Section
+from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
+from sotarl.common.nn.optim import Adam
+from sotarl.common.spec import Spec
+
+
+class TD3LossConfig(Section):
+    exploration_noise: NonNegativeFloat
+    policy_noise: NonNegativeFloat
+    noise_clip: NonNegativeFloat
+    policy_delay: PositiveInt
+
+
+class TD3Config(OffPolicyConfig):
+    optim: PolyakOptim
+    loss: TD3LossConfig
+
+
+class TD3(OffPolicyAgent):
+    config_type = TD3Config
+    action_kinds = ("continuous",)
+
+    def __init__(self, cfg: TD3Config, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        self.cfg, self.delay = cfg, cfg.loss.policy_delay
+        self.actor = Network(spec.observation, spec.action.size, cfg.network)
+        self.critics = Network(spec.observation, 1, cfg.network, action_size=spec.action.size, ensemble=2)
+        self.target_actor, self.target_critics = frozen_copy(self.actor), frozen_copy(self.critics)
+        self.actor_optim = Adam(self.actor.parameters(), cfg.optim)
+        self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
+
+    def act(self, observation: Tensor) -> Tensor:
+        return self.actor(observation).tanh()
+
+    def explore(self, observation: Tensor) -> Tensor:
+        action = self.act(observation)
+        return (action + self.cfg.loss.exploration_noise * torch.randn_like(action)).clamp(-1, 1)
+
+    @torch.no_grad()
+    def next_value(self, next_observation: Tensor) -> Tensor:
+        action, clip = self.target_actor(next_observation).tanh(), self.cfg.loss.noise_clip
+        noise = (self.cfg.loss.policy_noise * torch.randn_like(action)).clamp(-clip, clip)
+        return self.target_critics(next_observation, (action + noise).clamp(-1, 1)).amin(0)
+
+    def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        target = batch["next", "reward"] + batch["discount"] * self.next_value(batch["next", "observation"])
+        q = self.critics(batch["observation"], batch["action"])
+        error = q - target
+        batch["td_error"] = error.detach().abs().amax(0).squeeze(-1)
+        loss = (batch["weight"] * error.square()).sum(0).mean()
+        return loss, {"q_loss": loss, "q_value": q.mean()}
+
+    def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        first_critic = slice(1)
+        loss = -self.critics(batch["observation"], self.act(batch["observation"]), first_critic).mean()
+        return loss, {"actor_loss": loss}
+
+    def update(self, batch: TensorDict) -> Metrics:
+        loss, metrics = self.critic_loss(batch)
+        self.critic_optim.minimize(loss)
+        return metrics
+
+    def delayed_update(self, batch: TensorDict) -> Metrics:
+        loss, metrics = self.actor_loss(batch)
+        self.actor_optim.minimize(loss)
+        polyak_update(self.target_actor, self.actor, self.cfg.optim.target_update_polyak)
+        polyak_update(self.target_critics, self.critics, self.cfg.optim.target_update_polyak)
+        return metrics
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(TD3, "td3")

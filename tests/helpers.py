@@ -1,0 +1,92 @@
+"""Ways to run the product from a test."""
+
+import contextlib
+import inspect
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hydra
+
+from sotarl.common.run import job, launch
+from sotarl.common.run.checkpoint import Checkpoints
+from sotarl.common.run.files import load_tensors
+from sotarl.common.run.scripts import SCRIPTS, Script
+from sotarl.common.run.validation import validate
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+# One script for each algorithm. The shared tests run over this table.
+ALGORITHMS = [name for name, (folder, _) in SCRIPTS.items() if name == folder]
+
+
+def _defaults(overrides):
+    """A smoke run on the CPU, unless `overrides` says otherwise."""
+    given = {override.lstrip("+").partition("=")[0] for override in overrides}
+    defaults = {"budget": "smoke", "device": "cpu"}
+    return [*(f"{key}={value}" for key, value in defaults.items() if key not in given), *overrides]
+
+
+def compose(name, *overrides):
+    """The validated config."""
+    config_type = Script(name).load().config_type
+    prepared = [new for old in _defaults(overrides) for new in launch._prepare(old, config_type)]
+    with hydra.initialize_config_module("sotarl.configs", version_base="1.3"):
+        return validate(config_type, launch.resolve(hydra.compose(name, prepared), {}))
+
+
+def train(name, folder, *overrides):
+    """Trains in this process, and returns the objective. Errors are raised."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    return job.train(Script(name), compose(name, *overrides).model_dump(), Path(folder))
+
+
+def main(name, *arguments):
+    """Runs a script's `main` in this process, on exactly these arguments."""
+    typed, sys.argv = sys.argv, [f"{name}.py", *map(str, arguments)]
+    try:
+        return launch.main(Script(name).load(), name)
+    finally:
+        sys.argv = typed
+
+
+@contextlib.contextmanager
+def open_loop(name, *overrides):
+    with contextlib.ExitStack() as cleanup:
+        yield job.build_loop(Script(name).load(), compose(name, *overrides), cleanup)[1]
+
+
+def script_path(name):
+    return Path(inspect.getfile(Script(name).load())).with_name(f"{name}.py")
+
+
+def environment(**variables):
+    """For a new process that can import the tests' envs."""
+    return os.environ | {"PYTHONPATH": str(TESTS)} | variables
+
+
+def run_script(name, *arguments, cwd, **variables):
+    command = [sys.executable, str(script_path(name)), *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=environment(**variables), capture_output=True, text=True, timeout=600
+    )
+
+
+def metrics(folder):
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def untimed_metrics(folder):
+    return [
+        {key: value for key, value in row.items() if not key.startswith("time/")} for row in metrics(folder)
+    ]
+
+
+def summary(folder):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+def checkpoint(folder):
+    return load_tensors(Checkpoints(Path(folder)).latest() / "state.pt", "")
