@@ -41,8 +41,8 @@ def take(array: Array, rows: Array) -> Array:
     return array.index_select(0, rows) if isinstance(array, Tensor) else array.take(rows, 0)
 
 
-def as_float64(array: Array) -> Array:
-    return array.double() if isinstance(array, Tensor) else array.astype(np.float64)
+def cast(array: Array, dtype: str) -> Array:
+    return array.to(getattr(torch, dtype)) if isinstance(array, Tensor) else array.astype(dtype)
 
 
 def to_tensor(array: Array) -> Tensor:

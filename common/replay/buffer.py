@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sotarl.common.errors import UserError
 from sotarl.common.replay import files
-from sotarl.common.replay.arrays import to_tensor
+from sotarl.common.replay.arrays import Array, cast, matching, to_tensor
 from sotarl.common.replay.items import Items
 from sotarl.common.replay.layout import Batch, Key, Layout, Rows, flatten, nest
 from sotarl.common.replay.options import Options, check_count
@@ -72,12 +72,12 @@ class ReplayBuffer:
         return int(self._ring.length())
 
     def allocate(self, example: Batch) -> None:
-        """Reserve room for transitions like those of `example`, or refuse if there is none. Stores nothing."""
+        """Reserve room for transitions like `example`'s, or refuse if there is none. Stores nothing."""
         if not isinstance(self._contents, Items):
             self._transitions(Layout.of(example))
 
     def extend(self, batch: Batch | Sequence[TensorDictBase]) -> None:
-        """Copy in a TensorDict of shape [steps] or [envs, steps], or a flat dict of [envs, steps, ...] arrays."""
+        """Copy in a TensorDict of [steps] or [envs, steps], or a flat dict of [envs, steps, ...] arrays."""
         contents = self._contents
         if isinstance(contents, Items):
             count = contents.add(batch)
@@ -98,22 +98,9 @@ class ReplayBuffer:
 
     def sample(self, batch_size: int | None = None) -> TensorDictBase:
         """A new TensorDict of shape [batch_size], or [batch_size, slice_length]."""
-        count = self._count(batch_size)
-        options, sampler, contents = self._options, self._sampler, self._contents
+        slots, extras = self._draw(self._count(batch_size))
+        contents = self._contents
         assert contents is not None
-        if options.slice_length and isinstance(sampler, WeightedSampler):
-            slots = sampler.draw_slices(count, options.slice_length)
-        else:
-            slots = sampler.draw(count)
-        extras: Rows = {}
-        if options.prioritized and isinstance(sampler, WeightedSampler):
-            starts = slots[:, 0] if options.slice_length else slots
-            weights = to_tensor(sampler.importance(starts, self.beta)).float()
-            extras = {"index": to_tensor(starts), "priority_weight": weights}
-            if options.slice_length:
-                extras = {
-                    key: extra[:, None].repeat(1, options.slice_length) for key, extra in extras.items()
-                }
         if isinstance(contents, Items):
             return contents.read(slots, extras)
         rows = contents.read(slots)
@@ -146,6 +133,8 @@ class ReplayBuffer:
             )
         if self._options.slice_length and index.ndim == 2:
             index, priority = index[:, 0], priority.reshape(index.shape).abs().amax(1)
+        if priority.dtype == torch.bfloat16:
+            priority = priority.float()  # NumPy has no such dtype
         if index.numel():
             self._sampler.update(index.flatten(), priority.flatten())
 
@@ -172,8 +161,8 @@ class ReplayBuffer:
         for name, value in self._options.fixed_by_contents().items():
             if header["options"][name] != value:
                 raise UserError(
-                    f"The replay buffer in {folder} was saved with {name}={header['options'][name]}, but this "
-                    f"one has {name}={value}. Use the saved value, or start with an empty buffer."
+                    f"The replay buffer in {folder} was saved with {name}={header['options'][name]}, but "
+                    f"this one has {name}={value}. Use the saved value, or start with an empty buffer."
                 )
         if isinstance(self._contents, Items):
             self._contents.reserve(header["items"])
@@ -191,6 +180,23 @@ class ReplayBuffer:
     def __reduce__(self) -> NoReturn:
         # A copy's NumPy views would no longer share memory with its tensors.
         raise TypeError("A ReplayBuffer cannot be pickled or copied. Use save and load.")
+
+    def _draw(self, count: int) -> tuple[Array, Rows]:
+        """The slots of a batch, and the keys that a prioritised batch adds."""
+        sampler, steps = self._sampler, self._options.slice_length
+        if not isinstance(sampler, WeightedSampler):
+            return sampler.draw(count), {}
+        if steps:
+            sampler.require_slices(steps)
+        slots, odds = sampler.draw_weighted(count)
+        extras: Rows = {}
+        if self._options.prioritized:
+            weights = cast(odds, "float32") ** -matching(self.beta, odds)
+            extras = {"index": to_tensor(slots), "priority_weight": to_tensor(weights)}
+        if steps:
+            slots = self._ring.following(slots, steps)
+            extras = {key: extra[:, None].repeat(1, steps) for key, extra in extras.items()}
+        return slots, extras
 
     def _transitions(self, layout: Layout) -> None:
         if isinstance(self._contents, Transitions):

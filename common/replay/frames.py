@@ -26,7 +26,7 @@ class FrameStore:
         stack, next_stack = (layout.require(key, f"frame_stack={depth}") for key in self.keys)
         if stack != next_stack or not stack.shape or stack.shape[0] % depth:
             raise UserError(
-                f"frame_stack={depth} needs {self.keys[0]!r} and {self.keys[1]!r} to share a dtype and a shape "
+                f"frame_stack={depth} needs {self.keys[0]!r} and {self.keys[1]!r} of one dtype and shape "
                 f"[{depth} * channels, ...], but they are {stack} and {next_stack}. Correct frame_stack."
             )
         if stack.dtype not in NUMPY_DTYPES:
@@ -34,7 +34,7 @@ class FrameStore:
         self._stack, self._depth, self._ring = stack, depth, ring
         most_per_step = 2 * depth * ring.num_envs
         spare = max(ring.size // 25, min(2 * depth * ring.size, MIN_SPARE_FRAMES), most_per_step)
-        # A row stays while its last frame is among this many newest. Its others are at most `depth` steps older.
+        # A row stays while its last frame is in the newest `_kept`. Its others are up to `depth` steps older.
         self._kept = ring.size + spare
         self._capacity = self._kept + (depth + 1) * most_per_step
         # Frame 0 is blank, and stands for what each env showed before its first step.

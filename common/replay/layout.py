@@ -1,7 +1,7 @@
 """The keys, shapes and dtypes of a transition, and the way between batches and flat dicts of leaves."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from sotarl.common.errors import UserError
 Key = str | tuple[str, ...]
 Leaves = Mapping[Key, Any]  # tensors or NumPy arrays
 Rows = dict[Key, Tensor]
-Batch = TensorDictBase | Leaves
+Batch: TypeAlias = TensorDictBase | Leaves
 
 REWARD = ("next", "reward")
 DONE = ("next", "done")
@@ -64,12 +64,12 @@ class Layout:
             leaf = leaves[key]
             if dtype_of(key, leaf) != dtype:
                 raise UserError(
-                    f"Key {key!r} has dtype {leaf.dtype}, but the replay buffer holds {dtype}. Convert it first."
+                    f"Key {key!r} has dtype {leaf.dtype}, but the replay buffer holds {dtype}. Convert it."
                 )
             if leaf.shape != lead + shape:
                 raise UserError(
-                    f"Key {key!r} has shape {list(leaf.shape)}, but the replay buffer expects batch dimensions "
-                    f"{list(lead)} followed by {list(shape)}. For items of uneven shape, use storage='list'."
+                    f"Key {key!r} has shape {list(leaf.shape)}, but the replay buffer expects "
+                    f"{list(lead + shape)}. For items of uneven shape, use storage='list'."
                 )
 
     def check_same(self, other: "Layout") -> None:
@@ -125,14 +125,14 @@ def flatten(batch: Batch) -> tuple[Leaves, tuple[int, ...]]:
         for key, leaf in batch.items():
             if getattr(leaf, "ndim", 0) < 2:
                 raise UserError(
-                    f"Key {key!r} is not an array of shape [envs, steps, ...], as a plain dict's values must be. "
+                    f"Key {key!r} of a plain dict must be an array of shape [envs, steps, ...]. "
                     "Reshape it, or pass a TensorDict."
                 )
             return batch, tuple(leaf.shape[:2])
     elif isinstance(batch, TensorDictBase) and (leaves := _leaves(batch, ())):
         return leaves, tuple(batch.batch_size)
     raise UserError(
-        f"The replay buffer takes a TensorDict or a dict with at least one key, not this {type(batch).__name__}. "
+        f"The replay buffer takes a non-empty TensorDict or dict, not this {type(batch).__name__}. "
         "For a list of items, use storage='list'."
     )
 

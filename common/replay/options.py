@@ -74,7 +74,7 @@ class Options:
 
 
 def check_count(name: str, value: Any) -> None:
-    if not isinstance(value, int | Integral) or not 1 <= value <= MAX_SIZE:
+    if not isinstance(value, int | Integral) or not 1 <= int(value) <= MAX_SIZE:
         raise UserError(
             f"The replay buffer's {name} is {value!r}. Set it to an integer from 1 to {MAX_SIZE}."
         )

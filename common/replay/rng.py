@@ -6,7 +6,7 @@ torch.Generator cannot be traced. This runs 256 Lehmer generators side by side, 
 import numpy as np
 import torch
 
-from sotarl.common.replay.arrays import Array, Cell, as_float64, library
+from sotarl.common.replay.arrays import Array, Cell, cast, library
 
 MODULUS = 2**40 - 87  # a prime
 # A primitive root, picked by the spectral test. It is under 2**23, so no product overflows an int64.
@@ -30,4 +30,4 @@ class RandomStream:
 
     def fractions(self, count: int) -> Array:
         """`count` float64 numbers strictly between 0 and 1."""
-        return as_float64(self.integers(count)) / MODULUS
+        return cast(self.integers(count), "float64") / MODULUS

@@ -2,11 +2,12 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sotarl.common.errors import UserError
-from sotarl.common.replay.arrays import Array, Cell, arange, library, matching
+from sotarl.common.replay.arrays import Array, Cell, arange, cast, library, matching
 from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.rng import RandomStream
 from sotarl.common.replay.tree import WeightTree
@@ -74,24 +75,21 @@ class WeightedSampler:
     def __init__(self, ring: Ring, random: RandomStream, alpha: float, eps: float) -> None:
         self._ring, self._random, self._alpha, self._eps = ring, random, alpha, eps
         self.tree = WeightTree(ring.size, ring.device)
-        self._largest = Cell(torch.ones((), dtype=torch.float64, device=ring.device))
+        # Not 0-d, which torch.compile would take for a Python float and trace twice.
+        self._largest = Cell(torch.ones(1, dtype=torch.float64, device=ring.device))
 
-    def draw(self, count: int) -> Array:
+    def draw_weighted(self, count: int) -> tuple[Array, Array]:
+        """Slots, and how many times likelier each was than the least likely."""
         return self.tree.find(self._random.fractions(count))
 
-    def draw_slices(self, count: int, steps: int) -> Array:
+    def require_slices(self, steps: int) -> None:
         _require(self.tree.total() > 0, f"No episode in the replay buffer has slice_length={steps} steps.")
-        return self._ring.following(self.draw(count), steps)
-
-    def importance(self, slots: Array, beta: Tensor) -> Array:
-        return (self.tree.smallest() / self.tree.get(slots)) ** matching(beta, slots)
 
     def update(self, index: Tensor, priority: Tensor) -> None:
         largest = self._largest()
         xp = library(largest)
-        slots, priorities = matching(index, largest), abs(matching(priority.double(), largest))
-        inside = (slots >= 0) & (slots < self._ring.size)
-        if self._ring.on_host() and not inside.all():
+        slots, priorities = matching(index, largest), abs(cast(matching(priority, largest), "float64"))
+        if self._ring.on_host() and np.count_nonzero(slots // self._ring.size):
             raise UserError("An index lies outside the replay buffer. Pass a batch's 'index'.")
         old = self.tree.get(slots)
         new = (priorities + self._eps) ** self._alpha

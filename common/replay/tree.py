@@ -6,14 +6,15 @@ always recomputed from its children, so rounding errors do not pile up.
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from sotarl.common.replay.arrays import Array, Cell, arange, library, take
+from sotarl.common.replay.arrays import Array, Cell, arange, library, matching, take
 
 FANOUT = 16
 MAX_TOP_WIDTH = 4096
-TINY = 1e-300
+_TRIANGLE = np.tri(FANOUT)
 
 
 class WeightTree:
@@ -36,32 +37,37 @@ class WeightTree:
         for level, minima in enumerate(self._minima):
             nodes = nodes // FANOUT
             children = _children(self._sums[level], nodes)
-            self._sums[level + 1]()[nodes] = children.sum(1)
+            self._sums[level + 1]()[nodes] = _row_sums(children)
             smallest = _children(self._minima[level - 1], nodes) if level else _ignoring_zeros(children)
-            minima()[nodes] = library(slots).amin(smallest, 1)
+            minima()[nodes] = _row_minima(smallest)
 
-    def find(self, fractions: Array) -> Array:
-        """The slots at these fractions, in (0, 1], of the total weight. None has weight zero."""
-        running = self._sums[-1]().cumsum(0)
-        mass = fractions * running[-1]
-        nodes = library(mass).searchsorted(running, mass)
-        # Measured down from its node's upper end, the mass cannot round past the last filled child.
-        above = take(running, nodes) - mass
-        draws = arange(0, len(nodes), nodes)
+    def find(self, fractions: Array) -> tuple[Array, Array]:
+        """The slots at these fractions, in (0, 1], of the total weight, and their weights over the smallest.
+
+        Every read of the tree feeds the slots. Otherwise the compiler may put a read off until after the
+        `set` that follows, and copy the whole tree to keep the old values.
+        """
+        xp, top = library(fractions), self._sums[-1]()
+        smallest = (self._minima[-1]() if self._minima else _ignoring_zeros(top)).min()
+        running = matching(self._sums[-1].tensor.cumsum(0), top)  # torch's is the faster
+        # Raising the mass to this changes no choice, but keeps it off leading empty nodes.
+        floor = smallest / 2
+        mass = xp.maximum(fractions * running[-1], floor)
+        nodes = xp.searchsorted(running, mass)
+        if not self._minima:
+            return nodes, take(top, nodes) / smallest
+        draws, upper_end = arange(0, len(nodes), nodes), take(running, nodes)
         for sums in self._sums[-2::-1]:
-            running = _children(sums, nodes).cumsum(1)
-            mass = running[:, -1] - above
-            mass = library(mass).where(mass > 0, mass, TINY)
-            child = (running[:, :-1] < mass[:, None]).sum(1)
-            above = running[draws, child] - mass
-            nodes = nodes * FANOUT + child
-        return nodes
+            children = _children(sums, nodes)
+            running = _running_sums(children)
+            # Measured down from its node's upper end, the mass cannot round past the last filled child.
+            mass = xp.maximum(running[-1] - (upper_end - mass), floor)
+            child = (running[:-1] < mass).sum(0)
+            nodes, upper_end = nodes * FANOUT + child, running[child, draws]
+        return nodes, children[draws, child] / smallest
 
     def total(self) -> Array:
         return self._sums[-1]().sum()
-
-    def smallest(self) -> Array:
-        return (self._minima[-1]() if self._minima else _ignoring_zeros(self._sums[0]())).min()
 
     def clear(self) -> None:
         for sums in self._sums:
@@ -81,3 +87,19 @@ def _children(level: Cell, parents: Array) -> Array:
 
 def _ignoring_zeros(weights: Array) -> Array:
     return library(weights).where(weights > 0, weights, math.inf)
+
+
+# NumPy reduces short rows slowly. The forms below take a third of the time of its cumsum, sum and min.
+
+
+def _running_sums(rows: Array) -> Array:
+    """One column for each row."""
+    return rows.cumsum(1).T if isinstance(rows, Tensor) else _TRIANGLE.dot(rows.T)
+
+
+def _row_sums(rows: Array) -> Array:
+    return rows.sum(1) if isinstance(rows, Tensor) else rows.dot(_TRIANGLE[-1])
+
+
+def _row_minima(rows: Array) -> Array:
+    return rows.amin(1) if isinstance(rows, Tensor) else rows[np.arange(len(rows)), rows.argmin(1)]
