@@ -36,10 +36,25 @@ class EnvConfig(Section):
     normalize_observation: bool
     normalize_reward: bool
 
+    @model_validator(mode="after")
+    def _task_fits_library(self) -> Self:
+        if self.task is not None and self.library != "dm_control":
+            raise ValueError(f"env.task={self.task} needs env.library=dm_control. Set that, or env.task=null")
+        return self
+
+    @property
+    def pixel_size(self) -> int:
+        return self.image_size or 84
+
+    @property
+    def simulator_step_limit(self) -> int | None:
+        """`max_episode_steps` counts the agent's steps, each of which is `frame_skip` of these."""
+        return self.max_episode_steps and self.max_episode_steps * (self.frame_skip or 1)
+
     @property
     def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
         """Each wrapper's name and arguments."""
-        entries = [{entry: {}} if isinstance(entry, str) else entry for entry in self.wrappers]
+        entries: list[dict] = [{entry: {}} if isinstance(entry, str) else entry for entry in self.wrappers]
         return [call for entry in entries for call in entry.items()]
 
 
@@ -151,6 +166,15 @@ class ActorCriticNetwork(NetworkConfig):
 
 
 class OnPolicyConfig(Config):
+    @model_validator(mode="after")
+    def _fresh_rollouts(self) -> Self:
+        if self.collector.mode == "async":
+            raise ValueError(
+                "collector.mode=async collects with an older policy, but an on-policy algorithm must learn "
+                "from its current one. Use collector.mode=parallel"
+            )
+        return self
+
     @property
     def passes(self) -> tuple[int, int]:
         """The epochs over each rollout, and the minibatches in each epoch."""

@@ -5,14 +5,15 @@ These are plain data, so a saved policy carries them and needs no env.
 
 import math
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import torch
 from pydantic import BaseModel
-from torch import Tensor
 
 from sotarl.common.errors import UserError
+
+if TYPE_CHECKING:
+    import torch
 
 ActionKind = Literal["continuous", "discrete", "multi_discrete"]
 
@@ -36,6 +37,11 @@ class Part(BaseModel, frozen=True):
             height, width = self.shape[-3:-1] if self.kind == "image_hwc" else self.shape[-2:]
             return math.prod(self.shape) // (height * width), height, width
         return (sum(self.counts) if self.kind == "categories" else math.prod(self.shape),)
+
+    def repeated(self, times: int) -> "Part":
+        """The part with a new first axis."""
+        grown = {"shape": (times, *self.shape), "counts": self.counts * times, "starts": self.starts * times}
+        return self.model_copy(update=grown)
 
     def encode(self, observation: Any) -> np.ndarray:
         for key in self.path:
@@ -100,6 +106,14 @@ class ObservationSpec(BaseModel, frozen=True):
             return np.concatenate(states or images)
         return np.concatenate([array.reshape(-1).view(np.uint8) for array in states + images])
 
+    def encode_rows(self, observations: Any, count: int) -> np.ndarray:
+        """`encode` for `count` observations whose arrays are stacked on a first axis."""
+        parts = sorted(self.parts, key=lambda part: part.is_image)
+        columns = [part.repeated(count).encode(observations).reshape(count, -1) for part in parts]
+        row = self.zeros()
+        joined = np.concatenate([column.view(np.uint8) for column in columns], 1)
+        return joined.view(row.dtype).reshape(count, *row.shape)
+
     def state(self, encoded: np.ndarray) -> np.ndarray:
         """The float part of encoded observations. There must be one."""
         if self.image_shape is None:
@@ -132,7 +146,9 @@ class ActionSpec(BaseModel, frozen=True):
     def zeros(self, *batch: int) -> np.ndarray:
         return np.zeros((*batch, self.size), np.float32 if self.kind == "continuous" else np.int64)
 
-    def random(self, count: int, device: torch.device | None = None) -> Tensor:
+    def random(self, count: int, device: "torch.device | None" = None) -> "torch.Tensor":
+        import torch  # Not at the top: env workers then start in a fraction of the time and memory.
+
         uniform = torch.rand(count, self.size, device=device)
         if self.kind == "continuous":
             return 2 * uniform - 1
@@ -159,3 +175,10 @@ class ActionSpec(BaseModel, frozen=True):
 class Spec(BaseModel, frozen=True):
     observation: ObservationSpec
     action: ActionSpec
+
+    def stacked(self, depth: int) -> "Spec":
+        """For observations that hold the last `depth` of these."""
+        parts = tuple(part.repeated(depth) for part in self.observation.parts)
+        one_image = len(parts) == 1 and parts[0].is_image
+        observation = ObservationSpec(parts=parts, frame_stack=depth if one_image else 1)
+        return Spec(observation=observation, action=self.action)

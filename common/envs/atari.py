@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -43,11 +44,12 @@ class AtariEnvs(Envs):
         self.clip_rewards = kwargs.pop("reward_clipping", True)
         self.life_ends_episode = kwargs.pop("episodic_life", True)
         self.env = _make_vector_env(cfg, kwargs, self.count, role)
-        stacks = self.env.single_observation_space
-        self.spec = read_spaces(stacks, self.env.single_action_space, cfg.frame_stack or 4)
+        depth, *shape = self.env.single_observation_space.shape or ()
+        frame = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+        self.spec = read_spaces(frame, self.env.single_action_space).stacked(depth)
 
     def reset(self, first_episode: int = 0) -> np.ndarray:
-        seeds = np.array([self.role.episode_seed(index, first_episode) for index in self.indices])
+        seeds: Any = np.array([self.role.episode_seed(index, first_episode) for index in self.indices])
         observation, info = self.env.reset(seed=seeds)
         self.lives = info["lives"].copy()
         self.scores, self.lengths = np.zeros(self.count), np.zeros(self.count, int)
@@ -60,7 +62,8 @@ class AtariEnvs(Envs):
         game_over = terminated | truncated
         observation = next_observation = self._encode(frames)
         episodes = [
-            Episode(self.indices[i], float(self.scores[i]), int(self.lengths[i])) for i in np.flatnonzero(game_over)
+            Episode(self.indices[i], float(self.scores[i]), int(self.lengths[i]))
+            for i in np.flatnonzero(game_over)
         ]
         if episodes:
             next_observation = observation.copy()
@@ -95,7 +98,7 @@ def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int, role: Role) -> gy
     _check_options(kwargs, set(inspect.signature(AtariVectorEnv).parameters))
     # The id gives the game and its sticky actions. Its own frame skip is not applied on top of ours.
     registered = gymnasium.spec(name).kwargs
-    skip, size = cfg.frame_skip or 4, cfg.image_size or 84
+    skip, size = cfg.frame_skip or 4, cfg.pixel_size
     frame_limit = skip * cfg.max_episode_steps if cfg.max_episode_steps else HALF_AN_HOUR_OF_FRAMES
     defaults = {"repeat_action_probability": registered["repeat_action_probability"], "num_threads": 1}
     return AtariVectorEnv(

@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium
 
 from sotarl.common.config import EnvConfig
+from sotarl.common.envs.pixels import MujocoRendering
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 
 
@@ -18,12 +19,26 @@ def make_gym_env(cfg: EnvConfig) -> gymnasium.Env:
     module, _, name = cfg.name.rpartition(":")
     if module:
         import_user_module(module, f"env.name={cfg.name}")
-    if "mujoco" in str(getattr(gymnasium.registry.get(name), "entry_point", "")):
+    entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+    if "mujoco" in entry_point:
         import mujoco
 
         mujoco.set_mju_user_warning(_mujoco_warning)
+    if not cfg.from_pixels:
+        return _make(cfg, name, cfg.kwargs)
+    if cfg.kwargs.get("render_mode", "rgb_array") != "rgb_array":
+        raise UserError("env.from_pixels renders with render_mode=rgb_array. Remove env.kwargs.render_mode.")
+    view: dict[str, Any] = {}
+    if entry_point.startswith("gymnasium.envs.mujoco"):
+        camera = {} if "camera_id" in cfg.kwargs else {"camera_name": "track"}  # It follows the robot.
+        view = {"width": cfg.pixel_size, "height": cfg.pixel_size} | camera
+    env = _make(cfg, name, view | cfg.kwargs | {"render_mode": "rgb_array"})
+    return MujocoRendering(env) if hasattr(env.unwrapped, "mujoco_renderer") else env
+
+
+def _make(cfg: EnvConfig, name: str, kwargs: dict[str, Any]) -> gymnasium.Env:
     try:
-        env = gymnasium.make(name, max_episode_steps=cfg.max_episode_steps, **cfg.kwargs)
+        return gymnasium.make(name, max_episode_steps=cfg.simulator_step_limit, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         if "box2d" in str(error).lower():
             require_extra("Box2D", "box2d", cfg.name)
@@ -39,8 +54,11 @@ def make_gym_env(cfg: EnvConfig) -> gymnasium.Env:
         for key in cfg.kwargs:
             if f"unexpected keyword argument '{key}'" in str(error):
                 raise UserError(f"{cfg.name} takes no argument '{key}'. Remove env.kwargs.{key}.") from None
+        if cfg.from_pixels and "unexpected keyword argument 'render_mode'" in str(error):
+            raise UserError(
+                f"{cfg.name} cannot render, which env.from_pixels needs. Give it render_mode='rgb_array'."
+            ) from None
         raise
-    return wrap(env, cfg)
 
 
 def _mujoco_warning(message: str) -> None:
@@ -64,9 +82,7 @@ def resolve(name: str, key: str) -> Any:
     """The object called `package.module.name` or `package.module:name` in the config's `key`."""
     module, _, attribute = name.rpartition(":" if ":" in name else ".")
     if not module:
-        raise UserError(
-            f"{key}: give '{name}' with its module, as in gymnasium.wrappers.TimeAwareObservation."
-        )
+        raise UserError(f"{key}: give '{name}' with its module, as in my_module:{name}.")
     known = dir(import_user_module(module, key))
     try:
         return pkgutil.resolve_name(f"{module}:{attribute}")

@@ -1,13 +1,13 @@
 """Gymnasium envs, stepped one after another in this process."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 
 from sotarl.common.envs.base import Envs, Episode, Role, Step
+from sotarl.common.envs.frames import stack_frames
 from sotarl.common.envs.spaces import read_spaces
 
 # Resuming replays the running episode. Past this many steps it restarts instead.
@@ -17,9 +17,11 @@ LONGEST_REPLAY = 1_000_000
 class Player:
     """Plays one env. An episode is its seed and its actions: pickling a simulator loses its state."""
 
-    def __init__(self, env: gymnasium.Env, index: int, role: Role) -> None:
+    def __init__(self, env: gymnasium.Env, index: int, role: Role, frame_stack: int) -> None:
         self.env, self.index, self.role = env, index, role
         self.spec = read_spaces(env.observation_space, env.action_space)
+        if frame_stack > 1:
+            self.env, self.spec = stack_frames(env, frame_stack), self.spec.stacked(frame_stack)
 
     def start(self, episode: int) -> np.ndarray:
         self.episode, self.reward, self.length, self.actions = episode, 0.0, 0, bytearray()
@@ -37,16 +39,14 @@ class Player:
         return self.spec.observation.encode(observation), reward, bool(terminated), bool(done)
 
     def state_dict(self) -> dict[str, Any]:
-        actions = np.frombuffer(self.actions, self.spec.action.zeros().dtype).reshape(
-            -1, self.spec.action.size
-        )
-        return {"episode": self.episode, "length": self.length, "actions": torch.tensor(actions)}
+        return {"episode": self.episode, "length": self.length, "actions": self.actions.hex()}
 
     def restore(self, state: dict[str, Any]) -> np.ndarray | None:
         if state["length"] > LONGEST_REPLAY:
             return None
         observation = self.start(state["episode"])
-        for action in state["actions"].numpy():
+        actions = np.frombuffer(bytes.fromhex(state["actions"]), self.spec.action.zeros().dtype)
+        for action in actions.reshape(-1, self.spec.action.size):
             observation, _, _, done = self.step(action)
             if done:
                 return None
@@ -54,8 +54,12 @@ class Player:
 
 
 class InlineEnvs(Envs):
-    def __init__(self, make: Callable[[], gymnasium.Env], indices: Iterable[int], role: Role) -> None:
-        self.players = [Player(make(), index, role) for index in indices]
+    def __init__(
+        self, envs: list[gymnasium.Env], indices: Iterable[int], role: Role, frame_stack: int = 1
+    ) -> None:
+        self.players = [
+            Player(env, index, role, frame_stack) for env, index in zip(envs, indices, strict=True)
+        ]
         self.spec, self.count = self.players[0].spec, len(self.players)
 
     def reset(self, first_episode: int = 0) -> np.ndarray:

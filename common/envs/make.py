@@ -1,15 +1,86 @@
 """Picks the kind of envs that a config asks for."""
 
 import functools
+from collections.abc import Callable
+
+import gymnasium
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.atari import AtariEnvs, is_atari
 from sotarl.common.envs.base import Envs, Role
-from sotarl.common.envs.gym import make_gym_env
+from sotarl.common.envs.control import ControlEnv
+from sotarl.common.envs.frames import SkipFrames
+from sotarl.common.envs.gym import make_gym_env, wrap
 from sotarl.common.envs.inline import InlineEnvs
+from sotarl.common.envs.parallel import ParallelEnvs
+from sotarl.common.envs.pixels import Pixels
+from sotarl.common.errors import UserError
 
 
 def make_envs(cfg: EnvConfig, count: int, role: Role) -> Envs:
-    if is_atari(cfg.name):
-        return AtariEnvs(cfg, range(count), role)
-    return InlineEnvs(functools.partial(make_gym_env, cfg), range(count), role)
+    """Envs in this process. For evaluation, a batched TorchRL env keeps its own count."""
+    return _make_share(cfg, role, range(count))
+
+
+def make_parallel_envs(cfg: EnvConfig, count: int, role: Role, prepare: Callable[[], object] | None) -> Envs:
+    """The same envs, each in a worker process that first calls `prepare`."""
+    return ParallelEnvs(functools.partial(_make_share, cfg, role), count, prepare)
+
+
+def _make_share(cfg: EnvConfig, role: Role, indices: range) -> Envs:
+    if cfg.library in ("gymnasium", "gym") and is_atari(cfg.name):
+        return AtariEnvs(cfg, indices, role)
+    if cfg.image_size and not cfg.from_pixels:
+        raise UserError("env.image_size sizes rendered frames. Remove it, or set env.from_pixels=true.")
+    if cfg.library == "torchrl":
+        return _make_torchrl_envs(cfg, role, indices)
+    if cfg.library == "dm_control":
+        return _play([_limit(ControlEnv(cfg), cfg) for _ in indices], cfg, role, indices)
+    return _play([make_gym_env(cfg) for _ in indices], cfg, role, indices)
+
+
+def _make_torchrl_envs(cfg: EnvConfig, role: Role, indices: range) -> Envs:
+    from sotarl.common.envs.envbase import BatchedEnvBase, SingleEnvBase, make_envbase  # It imports torch.
+
+    if cfg.from_pixels:
+        raise UserError(
+            "A TorchRL env renders for itself. Remove env.from_pixels, and give it a uint8 image "
+            "observation, as env.kwargs.from_pixels=true does for TorchRL's own wrappers."
+        )
+    first = make_envbase(cfg)
+    rows = first.batch_size.numel()
+    if rows == 1:
+        envs = [first, *(make_envbase(cfg) for _ in indices[1:])]
+        return _play([_limit(SingleEnvBase(env), cfg) for env in envs], cfg, role, indices)
+    try:
+        _check_batched(cfg, rows, fits=role.evaluation or len(indices) == rows)
+        return BatchedEnvBase(first, cfg, role)
+    except UserError:
+        first.close(raise_if_closed=False)  # It may have processes of its own.
+        raise
+
+
+def _check_batched(cfg: EnvConfig, rows: int, fits: bool) -> None:
+    if not fits:
+        raise UserError(
+            f"{cfg.name} is a batch of {rows} envs. Set collector.env_per_collector={rows}, "
+            "with collector.mode=inline or async."
+        )
+    for key in ("wrappers", "frame_skip", "frame_stack"):
+        if getattr(cfg, key) not in (None, 1, []):
+            raise UserError(
+                f"A batched TorchRL env takes no env.{key}. Name a function that returns a TransformedEnv."
+            )
+
+
+def _limit(env: gymnasium.Env, cfg: EnvConfig) -> gymnasium.Env:
+    return gymnasium.wrappers.TimeLimit(env, cfg.simulator_step_limit) if cfg.simulator_step_limit else env
+
+
+def _play(envs: list[gymnasium.Env], cfg: EnvConfig, role: Role, indices: range) -> Envs:
+    if cfg.frame_skip and cfg.frame_skip > 1:
+        envs = [SkipFrames(env, cfg.frame_skip) for env in envs]
+    if cfg.from_pixels:
+        envs = [Pixels(env, cfg.pixel_size) for env in envs]
+    frame_stack = cfg.frame_stack or (3 if cfg.from_pixels else 1)
+    return InlineEnvs([wrap(env, cfg) for env in envs], indices, role, frame_stack)

@@ -9,16 +9,14 @@ from sotarl.common.errors import UserError
 from sotarl.common.spec import ActionKind, ActionSpec, ObservationSpec, Part, Spec
 
 
-def read_spaces(observation_space: Space, action_space: Space, frame_stack: int = 1) -> Spec:
-    """`frame_stack` says that the first axis of each of the observation's arrays is time."""
-    observation = read_observation_space(observation_space)
-    if len(observation.parts) == 1 and observation.image_shape:
-        observation = ObservationSpec(parts=observation.parts, frame_stack=frame_stack)
-    return Spec(observation=observation, action=read_action_space(action_space))
+def read_spaces(observation_space: Space, action_space: Space) -> Spec:
+    return Spec(observation=read_observation_space(observation_space), action=read_action_space(action_space))
 
 
 def read_observation_space(space: Space) -> ObservationSpec:
     parts = tuple(_parts(space, ()))
+    if not parts:
+        raise UserError("The env's observation space is empty. Give it at least one array.")
     sizes = {part.encoded_shape[1:] for part in parts if part.is_image}
     if len(sizes) > 1:
         raise UserError(f"The observation's images differ in size: {sorted(sizes)}. Resize them to one size.")

@@ -14,7 +14,7 @@ from sotarl.common.agent import Agent, Metrics
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.config import Config
 from sotarl.common.errors import NonFiniteError
-from sotarl.common.loops.collector import Collector
+from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.nn.optim import Optimizer
 
 
@@ -42,7 +42,7 @@ class Update:
 class Loop(ABC):
     """Advances training a little at a time. Between calls to `iterate`, the run may save or stop."""
 
-    def __init__(self, cfg: Config, agent: Agent, collector: Collector) -> None:
+    def __init__(self, cfg: Config, agent: Agent, collector: BaseCollector) -> None:
         self.agent, self.collector, self.total_frames = agent, collector, cfg.collector.total_frames
         self.optimizers = [module for module in agent.modules() if isinstance(module, Optimizer)]
         self.updates = 0
@@ -69,8 +69,9 @@ class Loop(ABC):
         for name, value in metrics.items():
             if not math.isfinite(value):
                 raise NonFiniteError(
-                    f"Training diverged: {name} is non-finite ({value}) at step {self.frames}. Lower optim.lr, "
-                    "or set optim.max_grad_norm, env.normalize_observation or env.normalize_reward."
+                    f"Training diverged: {name} is non-finite ({value}) at step {self.frames}. "
+                    "Lower optim.lr, or set optim.max_grad_norm, env.normalize_observation or "
+                    "env.normalize_reward."
                 )
         self.latest_metrics |= metrics
 
@@ -98,7 +99,7 @@ class Loop(ABC):
         self.updates, self.latest_metrics = state["updates"], state["latest_metrics"]
         continued = self.collector.restore(state["collector"])
         if not continued:
-            tqdm.write("This resume is not exact: the running episodes cannot be replayed, so they restart.")
+            tqdm.write(f"This resume is not exact: {self.collector.what_restarts}.")
         return continued
 
     def close(self) -> None:  # noqa: B027

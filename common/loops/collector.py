@@ -1,5 +1,6 @@
 """Steps the training envs with the agent's exploration policy."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,34 @@ def empty_transitions(spec: Spec, envs: int, steps: int) -> Transitions:
     }
 
 
-class Collector:
+class BaseCollector(ABC):
+    what_restarts = "the running episodes cannot be replayed, so they restart"
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.frames = device, 0
+        # The episodes that ended since the run last logged.
+        self.episodes: list[Episode] = []
+
+    @abstractmethod
+    def step(self) -> Transitions:
+        """One step of every env."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"frames": self.frames, "episodes": [list(episode) for episode in self.episodes], "envs": {}}
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        """Whether the running episodes continue. If not, new ones start."""
+        self.frames = state["frames"]
+        self.episodes = [Episode(*episode) for episode in state["episodes"]]
+        return False
+
+
+class Collector(BaseCollector):
     """The first `random_frames` frames take uniformly random actions."""
 
     def __init__(self, agent: Agent, envs: Envs, compiler: Compiler, random_frames: int = 0) -> None:
-        self.agent, self.envs, self.device, self.random_frames = agent, envs, compiler.device, random_frames
-        self.frames = 0
-        # The episodes that ended since the run last logged.
-        self.episodes: list[Episode] = []
+        super().__init__(compiler.device)
+        self.agent, self.envs, self.random_frames = agent, envs, random_frames
         self.observation = envs.reset()
         check_finite(envs.spec, self.observation, None, "at step 0")
         self.policy_input = torch.tensor(self.observation, device=self.device)
@@ -56,7 +77,6 @@ class Collector:
         return actions
 
     def step(self) -> Transitions:
-        """One step of every env."""
         observation, actions = self.observation, self._choose_actions()
         step = self.envs.step(actions)
         self.frames += self.envs.count
@@ -76,22 +96,19 @@ class Collector:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "frames": self.frames,
-            "episodes": [list(episode) for episode in self.episodes],
-            "observation": torch.tensor(self.observation),
-            "envs": self.envs.state_dict(),
-        }
+        running = {"observation": torch.tensor(self.observation), "envs": self.envs.state_dict()}
+        return super().state_dict() | running
 
     def restore(self, state: dict[str, Any]) -> bool:
-        """Whether the running episodes continue. If not, new ones have started."""
-        self.frames = state["frames"]
-        self.episodes = [Episode(*episode) for episode in state["episodes"]]
-        self.observation = state["observation"].numpy()
+        super().restore(state)
         replayed = self.envs.restore(state["envs"])
-        if replayed is not None and np.array_equal(replayed, self.observation):
+        if replayed is not None and np.array_equal(replayed, state["observation"].numpy()):
+            self.observation = replayed
             return True
+        self.restart()
+        return False
+
+    def restart(self) -> None:
         # No env has played as many episodes as frames, so these seeds are new.
         self.observation = self.envs.reset(first_episode=self.frames + 1)
         self.agent.end_episodes(torch.ones(self.envs.count, dtype=torch.bool, device=self.device))
-        return False

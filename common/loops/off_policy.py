@@ -14,7 +14,7 @@ from sotarl.common.compile.compiler import Compiler
 from sotarl.common.config import OffPolicyConfig
 from sotarl.common.envs.base import Envs
 from sotarl.common.loops.base import Loop, Update
-from sotarl.common.loops.collector import Collector, empty_transitions
+from sotarl.common.loops.collector import BaseCollector, Collector, empty_transitions
 from sotarl.common.replay import ReplayBuffer
 from sotarl.common.timing import timeit
 
@@ -22,7 +22,15 @@ from sotarl.common.timing import timeit
 class OffPolicyLoop(Loop):
     agent: OffPolicyAgent
 
-    def __init__(self, cfg: OffPolicyConfig, agent: OffPolicyAgent, envs: Envs, compiler: Compiler) -> None:
+    def __init__(
+        self,
+        cfg: OffPolicyConfig,
+        agent: OffPolicyAgent,
+        envs: Envs,
+        compiler: Compiler,
+        collector: BaseCollector | None = None,
+    ) -> None:
+        """Without a `collector`, the loop steps `envs` itself."""
         self.cfg, replay = cfg, cfg.replay_buffer
         self.buffer = ReplayBuffer(
             replay.size,
@@ -40,7 +48,8 @@ class OffPolicyLoop(Loop):
         )
         self.buffer.allocate(empty_transitions(envs.spec, envs.count, 1))
         self.buffer._empty = False
-        super().__init__(cfg, agent, Collector(agent, envs, compiler, cfg.collector.init_random_frames))
+        collector = collector or Collector(agent, envs, compiler, cfg.collector.init_random_frames)
+        super().__init__(cfg, agent, collector)
         # Updates are owed for the frames after this one.
         self.learn_from = cfg.collector.init_random_frames
         self.update = Update(functools.partial(self._sample_and_update, delayed=False), compiler)

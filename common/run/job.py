@@ -1,24 +1,23 @@
 """Assembles one training run in its folder, new or resumed."""
 
 import contextlib
-import random
+import inspect
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from tqdm import tqdm
 
 from sotarl.common.agent import Agent, OffPolicyAgent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.compile.machine import choose_device, settle, tune_process
 from sotarl.common.config import Config
-from sotarl.common.envs.base import Role
-from sotarl.common.envs.make import make_envs
+from sotarl.common.envs.base import Envs, Role
+from sotarl.common.envs.make import make_envs, make_parallel_envs
+from sotarl.common.envs.randomness import seed_everything
 from sotarl.common.errors import UserError
 from sotarl.common.loops.base import Loop
+from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.off_policy import OffPolicyLoop
 from sotarl.common.loops.on_policy import OnPolicyLoop
 from sotarl.common.run import folder as files
@@ -75,16 +74,46 @@ def build_loop(
     loop_type: Any = OffPolicyLoop if issubclass(agent_type, OffPolicyAgent) else OnPolicyLoop
     device = choose_device(cfg.device)
     tune_process(cfg.threads, device)
-    seeders: list[Callable] = [random.seed, np.random.seed, torch.manual_seed]
-    for seed in seeders:
-        seed(cfg.seed)
-    envs = make_envs(cfg.env, cfg.collector.env_per_collector, Role(cfg.seed))
-    cleanup.callback(envs.close)
+    seed_everything(cfg.seed)
+    envs = _make_training_envs(agent_type, cfg, cleanup)
     agent = agent_type(cfg, envs.spec).to(device)
     cfg = settle(cfg, loop_type.planned_updates(cfg), earlier_choice)
-    loop = loop_type(cfg, agent, envs, Compiler(cfg, agent))
+    if cfg.collector.mode == "async":
+        loop = loop_type(cfg, agent, envs, Compiler(cfg, agent), _start_async_collector(cfg, agent, cleanup))
+    else:
+        loop = loop_type(cfg, agent, envs, Compiler(cfg, agent))
     cleanup.callback(loop.close)
     return cfg, loop
+
+
+def _make_training_envs(agent_type: type[Agent], cfg: Config, cleanup: contextlib.ExitStack) -> Envs:
+    count, role = cfg.collector.env_per_collector, Role(cfg.seed)
+    if cfg.collector.mode == "parallel":
+        # A user's own script may register the env, so the workers import it.
+        prepare = None if agent_type.__module__.startswith("sotarl.") else _script_of(agent_type).load
+        envs = make_parallel_envs(cfg.env, count, role, prepare)
+    else:
+        envs = make_envs(cfg.env, count, role)
+    if cfg.collector.mode == "async":
+        envs.close()  # These only tell their spaces. The worker builds its own.
+    else:
+        cleanup.callback(envs.close)
+    return envs
+
+
+def _start_async_collector(cfg: Config, agent: Agent, cleanup: contextlib.ExitStack) -> BaseCollector:
+    from sotarl.common.loops.async_collector import OverlappedCollector  # Other runs skip this slow import.
+
+    collector = OverlappedCollector(cfg, agent, _script_of(type(agent)).load)
+    cleanup.callback(collector.close)
+    collector.start()
+    return collector
+
+
+def _script_of(agent_type: type[Agent]) -> Script:
+    """By its file, as another process cannot import a class that a script defines by its module's name."""
+    file = Path(inspect.getfile(agent_type)).resolve()
+    return Script(file.stem, file, agent_type.__name__)
 
 
 def _run_and_report(trainer: Trainer, summary: dict[str, Any]) -> float:

@@ -36,6 +36,11 @@ def score_policy(path: str, overrides: list[str], script: str | None, trust: boo
     except (OmegaConfBaseException, YAMLError) as error:
         raise UserError(f"Could not read {' '.join(overrides)}: {error}") from None
     cfg = validate(type(saved), merged)
+    # A TorchRL factory may import whatever its arguments name, even if the user chose the factory.
+    if cfg.env.library == "torchrl" and saved.env.kwargs and not trust:
+        raise UserError(
+            f"This policy would call {cfg.env.name} with {saved.env.kwargs}. If you trust that, add --trust."
+        )
     for key, name in _imports(cfg.env):
         if not trust and key not in typed.get("env", {}):
             raise UserError(
@@ -57,4 +62,5 @@ def _imports(cfg: EnvConfig) -> list[tuple[str, str]]:
     wrappers = [
         name for name, _ in cfg.wrapper_calls if not re.fullmatch(r"gymnasium\.wrappers[.:]\w+", name)
     ]
-    return [("name", cfg.name)] * (":" in cfg.name) + [("wrappers", name) for name in wrappers]
+    names_code = ":" in cfg.name or cfg.library == "torchrl"
+    return [("name", cfg.name)] * names_code + [("wrappers", name) for name in wrappers]

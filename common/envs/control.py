@@ -1,0 +1,88 @@
+"""A task of the DeepMind Control Suite as a Gymnasium env."""
+
+import contextlib
+import importlib
+import inspect
+import warnings
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from sotarl.common.config import EnvConfig
+from sotarl.common.envs.pixels import needing_opengl, simplify_scene
+from sotarl.common.errors import UserError, did_you_mean, require_extra
+
+NO_LIMIT = 1e10  # How the suite writes an unbounded action.
+
+
+class ControlEnv(gymnasium.Env):
+    def __init__(self, cfg: EnvConfig) -> None:
+        require_extra("dm_control", "dm_control", "env.library=dm_control")
+        kwargs = dict(cfg.kwargs)
+        self.camera = kwargs.pop("camera_id", 0) if cfg.from_pixels else 0
+        self.size = cfg.pixel_size
+        self.env = _load(cfg, kwargs)
+        parts = self.env.observation_spec().items()
+        self.observation_space = spaces.Dict(
+            {name: spaces.Box(-np.inf, np.inf, part.shape, np.float64) for name, part in parts}
+        )
+        action = self.env.action_spec()
+        low = np.where(action.minimum > -NO_LIMIT, action.minimum, -np.inf)
+        high = np.where(action.maximum < NO_LIMIT, action.maximum, np.inf)
+        self.action_space = spaces.Box(low, high, action.shape, np.float64)
+        if cfg.from_pixels:
+            self._start_rendering()
+
+    def _start_rendering(self) -> None:
+        model = self.env.physics.model
+        if self.camera not in range(-1, model.ncam):
+            raise UserError(f"env.kwargs.camera_id must be a number from 0 to {model.ncam - 1}.")
+        simplify_scene(model)
+        model.vis.global_.offwidth = model.vis.global_.offheight = self.size
+        with needing_opengl():
+            # It reads MUJOCO_GL on import, which an earlier job without pixels may have done.
+            importlib.reload(importlib.import_module("dm_control._render"))
+            self.render()
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        if seed is not None:
+            self.env.task.random.seed(seed)
+        return self.env.reset().observation, {}
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict]:
+        step = self.env.step(action)
+        terminated = step.last() and step.discount == 0  # The time limit leaves the discount at 1.
+        return step.observation, step.reward, terminated, step.last() and not terminated, {}
+
+    def render(self) -> Any:
+        return self.env.physics.render(self.size, self.size, self.camera)
+
+    def close(self) -> None:
+        self.env.physics.free()
+
+
+def _load(cfg: EnvConfig, kwargs: dict[str, Any]) -> Any:
+    with needing_opengl() if cfg.from_pixels else contextlib.nullcontext(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="glfw")  # It finds no display, and needs none.
+        from dm_control import suite
+
+    domains = suite.TASKS_BY_DOMAIN
+    if cfg.name not in domains:
+        raise UserError(
+            f"env.name={cfg.name} is not a DeepMind Control domain.{did_you_mean(cfg.name, domains)} "
+            f"Choose from: {', '.join(domains)}."
+        )
+    if cfg.task not in domains[cfg.name]:
+        raise UserError(
+            f"{cfg.name} has no env.task={cfg.task}. Choose from: {', '.join(domains[cfg.name])}."
+        )
+    build = getattr(suite, cfg.name).SUITE[cfg.task]
+    known = set(inspect.signature(build).parameters) - {"random"}
+    if unknown := sorted(kwargs.keys() - known):
+        raise UserError(
+            f"{cfg.name} takes no env.kwargs.{unknown[0]}. It takes: {', '.join(sorted(known))}, "
+            "and camera_id with env.from_pixels."
+        )
+    return build(random=0, **kwargs)  # A few domains draw their model: every copy must get the same one.

@@ -1,0 +1,45 @@
+"""Builds and steps envs without a run around them."""
+
+import contextlib
+
+import numpy as np
+from helpers import ROOT
+from omegaconf import OmegaConf
+
+from sotarl.common.config import EnvConfig
+from sotarl.common.envs.base import Role
+from sotarl.common.envs.make import make_envs
+
+DEFAULTS = dict(OmegaConf.load(ROOT / "configs/shared/base.yaml").env.items_ex(resolve=False))
+COUNTER = "probe_envs:ProbeCounter-v0"
+TRAINING = Role(0)
+
+
+def env_config(name, **keys):
+    return EnvConfig(**DEFAULTS | {"name": name, "kwargs": {}, "wrappers": []} | keys)
+
+
+def open_envs(name, count=1, role=TRAINING, **keys):
+    return contextlib.closing(make_envs(env_config(name, **keys), count, role))
+
+
+def play(envs, steps):
+    """The same random actions on every call."""
+    generator, action = np.random.default_rng(0), envs.spec.action
+    size = (steps, envs.count, action.size)
+    if action.kind == "continuous":
+        return [envs.step(row) for row in generator.uniform(-1, 1, size).astype(np.float32)]
+    return [envs.step(row) for row in generator.integers(action.counts, size=size)]
+
+
+def assert_same_steps(first, second):
+    np.testing.assert_equal([tuple(step) for step in first], [tuple(step) for step in second])
+
+
+def assert_resumes_exactly(name, steps=7, **keys):
+    with open_envs(name, 2, **keys) as envs, open_envs(name, 2, **keys) as resumed:
+        envs.reset()
+        observation = play(envs, steps)[-1].observation
+        resumed.reset()
+        np.testing.assert_array_equal(resumed.restore(envs.state_dict()), observation)
+        assert_same_steps(play(envs, steps), play(resumed, steps))
