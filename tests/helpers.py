@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 
 import hydra
+import torch
 
+from sotarl.common.agent import OffPolicyAgent
 from sotarl.common.run import job, launch
 from sotarl.common.run.checkpoint import Checkpoints
 from sotarl.common.run.files import load_tensors
@@ -90,3 +92,35 @@ def summary(folder):
 
 def checkpoint(folder):
     return load_tensors(Checkpoints(Path(folder)).latest() / "state.pt", "")
+
+
+def is_off_policy(name):
+    return issubclass(Script(name).load(), OffPolicyAgent)
+
+
+def is_continuous(name):
+    return "continuous" in Script(name).load().action_kinds
+
+
+def small_task(name):
+    """A real env that the algorithm can act in, with episodes that end within a smoke run."""
+    return [f"env.name={'Pendulum-v1' if is_continuous(name) else 'CartPole-v1'}", "env.max_episode_steps=30"]
+
+
+def assert_identical(left, right):
+    """Bit for bit, through nested dicts and lists."""
+    if isinstance(left, dict):
+        assert left.keys() == right.keys()
+        for key in left:
+            assert_identical(left[key], right[key])
+    elif isinstance(left, torch.Tensor):
+        assert torch.equal(left, right)
+    else:
+        assert left == right
+
+
+def assert_same_training(folder, other):
+    left, right = checkpoint(folder), checkpoint(other)
+    assert left["loop"]["updates"] > 0
+    assert_identical(left["loop"], right["loop"])
+    assert_identical(left["random"], right["random"])

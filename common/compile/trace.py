@@ -6,11 +6,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_map_only
 
 # A step takes no arguments: it reads and writes tensors that stay at one address.
 Step = Callable[[], Tensor]
+
+
+class _OnlyFakes(FakeTensorMode):
+    """The plain mode really runs arithmetic between a real tensor and a number, such as `steps += 1`."""
+
+    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func not in self.lift_fns:
+            args, kwargs = tree_map_only(Tensor, self._fake, (args, kwargs or {}))
+        return super().dispatch(func, types, args, kwargs or {})
+
+    def _fake(self, tensor: Tensor) -> Tensor:
+        return tensor if self.is_our_fake(tensor) else self.from_tensor(tensor)
 
 
 def trace(step: Step, rewrites: dict[Any, Callable] | None = None) -> tuple[GraphModule, list[Tensor]]:
@@ -18,8 +32,8 @@ def trace(step: Step, rewrites: dict[Any, Callable] | None = None) -> tuple[Grap
 
     Fake tensors stand in for the real ones, so nothing is computed, changed or drawn at random.
     """
-    with torch.compiler._compile_session_context():
-        module = make_fx(lambda: (step(),), rewrites, tracing_mode="fake", _allow_non_fake_inputs=True)()
+    with torch.compiler._compile_session_context(), _OnlyFakes(allow_non_fake_inputs=True):
+        module = make_fx(lambda: (step(),), rewrites, tracing_mode="fake")()
     graph = module.graph
     first = next(iter(graph.nodes))
     reads = graph.find_nodes(op="get_attr")

@@ -11,7 +11,7 @@ from typing import Any
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -44,6 +44,7 @@ def main(agent_type: type[Agent], config_name: str) -> float | None:
     typed = sys.argv
     with exit_on_user_error():
         try:
+            _check_preset(typed[1:], config_name)
             sys.argv = [
                 typed[0],
                 *(new for old in typed[1:] for new in _prepare(old, agent_type.config_type)),
@@ -51,6 +52,10 @@ def main(agent_type: type[Agent], config_name: str) -> float | None:
             job()
         except MissingConfigException as error:
             raise UserError(_missing_config(error, config_name)) from None
+        except OverrideParseException as error:
+            raise UserError(
+                f"Could not read {error.override}. Close its brackets, or quote it: {error}"
+            ) from None
         except HydraException as error:
             raise UserError(f"{error} {error.__cause__ or ''}".strip()) from None
         finally:
@@ -132,6 +137,17 @@ def presets(config_name: str) -> dict[str, Any]:
     algorithm = SCRIPTS[config_name][0]
     folder = Path(str(importlib.resources.files("sotarl.configs")), "preset", algorithm)
     return {f"{algorithm}/{path.stem}": OmegaConf.load(path) for path in sorted(folder.glob("*.yaml"))}
+
+
+def _check_preset(arguments: list[str], config_name: str) -> None:
+    if config_name not in SCRIPTS:
+        return
+    others = {algorithm for algorithm, _ in SCRIPTS.values()} - {SCRIPTS[config_name][0]}
+    for argument in arguments:
+        if argument.startswith(tuple(f"preset={other}/" for other in others)):
+            raise UserError(
+                f"{argument} is for another algorithm. Choose from: {', '.join(presets(config_name))}."
+            )
 
 
 def _hint_at_preset(script: Script, config: dict[str, Any]) -> None:

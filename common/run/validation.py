@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import pydantic
 from pydantic.fields import FieldInfo
 
-from sotarl.common.config import Config, Section
+from sotarl.common.config import Config, OnPolicyConfig, Section
 from sotarl.common.errors import UserError, did_you_mean
 
 ConfigType = TypeVar("ConfigType", bound=Config)
@@ -36,6 +36,10 @@ def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def unknown_key(key: str, config_type: type[Config]) -> str:
+    if issubclass(config_type, OnPolicyConfig) and key.startswith("replay_buffer"):
+        return (
+            f"Unknown key '{key}'. An on-policy algorithm learns from fresh frames, and has no replay buffer."
+        )
     known = keys_of(config_type)
     same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
     hint = f" Did you mean '{same_name[0]}'?" if same_name else did_you_mean(key, known)

@@ -1,0 +1,136 @@
+"""Each update is one graph, and that graph does what the eager code does."""
+
+import copy
+import functools
+
+import pytest
+import torch
+from helpers import ALGORITHMS, is_off_policy, open_loop, small_task
+
+from sotarl.common.compile.compiler import Compiler
+from sotarl.common.errors import UserError
+from sotarl.common.run.scripts import Script
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    """Replays each trace as it is, with no Inductor: what a CUDA graph does. Gives the traces."""
+    graphs = []
+
+    def trace_only(compiler, step):
+        graph, inputs = compiler._trace(step)
+        graphs.append(graph)
+        return lambda run=torch.no_grad()(functools.partial(graph, *inputs)): run()[0]
+
+    monkeypatch.setattr(Compiler, "_compile", trace_only)
+    return graphs
+
+
+def every_option(name):
+    options = ["optim.anneal_lr=true", "env.normalize_observation=true", "env.normalize_reward=true"]
+    replay = ["replay_buffer.prb=true", "replay_buffer.n_step=2", "replay_buffer.size=135"]
+    return options + replay * is_off_policy(name)
+
+
+def after_twenty_updates(name, *overrides):
+    """The agent's state before and after, and the last metrics."""
+    longer = [] if is_off_policy(name) else ["collector.total_frames=2000"]
+    with open_loop(name, *small_task(name), *longer, *overrides) as loop:
+        before = copy.deepcopy(loop.agent.state_dict())
+        while loop.updates < 20:
+            loop.iterate()
+        return before, loop.agent.state_dict(), loop.latest_metrics
+
+
+def assert_agrees_with_eager(name, fast, *overrides):
+    before, expected, expected_metrics = after_twenty_updates(
+        name, *overrides, "compile.compile=false", "compile.cudagraphs=false"
+    )
+    _, found, found_metrics = after_twenty_updates(name, *overrides, *fast)
+
+    assert found_metrics == pytest.approx(expected_metrics, rel=1e-3, abs=1e-4)
+    for key in expected:
+        # Measured against how far the updates moved it, so that a skipped write cannot pass.
+        moved, gap = (
+            (expected[key] - before[key]).double().norm(),
+            (found[key] - expected[key]).double().norm(),
+        )
+        assert gap <= 0.02 * moved + 1e-6, key
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_an_update_traced_once_and_replayed_agrees_with_eager(name, replayed):
+    assert_agrees_with_eager(name, ["compile.compile=true"], *every_option(name))
+    assert replayed
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[] if name in ("sac", "ppo") else pytest.mark.slow) for name in ALGORITHMS],
+)
+def test_compiled_agrees_with_eager(name):
+    assert_agrees_with_eager(name, ["compile.compile=true"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sac", "dqn", "a2c"])
+def test_compiled_agrees_with_eager_with_every_option_on(name):
+    assert_agrees_with_eager(name, ["compile.compile=true"], *every_option(name))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_cuda_graphs_agree_with_eager(name, compiled):
+    assert_agrees_with_eager(name, [f"compile.compile={compiled}", "compile.cudagraphs=true"], "device=cuda")
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, replayed, monkeypatch):
+    with open_loop(name, *small_task(name), *every_option(name), "compile.compile=true") as loop:
+        traced, before = len(replayed), copy.deepcopy(loop.agent.state_dict())
+        for method in ("update", "explore"):
+            monkeypatch.setattr(loop.agent, method, None)
+        while loop.frames < 256:
+            loop.iterate()
+
+        # Acting and updating; a third holds the delayed update, or a rollout's targets.
+        assert len(replayed) == traced == 2 + (name in ("td3", "crossq", "redq", "ppo"))
+        assert all(not torch.equal(value, before[key]) for key, value in loop.agent.named_parameters()
+                   if value.requires_grad)  # fmt: skip
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("name", ["sac", "crossq", "dqn", "ppo"])
+def test_bf16_multiplies_in_bf16_and_keeps_float32_weights(name, compiled, replayed):
+    _, exact, exact_metrics = after_twenty_updates(name)
+    _, rough, rough_metrics = after_twenty_updates(name, "precision=bf16", f"compile.compile={compiled}")
+
+    assert {key: value.dtype for key, value in rough.items()} == {
+        key: value.dtype for key, value in exact.items()
+    }
+    assert rough_metrics != pytest.approx(exact_metrics, rel=1e-5, abs=0)
+    loss = "q_loss" if is_off_policy(name) else "value_loss"
+    assert rough_metrics[loss] == pytest.approx(exact_metrics[loss], rel=0.1)
+
+
+def test_a_python_counter_in_an_update_is_refused(replayed, monkeypatch):
+    sac = Script("sac").load()
+
+    def counting(agent, batch, update=sac.update):
+        agent.calls = getattr(agent, "calls", 0) + 1
+        return update(agent, batch)
+
+    monkeypatch.setattr(sac, "update", counting)
+    with (
+        pytest.raises(UserError, match=r"self\.calls.*register_buffer"),
+        open_loop("sac", "compile.compile=true"),
+    ):
+        pass
+
+
+def test_a_branch_on_a_tensor_is_not_frozen_silently(replayed, monkeypatch):
+    sac = Script("sac").load()
+    monkeypatch.setattr(sac, "update_targets", lambda agent: 1 if agent.frames > 100 else 0)
+    with pytest.raises(Exception, match=r"use torch\.where"), open_loop("sac", "compile.compile=true"):
+        pass

@@ -1,0 +1,82 @@
+"""Each algorithm finds a known optimum, and does not with a learning rate of 0."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import ALGORITHMS, is_continuous, is_off_policy, open_loop, train
+
+import sotarl
+
+OFF_POLICY = ["collector.total_frames=800", "collector.init_random_frames=300", "optim.utd_ratio=1"]
+ON_POLICY = ["collector.total_frames=6400", "collector.env_per_collector=16"]
+TUNING = {
+    "sac": ["loss.alpha_init=0.05"],
+    "redq": ["loss.alpha_init=0.05", "loss.num_critics=4"],
+    "crossq": ["loss.alpha_init=0.05", "network.renorm_warmup=100000"],
+    "ddpg": ["optim.weight_decay=0", "optim.actor_lr_ratio=0.3"],
+    "discrete_sac": [
+        "loss.alpha_init=0.1",
+        "loss.target_entropy_weight=0.5",
+        "optim.target_update_interval=1",
+    ],
+    "dqn": ["optim.target_update_interval=1"],
+    "a2c": ["network.log_std_init=-1", "optim.lr=1e-2", "collector.total_frames=12800"],
+    "ppo": ["network.log_std_init=-1"],
+    "reinforce": ["network.log_std_init=-1"],
+}
+TASKS = {
+    "reach": ["env.name=tiny_envs:Reach-v0"],
+    "cue": ["env.name=tiny_envs:Cue-v0"],
+    "pairs": ["env.name=tiny_envs:Cue-v0", "env.kwargs.pairs=true"],
+    "pixels": ["env.name=tiny_envs:Cue-v0", "env.kwargs.pixels=true", "network.conv_channels=[8,8,8]"],
+    "replay": ["replay_buffer.prb=true", "replay_buffer.n_step=2"],
+}
+CASES = [
+    *((name, "reach" if is_continuous(name) else "cue") for name in ALGORITHMS),
+    *((name, task) for name in ("a2c", "ppo", "reinforce") for task in ("cue", "pairs")),
+    *(("dqn", "pixels"), ("ppo", "pixels"), ("dqn", "cue+replay"), ("td3", "reach+replay")),
+]
+
+
+def settings(name):
+    budget = OFF_POLICY if is_off_policy(name) else ON_POLICY
+    targets = ["optim.target_update_polyak=0.9"] * (is_off_policy(name) and name != "crossq")
+    quiet = [f"{key}=1000000" for key in ("logger.eval_iter", "logger.log_iter", "checkpoint.interval")]
+    return [*budget, *targets, *quiet, "optim.lr=5e-3", "logger.num_test_episodes=40", *TUNING.get(name, [])]
+
+
+def is_solved(name, task, folder, *overrides):
+    options = [option for part in task.split("+") for option in TASKS[part]]
+    score = train(name, folder, *settings(name), *options, *overrides)
+    if not task.startswith("reach"):
+        return score == 1
+    action = sotarl.load_policy(folder)(np.zeros(2))
+    return abs(action[0] - 0.9) < 0.1 and abs(action[1] - 15) < 2.5
+
+
+@pytest.mark.parametrize(("name", "task"), CASES)
+def test_learns(name, task, tmp_path):
+    assert is_solved(name, task, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "task"), CASES)
+def test_does_not_learn_with_a_rate_of_zero(name, task, tmp_path):
+    assert not is_solved(name, task, tmp_path, "optim.lr=0")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("dqn", lambda agent, observation: agent.network(observation).max()),
+        ("ddpg", lambda agent, observation: agent.critic(observation, agent.act(observation))),
+        ("ppo", lambda agent, observation: agent.model.value(observation)),
+    ],
+)
+def test_values_bootstrap_through_a_time_limit(name, value):
+    """Reward 1 with gamma 0.9 is worth 10. Stopping at the 5-step limit would give less than 4.1."""
+    task = ["env.name=tiny_envs:Steady-v0", f"env.kwargs.discrete={name == 'dqn'}", "env.kwargs.centre=1"]
+    with open_loop(name, *settings(name), *task, "optim.gamma=0.9", "optim.lr=1e-2") as loop:
+        while loop.frames < loop.total_frames:
+            loop.iterate()
+        assert value(loop.agent, torch.ones(1, 2)).item() == pytest.approx(10, abs=0.5)

@@ -1,0 +1,63 @@
+"""N frames equal k frames, a resume and N - k more, bit for bit."""
+
+import signal
+
+import pytest
+from helpers import (
+    ALGORITHMS,
+    assert_same_training,
+    is_off_policy,
+    small_task,
+    summary,
+    train,
+    untimed_metrics,
+)
+
+from sotarl.common.loops.base import Loop
+
+NORMALIZED = ["env.normalize_observation=true", "env.normalize_reward=true"]
+
+
+def paths():
+    for name in ALGORITHMS:
+        yield pytest.param(name, "cpu", False, id=f"{name}-eager")
+        slow = [] if name in ("sac", "ppo") else [pytest.mark.slow]
+        yield pytest.param(name, "cpu", True, id=f"{name}-compiled", marks=slow)
+        yield pytest.param(name, "cuda", True, id=f"{name}-cuda", marks=pytest.mark.cuda)
+
+
+@pytest.mark.parametrize(("name", "device", "compiled"), paths())
+def test_a_larger_budget_continues_exactly(name, device, compiled, tmp_path):
+    settings = [*small_task(name), f"device={device}", f"compile.compile={compiled}", "optim.anneal_lr=false"]
+    train(name, tmp_path / "whole", *settings)
+    train(name, tmp_path / "split", *settings, "collector.total_frames=171")
+    assert summary(tmp_path / "split")["step"] < 256
+    train(name, tmp_path / "split", *settings)
+
+    assert_same_training(tmp_path / "whole", tmp_path / "split")
+    assert summary(tmp_path / "whole")["objective"] == summary(tmp_path / "split")["objective"]
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_an_interrupted_run_continues_exactly_with_every_option_on(name, tmp_path, monkeypatch):
+    settings = [*small_task(name), *NORMALIZED, "optim.anneal_lr=true", "collector.env_per_collector=2"]
+    if is_off_policy(name):
+        settings += ["replay_buffer.prb=true", "replay_buffer.n_step=3", "replay_buffer.size=100"]
+        settings += ["collector.frames_per_batch=8"]
+    train(name, tmp_path / "whole", *settings)
+
+    advance = Loop.advance_schedules
+
+    def advance_and_interrupt(loop):
+        advance(loop)
+        if loop.frames == (170 if is_off_policy(name) else 128):
+            signal.raise_signal(signal.SIGTERM)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Loop, "advance_schedules", advance_and_interrupt)
+        train(name, tmp_path / "split", *settings)
+    assert summary(tmp_path / "split")["status"] == "interrupted"
+    train(name, tmp_path / "split", *settings)
+
+    assert_same_training(tmp_path / "whole", tmp_path / "split")
+    assert untimed_metrics(tmp_path / "whole") == untimed_metrics(tmp_path / "split")

@@ -1,0 +1,47 @@
+"""Every script, as a user starts it."""
+
+import math
+
+import pytest
+from helpers import ROOT, compose, metrics, run_script, summary
+
+from sotarl.common.run.launch import presets
+from sotarl.common.run.scripts import SCRIPTS
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_smoke_run(name, tmp_path):
+    result = run_script(name, "budget=smoke", cwd=tmp_path)
+
+    assert result.returncode == 0, result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["outputs"]
+    (folder,) = (tmp_path / "outputs" / name).iterdir()
+    files = {"config.yaml", "metrics.jsonl", "summary.json", "policy.pt", "best_policy.pt", "checkpoint"}
+    assert {path.name for path in folder.iterdir()} - {".lock"} == files
+    rows = metrics(folder)
+    assert all(math.isfinite(value) for row in rows for value in row.values())
+    assert {f"time/{timer}" for timer in ("collect", "update", "eval", "compile", "speed")} <= set().union(
+        *rows
+    )
+    assert rows[-1]["train/updates"] > 0
+    report = summary(folder)
+    assert (report["status"], report["algorithm"], report["variant"]) == ("finished", name, None)
+    assert report["objective"] == rows[-1]["eval/reward"]
+    readme = (ROOT / "sota-implementations" / SCRIPTS[name][0] / "README.md").read_text()
+    common = {"train/updates", "train/reward", "train/episode_length"}
+    assert [
+        key for key in rows[-1] if key.startswith("train/") and key not in common and key not in readme
+    ] == []
+
+
+def test_the_table_lists_every_script_and_config():
+    scripts = {path.stem for path in ROOT.glob("sota-implementations/*/*.py")}
+    assert scripts == set(SCRIPTS) == {path.stem for path in ROOT.glob("configs/*.yaml")}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_presets_are_valid_and_yield_to_the_smoke_budget(name):
+    assert presets(name)
+    for preset in presets(name):
+        assert compose(name, f"preset={preset}", "budget=full").collector.total_frames >= 5_000
+        assert compose(name, f"preset={preset}").collector.total_frames == 256

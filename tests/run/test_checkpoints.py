@@ -1,0 +1,184 @@
+"""Runs that are stopped, killed, damaged or continued."""
+
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import (
+    assert_same_training,
+    checkpoint,
+    environment,
+    main,
+    metrics,
+    run_script,
+    script_path,
+    summary,
+    train,
+    untimed_metrics,
+)
+
+from sotarl.common.errors import UserError
+from sotarl.common.run.folder import locked
+
+TASK = ["env.name=Pendulum-v1", "env.max_episode_steps=30"]
+LONGER = "collector.total_frames=384"
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    for name, budget in (("short", []), ("long", [LONGER])):
+        main("sac", "budget=smoke", "device=cpu", *TASK, *budget, f"hydra.run.dir={folder / name}")
+    return folder
+
+
+@pytest.fixture
+def run(runs, tmp_path):
+    return shutil.copytree(runs / "short", tmp_path / "my run (1), =é")
+
+
+def resume(run, *overrides):
+    return main("sac", f"resume={run}", *overrides)
+
+
+def refused(capsys, run, *overrides):
+    before = contents(run)
+    with pytest.raises(SystemExit):
+        resume(run, *overrides)
+    assert contents(run) == before
+    return capsys.readouterr().err
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def test_resume_takes_the_saved_config_and_a_larger_budget(run, runs):
+    assert resume(run, LONGER) == summary(runs / "long")["objective"]
+    assert_same_training(run, runs / "long")
+    assert untimed_metrics(run) == untimed_metrics(runs / "long")
+
+
+def test_resuming_a_finished_run_does_nothing(run):
+    before = contents(run)
+    assert resume(run) == summary(run)["objective"]
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize("change", ["network.hidden_sizes=[8]", "seed=3", "env.seed=3", "env.kwargs.g=1"])
+def test_a_changed_setting_is_refused_by_name(run, change, capsys):
+    key = {"env.seed": "seed", "env.kwargs.g": "env.kwargs"}.get(typed := change.split("=")[0], typed)
+    assert f"{key} was" in refused(capsys, run, LONGER, change)
+
+
+def test_another_algorithm_is_refused(run, capsys):
+    with pytest.raises(SystemExit):
+        main("td3", f"resume={run}")
+    assert "holds a run of sac, not of td3" in capsys.readouterr().err
+
+
+def test_without_the_buffer_it_refills_and_does_not_catch_up(tmp_path, capsys):
+    options = [*TASK, "checkpoint.replay_buffer=false"]
+    train("sac", tmp_path, *options)
+    train("sac", tmp_path, *options, "collector.total_frames=448")
+    assert "no buffer was saved" in capsys.readouterr().out
+    assert [row["train/updates"] for row in metrics(tmp_path)][3:] == [128, 128, 128, 192]
+
+
+def test_auto_keeps_its_first_choice(tmp_path, capsys):
+    train("dqn", tmp_path)
+    train("dqn", tmp_path, "collector.total_frames=300")
+    assert "Running eager on cpu: as before this resume" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
+def test_damage_to_any_checkpoint_file_is_found(run, damage, capsys):
+    for path, whole in contents(run / "checkpoint").items():
+        middle = len(whole) // 2
+        path.write_bytes(
+            whole[:middle] + (bytes([whole[middle] ^ 1]) + whole[middle + 1 :]) * (damage == "flip")
+        )
+        if damage == "delete":
+            path.unlink()
+        assert "The checkpoint is damaged" in refused(capsys, run, LONGER)
+        path.write_bytes(whole)
+
+
+def test_a_newer_format_is_refused(run, capsys):
+    path = run / "summary.json"
+    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 99'))
+    assert "Upgrade sotarl" in refused(capsys, run, LONGER)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(run, runs):
+    before, limits = contents(run / "checkpoint"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    # Room for a policy, but not for a checkpoint.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2 * (run / "policy.pt").stat().st_size, limits[1]))
+    try:
+        with pytest.raises(SystemExit):
+            resume(run, LONGER)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Could not write" in summary(run)["error"]
+    assert contents(run / "checkpoint") == before
+
+    resume(run)
+    assert_same_training(run, runs / "long")
+    assert untimed_metrics(run) == untimed_metrics(runs / "long")
+
+
+def test_a_kill_during_a_save_leaves_the_last_checkpoint(run, runs):
+    program = (
+        "import os, sotarl, sotarl.algos.sac.sac as sac, sotarl.common.run.checkpoint as checkpoint;"
+        "checkpoint.sync = lambda path: os.kill(os.getpid(), 9);"
+        "sotarl.main(sac.SAC, 'sac')"
+    )
+    killed = subprocess.run([sys.executable, "-c", program, f"resume={run}", LONGER], capture_output=True)
+    assert killed.returncode == -signal.SIGKILL
+    assert checkpoint(run)["loop"]["collector"]["frames"] == 256
+
+    resume(run)
+    assert_same_training(run, runs / "long")
+    assert untimed_metrics(run) == untimed_metrics(runs / "long")
+    assert len(list((run / "checkpoint").iterdir())) == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_exits_and_until_then_the_folder_is_locked(number, tmp_path):
+    arguments = [
+        "budget=smoke",
+        "device=cpu",
+        "compile.compile=false",
+        *TASK,
+        "collector.total_frames=1000000",
+    ]
+    command = [sys.executable, script_path("sac"), *arguments, f"hydra.run.dir={tmp_path}"]
+    with subprocess.Popen(command, env=environment(), stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while not (tmp_path / "policy.pt").exists() and process.poll() is None:
+                time.sleep(0.05)
+            with pytest.raises(UserError, match="Another process is writing"), locked(tmp_path):
+                pass
+            process.send_signal(number)
+            _, errors = process.communicate(timeout=120)
+        finally:
+            process.kill()
+
+    assert process.returncode == 128 + number and "Traceback" not in errors
+    step = summary(tmp_path)["step"]
+    assert summary(tmp_path)["status"] == "interrupted"
+    assert checkpoint(tmp_path)["loop"]["collector"]["frames"] == step
+    resume(tmp_path, f"collector.total_frames={step + 5}")
+    assert summary(tmp_path)["status"] == "finished"
+
+
+def test_a_second_process_leaves_a_locked_folder_alone(run):
+    before = contents(run)
+    with locked(run):
+        result = run_script("sac", f"resume={run}", LONGER, cwd=run.parent)
+    assert result.returncode == 1 and result.stderr.startswith("Error: Another process is writing")
+    assert contents(run) == before

@@ -1,0 +1,82 @@
+"""Envs with a known optimum, or a known fault. Name them as `env.name=tiny_envs:Reach-v0`."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Reach(gymnasium.Env):
+    """The first action should be (0.9, 15). Its distance is paid a step later, so values must bootstrap."""
+
+    observation_space = spaces.Box(0, 4, (2,))
+    action_space = spaces.Box(np.float32([0, -5]), np.float32([1, 20]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.distance = None
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        if self.distance is not None:
+            return np.zeros(2, np.float32), -self.distance, True, False, {}
+        self.distance = float(np.linalg.norm((action - [0.9, 15]) / [0.5, 12.5]))
+        return np.float32([1, self.distance]), 0.0, False, False, {}
+
+
+class Cue(gymnasium.Env):
+    """The first action should match one of four cues. A match pays 1, a step later."""
+
+    def __init__(self, pixels=False, pairs=False):
+        self.pixels, self.pairs = pixels, pairs
+        self.observation_space = spaces.Box(0, 255, (6, 6, 1), np.uint8) if pixels else spaces.Discrete(6)
+        self.action_space = spaces.MultiDiscrete([2, 2]) if pairs else spaces.Discrete(4, start=-1)
+
+    def show(self, state):
+        self.state = state
+        if not self.pixels:
+            return state
+        image = np.zeros((6, 6, 1), np.uint8)
+        image[state] = 255
+        return image
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.show(int(self.np_random.integers(4))), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        if self.state >= 4:
+            return self.show(self.state), float(self.state == 5), True, False, {}
+        choice = 2 * action[0] + action[1] if self.pairs else action + 1
+        return self.show(4 + int(choice == self.state)), 0.0, False, False, {}
+
+
+class Steady(gymnasium.Env):
+    """Pays 1 at every step, until a fault at step `fault_at` of this instance."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+
+    def __init__(self, discrete=False, bound=1.0, centre=0.0, spread=0.0, fault=None, fault_at=0):
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-bound, bound, (1,))
+        self.centre, self.spread, self.fault, self.fault_at, self.steps = centre, spread, fault, fault_at, 0
+
+    def observe(self):
+        return self.np_random.normal(self.centre, self.spread, 2).astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        self.steps += 1
+        fault = self.fault if self.steps == self.fault_at else None
+        if fault == "crash":
+            raise RuntimeError("the simulator broke")
+        observation = self.observe() + (np.nan if fault == "observation" else 0)
+        return observation, np.inf if fault == "reward" else 1.0, False, False, {}
+
+
+gymnasium.register("Reach-v0", Reach)
+gymnasium.register("Cue-v0", Cue)
+gymnasium.register("Steady-v0", Steady, max_episode_steps=5)
