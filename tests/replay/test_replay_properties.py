@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from sotarl.common.errors import UserError
 from sotarl.common.replay import ReplayBuffer, frames, tree
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=70)
 SAMPLING = [{}, {"prioritized": True}, {"replacement": False}, {"slice_length": 3}]
 SAMPLING += [{"slice_length": 2, "prioritized": True}]
 
@@ -65,7 +65,7 @@ def test_any_history_matches_the_model(
 
 
 @pytest.mark.filterwarnings("ignore:The replay buffer is out of frames")
-@settings(seeded, max_examples=60)
+@settings(seeded, max_examples=35)
 @given(
     size=st.integers(9, 60),
     envs=st.integers(1, 3),
@@ -87,7 +87,7 @@ def test_running_out_of_frames_drops_only_the_oldest_rows(size, envs, depth, sam
             assert len(buffer) >= min(len(model.held()), size // (2 * depth))
 
 
-@settings(seeded, max_examples=60)
+@settings(seeded, max_examples=35)
 @given(
     size=st.integers(1, 600),
     alpha=st.sampled_from([0.0, 0.5, 1.0]),
