@@ -29,11 +29,11 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.empty(*members, 1, outputs).uniform_(-bound, bound))
 
     def forward(self, x: Tensor, members: Tensor | slice | None = None) -> Tensor:
-        weight, bias = self.weight, self.bias
-        if weight.dim() == 2:
-            return torch.addmm(bias, x, weight)
-        if members is not None:
-            weight, bias = weight[members], bias[members]
+        if self.weight.dim() == 2:
+            return torch.addmm(self.bias, x, self.weight)
+        weight, bias = (
+            (self.weight, self.bias) if members is None else (self.weight[members], self.bias[members])
+        )
         if weight.shape[-1] == 1:  # A CPU's batched product is several times slower for one column.
             return (x * weight.mT).sum(-1, keepdim=True) + bias
         return torch.baddbmm(bias, x.expand(len(weight), -1, -1), weight)

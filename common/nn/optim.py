@@ -9,6 +9,18 @@ from torch import Tensor, nn
 from sotarl.common.config import OptimConfig
 
 
+class PerParameter(nn.Module):
+    """One buffer for each parameter."""
+
+    def __init__(self, parameters: list[Tensor], fill: float) -> None:
+        super().__init__()
+        for index, parameter in enumerate(parameters):
+            self.register_buffer(str(index), torch.full_like(parameter, fill))
+
+    def __getitem__(self, index: int) -> Tensor:
+        return getattr(self, str(index))
+
+
 class Optimizer(nn.Module, ABC):
     """A module, so that its state moves, saves and loads with the agent that holds it."""
 
@@ -41,12 +53,6 @@ class Optimizer(nn.Module, ABC):
     @abstractmethod
     def apply_gradients(self, grads: list[Tensor]) -> None: ...
 
-    def _state_per_parameter(self, fill: float) -> nn.Module:
-        state = nn.Module()
-        for index, parameter in enumerate(self.params):
-            state.register_buffer(str(index), torch.full_like(parameter, fill))
-        return state
-
 
 class Adam(Optimizer):
     """`torch.optim.Adam`, with the rate, annealing and clipping of the `optim` section."""
@@ -63,11 +69,11 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(parameters, cfg, lr)
         self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
-        self.means, self.squares = self._state_per_parameter(0), self._state_per_parameter(0)
+        self.means, self.squares = PerParameter(self.params, 0), PerParameter(self.params, 0)
 
     def apply_gradients(self, grads: list[Tensor]) -> None:
         beta1, beta2 = self.betas
-        means, squares = list(self.means._buffers.values()), list(self.squares._buffers.values())
+        means, squares = list(self.means.buffers()), list(self.squares.buffers())
         if not torch.compiler.is_compiling():
             # The same step as below, in one kernel, which the compiler cannot see into.
             torch._fused_adam_(
@@ -105,13 +111,13 @@ class RMSProp(Optimizer):
     ) -> None:
         super().__init__(parameters, cfg, None)
         self.decay, self.eps = decay, eps
-        self.squares = self._state_per_parameter(initial)
-        self.means = self._state_per_parameter(0) if centered else None
+        self.squares = PerParameter(self.params, initial)
+        self.means = PerParameter(self.params, 0) if centered else None
 
     def apply_gradients(self, grads: list[Tensor]) -> None:
         for index, (parameter, grad) in enumerate(zip(self.params, grads, strict=True)):
-            spread = getattr(self.squares, str(index)).lerp_(grad.square(), 1 - self.decay)
+            spread = self.squares[index].lerp_(grad.square(), 1 - self.decay)
             if self.means is not None:
-                mean = getattr(self.means, str(index)).lerp_(grad, 1 - self.decay)
+                mean = self.means[index].lerp_(grad, 1 - self.decay)
                 spread = (spread - mean.square()).clamp(min=0)
             parameter.sub_(self.lr * grad * (spread + self.eps).rsqrt())

@@ -14,7 +14,7 @@ ConfigType = TypeVar("ConfigType", bound=Config)
 
 def keys_of(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
     """Every dotted key of a config type."""
-    keys = {}
+    keys: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             keys |= keys_of(field.annotation, f"{prefix}{name}.")
@@ -25,7 +25,7 @@ def keys_of(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
 
 def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
     """`{"env": {"name": x}}` as `{"env.name": x}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in config.items():
         flat |= (
             {f"{name}.{key}": item for key, item in value.items()}
@@ -50,7 +50,7 @@ def validate(config_type: type[ConfigType], config: Mapping[str, Any]) -> Config
     try:
         return config_type.model_validate(config)
     except pydantic.ValidationError as error:
-        problems = {}
+        problems: dict[str, str] = {}
         for problem in error.errors():
             key = ".".join(map(str, problem["loc"][:2]))
             problems.setdefault(key, _describe(key, problem, config_type))

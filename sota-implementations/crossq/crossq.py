@@ -35,7 +35,7 @@ class CrossQConfig(OffPolicyConfig):
 class CrossQ(SAC):
     """The networks use their running statistics unless a call says `train=True`."""
 
-    config_type = CrossQConfig
+    config_type = CrossQConfig  # type: ignore[assignment]
     cfg: CrossQConfig  # type: ignore[assignment]
 
     def build_networks(self, num_critics: int = 2) -> None:

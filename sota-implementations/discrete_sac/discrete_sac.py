@@ -35,7 +35,7 @@ class DiscreteSACConfig(SACConfig):
 
 class DiscreteSAC(SAC):
     config_type = DiscreteSACConfig
-    action_kinds = ("discrete",)
+    action_kinds = ("discrete",)  # type: ignore[assignment]
     cfg: DiscreteSACConfig
 
     def build_networks(self, num_critics: int = 2) -> None:

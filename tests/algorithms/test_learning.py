@@ -12,17 +12,23 @@ ON_POLICY = ["collector.total_frames=6400", "collector.env_per_collector=16"]
 TUNING = {
     "sac": ["loss.alpha_init=0.05"],
     "redq": ["loss.alpha_init=0.05", "loss.num_critics=4"],
-    "crossq": ["loss.alpha_init=0.05", "network.renorm_warmup=100000"],
-    "ddpg": ["optim.weight_decay=0", "optim.actor_lr_ratio=0.3"],
+    "crossq": [
+        "loss.alpha_init=0.05",
+        "network.renorm_warmup=100000",
+        "loss.policy_delay=1",
+        "optim.anneal_lr=true",
+        "optim.batch_size=128",
+    ],
+    "ddpg": ["optim.weight_decay=0", "optim.actor_lr_ratio=0.05", "network.action_layer=0"],
     "discrete_sac": [
         "loss.alpha_init=0.1",
         "loss.target_entropy_weight=0.5",
         "optim.target_update_interval=1",
     ],
     "dqn": ["optim.target_update_interval=1"],
-    "a2c": ["network.log_std_init=-1", "optim.lr=1e-2", "collector.total_frames=12800"],
+    "a2c": ["network.log_std_init=-1.5", "optim.lr=2e-2", "collector.total_frames=12800"],
     "ppo": ["network.log_std_init=-1"],
-    "reinforce": ["network.log_std_init=-1"],
+    "reinforce": ["network.log_std_init=-1.5", "optim.lr=2e-3"],
 }
 TASKS = {
     "reach": ["env.name=tiny_envs:Reach-v0"],
