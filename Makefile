@@ -18,6 +18,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+bench: .venv/.dev .venv-torch214/.ready
+	benchmarks/blocks/run.sh $(BIN)/python .venv-torch214/bin/python
+
 bench-peers: .venv/.peers
 	$(BIN)/python benchmarks/peers/compare.py $(ARGS)
 
@@ -28,4 +31,10 @@ bench-peers: .venv/.peers
 
 .venv/.dev .venv/.peers: .venv/.%: .venv/.base
 	$(BIN)/pip install -r requirements.txt -e '.[$*]'
+	touch $@
+
+# TorchRL's prioritised buffer loads only with this torch.
+.venv-torch214/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-torch214
+	.venv-torch214/bin/pip install torch==2.14.1 torchrl==0.15.0 tensordict==0.15.7 pytest-benchmark -e .
 	touch $@

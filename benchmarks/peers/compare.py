@@ -1,4 +1,4 @@
-"""Runs sotarl, Stable-Baselines3 and SBX in turn on one pinned core, and prints a Markdown table. Linux only."""
+"""Runs sotarl, Stable-Baselines3 and SBX in turn on one pinned Linux core, and prints a table."""
 
 import argparse
 import json

@@ -1,6 +1,5 @@
 """The one place that compiles graphs and captures CUDA graphs."""
 
-import functools
 from typing import Any
 
 import torch
@@ -49,7 +48,7 @@ class Compiler:
         return step
 
     def _compile(self, step: Step) -> Step:
-        import torch._inductor  # Seconds that an eager run need not spend.
+        import torch._inductor  # An eager run need not wait for it.
 
         graph, inputs = self._trace(step)
         options: dict[str, Any] = INDUCTOR_OPTIONS | (CPU_OPTIONS if self.device.type == "cpu" else {})
@@ -57,8 +56,8 @@ class Compiler:
         if self.cfg.compile.cudagraphs:
             options["triton.cudagraphs"] = False  # CUDA graphs do not nest.
         with torch.no_grad():
-            run = functools.partial(torch._inductor.compile(graph, inputs, options), *inputs)  # type: ignore[arg-type]
-        return lambda: run()[0]
+            compiled: Any = torch._inductor.compile(graph, [*inputs], options)
+        return lambda: compiled(*inputs)[0]
 
     def _trace(self, step: Step) -> tuple[torch.fx.GraphModule, list[torch.Tensor]]:
         before = _python_state(self.agent)

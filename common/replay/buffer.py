@@ -205,7 +205,9 @@ class ReplayBuffer:
             self._contents = Transitions(layout, self._options, self._ring, self._sampler)
 
     def _count(self, batch_size: int | None) -> int:
-        if self._empty:
+        # A graph may be traced ahead of the first extend. torch.compile, though, runs what it traces.
+        traced_ahead = torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling()
+        if self._empty and not traced_ahead:
             raise UserError("The replay buffer is empty. Extend it before sampling.")
         if batch_size is not None:
             check_count("batch_size", batch_size)

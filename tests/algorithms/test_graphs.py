@@ -1,7 +1,6 @@
 """Each update is one graph, and that graph does what the eager code does."""
 
 import copy
-import functools
 
 import pytest
 import torch
@@ -20,7 +19,7 @@ def replayed(monkeypatch):
     def trace_only(compiler, step):
         graph, inputs = compiler._trace(step)
         graphs.append(graph)
-        return lambda run=torch.no_grad()(functools.partial(graph, *inputs)): run()[0]
+        return torch.no_grad()(lambda: graph(*inputs)[0])
 
     monkeypatch.setattr(Compiler, "_compile", trace_only)
     return graphs

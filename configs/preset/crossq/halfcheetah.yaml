@@ -1,15 +1,18 @@
 # @package _global_
-# The critics are 256 wide, where the paper's are 2048, and the batch is half the paper's, to suit a CPU.
+# Tuned for 50,000 frames on a CPU: the critics are 128 wide, where the paper's are 2048.
 env:
   name: HalfCheetah-v5
+  normalize_observation: true
 collector:
   total_frames: 50_000
-  init_random_frames: 10_000
+  init_random_frames: 5_000
 optim:
+  lr: 1.0e-3
   gamma: 0.98
   batch_size: 128
 network:
-  critic_hidden_sizes: [256, 256]
+  hidden_sizes: [128, 128]
+  critic_hidden_sizes: [128, 128]
 loss:
   alpha_init: 0.2
 logger:

@@ -1,18 +1,21 @@
 # @package _global_
-# The modern form of DDPG: TD3's networks, Gaussian noise, no weight decay and faster targets.
+# Tuned for 50,000 frames on a CPU: smaller networks and batches than the paper's, and normalised observations.
+# It is the later form of DDPG: Gaussian noise, no weight decay and faster targets.
 env:
   name: HalfCheetah-v5
+  normalize_observation: true
 collector:
   total_frames: 50_000
-  init_random_frames: 20_000
+  init_random_frames: 5_000
 optim:
+  lr: 1.0e-3
   gamma: 0.98
-  batch_size: 256
+  batch_size: 128
   actor_lr_ratio: 1.0
   weight_decay: 0.0
-  target_update_polyak: 0.995
+  target_update_polyak: 0.99
 network:
-  hidden_sizes: [256, 256]
+  hidden_sizes: [128, 128]
   action_layer: 0
 loss:
   exploration_noise: 0.1

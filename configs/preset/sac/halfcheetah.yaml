@@ -1,11 +1,18 @@
 # @package _global_
-# Tuned for the first 50,000 frames: the paper's networks, with a higher rate and a lower first temperature.
+# Tuned for 50,000 frames on a CPU: smaller networks and batches than the paper's, and normalised observations.
 env:
   name: HalfCheetah-v5
+  normalize_observation: true
 collector:
   total_frames: 50_000
+  init_random_frames: 5_000
 optim:
   lr: 1.0e-3
+  gamma: 0.98
+  batch_size: 128
+  utd_ratio: 2
+network:
+  hidden_sizes: [128, 128]
 loss:
   alpha_init: 0.2
 logger:
