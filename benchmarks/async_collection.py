@@ -55,7 +55,7 @@ def calls_per_second(call: Callable[[], None]) -> float:
 
 
 def frames_per_second(loop: Any) -> float:
-    for _ in range(64):  # Uses up what a worker collected while the other mode was being timed.
+    for _ in range(32):  # Uses up what a worker collected while the other mode was being timed.
         loop.iterate()
     return calls_per_second(loop.iterate) * loop.cfg.collector.env_per_collector
 

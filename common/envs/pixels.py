@@ -1,6 +1,7 @@
 """Observations from an env's renderer, with or without a display."""
 
 import contextlib
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -42,6 +43,8 @@ class MujocoRendering(gymnasium.Wrapper):
         simplify_scene(simulator.model)
         env.reset(seed=0)  # A free camera stays aimed at what the first frame shows.
         with needing_opengl():
+            if backend := os.environ.get("MUJOCO_GL"):  # Gymnasium's viewer fails with a second traceback.
+                importlib.import_module(f"mujoco.{backend}").GLContext(1, 1).free()
             simulator.render()
         self.viewer = simulator.mujoco_renderer.viewer
 

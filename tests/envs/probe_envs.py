@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import ClassVar
@@ -80,7 +79,7 @@ class WithSimulator(Counter):
 
     def step(self, action):
         if self.steps == 20 and self.simulator is None:
-            self.simulator = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
+            self.simulator = subprocess.Popen(["sleep", "300"])
             Path("stepping").touch()
             time.sleep(300 if self.hang else 0)
         return super().step(action)

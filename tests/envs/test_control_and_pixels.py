@@ -72,11 +72,12 @@ def test_pixels_resume_exactly():
 
 
 @pytest.fixture
-def without_opengl(tmp_path):
+def without_opengl(tmp_path, monkeypatch):
     """Variables under which the libraries fail to load."""
     for library in ("libEGL.so", "libEGL.so.1", "libOSMesa.so"):
         (tmp_path / library).touch()
-    return {"LD_LIBRARY_PATH": str(tmp_path), "MUJOCO_GL": "egl"}
+    monkeypatch.delenv("MUJOCO_GL", raising=False)
+    return {"LD_LIBRARY_PATH": str(tmp_path)}
 
 
 @pytest.mark.slow
@@ -85,3 +86,9 @@ def test_missing_opengl_names_the_packages(env, without_opengl, tmp_path):
     result = run_script("sac", *env, "env.from_pixels=true", "budget=smoke", cwd=tmp_path, **without_opengl)
     assert result.returncode == 1
     assert "apt install libegl1" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.slow
+def test_control_states_need_no_opengl(without_opengl, tmp_path):
+    result = run_script("sac", *CONTROL_KEYS, *SHORT, "budget=smoke", cwd=tmp_path, **without_opengl)
+    assert result.returncode == 0 and "GLFW" not in result.stderr, result.stderr

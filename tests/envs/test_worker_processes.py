@@ -63,7 +63,7 @@ def test_a_signal_to_every_process_saves_and_exits(mode, number, tmp_path):
         assert run.wait(180) == 128 + number
     assert summary(tmp_path / "run")["status"] == "interrupted"
     log = (tmp_path / "log").read_text()
-    assert "Saved at step" in log and "sotarl" not in log.partition("Traceback")[2]
+    assert "Saved at step" in log and "Traceback" not in log
 
 
 def test_nothing_outlives_a_killed_run_even_if_its_env_hangs(mode, tmp_path):
@@ -80,15 +80,22 @@ def run_to_the_end(folder, *command):
 
 
 def test_a_copied_script_with_its_own_env_under_joblib(mode, tmp_path):
-    registration = "import gymnasium\ngymnasium.register('Mine-v0', 'probe_envs:Counter', 5)\n\nclass Mine("
+    registration = "import gymnasium\ngymnasium.register('Mine-v0', 'probe_envs:Counter')\n\nclass Mine("
     source = (
         script_path("sac").read_text().replace("class SAC(", registration).replace("main(SAC,", "main(Mine,")
     )
     (tmp_path / "mine.py").write_text(source)
-    command = sys.executable, "mine.py", *SMALL, "env.name=Mine-v0", f"collector.mode={mode}"
+    command = (
+        sys.executable,
+        "mine.py",
+        *SMALL,
+        "env.name=Mine-v0",
+        "env.kwargs.length=5",
+        f"collector.mode={mode}",
+    )
     run_to_the_end(tmp_path, *command, "hydra.run.dir=alone")
-    sweep = "-m", "seed=0,1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=sweep"
-    run_to_the_end(tmp_path, *command, *sweep)
+    sweep = "seed=0,1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=sweep"
+    run_to_the_end(tmp_path, *command, *sweep, "-m")
     assert [summary(tmp_path / name)["objective"] for name in ("alone", "sweep/0", "sweep/1")] == [5, 5, 5]
 
 
