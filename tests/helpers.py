@@ -36,7 +36,9 @@ def compose(name, *overrides):
     config_type = Script(name).load().config_type
     prepared = [new for old in _defaults(overrides) for new in launch._prepare(old, config_type)]
     with hydra.initialize_config_module("sotarl.configs", version_base="1.3"):
-        return validate(config_type, launch.resolve(hydra.compose(name, prepared), {}))
+        return validate(
+            config_type, launch.resolve(hydra.compose(launch.root_config(name, overrides), prepared), {})
+        )
 
 
 def train(name, folder, *overrides):

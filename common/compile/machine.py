@@ -16,7 +16,7 @@ from sotarl.common.errors import UserError
 
 # Compiling takes some 15 s and saves some 2 ms an update.
 UPDATES_TO_REPAY_COMPILING = 7_500
-GLIBC_TRIM_THRESHOLD, GLIBC_MMAP_THRESHOLD = -1, -3
+GLIBC_TRIM_THRESHOLD, GLIBC_MMAP_MAX = -1, -4
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -38,8 +38,8 @@ def tune_process(threads: int, device: torch.device) -> None:
     if platform.libc_ver()[0] == "glibc":
         # Keep freed activations in the heap, or every update faults their pages in again.
         libc = ctypes.CDLL(None)
-        libc.mallopt(GLIBC_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(GLIBC_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(GLIBC_MMAP_MAX, 0)
+        libc.mallopt(GLIBC_TRIM_THRESHOLD, 1 << 30)
 
 
 def missing_for_compiling(device: torch.device) -> str | None:
@@ -62,6 +62,8 @@ def settle(cfg: Config, updates: float, earlier_choice: bool | None) -> Config:
         raise UserError(f"compile.cudagraphs=true needs a GPU, but the device is {device}. Set it to auto.")
     path = ("compiled" if compiled else "eager") + (" with CUDA graphs" if cudagraphs else "")
     tqdm.write(f"Running {path} on {device}: {reason}.")
+    if not updates:
+        tqdm.write("This run will not learn: collector.total_frames is within collector.init_random_frames.")
     if cfg.precision == "bf16" and device.type == "cpu" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         tqdm.write(
             "This CPU has no bf16 instructions, so precision=bf16 will be many times slower than fp32."

@@ -1,5 +1,6 @@
 """Equivalent forms of a few operations, from which Inductor makes faster CPU code."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 aten = torch.ops.aten
+SMALLEST_IMAGE_BYTES = 1024
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
@@ -22,7 +24,42 @@ def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
     return (left @ right if product is NotImplemented else product) + bias
 
 
+# Inductor's CPU code handles uint8 several times more slowly than ATen. It cannot see into these two.
+
+
+@torch.library.custom_op("sotarl::gather_bytes", mutates_args=())
+def _gather_bytes(source: Tensor, rows: Tensor) -> Tensor:
+    return source.index_select(0, rows)
+
+
+@torch.library.custom_op("sotarl::images_to_float", mutates_args=())
+def _images_to_float(images: Tensor) -> Tensor:
+    return images.to(torch.float32, memory_format=torch.channels_last)
+
+
+_gather_bytes.register_fake(lambda source, rows: source.new_empty(len(rows), *source.shape[1:]))
+_images_to_float.register_fake(
+    lambda images: torch.empty_like(images, dtype=torch.float32, memory_format=torch.channels_last)
+)
+
+
+def _index_select(source: Tensor, dim: int, rows: Tensor) -> Tensor:
+    are_images = source.dtype == torch.uint8 and math.prod(source.shape[1:]) >= SMALLEST_IMAGE_BYTES
+    return _gather_bytes(source, rows) if are_images and dim == 0 and rows.dim() == 1 else NotImplemented
+
+
+def _convert(source: Tensor, **to: Any) -> Tensor:
+    form = source.dtype, to.get("dtype"), to.get("memory_format")
+    return (
+        _images_to_float(source)
+        if form == (torch.uint8, torch.float32, torch.channels_last)
+        else NotImplemented
+    )
+
+
 CPU_REWRITES: dict[Any, Callable] = {
+    aten._to_copy.default: _convert,
+    aten.index_select.default: _index_select,
     aten.mm.default: _product,
     aten.addmm.default: _product_then_bias,
     aten.baddbmm.default: _product_then_bias,

@@ -87,4 +87,6 @@ class OnPolicyLoop(Loop):
     def _update_on_minibatch(self) -> Metrics:
         rows = self.order[self.cursor].squeeze(0)
         self.cursor.add_(1)
-        return self.agent.update(self.data[rows])
+        return self.agent.update(
+            self.data.apply(lambda column: column.index_select(0, rows), batch_size=rows.shape)
+        )

@@ -59,4 +59,4 @@ class RenormNetwork(Network):
             x = torch.cat([x, action], -1)
         for index, (norm, layer) in enumerate(zip(self.norms, self.layers, strict=True)):
             x = layer(norm(self.activation(x) if index else x, train))
-        return x.float()
+        return x

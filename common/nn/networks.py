@@ -29,14 +29,30 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.empty(*members, 1, outputs).uniform_(-bound, bound))
 
     def forward(self, x: Tensor, members: Tensor | slice | None = None) -> Tensor:
-        if self.weight.dim() == 2:
-            return torch.addmm(self.bias, x, self.weight)
-        weight, bias = (
-            (self.weight, self.bias) if members is None else (self.weight[members], self.bias[members])
-        )
+        weight: Tensor = self.weight if members is None else self.weight[members]
+        bias: Tensor = self.bias if members is None else self.bias[members]
+        if weight.dim() == 2:
+            return torch.addmm(bias, x, weight)
         if weight.shape[-1] == 1:  # A CPU's batched product is several times slower for one column.
             return (x * weight.mT).sum(-1, keepdim=True) + bias
         return torch.baddbmm(bias, x.expand(len(weight), -1, -1), weight)
+
+
+class Head(Linear):
+    """A last layer. It stays in float32 under precision=bf16, where a value near 100 has steps of 0.5."""
+
+    def forward(self, x: Tensor, members: Tensor | slice | None = None) -> Tensor:
+        if not torch.is_autocast_enabled(x.device.type):
+            return super().forward(x, members)
+        with torch.autocast(x.device.type, enabled=False):
+            return super().forward(x.float(), members)
+
+
+class PixelConvolution(nn.Conv2d):
+    """Takes pixels in [0, 255] as if they were in [0, 1]. Scaling the weights is far less work."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight / 255, self.bias)
 
 
 class Encoder(nn.Module):
@@ -51,15 +67,16 @@ class Encoder(nn.Module):
         shapes = DQN_CONVOLUTIONS if min(spec.image_shape[1:]) >= 36 else SMALL_CONVOLUTIONS
         widths = itertools.pairwise([spec.image_shape[0], *channels])
         for (inputs, outputs), shape in zip(widths, shapes, strict=True):
-            self.convolutions.extend([nn.Conv2d(inputs, outputs, *shape), nn.ReLU()])
+            kind = nn.Conv2d if self.convolutions else PixelConvolution
+            self.convolutions.extend([kind(inputs, outputs, *shape), nn.ReLU()])
         self.size += self.convolutions(torch.zeros(1, *spec.image_shape)).numel()
 
     def forward(self, observation: Tensor) -> Tensor:
         if self.image_shape is None:
             return observation
         state, pixels = observation.flatten(1).tensor_split([self.state_size], 1)
-        image = pixels.unflatten(1, self.image_shape).contiguous(memory_format=torch.channels_last)
-        features = self.convolutions(image / 255).permute(0, 2, 3, 1).flatten(1)
+        image = pixels.unflatten(1, self.image_shape).to(torch.float32, memory_format=torch.channels_last)
+        features = self.convolutions(image).permute(0, 2, 3, 1).flatten(1)
         return torch.cat([state, features], 1) if self.state_size else features
 
 
@@ -85,8 +102,8 @@ class Network(nn.Module):
         self.activation, self.action_layer = getattr(functional, cfg.activation), action_layer
         inputs = [self.encoder.size, *cfg.hidden_sizes]
         inputs[action_layer] += action_size
-        sizes = zip(inputs, [*cfg.hidden_sizes, outputs], strict=True)
-        self.layers: Any = nn.ModuleList(Linear(*size, ensemble) for size in sizes)
+        hidden = [Linear(*size, ensemble) for size in zip(inputs, cfg.hidden_sizes, strict=False)]
+        self.layers: Any = nn.ModuleList([*hidden, Head(inputs[-1], outputs, ensemble)])
 
     def forward(
         self, observation: Tensor, action: Tensor | None = None, members: Tensor | slice | None = None
@@ -99,7 +116,7 @@ class Network(nn.Module):
             if action is not None and index == self.action_layer:
                 x = torch.cat([x, action.expand(*x.shape[:-1], -1)], -1)
             x = layer(x, members)
-        return x.float()  # The losses stay in float32 under precision=bf16.
+        return x
 
 
 def frozen_copy(network: Module) -> Module:

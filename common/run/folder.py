@@ -26,6 +26,8 @@ MAY_CHANGE_ON_RESUME = {
     *("collector.total_frames", "collector.mode", "replay_buffer.scratch_dir", "env.seed"),
     *("logger", "checkpoint", "compile", "device", "threads", "resume"),
 }
+# These cure a divergence. They may change after a failure or with resume=, but not by reusing a folder.
+MAY_CHANGE_ON_PURPOSE = {"optim.lr", "optim.max_grad_norm"}
 PACKAGES = ("sotarl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy", "hydra-core")
 
 
@@ -108,11 +110,13 @@ def check_same_script(folder: Path, summary: dict[str, Any], script: Script) -> 
 
 
 def check_same_config(folder: Path, saved: Config, cfg: Config) -> None:
+    failed = (read_summary(folder) or {}).get("status") == "failed"
+    free = MAY_CHANGE_ON_RESUME | (MAY_CHANGE_ON_PURPOSE if failed or cfg.resume else set())
     before, now = flatten(saved.model_dump()), flatten(cfg.model_dump())
     changes = [
         f"{key} was {before[key]} and is now {now[key]}"
         for key in now
-        if before[key] != now[key] and not {key, key.split(".")[0]} & MAY_CHANGE_ON_RESUME
+        if before[key] != now[key] and not {key, key.split(".")[0]} & free
     ]
     if changes:
         raise UserError(

@@ -1,10 +1,11 @@
 """From a command line to jobs, through Hydra."""
 
 import contextlib
-import importlib.resources
 import os
 import shutil
 import sys
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
-from sotarl.common.errors import UserError, did_you_mean, exit_on_user_error
-from sotarl.common.run.folder import check_same_script, locked, read_config, read_summary
+from sotarl.common.errors import UserError, exit_on_user_error
+from sotarl.common.run.folder import check_same_script, read_config, read_summary
 from sotarl.common.run.job import train
-from sotarl.common.run.scripts import SCRIPTS, Script
+from sotarl.common.run.presets import hint_at_preset, root_config, unknown_option
+from sotarl.common.run.scripts import Script
 from sotarl.common.run.validation import keys_of, unknown_key
 
 GROUPS = ("preset", "budget")
@@ -35,32 +37,38 @@ def main(agent_type: type[Agent], config_name: str) -> float | None:
     script, objectives = Script.of(agent_type, config_name), []
 
     # Launchers pickle this function, so it holds the script's location rather than its class.
-    @hydra.main("pkg://sotarl.configs", config_name, version_base="1.3")
     def job(composed: DictConfig) -> float:
         objectives.append(_run_job(script, composed))
         return objectives[-1]
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us.
-    typed = sys.argv
-    with exit_on_user_error():
+    program, *typed = sys.argv
+    with exit_on_user_error(), _hydra_errors(config_name):
         try:
-            _check_preset(typed[1:], config_name)
-            sys.argv = [
-                typed[0],
-                *(new for old in typed[1:] for new in _prepare(old, agent_type.config_type)),
-            ]
-            job()
-        except MissingConfigException as error:
-            raise UserError(_missing_config(error, config_name)) from None
-        except OverrideParseException as error:
-            raise UserError(
-                f"Could not read {error.override}. Close its brackets, or quote it: {error}"
-            ) from None
-        except HydraException as error:
-            raise UserError(f"{error} {error.__cause__ or ''}".strip()) from None
+            sys.argv = [program, *(new for old in typed for new in _prepare(old, agent_type.config_type))]
+            hydra.main("pkg://sotarl.configs", root_config(config_name, typed), version_base="1.3")(job)()
         finally:
-            sys.argv = typed
+            sys.argv = [program, *typed]
     return objectives[0] if len(objectives) == 1 else None
+
+
+@contextlib.contextmanager
+def _hydra_errors(config_name: str) -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, option = (error.missing_cfg_file or "").partition("/")
+        raise UserError(unknown_option(config_name, group, option) if group in GROUPS else error) from None
+    except OverrideParseException as error:
+        raise UserError(
+            f"Could not read {error.override}. Close its brackets, or quote it: {error}"
+        ) from None
+    except HydraException as error:
+        raise UserError(f"{error} {error.__cause__ or ''}".strip()) from None
+    except OSError as error:
+        if any(frame.f_code is _run_job.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)):
+            raise
+        raise UserError(f"Could not start: {error}. Check hydra.run.dir or hydra.sweep.dir.") from None
 
 
 def _prepare(argument: str, config_type: type[Config]) -> list[str]:
@@ -99,12 +107,12 @@ def _run_job(script: Script, composed: DictConfig) -> float:
             if config["resume"]:
                 config = _saved_with_overrides(script, folder, config, list(hydra_cfg.overrides.task))
             else:
-                _hint_at_preset(script, config)
+                hint_at_preset(script.name, config)
             return train(script, config, folder)
     finally:
-        if [path.name for path in folder.iterdir()] in ([], [".lock"]):  # Refused before it began.
-            with contextlib.suppress(UserError), locked(folder):
-                shutil.rmtree(folder)
+        ours = not any(override.startswith("hydra.run.dir") for override in hydra_cfg.overrides.hydra)
+        if ours and [path.name for path in folder.iterdir()] in ([], [".lock"]):  # Refused before it began.
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def resolve(composed: DictConfig, choices: dict[str, Any]) -> dict[str, Any]:
@@ -124,42 +132,11 @@ def _saved_with_overrides(
     keys = [override.lstrip("+~").partition("=")[0] for override in overrides]
     if "env.seed" in keys:
         keys.append("seed")
+    if "device" in keys:
+        saved["compile"]["cudagraphs"] = "auto"
+    # `auto` repeats the saved choice where this machine can, and otherwise says why not.
+    saved["compile"]["compile"] = "auto"
     merged, typed = OmegaConf.create(saved), OmegaConf.create(config)
     for key in keys:
         OmegaConf.update(merged, key, OmegaConf.select(typed, key), merge=False)
     return OmegaConf.to_container(merged)  # type: ignore[return-value]
-
-
-def presets(config_name: str) -> dict[str, Any]:
-    """The presets of a script's algorithm, as they are written."""
-    if config_name not in SCRIPTS:
-        return {}
-    algorithm = SCRIPTS[config_name][0]
-    folder = Path(str(importlib.resources.files("sotarl.configs")), "preset", algorithm)
-    return {f"{algorithm}/{path.stem}": OmegaConf.load(path) for path in sorted(folder.glob("*.yaml"))}
-
-
-def _check_preset(arguments: list[str], config_name: str) -> None:
-    if config_name not in SCRIPTS:
-        return
-    others = {algorithm for algorithm, _ in SCRIPTS.values()} - {SCRIPTS[config_name][0]}
-    for argument in arguments:
-        if argument.startswith(tuple(f"preset={other}/" for other in others)):
-            raise UserError(
-                f"{argument} is for another algorithm. Choose from: {', '.join(presets(config_name))}."
-            )
-
-
-def _hint_at_preset(script: Script, config: dict[str, Any]) -> None:
-    if config["preset"] is None and config["budget"] == "full":
-        for name, preset in presets(script.name).items():
-            if preset.env.name == config["env"]["name"]:
-                print(f"Hint: preset={name} is tuned for {preset.env.name}.")
-
-
-def _missing_config(error: MissingConfigException, config_name: str) -> str:
-    group, _, option = (error.missing_cfg_file or "").partition("/")
-    if group not in GROUPS:
-        return str(error)
-    known = list(presets(config_name)) if group == "preset" else ["full", "smoke"]
-    return f"There is no {group} '{option}'.{did_you_mean(option, known)} Choose from: {', '.join(known)}."

@@ -38,16 +38,12 @@ class CrossQ(SAC):
     config_type = CrossQConfig  # type: ignore[assignment]
     cfg: CrossQConfig  # type: ignore[assignment]
 
-    def build_networks(self, num_critics: int = 2) -> None:
+    def build_networks(self) -> None:
         network, observation, size = self.cfg.network, self.spec.observation, self.spec.action.size
-        wide, warmup = (
-            network.model_copy(update={"hidden_sizes": network.critic_hidden_sizes}),
-            network.renorm_warmup,
-        )
+        wide = network.model_copy(update={"hidden_sizes": network.critic_hidden_sizes})
+        warmup = network.renorm_warmup
         self.actor = RenormNetwork(observation, 2 * size, network, warmup=warmup)
-        self.critics = RenormNetwork(
-            observation, 1, wide, action_size=size, ensemble=num_critics, warmup=warmup
-        )
+        self.critics = RenormNetwork(observation, 1, wide, action_size=size, ensemble=2, warmup=warmup)
         self.actor_optim = Adam(self.actor.parameters(), self.cfg.optim, betas=BETAS)
         self.critic_optim = Adam(self.critics.parameters(), self.cfg.optim, betas=BETAS)
         self.delay = self.cfg.loss.policy_delay
@@ -57,9 +53,8 @@ class CrossQ(SAC):
             next_action, next_log_prob = self.policy(batch["next", "observation"]).sample()
         # One batch, so that both halves are normalised by the statistics of their mixture.
         observations = torch.cat([batch["observation"], batch["next", "observation"]])
-        q, next_q = self.critics(observations, torch.cat([batch["action"], next_action]), train=True).chunk(
-            2, 1
-        )
+        actions = torch.cat([batch["action"], next_action])
+        q, next_q = self.critics(observations, actions, train=True).chunk(2, 1)
         return q, next_q.detach().amin(0) - self.alpha * next_log_prob
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:

@@ -38,10 +38,10 @@ class DiscreteSAC(SAC):
     action_kinds = ("discrete",)  # type: ignore[assignment]
     cfg: DiscreteSACConfig
 
-    def build_networks(self, num_critics: int = 2) -> None:
+    def build_networks(self) -> None:
         cfg, (actions,) = self.cfg, self.spec.action.counts
         self.actor = Network(self.spec.observation, actions, cfg.network)
-        self.critics = Network(self.spec.observation, actions, cfg.network, ensemble=num_critics)
+        self.critics = Network(self.spec.observation, actions, cfg.network, ensemble=2)
         self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam(self.actor.parameters(), cfg.optim, eps=ADAM_EPS)
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim, eps=ADAM_EPS)

@@ -39,11 +39,11 @@ class REDQ(SAC):
         super().__init__(cfg, spec)
         self.delay = max(round(cfg.optim.utd_ratio), 1)  # One actor update a frame.
 
-    def build_networks(self, num_critics: int = 2) -> None:
-        super().build_networks(self.cfg.loss.num_critics)
+    def num_critics(self) -> int:
+        return self.cfg.loss.num_critics
 
     def target_q(self, observation: Tensor, action: Tensor) -> Tensor:
-        shuffled = torch.rand(self.cfg.loss.num_critics, device=action.device).argsort()
+        shuffled = torch.rand(self.num_critics(), device=action.device).argsort()
         return self.target_critics(observation, action, shuffled[: self.cfg.loss.num_target_critics]).amin(0)
 
     def policy_q(self, observation: Tensor, action: Tensor) -> Tensor:

@@ -43,10 +43,13 @@ class SAC(OffPolicyAgent):
         self.alpha_optim = Adam([self.log_alpha], cfg.optim)
         self.build_networks()
 
-    def build_networks(self, num_critics: int = 2) -> None:
+    def num_critics(self) -> int:
+        return 2
+
+    def build_networks(self) -> None:
         cfg, observation, size = self.cfg, self.spec.observation, self.spec.action.size
         self.actor = Network(observation, 2 * size, cfg.network)
-        self.critics = Network(observation, 1, cfg.network, action_size=size, ensemble=num_critics)
+        self.critics = Network(observation, 1, cfg.network, action_size=size, ensemble=self.num_critics())
         self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam(self.actor.parameters(), cfg.optim)
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)

@@ -1,4 +1,4 @@
-"""Fast, faithful, resumable reinforcement learning in PyTorch. docs/api.md lists the public API."""
+"""Fast, faithful, resumable reinforcement learning in PyTorch. docs/architecture.md lists the public API."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -5,7 +5,7 @@ import math
 import pytest
 from helpers import ROOT, compose, metrics, run_script, summary
 
-from sotarl.common.run.launch import presets
+from sotarl.common.run.presets import hint_at_preset, presets, root_config
 from sotarl.common.run.scripts import SCRIPTS
 
 
@@ -45,3 +45,12 @@ def test_presets_are_valid_and_yield_to_the_smoke_budget(name):
     for preset in presets(name):
         assert compose(name, f"preset={preset}", "budget=full").collector.total_frames >= 5_000
         assert compose(name, f"preset={preset}").collector.total_frames == 256
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_preset_is_hinted_at_and_means_the_same_with_each_script(name, capsys):
+    for preset, env in presets(name).items():
+        hint_at_preset(name, {"preset": None, "budget": "full", "env": {"name": env}})
+        assert f"preset={preset} is tuned for {env}" in capsys.readouterr().out
+        assert root_config(name, [f"preset={preset}"]) == SCRIPTS[name][0]
+    assert root_config(name, ["preset=mine"]) == name

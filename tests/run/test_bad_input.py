@@ -4,7 +4,7 @@ import importlib.util
 import re
 
 import pytest
-from helpers import checkpoint, main, run_script, summary, train
+from helpers import assert_same_training, checkpoint, main, run_script, summary, train
 
 import sotarl
 from sotarl.common.errors import NonFiniteError
@@ -31,6 +31,7 @@ REFUSALS = [
     ("dqn", ["env.name=Pendulum-v1"], "DQN takes discrete actions.*such as sac"),
     ("sac", [STEADY, "env.kwargs.bound=inf"], "unbounded actions. Give its action_space finite"),
     ("sac", ["replay_buffer.size=2000000000"], "replay_buffer.size"),
+    ("sac", ["hydra.run.dir=/dev/null/run"], "Could not start.*hydra.run.dir"),
     ("sac", ["resume=nowhere"], "resume=nowhere is not a run folder"),
     ("sac", ["collector.env_per_collector=2", "collector.frames_per_batch=3"], "must be a multiple"),
     ("ppo", ["replay_buffer.prb=true"], "on-policy.*no replay buffer"),
@@ -110,3 +111,18 @@ def test_an_error_in_the_users_env_keeps_its_traceback(tmp_path):
         r'Traceback.*tiny_envs.py", line \d+, in step.*the simulator broke', result.stderr, re.DOTALL
     )
     assert summary(tmp_path / "run")["status"] == "failed"
+
+
+def test_a_diverged_run_continues_from_its_checkpoint_at_a_lower_rate(tmp_path):
+    with pytest.raises(NonFiniteError):
+        train("sac", tmp_path / "mended", STEADY, "optim.lr=1e30")
+    for folder in ("mended", "sound"):
+        train("sac", tmp_path / folder, STEADY, "optim.lr=1e-3")
+    assert_same_training(tmp_path / "mended", tmp_path / "sound")
+    with pytest.raises(sotarl.UserError, match=r"optim\.lr was"):
+        train("sac", tmp_path / "sound", STEADY, "optim.lr=2e-3")
+
+
+def test_a_run_with_no_updates_says_so(tmp_path, capsys):
+    train("dqn", tmp_path, "collector.init_random_frames=256")
+    assert "will not learn" in capsys.readouterr().out

@@ -1,3 +1,6 @@
 # @package _global_
 defaults:
   - /shared/dqn_cartpole
+  - _self_
+env:
+  name: CartPole-v1
