@@ -161,10 +161,6 @@ class OffPolicyConfig(Config):
     checkpoint: OffPolicyCheckpoint
 
 
-class ActorCriticNetwork(NetworkConfig):
-    shared: bool
-
-
 class OnPolicyConfig(Config):
     @model_validator(mode="after")
     def _fresh_rollouts(self) -> Self:

@@ -53,7 +53,7 @@ class Part(BaseModel, frozen=True):
                 "Give one observation that fits the env's observation_space."
             )
         if self.kind == "values":
-            return value.astype(np.float32).reshape(-1)
+            return value.astype(np.float32).ravel()
         if self.kind == "categories":
             return self._one_hot(value)
         channels_first = np.moveaxis(value, -1, -3) if self.kind == "image_hwc" else value
@@ -156,12 +156,18 @@ class ActionSpec(BaseModel, frozen=True):
 
     def decode(self, action: np.ndarray) -> Any:
         """The env's form of one action of shape [size]."""
+        if self.kind == "discrete":
+            return self._choices[action.item()]
         centre, scale, low, high = self._affine
         if self.kind == "continuous":
             value = np.minimum(np.maximum(centre + scale * action, low), high)
         else:
             value = low + action
         return value.astype(self.dtype).reshape(self.shape)[()]
+
+    @cached_property
+    def _choices(self) -> np.ndarray:
+        return np.arange(self.low[0], self.high[0] + 1).astype(self.dtype)
 
     @cached_property
     def _affine(self) -> tuple[np.ndarray, ...]:

@@ -28,5 +28,5 @@ jobs:
           cache: pip
       - name: Install the software renderer
         if: matrix.target != 'lint'
-        run: sudo apt-get update && sudo apt-get install -y libosmesa6
+        run: sudo apt-get update && sudo apt-get install -y libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
       - run: make ${{ matrix.target }}

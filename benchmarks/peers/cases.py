@@ -3,18 +3,24 @@
 from dataclasses import dataclass
 from typing import Any
 
+TURNS = 10
+
 
 @dataclass(frozen=True)
 class Case:
-    """The speed is measured from frame `warm` to frame `end`, while updates are running."""
+    """From frame `warm` on, when updates are running, each library has TURNS turns of `turn` frames."""
 
     env: str
     warm: int
-    end: int
+    turn: int
     sotarl: list[str]
     peer: dict[str, Any]
     libraries: tuple[str, ...]
     envs: int = 1
+
+    @property
+    def end(self) -> int:
+        return self.warm + TURNS * self.turn
 
 
 REPLAY = ["collector.init_random_frames=256", "replay_buffer.size=1000000", "optim.utd_ratio=1"]
@@ -28,14 +34,12 @@ PEER_WIDE = PEER_REPLAY | {
 PEER_NARROW = {"policy_kwargs": {"net_arch": [64, 64]}}
 
 CASES = {
-    "sac": Case("HalfCheetah-v5", 350, 950, WIDE, PEER_WIDE, ("sotarl", "sotarl-eager", "sb3", "sbx")),
-    "td3": Case(
-        "HalfCheetah-v5", 350, 1_150, WIDE, PEER_WIDE | {"policy_delay": 2}, ("sotarl", "sb3", "sbx")
-    ),
+    "sac": Case("HalfCheetah-v5", 350, 60, WIDE, PEER_WIDE, ("sotarl", "sotarl-eager", "sb3", "sbx")),
+    "td3": Case("HalfCheetah-v5", 350, 80, WIDE, PEER_WIDE | {"policy_delay": 2}, ("sotarl", "sb3", "sbx")),
     "ppo": Case(
         "HalfCheetah-v5",
         2 * 2048 + 1,
-        7 * 2048 + 1,
+        2048,
         [
             "collector.frames_per_batch=2048",
             "optim.epochs=10",
@@ -48,7 +52,7 @@ CASES = {
     "dqn": Case(
         "CartPole-v1",
         500,
-        5_500,
+        500,
         [
             *REPLAY,
             *(
@@ -72,7 +76,7 @@ CASES = {
     "a2c": Case(
         "CartPole-v1",
         2_001,
-        52_001,
+        4_000,
         ["collector.frames_per_batch=40", "loss.entropy_coeff=0.01", "optim.anneal_lr=false"],
         PEER_NARROW | {"n_steps": 5, "ent_coef": 0.01},
         ("sotarl", "sb3"),

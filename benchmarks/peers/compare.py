@@ -8,8 +8,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
-from cases import CASES
+from cases import CASES, TURNS
+from stopwatch import WAITING
 
 NAMES = {
     "sotarl": "sotarl, compiled",
@@ -25,20 +27,43 @@ ONE_THREAD = {
 }
 
 
-def measure(case: str, library: str, cold: bool) -> dict[str, float]:
+class Contender:
+    """A training process that runs only during its turns. Its first is its start-up."""
+
+    def __init__(self, case: str, library: str, folder: Path, cold: bool) -> None:
+        folder.mkdir()
+        self.folder = folder
+        script = Path(__file__).resolve().with_name("measure.py")
+        cache = {"TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")} if cold else {}
+        with (folder / "errors.txt").open("w") as errors:
+            self.process: Any = subprocess.Popen(
+                [sys.executable, str(script), case, library, str(time.time())],
+                cwd=folder,
+                env=os.environ | ONE_THREAD | cache,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+            )
+        self._wait()
+
+    def take_turn(self) -> None:
+        print(file=self.process.stdin, flush=True)
+        self._wait()
+
+    def _wait(self) -> None:
+        if not any(WAITING in line for line in self.process.stdout) and self.process.wait():
+            sys.exit(f"{self.folder.name} failed:\n{(self.folder / 'errors.txt').read_text()}")
+
+
+def measure(case: str, cold: bool) -> dict[str, dict[str, float]]:
+    """Short turns, so that a machine whose speed drifts treats every library alike."""
     with tempfile.TemporaryDirectory() as folder:
-        variables = os.environ | ONE_THREAD | ({"TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache"} if cold else {})
-        command = [
-            sys.executable,
-            str(Path(__file__).resolve().with_name("measure.py")),
-            case,
-            library,
-            str(time.time()),
-        ]
-        result = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
-        if result.returncode:
-            sys.exit(f"{NAMES[library]} failed on {case}:\n{result.stderr}")
-        return json.loads(Path(folder, "result.json").read_text())
+        contenders = {name: Contender(case, name, Path(folder, name), cold) for name in CASES[case].libraries}
+        for _ in range(TURNS + 1):  # In the last, each process finishes.
+            for contender in contenders.values():
+                contender.take_turn()
+        return {name: json.loads(Path(folder, name, "result.json").read_text()) for name in contenders}
 
 
 def main() -> None:
@@ -52,7 +77,7 @@ def main() -> None:
     print("| Case | Library | Frames/s | To SB3 | To SBX | Start-up, s | Compile, s | Peak memory, MB |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for name in arguments.cases:
-        results = {library: measure(name, library, arguments.cold) for library in CASES[name].libraries}
+        results = measure(name, arguments.cold)
         for library, result in results.items():
             ratios = [
                 f"{result['speed'] / results[peer]['speed']:.2f}x"

@@ -66,14 +66,14 @@ def train_peer(name: str, case: Case, library: str) -> tuple[float, float]:
 
 def main(name: str, library: str, launched: float) -> None:
     case = CASES[name]
-    times = Stopwatch.times = dict.fromkeys((1, case.warm, case.end), 0.0)
+    Stopwatch.stops = range(case.warm, case.end + 1, case.turn)
     if library.startswith("sotarl"):
         compiling, before_first_frame = train_sotarl(name, case, compiled=library == "sotarl")
     else:
         compiling, before_first_frame = train_peer(name, case, library)
     result = {
-        "speed": (case.end - case.warm) / (times[case.end] - times[case.warm]),
-        "start_up": times[1] - launched - before_first_frame,
+        "speed": (case.end - case.warm) / Stopwatch.seconds_in_turns(),
+        "start_up": Stopwatch.first_frame_at - launched - before_first_frame,
         "compile": compiling,
         "memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
     }

@@ -9,11 +9,13 @@ from torch import Tensor
 
 aten = torch.ops.aten
 SMALLEST_IMAGE_BYTES = 1024
+LARGEST_FUSED_PRODUCT = 32_768  # multiplications
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    """A product with a single row, column or term fuses with its neighbours, and saves a BLAS call."""
-    if 1 in (*left.shape[-2:], right.shape[-1]) and left.dtype == torch.float32:
+    """A product that is tiny, or one row, column or term, fuses with its neighbours and saves a call."""
+    tiny = left.numel() * right.shape[-1] <= LARGEST_FUSED_PRODUCT
+    if (tiny or 1 in (*left.shape[-2:], right.shape[-1])) and left.dtype == torch.float32:
         return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
     return NotImplemented
 

@@ -69,10 +69,14 @@ class Envs(ABC):
         return None
 
 
+def all_finite(values: np.ndarray) -> bool:
+    return np.count_nonzero(np.isfinite(values)) == values.size  # On a few values, .all() is slower.
+
+
 def check_finite(spec: Spec, observations: np.ndarray, rewards: np.ndarray | None, where: str) -> None:
-    if rewards is not None and not np.isfinite(rewards).all():
+    if rewards is not None and not all_finite(rewards):
         culprit = "reward"
-    elif spec.observation.state_size and not np.isfinite(spec.observation.state(observations)).all():
+    elif spec.observation.state_size and not all_finite(spec.observation.state(observations)):
         culprit = "observation"
     else:
         return

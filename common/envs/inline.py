@@ -1,5 +1,6 @@
 """Gymnasium envs, stepped one after another in this process."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,7 +31,7 @@ class Player:
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
         observation, reward, terminated, truncated, _ = self.env.step(self.spec.action.decode(action))
-        reward = np.asarray(reward, float).item()
+        reward = reward.item() if isinstance(reward, np.ndarray) else float(reward)
         self.reward += reward
         self.length += 1
         if self.length <= LONGEST_REPLAY:
@@ -72,7 +73,7 @@ class InlineEnvs(Envs):
         episodes = []
         if any(done):
             observation = next_observation.copy()
-            for row in np.flatnonzero(done):
+            for row in itertools.compress(range(self.count), done):
                 player = self.players[row]
                 episodes.append(Episode(player.index, player.reward, player.length))
                 observation[row] = player.start(player.episode + 1)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
-from sotarl.common.envs.base import Envs, Episode, check_finite
+from sotarl.common.envs.base import Envs, Episode, all_finite, check_finite
 from sotarl.common.errors import NonFiniteError
 from sotarl.common.spec import Spec
 
@@ -59,6 +59,7 @@ class Collector(BaseCollector):
         self.observation = envs.reset()
         check_finite(envs.spec, self.observation, None, "at step 0")
         self.policy_input = torch.tensor(self.observation, device=self.device)
+        self.input_view = self.policy_input.numpy() if self.policy_input.is_cpu else None  # A quicker way in.
         self.explore = compiler(self._explore)
 
     @torch.no_grad()
@@ -68,9 +69,12 @@ class Collector(BaseCollector):
     def _choose_actions(self) -> np.ndarray:
         if self.frames < self.random_frames:
             return self.envs.spec.action.random(self.envs.count).numpy()
-        self.policy_input.copy_(torch.from_numpy(self.observation))
-        actions = self.explore().cpu().numpy()
-        if not np.isfinite(actions).all():
+        if self.input_view is None:
+            self.policy_input.copy_(torch.from_numpy(self.observation))
+        else:
+            self.input_view[...] = self.observation
+        actions = self.explore().numpy(force=True)
+        if not all_finite(actions):
             raise NonFiniteError(
                 f"The policy gave a non-finite action at step {self.frames}. Lower optim.lr."
             )

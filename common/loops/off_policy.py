@@ -47,7 +47,6 @@ class OffPolicyLoop(Loop):
             frame_stack=envs.spec.observation.frame_stack,
         )
         self.buffer.allocate(empty_transitions(envs.spec, envs.count, 1))
-        self.buffer._empty = False
         collector = collector or Collector(agent, envs, compiler, cfg.collector.init_random_frames)
         super().__init__(cfg, agent, collector)
         # Updates are owed for the frames after this one.

@@ -6,6 +6,7 @@ import json
 import shlex
 import subprocess
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +29,15 @@ MAY_CHANGE_ON_RESUME = {
 }
 # These cure a divergence. They may change after a failure or with resume=, but not by reusing a folder.
 MAY_CHANGE_ON_PURPOSE = {"optim.lr", "optim.max_grad_norm"}
+RESULTS = (
+    "config.yaml",
+    "summary.json",
+    "metrics.jsonl",
+    "policy.pt",
+    "best_policy.pt",
+    "csv",
+    "tensorboard",
+)
 PACKAGES = ("sotarl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy", "hydra-core")
 
 
@@ -90,6 +100,15 @@ def new_summary(script: Script, earlier: dict[str, Any] | None) -> dict[str, Any
         "packages": {name: importlib.metadata.version(name) for name in PACKAGES},
         "objective": None,
     }
+
+
+def set_aside(folder: Path) -> None:
+    """Moves what a run left before its first checkpoint out of the way of the run that starts over."""
+    with writing(folder):
+        aside = Path(tempfile.mkdtemp(prefix="abandoned-", dir=folder))
+        for name in RESULTS:
+            if (folder / name).exists():
+                (folder / name).rename(aside / name)
 
 
 def _commit() -> str | None:

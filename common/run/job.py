@@ -57,7 +57,9 @@ def train(script: Script, config: dict[str, Any], folder: Path) -> float:
 
         cfg, loop = build_loop(agent_type, cfg, cleanup, earlier_choice)
         test_envs = cleanup.enter_context(contextlib.closing(make_evaluation_envs(cfg)))
-        summary = files.new_summary(script, earlier)
+        summary = files.new_summary(script, earlier if state else None)
+        if earlier and not state:
+            files.set_aside(folder)
         log = MetricsLog(folder, cfg, script.name, summary["id"], state["metrics_size"] if state else 0)
         cleanup.callback(lambda: log.close(succeeded=summary["status"] != "failed"))
         trainer = Trainer(script, cfg, folder, loop, test_envs, log)

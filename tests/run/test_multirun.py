@@ -80,3 +80,13 @@ def test_a_failing_logger_does_not_end_training(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(CSVLogger, "log_metrics", lambda *args, **kwargs: 1 / 0)
     train("dqn", tmp_path, "logger.backend=csv")
     assert summary(tmp_path)["status"] == "finished" and "training goes on" in capsys.readouterr().out
+
+
+def test_a_run_that_starts_over_does_not_continue_the_old_curves(tmp_path):
+    options = ["env.name=tiny_envs:Steady-v0", "logger.backend=csv", "checkpoint.interval=1000"]
+    with pytest.raises(RuntimeError):
+        train("sac", tmp_path, *options, "env.kwargs={fault:crash,fault_at:150}")
+    train("sac", tmp_path, *options, "env.max_episode_steps=3")
+    (old,) = tmp_path.glob("abandoned-*")
+    assert (read_csv(old), read_csv(tmp_path)) == ([(128, 5)], [(128, 3), (256, 3)])
+    assert summary(old)["id"] != summary(tmp_path)["id"]
