@@ -139,7 +139,8 @@ def td_lambda_return_estimate(
     precise = _precise(reward, next_state_value)
     gamma, lmbda = _rate("gamma", gamma, precise), _rate("lmbda", lmbda, precise)
     next_value = _cast(next_state_value, precise.dtype)
-    if rolling_gamma is None or rolling_gamma:
+    rates_vary = any(isinstance(rate, Tensor) and rate.numel() > 1 for rate in (gamma, lmbda))
+    if rolling_gamma is None or rolling_gamma or not rates_vary:
         returns = lambda_trace(gamma, lmbda, None, next_value, precise, done, terminated, dim)
     else:
         returns = fixed_rate_return(gamma, lmbda, next_value, precise, done, terminated, dim)

@@ -36,7 +36,10 @@ def lambda_trace(
 
 
 def _fits_numpy(x: Rate | None) -> bool:
-    return not isinstance(x, Tensor) or (type(x) is Tensor and x.is_cpu and not x.requires_grad)
+    if not isinstance(x, Tensor):
+        return True
+    under_vmap = torch._C._functorch.is_functorch_wrapped_tensor(x)
+    return type(x) is Tensor and x.is_cpu and not x.requires_grad and not under_vmap
 
 
 def _multiplying_trace(

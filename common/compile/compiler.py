@@ -72,8 +72,8 @@ class Compiler:
         for name, value in _python_state(self.agent).items():
             if before.get(name) is not value:
                 raise UserError(
-                    f"'{name}' is assigned during a step, which a replayed graph would silently skip. Make it "
-                    "a tensor with register_buffer and change it in place, as with add_ or copy_."
+                    f"'{name}' is assigned during a step, which a replayed graph would silently skip. "
+                    "Make it a tensor with register_buffer and change it in place, as with add_ or copy_."
                 )
         return traced
 

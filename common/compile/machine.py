@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from sotarl.common.config import CompileConfig, Config
+from sotarl.common.config import CompileConfig, Config, OffPolicyConfig
 from sotarl.common.errors import UserError
 
 # Compiling takes some 15 s and saves some 2 ms an update.
@@ -57,9 +57,7 @@ def settle(cfg: Config, updates: float, earlier_choice: bool | None) -> Config:
     """`cfg` with the device and every `auto` decided. Says in one line what it chose."""
     device = choose_device(cfg.device)
     compiled, reason = _choose_compiling(cfg, device, updates, earlier_choice)
-    cudagraphs = device.type == "cuda" if cfg.compile.cudagraphs == "auto" else cfg.compile.cudagraphs
-    if cudagraphs and device.type != "cuda":
-        raise UserError(f"compile.cudagraphs=true needs a GPU, but the device is {device}. Set it to auto.")
+    cudagraphs = _choose_cuda_graphs(cfg, device)
     path = ("compiled" if compiled else "eager") + (" with CUDA graphs" if cudagraphs else "")
     tqdm.write(f"Running {path} on {device}: {reason}.")
     if not updates:
@@ -70,6 +68,15 @@ def settle(cfg: Config, updates: float, earlier_choice: bool | None) -> Config:
         )
     choice = CompileConfig(compile=compiled, compile_mode=cfg.compile.compile_mode, cudagraphs=cudagraphs)
     return cfg.model_copy(update={"device": str(device), "compile": choice})
+
+
+def _choose_cuda_graphs(cfg: Config, device: torch.device) -> bool:
+    obstacle = None if device.type == "cuda" else f"needs a GPU, but the device is {device}"
+    if isinstance(cfg, OffPolicyConfig) and cfg.replay_buffer.scratch_dir:
+        obstacle = "cannot replay the CPU's sampling from replay_buffer.scratch_dir"
+    if cfg.compile.cudagraphs is True and obstacle:
+        raise UserError(f"compile.cudagraphs=true {obstacle}. Set it to auto.")
+    return cfg.compile.cudagraphs is not False and obstacle is None
 
 
 def _choose_compiling(

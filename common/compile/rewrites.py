@@ -20,8 +20,10 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     return NotImplemented
 
 
-def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
+def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor:
     """BLAS copies the bias into its output first. Added afterwards, it fuses with the activation."""
+    if scales:
+        return NotImplemented
     product = _product(left, right)
     return (left @ right if product is NotImplemented else product) + bias
 

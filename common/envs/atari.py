@@ -32,7 +32,10 @@ HALF_AN_HOUR_OF_FRAMES = 108_000
 
 
 def is_atari(name: str) -> bool:
-    return re.fullmatch(r"(ale_py:)?(ALE/.*|\w+NoFrameskip-v\d)", name) is not None
+    entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+    return entry_point.startswith("ale_py") or bool(
+        re.fullmatch(r"ale_py:.*|ALE/.*|\w+NoFrameskip-v\d", name)
+    )
 
 
 class AtariEnvs(Envs):

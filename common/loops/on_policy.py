@@ -27,7 +27,7 @@ class OnPolicyLoop(Loop):
         super().__init__(cfg, agent, Collector(agent, envs, compiler))
         if self.epochs == self.minibatches == 1:
             self.prepare = None
-            self.update = Update(lambda: agent.update(self._training_data()), compiler)
+            self.update = Update(lambda: self._update_on(self._training_data()), compiler)
             return
         self.data = self._training_data().clone()
         self.order = torch.zeros(
@@ -72,12 +72,12 @@ class OnPolicyLoop(Loop):
 
     @torch.no_grad()
     def _training_data(self) -> TensorDict:
-        """One row a frame: the observation, the action and the agent's targets."""
+        """One row a frame: the raw observation, the action and the agent's targets."""
         rollout, normalizer = self.rollout.copy(), self.agent.normalizer
         rollout["observation"] = normalizer(rollout["observation"])
         rollout["next", "observation"] = normalizer(rollout["next", "observation"])
         rollout["next", "reward"] = normalizer.reward(rollout["next", "reward"])
-        return rollout.select("observation", "action").update(self.agent.targets(rollout)).reshape(-1)
+        return self.rollout.select("observation", "action").update(self.agent.targets(rollout)).reshape(-1)
 
     def _prepare(self) -> Tensor:
         for key, value in self._training_data().items():
@@ -87,6 +87,10 @@ class OnPolicyLoop(Loop):
     def _update_on_minibatch(self) -> Metrics:
         rows = self.order[self.cursor].squeeze(0)
         self.cursor.add_(1)
-        return self.agent.update(
+        return self._update_on(
             self.data.apply(lambda column: column.index_select(0, rows), batch_size=rows.shape)
         )
+
+    def _update_on(self, batch: TensorDict) -> Metrics:
+        batch["observation"] = self.agent.normalizer(batch["observation"])
+        return self.agent.update(batch)

@@ -74,10 +74,14 @@ class Encoder(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         if self.image_shape is None:
             return observation
-        state, pixels = observation.flatten(1).tensor_split([self.state_size], 1)
-        image = pixels.unflatten(1, self.image_shape).to(torch.float32, memory_format=torch.channels_last)
-        features = self.convolutions(image).permute(0, 2, 3, 1).flatten(1)
-        return torch.cat([state, features], 1) if self.state_size else features
+        if not self.state_size:
+            return self._image_features(observation)
+        state, pixels = observation.tensor_split([self.state_size], 1)
+        return torch.cat([state, self._image_features(pixels.unflatten(1, self.image_shape))], 1)
+
+    def _image_features(self, images: Tensor) -> Tensor:
+        images = images.to(torch.float32, memory_format=torch.channels_last)
+        return self.convolutions(images).permute(0, 2, 3, 1).flatten(1)
 
 
 class Network(nn.Module):

@@ -8,30 +8,44 @@ from sotarl.common.config import Config
 from sotarl.common.spec import ObservationSpec
 
 CLIP = 10.0
-EPSILON = 1e-8
+# In grey levels. Without it, the faintest flicker in a still part of an image would reach the clip.
+LEAST_PIXEL_SPREAD = 10.0
 
 
 class RunningMoments(nn.Module):
+    """Until it has observed something, it divides by `first_spread`."""
+
     count: Tensor
     mean: Tensor
     variance: Tensor
+    centre: Tensor
+    gain: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, *shape: int, least_spread: float = 1e-4, first_spread: float = 1.0) -> None:
         super().__init__()
+        self.least_variance = least_spread**2
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
-        self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.zeros(shape, dtype=torch.float64))
+        # What the graphs read, so that they take no float64 roots.
+        self.register_buffer("centre", torch.zeros(shape))
+        self.register_buffer("gain", torch.full(shape, 1 / first_spread))
 
     def observe(self, values: np.ndarray) -> None:
-        rows = torch.as_tensor(values).to(self.mean).reshape(-1, len(self.mean))
-        variance, mean = torch.var_mean(rows, 0, correction=0)
+        rows = values.astype(np.float64).reshape(-1, *self.mean.shape)
+        mean, variance = (torch.from_numpy(x).to(self.mean.device) for x in (rows.mean(0), rows.var(0)))
         self.count += len(rows)
         share, shift = len(rows) / self.count, mean - self.mean
         self.mean += share * shift
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)
+        self.centre.copy_(self.mean)
+        self.gain.copy_((self.variance + self.least_variance).rsqrt())
 
     def scale(self, values: Tensor) -> Tensor:
-        return (values * (self.variance + EPSILON).rsqrt().float()).clamp(-CLIP, CLIP)
+        return (values * self.gain).clamp(-CLIP, CLIP)
+
+    def standardize(self, values: Tensor) -> Tensor:
+        return self.scale(values - self.centre)
 
 
 class Normalizer(nn.Module):
@@ -47,10 +61,19 @@ class Normalizer(nn.Module):
         self.spec, self.gamma = spec, cfg.optim.gamma
         has_state = cfg.env.normalize_observation and spec.state_size
         self.states = RunningMoments(spec.state_size) if has_state else None
+        self.pixels = None
+        if cfg.env.normalize_observation and spec.image_shape and not spec.state_size:
+            channels, *size = spec.image_shape
+            self.pixels = RunningMoments(*size, channels, least_spread=LEAST_PIXEL_SPREAD, first_spread=255)
         self.returns = RunningMoments(1) if cfg.env.normalize_reward else None
         self.register_buffer("running_return", torch.zeros(cfg.collector.env_per_collector, 1))
 
     def forward(self, observation: Tensor) -> Tensor:
+        if self.pixels is not None:
+            images = observation.flatten(0, -4).to(torch.float32, memory_format=torch.channels_last)
+            # Encoders divide by 255.
+            images = 255 * self.pixels.standardize(images.movedim(1, -1)).movedim(-1, 1)
+            return images.unflatten(0, observation.shape[:-3])
         if self.spec.image_shape is None or not self.spec.state_size:
             return self._standardize(observation)
         state_bytes, pixels = observation.tensor_split([4 * self.spec.state_size], -1)
@@ -58,7 +81,7 @@ class Normalizer(nn.Module):
         return torch.cat([self._standardize(state), pixels.float()], -1)
 
     def _standardize(self, state: Tensor) -> Tensor:
-        return state if self.states is None else self.states.scale(state - self.states.mean.float())
+        return state if self.states is None else self.states.standardize(state)
 
     def reward(self, reward: Tensor) -> Tensor:
         return reward if self.returns is None else self.returns.scale(reward)
@@ -66,6 +89,8 @@ class Normalizer(nn.Module):
     def observe_observations(self, observations: np.ndarray) -> None:
         if self.states is not None:
             self.states.observe(self.spec.state(observations))
+        if self.pixels is not None:
+            self.pixels.observe(np.moveaxis(observations, -3, -1))
 
     def observe_rewards(self, rewards: np.ndarray, done: np.ndarray) -> None:
         """Both are [envs, steps, 1]. Rewards are scaled by the spread of their discounted sum."""

@@ -50,8 +50,21 @@ class ReplayBuffer:
     ) -> None:
         folder = None if scratch_dir is None else Path(scratch_dir).expanduser()
         self._options = Options(
-            *(size, batch_size, num_envs, storage, folder, replacement, prioritized, alpha, beta, eps),
-            *(slice_length, n_step, gamma, frame_stack, frame_key),
+            size=size,
+            batch_size=batch_size,
+            num_envs=num_envs,
+            storage=storage,
+            scratch_dir=folder,
+            replacement=replacement,
+            prioritized=prioritized,
+            alpha=alpha,
+            beta=beta,
+            eps=eps,
+            slice_length=slice_length,
+            n_step=n_step,
+            gamma=gamma,
+            frame_stack=frame_stack,
+            frame_key=frame_key,
         )
         self._device = torch.empty(0, device=device).device
         home = self._device if folder is None else torch.device("cpu")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sotarl.common.errors import UserError
 from sotarl.common.replay.arrays import Array
-from sotarl.common.replay.layout import Field, Layout, Rows, check_keys, dtype_of, flatten, nest
+from sotarl.common.replay.layout import Field, Layout, Rows, check_keys, dtype_of, flatten, nest, path_of
 from sotarl.common.replay.ring import Ring
 
 
@@ -65,4 +65,5 @@ class Items:
             }
 
     def state(self) -> list[Tensor]:
-        return [leaf for _, item in sorted(self.slots.items()) for leaf in item.values()]
+        # In the order of a saved layout, whatever the order in which the keys came.
+        return [item[key] for _, item in sorted(self.slots.items()) for key in sorted(item, key=path_of)]

@@ -19,6 +19,8 @@ REWARD = ("next", "reward")
 DONE = ("next", "done")
 TERMINATED = ("next", "terminated")
 TRUNCATED = ("next", "truncated")
+# TorchRL's collectors number the episodes. With several workers, one may stop without being done.
+TRAJECTORY = ("collector", "traj_ids")
 
 NUMPY_DTYPES = {
     getattr(torch, name): np.dtype(name)

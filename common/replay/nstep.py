@@ -2,8 +2,8 @@
 
 import torch
 
-from sotarl.common.replay.arrays import Array, arange, library, matching, to_tensor
-from sotarl.common.replay.layout import DONE, REWARD, Rows, path_of
+from sotarl.common.replay.arrays import Array, arange, library, to_tensor
+from sotarl.common.replay.layout import REWARD, Rows, path_of
 from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.storage import TensorStorage
 
@@ -13,7 +13,7 @@ def read_n_step(storage: TensorStorage, ring: Ring, slots: Array, n_step: int, g
     xp = library(slots)
     window = ring.following(slots, n_step)
     offsets = arange(0, n_step, slots)
-    done = matching(storage.column(DONE), slots)[window].reshape(window.shape)
+    done = storage.ends_run(window)
     last = xp.minimum(xp.amin(xp.where(done, offsets, n_step - 1), 1), ring.steps_after(slots))
 
     next_keys = [key for key in storage.fields if path_of(key)[0] == "next"]

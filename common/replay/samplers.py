@@ -1,6 +1,7 @@
 """Ways to choose slots. All state is in tensors that change in place, so each compiles once."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -101,14 +102,14 @@ class WeightedSampler:
     def added(self, count: int) -> None:
         self.tree.set(self._ring.newest(count) % self._ring.size, self._largest())
 
-    def added_to_slices(self, count: int, done: Tensor, steps: int) -> None:
+    def added_to_slices(self, count: int, ends_run: Callable[[Array], Array], steps: int) -> None:
         """Let a slice start `steps - 1` steps before each new row, unless an episode ends on the way."""
         ring, envs, largest = self._ring, self._ring.num_envs, self._largest()
         self.tree.set(ring.newest(count) % ring.size, largest * 0)
         starts = min(count, ring.size - (steps - 1) * envs)
         whole_steps = math.ceil(starts / envs)
         positions = ring.newest((whole_steps + steps - 1) * envs)
-        ends = matching(done, positions)[positions % ring.size].reshape(-1, envs) * 1
+        ends = ends_run(positions % ring.size).reshape(-1, envs) * 1
         ends_before = ends.cumsum(0) - ends
         unbroken = (ends_before[steps - 1 :] == ends_before[:whole_steps]).flatten()[-starts:]
         positions = positions[: whole_steps * envs][-starts:]
@@ -126,7 +127,8 @@ Sampler = UniformSampler | EpochSampler | WeightedSampler
 
 def _require(condition: Array, problem: str) -> None:
     message = f"{problem} Extend it first, or ask for less."
-    if torch.compiler.is_compiling():
+    on_gpu = isinstance(condition, Tensor) and condition.is_cuda
+    if torch.compiler.is_compiling() or (on_gpu and torch.cuda.is_current_stream_capturing()):
         torch._assert_async(condition, message)
     elif not condition:
         raise UserError(message)

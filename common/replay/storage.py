@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sotarl.common.replay.arrays import Array, to_tensor
-from sotarl.common.replay.layout import NUMPY_DTYPES, Field, Key, Leaves, Rows, as_tensor
+from sotarl.common.replay.arrays import Array, matching, to_tensor
+from sotarl.common.replay.layout import DONE, NUMPY_DTYPES, TRAJECTORY, Field, Key, Leaves, Rows, as_tensor
 from sotarl.common.replay.memory import Block
 from sotarl.common.replay.ring import Ring
 
@@ -44,6 +44,17 @@ class TensorStorage:
         if all(block.is_cpu and block.dtype in NUMPY_DTYPES for block in blocks):
             self._numpy_blocks = [block.numpy() for block in blocks]
             self._numpy_columns = {key: self.column(key).numpy() for key in self.fields}
+
+    def ends_run(self, slots: Array) -> Array:
+        """Whether the row after each of `slots`, in its env's stream, belongs to another episode."""
+        ends = matching(self.column(DONE), slots)[slots].reshape(slots.shape)
+        if TRAJECTORY not in self.fields:
+            return ends
+        ids, following = (
+            matching(self.column(TRAJECTORY), slots),
+            (slots + self._ring.num_envs) % self._ring.size,
+        )
+        return ends | (ids[slots] != ids[following]).reshape(slots.shape)
 
     def column(self, key: Key) -> Tensor:
         """A view of one key in every slot."""

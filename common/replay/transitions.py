@@ -57,7 +57,7 @@ class Transitions:
         self._storage.write_newest(rows, kept)
 
         if self._options.slice_length and isinstance(sampler, WeightedSampler):
-            sampler.added_to_slices(kept, self._storage.column(DONE), self._options.slice_length)
+            sampler.added_to_slices(kept, self._storage.ends_run, self._options.slice_length)
         else:
             sampler.added(kept)
         if self._frames is not None:

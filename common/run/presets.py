@@ -22,7 +22,7 @@ def presets(script: str) -> dict[str, str]:
 
 
 def root_config(script: str, arguments: list[str]) -> str:
-    """The YAML to start from. Our presets build on their algorithm's plain one, whichever script runs them."""
+    """The YAML to start from. Our presets build on their algorithm's plain one, with any script."""
     chosen = [argument.removeprefix("preset=") for argument in arguments if argument.startswith("preset=")]
     owner = chosen[-1].partition("/")[0] if chosen else None
     if script not in SCRIPTS or owner not in SCRIPTS:

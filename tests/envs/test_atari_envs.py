@@ -11,7 +11,8 @@ TINY = ("replay_buffer.size=512", "optim.batch_size=4", "logger.max_test_steps=5
 
 
 @pytest.mark.parametrize(
-    ("name", "skip", "expected"), [(BREAKOUT, None, 4), ("BreakoutNoFrameskip-v4", 2, 2)]
+    ("name", "skip", "expected"),
+    [(BREAKOUT, None, 4), ("BreakoutNoFrameskip-v4", 2, 2), ("ale_py:Breakout-v4", None, 4)],
 )
 def test_frames_are_skipped_once(name, skip, expected):
     with open_envs(name, frame_skip=skip, frame_stack=2, image_size=42) as envs:

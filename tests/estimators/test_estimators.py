@@ -275,3 +275,11 @@ def test_a_gpu_gives_the_same_estimates_with_no_host_sync(gamma):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert_near(estimates.cpu(), every_estimate(gamma, 0.8, **inputs))
+
+
+def test_gae_runs_under_vmap():
+    def estimate(*inputs):
+        return gae.generalized_advantage_estimate(0.9, 0.8, *inputs)
+
+    inputs = (*torch.randn(3, 2, 4, 9, 1), torch.rand(2, 4, 9, 1) < 0.2)
+    torch.testing.assert_close(torch.vmap(estimate)(*inputs), estimate(*inputs))

@@ -136,3 +136,14 @@ def test_the_normaliser_tracks_states_and_discounted_returns():
     for steps in (slice(0, 2), slice(2, 3)):
         normalizer.observe_rewards(np.ones((2, 3, 1), np.float32)[:, steps], done[:, steps])
     assert normalizer.reward(torch.ones(1)).item() == pytest.approx(1 / np.std([1, 1.5, 1, 1, 1.5, 1.75]))
+
+
+def test_the_normaliser_brings_out_the_pixels_that_change():
+    spec = ObservationSpec(parts=[Part(kind="image_chw", shape=(2, 3, 4))])
+    normalizer = Normalizer(compose("ppo", "env.normalize_observation=true"), spec)
+    images = np.full((2, 5, 2, 3, 4), 200, np.uint8)
+    images[0, 0, 1, 2, 3] = 100
+    torch.testing.assert_close(normalizer(torch.tensor(images)), torch.tensor(images).float())
+    normalizer.observe_observations(images)
+    expected = (images - images.mean((0, 1))) / (images.var((0, 1)) + 10**2) ** 0.5
+    np.testing.assert_allclose(normalizer(torch.tensor(images)) / 255, expected, atol=1e-5)

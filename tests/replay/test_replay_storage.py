@@ -207,3 +207,31 @@ def test_end_episodes_truncates_only_running_episodes():
 def test_copying_a_buffer_points_to_save():
     with pytest.raises(TypeError, match="save and load"):
         copy.deepcopy(ReplayBuffer(4))
+
+
+def test_list_storage_keeps_each_key_its_own_through_a_save(tmp_path):
+    item = TensorDict(observation=torch.tensor([1.0, 2.0, 3.0]), action=torch.tensor([9]))
+    buffer, loaded = (ReplayBuffer(3, 1, storage="list") for _ in range(2))
+    buffer.extend([item])
+    buffer.save(tmp_path)
+    loaded.load(tmp_path)
+    assert (loaded.sample()[0] == item).all()
+
+
+@pytest.mark.parametrize("option", [{"n_step": 3}, {"slice_length": 3}])
+def test_batches_of_two_collector_workers_are_not_joined(option):
+    buffer = ReplayBuffer(16, 200, seed=0, **option)
+    for worker, first in ((0, 0), (1, 100), (1, 104)):
+        number = torch.arange(first, first + 4)
+        after = {
+            "number": number + 1,
+            "reward": torch.ones(4, 1),
+            "done": torch.zeros(4, 1, dtype=torch.bool),
+        }
+        buffer.extend(
+            TensorDict(number=number, next=after, collector={"traj_ids": [worker] * 4}, batch_size=4)
+        )
+    batch = buffer.sample()
+    starts, ends = batch["number"].view(200, -1)[:, 0], batch["next", "number"].view(200, -1)[:, -1]
+    assert set(starts[ends - starts == 3].tolist()) == {0, 1, *range(100, 106)}
+    assert (ends - starts).max() == 3

@@ -24,6 +24,7 @@ REFUSALS = [
     ("sac", ["precision=fp16"], "'fp32' or 'bf16'"),
     ("sac", ["device=cuda:99"], "device=cuda:99 is not available. Choose from: cpu"),
     ("sac", ["device=cpu", "compile.cudagraphs=true"], "needs a GPU"),
+    ("sac", ["compile.cudagraphs=true", "replay_buffer.scratch_dir=files"], "cannot replay.*scratch_dir"),
     ("sac", ["preset=sac/pendulm"], "Did you mean 'sac/pendulum'"),
     ("sac", ["preset=ppo/cartpole"], "preset=ppo/cartpole is for another algorithm.*sac/pendulum"),
     ("sac", ["env.name=Pendulm-v1"], "not a registered env. Did you mean 'Pendulum-v1'"),

@@ -6,6 +6,7 @@ defaults:
   - _self_
 env:
   name: BreakoutNoFrameskip-v4
+  normalize_observation: true  # brings out the ball against the still background
 collector:
   total_frames: 500_000
   init_random_frames: 20_000
@@ -26,5 +27,5 @@ loss:
   eps_end: 0.02
   annealing_frames: 100_000
 logger:
-  eval_iter: 250_000
+  eval_iter: 100_000
   num_test_episodes: 20

@@ -5,12 +5,13 @@ defaults:
   - _self_
 env:
   name: BreakoutNoFrameskip-v4
+  normalize_observation: true  # brings out the ball against the still background
 collector:
   total_frames: 500_000
   env_per_collector: 8
   frames_per_batch: 1024
 optim:
-  lr: 1.0e-3
+  lr: 7.0e-4
   batch_size: 256
   epochs: 3
 network:
@@ -21,5 +22,5 @@ loss:
   clip_epsilon: 0.2
   entropy_coeff: 0.01
 logger:
-  eval_iter: 250_000
+  eval_iter: 100_000
   num_test_episodes: 20
