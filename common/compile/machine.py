@@ -14,7 +14,7 @@ from tqdm import tqdm
 from sotarl.common.config import CompileConfig, Config, OffPolicyConfig
 from sotarl.common.errors import UserError
 
-# Compiling takes some 15 s and saves some 2 ms an update.
+# Compiling a small network takes some 20 s, or 5 s once cached, and saves some 2 ms an update.
 UPDATES_TO_REPAY_COMPILING = 7_500
 GLIBC_TRIM_THRESHOLD, GLIBC_MMAP_MAX = -1, -4
 
