@@ -1,0 +1,41 @@
+"""Logged episodes, in the form that the loops learn from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sotarl.common.spec import Spec
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One row a step, episode after episode. Observations are encoded, and actions are in the agent's terms."""
+
+    spec: Spec
+    observation: np.ndarray
+    action: np.ndarray
+    next_observation: np.ndarray  # It may be a view of `observation`, one row on.
+    reward: np.ndarray  # float32 [N]
+    terminated: np.ndarray  # bool [N]
+    done: np.ndarray  # bool [N]: terminated or cut short. The last row is done.
+    # bool [N]. False where an episode was cut short and its last observation was not logged.
+    has_next: np.ndarray
+    # The returns that a normalised score maps to 0 and 100.
+    reference_returns: tuple[float, float] | None = None
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Each episode's first row."""
+        return np.concatenate([[0], np.flatnonzero(self.done[:-1]) + 1])
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts, append=len(self))
+
+    @cached_property
+    def returns(self) -> np.ndarray:
+        return np.add.reduceat(self.reward, self.starts, dtype=np.float64)

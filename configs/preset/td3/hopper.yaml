@@ -1,0 +1,16 @@
+# @package _global_
+# For 100,000 frames on a CPU: smaller networks and batches than the paper's, and normalised observations.
+env:
+  name: Hopper-v5
+  normalize_observation: true
+collector:
+  total_frames: 100_000
+  init_random_frames: 5_000
+optim:
+  lr: 1.0e-3
+  batch_size: 128
+network:
+  hidden_sizes: [128, 128]
+logger:
+  eval_iter: 10_000
+  num_test_episodes: 20
