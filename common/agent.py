@@ -1,7 +1,7 @@
 """The contract between an algorithm and its training loop."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from tensordict import TensorDict
@@ -26,6 +26,9 @@ class Agent(nn.Module, ABC):
     action_kinds: ClassVar[tuple[ActionKind, ...]]
     # The submodules that `act` uses. A saved policy holds these and the normaliser.
     policy_modules: ClassVar[tuple[str, ...]] = ("actor",)
+    # The config keys that a saved policy may be given new values for.
+    acting_keys: ClassVar[tuple[str, ...]] = ()
+    cfg: Any
     # The frames collected so far, for schedules.
     frames: Tensor
 

@@ -47,6 +47,10 @@ class EnvConfig(Section):
         return self.image_size or 84
 
     @property
+    def stacked_frames(self) -> int:
+        return self.frame_stack or (3 if self.from_pixels else 1)
+
+    @property
     def simulator_step_limit(self) -> int | None:
         """`max_episode_steps` counts the agent's steps, each of which is `frame_skip` of these."""
         return self.max_episode_steps and self.max_episode_steps * (self.frame_skip or 1)

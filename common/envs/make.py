@@ -78,9 +78,19 @@ def _limit(env: gymnasium.Env, cfg: EnvConfig) -> gymnasium.Env:
 
 
 def _play(envs: list[gymnasium.Env], cfg: EnvConfig, role: Role, indices: range) -> Envs:
+    return InlineEnvs([_preprocess(env, cfg) for env in envs], indices, role, cfg.stacked_frames)
+
+
+def _preprocess(env: gymnasium.Env, cfg: EnvConfig) -> gymnasium.Env:
     if cfg.frame_skip and cfg.frame_skip > 1:
-        envs = [SkipFrames(env, cfg.frame_skip) for env in envs]
-    if cfg.from_pixels:
-        envs = [Pixels(env, cfg.pixel_size) for env in envs]
-    frame_stack = cfg.frame_stack or (3 if cfg.from_pixels else 1)
-    return InlineEnvs([wrap(env, cfg) for env in envs], indices, role, frame_stack)
+        env = SkipFrames(env, cfg.frame_skip)
+    return wrap(Pixels(env, cfg.pixel_size) if cfg.from_pixels else env, cfg)
+
+
+def make_single_env(cfg: EnvConfig) -> gymnasium.Env:
+    """One Gymnasium env whose observations and actions are those of a saved policy."""
+    envs = make_envs(cfg, 1, Role(0))
+    if not isinstance(envs, InlineEnvs):
+        envs.close()
+        raise UserError(f"{cfg.name} runs only as a batch of envs, and this needs a single Gymnasium env.")
+    return envs.players[0].env

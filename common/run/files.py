@@ -12,8 +12,7 @@ from typing import Any
 import torch
 
 from sotarl.common.errors import UserError
-
-FORMAT_VERSION = 1
+from sotarl.common.versions import FORMAT_VERSION, check_version
 
 
 @contextlib.contextmanager
@@ -63,13 +62,3 @@ def load_tensors(path: Path, fix: str) -> dict[str, Any]:
         raise UserError(f"{path} is damaged, or was not written by sotarl. {fix}") from None
     check_version(content, path)
     return content
-
-
-def check_version(content: Any, path: Path) -> None:
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise UserError(f"{path} was not written by sotarl. Give a file or folder that a sotarl run made.")
-    if version > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {version}; this sotarl reads {FORMAT_VERSION}. Upgrade sotarl."
-        )

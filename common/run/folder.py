@@ -18,9 +18,10 @@ from yaml import YAMLError
 
 from sotarl.common.config import Config
 from sotarl.common.errors import UserError
-from sotarl.common.run.files import FORMAT_VERSION, check_version, write_atomically, writing
+from sotarl.common.run.files import write_atomically, writing
 from sotarl.common.run.scripts import Script
 from sotarl.common.run.validation import flatten
+from sotarl.common.versions import FORMAT_VERSION, check_version
 
 # Keys, and whole sections, that leave the meaning of the saved state as it is.
 MAY_CHANGE_ON_RESUME = {

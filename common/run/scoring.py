@@ -1,4 +1,4 @@
-"""`sotarl eval`: scores a saved policy in its env, or in one that the user names."""
+"""Opens a saved policy for its env, or for one that the user names, and scores it there."""
 
 import contextlib
 import re
@@ -9,12 +9,14 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import tune_process
-from sotarl.common.config import EnvConfig
+from sotarl.common.config import Config, EnvConfig
 from sotarl.common.errors import UserError
 from sotarl.common.run.evaluation import evaluate, make_evaluation_envs
 from sotarl.common.run.policy import load_agent
 from sotarl.common.run.validation import validate
+from sotarl.common.spec import Spec
 
 OVERRIDES = re.compile(
     r"(seed|env\.(?!normalize_)[\w.]+|logger\.(num_test_episodes|num_test_envs|max_test_steps|test_epsilon))=.*",
@@ -23,19 +25,31 @@ OVERRIDES = re.compile(
 
 
 def score_policy(path: str, overrides: list[str], script: str | None, trust: bool) -> dict[str, Any]:
-    for override in overrides:
-        if not OVERRIDES.fullmatch(override):
-            raise UserError(
-                f"sotarl eval cannot use '{override}'. It takes key=value for seed, the env's keys, "
-                "logger.num_test_episodes, logger.max_test_steps and logger.test_epsilon."
-            )
+    agent, cfg = open_policy(path, overrides, script, trust)
+    with contextlib.closing(make_evaluation_envs(cfg)) as envs:
+        check_spaces(agent, cfg, envs.spec)
+        scores = evaluate(cfg, agent, envs) or {}
+    return {"env": cfg.env.name, "episodes": cfg.logger.num_test_episodes} | scores
+
+
+def open_policy(path: str, overrides: list[str], script: str | None, trust: bool) -> tuple[Agent, Config]:
+    """A saved agent, and the config of the env to play it in."""
     agent, saved = load_agent(path, script)
+    for override in overrides:
+        if not OVERRIDES.fullmatch(override) and override.partition("=")[0] not in agent.acting_keys:
+            keys = ["logger.num_test_episodes", "logger.max_test_steps", "logger.test_epsilon"]
+            raise UserError(
+                f"A saved policy cannot use '{override}'. It takes key=value for seed, the env's keys, "
+                f"{', '.join([*keys, *agent.acting_keys])}."
+            )
     try:
         typed = OmegaConf.from_dotlist([override.replace("env.seed=", "seed=") for override in overrides])
         merged: Any = OmegaConf.to_container(OmegaConf.merge(saved.model_dump(mode="json"), typed))
     except (OmegaConfBaseException, YAMLError) as error:
         raise UserError(f"Could not read {' '.join(overrides)}: {error}") from None
     cfg = validate(type(saved), merged)
+    if cfg.env.name is None:
+        raise UserError("This policy was trained without an env. Name one to play in, as env.name=NAME.")
     # A TorchRL factory may import whatever its arguments name, even if the user chose the factory.
     if cfg.env.library == "torchrl" and saved.env.kwargs and not trust:
         raise UserError(
@@ -47,14 +61,21 @@ def score_policy(path: str, overrides: list[str], script: str | None, trust: boo
                 f"This policy's env.{key} would import '{name}'. If you trust that code, add --trust."
             )
     tune_process(1, torch.device("cpu"))
-    with contextlib.closing(make_evaluation_envs(cfg)) as envs:
-        if envs.spec.model_dump() != agent.spec.model_dump():
-            raise UserError(
-                f"The spaces of {cfg.env.name} differ from those the policy was trained on, in "
-                f"{saved.env.name}. Choose an env with the same observations and action bounds."
-            )
-        scores = evaluate(cfg, agent, envs) or {}
-    return {"env": cfg.env.name, "episodes": cfg.logger.num_test_episodes} | scores
+    agent.cfg = cfg
+    return agent, cfg
+
+
+def check_spaces(agent: Agent, cfg: Config, spec: Spec) -> None:
+    trained, given = agent.spec, spec
+    # Without an env, a policy took its action bounds from its data.
+    alike = trained.observation.model_dump() == given.observation.model_dump() and (
+        trained.action.model_dump() == given.action.model_dump()
+    )
+    if not alike:
+        raise UserError(
+            f"The spaces of {cfg.env.name} differ from those the policy was trained on. Choose an env with "
+            "the same observations and action bounds."
+        )
 
 
 def _imports(cfg: EnvConfig) -> list[tuple[str, str]]:
