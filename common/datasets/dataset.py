@@ -1,5 +1,6 @@
 """Logged episodes, in the form that the loops learn from."""
 
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from sotarl.common.spec import Spec
 
 @dataclass(frozen=True)
 class Dataset:
-    """One row a step, episode after episode. Observations are encoded, and actions are in the agent's terms."""
+    """One row a step, episode after episode, with encoded observations and actions in the agent's terms."""
 
     spec: Spec
     observation: np.ndarray
@@ -39,3 +40,12 @@ class Dataset:
     @cached_property
     def returns(self) -> np.ndarray:
         return np.add.reduceat(self.reward, self.starts, dtype=np.float64)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A checksum of the rows, by which a resumed run notices changed data."""
+        checksum = 0
+        flags = self.terminated, self.done, self.has_next
+        for array in self.observation, self.action, self.next_observation, self.reward, *flags:
+            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        return f"{len(self)}-{checksum:08x}"

@@ -1,0 +1,84 @@
+"""A stored array, read a block of rows at a time so that no second copy of it is held."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+from sotarl.common.errors import UserError
+from sotarl.common.spec import ObservationSpec
+
+BLOCK_BYTES = 2**22
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[int, int], np.ndarray]  # From one row up to another. It is asked for them in order.
+    place: Callable[[int], str] = "row {}".format
+
+    def __post_init__(self) -> None:
+        if self.dtype.kind not in "biuf":
+            raise UserError(f"'{self.key}' holds {self.dtype} values. Save it as one array of numbers.")
+        if not self.shape or not math.prod(self.shape):
+            raise UserError(f"'{self.key}' is empty, with shape {self.shape}. Save one row for each step.")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape[1:])
+
+    def refuse(self, bad: np.ndarray, values: np.ndarray, first: int, why: str) -> None:
+        """Names the first of `values` that is `bad`, if any is. They start at row `first`."""
+        if bad.any():
+            index = np.unravel_index(bad.argmax(), bad.shape)
+            raise UserError(
+                f"'{self.key}' has {values[index]!s} in {self.place(first + int(index[0]))}, {why}"
+            )
+
+    def finite(self, start: int, stop: int, dtype: type = np.float32) -> np.ndarray:
+        stored = self.read(start, stop).reshape(stop - start, -1)
+        with np.errstate(over="ignore"):
+            values: np.ndarray = stored.astype(dtype, copy=False)
+        self.refuse(
+            ~np.isfinite(values), stored, start, "which is not a finite float32. Fix or drop that episode."
+        )
+        return values
+
+    def numbers(self, dtype: type = np.float32) -> np.ndarray:
+        """The whole column, as [rows, width]."""
+        values: np.ndarray = np.empty((len(self), self.width), dtype)
+        for start, stop in blocks(len(self), 8 * self.width):
+            values[start:stop] = self.finite(start, stop, dtype)
+        return values
+
+    def scalars(self) -> np.ndarray:
+        if self.width != 1:
+            raise UserError(f"'{self.key}' has shape {self.shape}. Save one value a step, as [N] or [N, 1].")
+        return self.numbers()[:, 0]
+
+    def flags(self) -> np.ndarray:
+        values = self.scalars()
+        self.refuse((values != 0) & (values != 1), values, 0, "which is not a flag. Save only 0 and 1.")
+        return values == 1
+
+
+def blocks(rows: int, row_bytes: int) -> Iterator[tuple[int, int]]:
+    size = max(1, BLOCK_BYTES // row_bytes)
+    return ((start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def check_memory(steps: int, observation: ObservationSpec, copies: int, action_width: int) -> None:
+    needed = steps * (copies * observation.zeros().nbytes + 8 * action_width + 16)
+    free = psutil.virtual_memory().available
+    if needed > free:
+        raise UserError(
+            f"its {steps:,} steps need {needed / 1e9:.2f} GB of memory, but {free / 1e9:.2f} GB is free. "
+            "Use fewer episodes or smaller observations."
+        )
