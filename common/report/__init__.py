@@ -1,0 +1,1 @@
+"""`sotarl report`: from run folders to tables and figures. Nothing here imports torch."""
