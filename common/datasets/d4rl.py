@@ -53,11 +53,18 @@ def read_d4rl(
     done[-1] = True
     has_next = terminated | ~done | logs_next
     known = D4RL_FILE.fullmatch(path.stem)
-    return Dataset(
+    dataset = Dataset(
         spec or Spec(observation=seen, action=action_spec),
         *(observation, action, next_observation, reward, terminated, done, has_next),
         reference_returns=REFERENCE_RETURNS[known[1]] if known else None,
     )
+    at_limit = np.count_nonzero(terminated[done] & (dataset.lengths == max_episode_steps))
+    if at_limit and not timeouts:
+        notes.append(
+            f"Terminals exactly at the env's time limit: {at_limit:,}. If they are timeouts, save them under "
+            "that key: a terminal teaches that no more reward follows."
+        )
+    return dataset
 
 
 def _require(arrays: Arrays, key: str) -> Column:
@@ -93,12 +100,14 @@ def _encode(spec: ObservationSpec, columns: list[Column]) -> np.ndarray:
 def _end_at_jumps(done: np.ndarray, observation: np.ndarray, following: np.ndarray, notes: list[str]) -> None:
     before = np.count_nonzero(done)
     for start, stop in blocks(len(done) - 1, observation[0].nbytes):
-        differs = following[start:stop] != observation[start + 1 : stop + 1]
+        left, right = following[start:stop], observation[start + 1 : stop + 1]
+        # The two keys may have been rounded differently, as by a normalisation.
+        differs = left != right if left.dtype == np.uint8 else ~np.isclose(left, right, 1e-6, 1e-7)
         done[start:stop] |= differs.reshape(stop - start, -1).any(1)
     if found := np.count_nonzero(done) - before:
         notes.append(
-            f"The file marks no timeouts. Assumed one at each of the {found:,} rows whose next observation is "
-            "not the following row's observation."
+            f"The file marks no timeouts. Assumed one at each of the {found:,} rows whose next observation "
+            "is not the following row's observation."
         )
 
 
@@ -106,8 +115,8 @@ def _end_at_limit(done: np.ndarray, limit: int | None, notes: list[str]) -> None
     lacks = "The file has neither timeouts nor next_observations."
     if limit is None:
         notes.append(
-            f"{lacks} Assumed that only terminals end an episode. If a time limit ended some, their last step "
-            "leads into the next episode: add timeouts, or set env.max_episode_steps."
+            f"{lacks} Assumed that only terminals end an episode. If a time limit ended some, their last "
+            "step leads into the next episode: add timeouts, or set env.max_episode_steps."
         )
         return
     ends = np.append(np.flatnonzero(done[:-1]) + 1, len(done))

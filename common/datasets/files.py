@@ -60,12 +60,18 @@ def _hdf5_column(file: h5py.File, key: str) -> Column | None:
     if array is None:
         return None
     if not isinstance(array, h5py.Dataset):
-        raise UserError(f"'{key}' is a group. Save one array, or name an env whose Dict observation it fits.")
+        raise _is_group(key)
     return Column(key, array.shape or (), array.dtype, lambda start, stop: array[start:stop])
+
+
+def _is_group(key: str) -> UserError:
+    return UserError(f"'{key}' is a group. Save one array, or name an env whose Dict observation it fits.")
 
 
 def _npz_column(archive: zipfile.ZipFile, key: str) -> Column | None:
     """`numpy.load` would give a shape only after reading the whole array."""
+    if any(name.startswith(f"{key}/") for name in archive.namelist()):
+        raise _is_group(key)
     if f"{key}.npy" not in archive.namelist():
         return None
     stream = archive.open(f"{key}.npy")

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ def load_dataset(
 ) -> Dataset:
     """Reads a Minari id or folder, or an HDF5 or .npz file in D4RL's layout.
 
-    `spec` is the env's. With None, the spaces come from the data, and `discrete` is the kind of action wanted.
+    `spec` is the env's. With None, the data gives the spaces, and `discrete` is the kind of action wanted.
     `max_episode_steps` is used only for a file that marks its timeouts in no other way.
     """
     notes: list[str] = []

@@ -50,8 +50,8 @@ class Episodes:
             array, shape = episode(index), (int(lengths[index]), *row_shape)
             if array.shape != shape:
                 raise UserError(
-                    f"'{key}' of episode {index} has shape {array.shape}, but its {self.lengths[index]} rewards "
-                    f"need {shape}. Record the dataset again."
+                    f"'{key}' of episode {index} has shape {array.shape}, but its "
+                    f"{self.lengths[index]} rewards need {shape}. Record the dataset again."
                 )
             return array
 

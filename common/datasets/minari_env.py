@@ -36,7 +36,8 @@ def recorded_env(metadata: dict[str, Any]) -> dict[str, Any] | None:
 def _from_sotarl(saved: dict[str, Any]) -> dict[str, Any]:
     if saved["format_version"] > FORMAT_VERSION:
         raise UserError(
-            f"it has format version {saved['format_version']}; this sotarl reads {FORMAT_VERSION}. Upgrade sotarl."
+            f"it has format version {saved['format_version']}; this sotarl reads {FORMAT_VERSION}. "
+            "Upgrade sotarl."
         )
     env = {key: saved["env"][key] for key in ENV_KEYS}
     if env.pop("wrappers"):

@@ -87,14 +87,14 @@ def _check_spaces(logged: Spec, env: Spec) -> None:
     ):
         if ours != theirs:
             raise UserError(
-                f"its '{key}' are {ours}, but the env's are {theirs}. Set the env keys to the env that the data "
-                "was logged in."
+                f"its '{key}' are {ours}, but the env's are {theirs}. Set the env keys to the env that the "
+                "data was logged in."
             )
 
 
 def _observation_text(spec: ObservationSpec) -> str:
     return ", ".join(
-        f"{''.join(f'[{step!r}] ' for step in part.path)}{part.kind} of shape {part.shape}"
+        f"{''.join(f'[{step!r}] ' for step in part.path)}of shape {part.shape}"
         + (f" with {part.counts} choices" if part.counts else "")
         for part in spec.parts
     )

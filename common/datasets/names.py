@@ -37,14 +37,15 @@ def find(name: str) -> Path:
     if not path.is_dir():
         nearest = did_you_mean(path.name, [entry.name for entry in path.parent.glob("*")])
         raise UserError(
-            f"no such file or folder, {path}.{nearest} Give an HDF5 or .npz file, a Minari folder, or a Minari "
-            "id with its version, such as mujoco/hopper/medium-v0."
+            f"no such file or folder, {path}.{nearest} Give an HDF5 or .npz file, a Minari folder, or a "
+            "Minari id with its version, such as mujoco/hopper/medium-v0."
         )
     for folder in path / "data", path:
         if (folder / "metadata.json").is_file():
             return folder
     raise UserError(
-        f"{path} is a folder with no data/metadata.json. Give a Minari dataset's folder, or an HDF5 or .npz file."
+        f"{path} is a folder with no data/metadata.json. Give a Minari dataset's folder, "
+        "or an HDF5 or .npz file."
     )
 
 
@@ -57,6 +58,7 @@ def _fetch(name: str) -> Path:
         except Exception as error:  # Each of Minari's remotes has errors of its own.
             raise UserError(
                 f"it is not in {get_dataset_path()}, and Minari could not download it: {error}"
-                f"{did_you_mean(name, minari.list_local_datasets())} Check the id and the network, or give a path."
+                f"{did_you_mean(name, minari.list_local_datasets())} "
+                "Check the id and the network, or give a path."
             ) from None
     return path

@@ -1,13 +1,14 @@
 """A small dataset of random actions, for runs that were given none."""
 
+import zlib
+
 import numpy as np
 
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.envs.base import Envs
+from sotarl.common.envs.base import Envs, check_finite
 from sotarl.common.spec import ActionSpec
 
-# An env with no limit of its own is cut off after this many steps, or as many as were asked for.
-MIN_CUTOFF = 1000
+LONGEST_EPISODE = 10_000  # For an env that has no time limit.
 
 
 def random_action(spec: ActionSpec, generator: np.random.Generator) -> np.ndarray:
@@ -20,24 +21,17 @@ def random_action(spec: ActionSpec, generator: np.random.Generator) -> np.ndarra
 def random_dataset(envs: Envs, steps: int) -> Dataset:
     """Whole episodes of the first of `envs`, until there are `steps` steps or more."""
     observation = envs.reset()
-    # The first observation follows from the envs' seed, but may not differ between seeds.
-    generator = np.random.default_rng([0, getattr(getattr(envs, "role", None), "seed", 0)])
-    rows, length = [], 0
+    generator = np.random.default_rng(zlib.crc32(observation.tobytes()))  # It follows from the envs' seed.
+    rows: list[tuple] = []
+    length = 0
     while length or len(rows) < max(steps, 1):
         action = np.stack([random_action(envs.spec.action, generator) for _ in range(envs.count)])
         step = envs.step(action)
+        check_finite(envs.spec, step.next_observation, step.reward, f"at random step {len(rows) + 1}")
         length += 1
-        done = step.done[0, 0] or length >= max(steps, MIN_CUTOFF)
-        rows.append(
-            (
-                observation[0],
-                action[0],
-                step.next_observation[0],
-                step.reward[0, 0],
-                step.terminated[0, 0],
-                done,
-            )
-        )
+        done = step.done[0, 0] or length >= max(steps, LONGEST_EPISODE)
+        outcome = step.next_observation[0], step.reward[0, 0], step.terminated[0, 0], done
+        rows.append((observation[0], action[0], *outcome))
         observation, length = step.observation, 0 if done else length
-    columns = [np.array(column) for column in zip(*rows, strict=True)]
-    return Dataset(envs.spec, *columns, np.ones(len(rows), bool))
+    seen, actions, following, reward, terminated, ended = map(np.array, zip(*rows, strict=True))
+    return Dataset(envs.spec, seen, actions, following, reward, terminated, ended, np.ones_like(ended))

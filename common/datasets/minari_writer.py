@@ -1,0 +1,129 @@
+"""Writes a Minari dataset beside its final place, and moves it there once it is whole."""
+
+import contextlib
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import minari
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+from minari.storage.datasets_root_dir import get_dataset_path
+
+from sotarl.common.config import EnvConfig
+from sotarl.common.datasets.minari_env import FORMAT_VERSION, METADATA_KEY
+from sotarl.common.datasets.names import is_minari_id, locate
+from sotarl.common.envs.make import make_single_env
+from sotarl.common.errors import UserError
+
+STEPS_PER_WRITE = 1000  # Minari opens its files anew for each write.
+
+
+class Episode(NamedTuple):
+    seed: int
+    observations: Any
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminations: np.ndarray
+    truncations: np.ndarray
+
+
+def stack(space: Any, values: list[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: stack(part, [value[key] for value in values]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(stack(part, [value[i] for value in values]) for i, part in enumerate(space))
+    return np.array(values, space.dtype)
+
+
+def destination(name: str) -> Path:
+    folder = get_dataset_path(name) if is_minari_id(name) else Path(locate(name))
+    if folder.suffix in (".hdf5", ".h5", ".npz"):
+        raise UserError(f"A Minari dataset is a folder, not a {folder.suffix} file. Drop that from --output.")
+    if folder.exists() and (folder.is_file() or any(folder.iterdir()) or folder == Path.cwd()):
+        raise UserError(f"{folder} exists, and is never overwritten. Choose another --output, or delete it.")
+    return folder
+
+
+@contextlib.contextmanager
+def new_dataset(
+    name: str, folder: Path, env: gymnasium.Env, cfg: EnvConfig, recipe: dict[str, Any]
+) -> Iterator[Callable[[Episode], None]]:
+    """Gives a function that adds an episode."""
+    waiting: list[EpisodeBuffer] = []
+
+    def add(episode: Episode) -> None:
+        waiting.append(EpisodeBuffer(**episode._asdict()))
+        if sum(len(buffer.rewards) for buffer in waiting) >= STEPS_PER_WRITE:
+            with _writing(folder):
+                storage.update_episodes(waiting)
+            waiting.clear()
+
+    with _writing(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent)
+    with scratch:
+        unfinished = Path(scratch.name, "dataset")
+        with _writing(folder):
+            unfinished.mkdir()
+            storage = MinariStorage.new(
+                unfinished / "data",
+                env.observation_space,
+                env.action_space,
+                _env_spec(env, cfg),
+                jpeg_encoding=False,  # A policy trained on JPEGs would be tested on other pixels.
+            )
+        yield add
+        with _writing(folder):
+            storage.update_episodes(waiting)
+            storage.update_metadata(
+                _metadata(name if is_minari_id(name) else _as_id(folder.name), cfg, recipe)
+            )
+            unfinished.rename(folder)  # It fails, rather than replace a dataset that appeared meanwhile.
+
+
+def make_env(**cfg: Any) -> gymnasium.Env:
+    """Datasets name this for Minari's `recover_environment`, so it must stay here."""
+    return make_single_env(EnvConfig(**cfg))
+
+
+def _env_spec(env: gymnasium.Env, cfg: EnvConfig) -> EnvSpec:
+    """Gymnasium's own where that is enough, so that the env can be recovered without sotarl."""
+    spec = env.spec
+    if spec and isinstance(spec.entry_point, str) and not spec.additional_wrappers:
+        with contextlib.suppress(TypeError):  # Its registered arguments may not be JSON.
+            spec.to_json()
+            return spec
+    return EnvSpec("sotarl/Recorded-v0", f"{__name__}:make_env", kwargs=cfg.model_dump(mode="json"))
+
+
+def _metadata(dataset_id: str, cfg: EnvConfig, recipe: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "dataset_id": dataset_id,
+        "minari_version": minari.__version__,
+        "algorithm_name": "sotarl collect",
+        "description": f"Recorded in {cfg.name} with {json.dumps(recipe)}",
+        METADATA_KEY: {"format_version": FORMAT_VERSION, "env": cfg.model_dump(mode="json")},
+    }
+
+
+def _as_id(folder_name: str) -> str:
+    name = re.sub(r"[^-\w]", "_", folder_name)
+    return name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0"
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:  # HDF5 reports a full disk as either.
+        raise UserError(
+            f"Could not write {folder}: {error}. Free some space, or choose another --output."
+        ) from None
