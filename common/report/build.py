@@ -48,15 +48,6 @@ def build_report(
         "time": time_table(groups),
         "runs": run_table(runs, groups),
     }
-    unfinished = [row for row in tables["runs"] if row["Status"] != "finished"]
-    for title, table in (
-        (f"Final {printable(key)} of the finished runs, with 95% intervals", tables["scores"]),
-        ("Seconds a run", tables["time"]),
-        ("Runs that did not finish", unfinished),
-    ):
-        if table:
-            print(f"{title}\n\n{to_terminal(table)}")
-
     try:
         out.mkdir(parents=True, exist_ok=True)
         (out / ".sotarl-report").touch()
@@ -72,6 +63,15 @@ def build_report(
                 figures.save(time_figure(tasks), out / "time")
     except OSError as error:
         raise UserError(f"Cannot write the report to {out}: {error.strerror}. Change --out.") from None
+
+    unfinished = [row for row in tables["runs"] if row["Status"] != "finished"]
+    for title, table in (
+        (f"Final {printable(key)} of the finished runs, with 95% intervals", tables["scores"]),
+        ("Seconds per run", tables["time"]),
+        ("Runs that did not finish", unfinished),
+    ):
+        if table:
+            print(f"{title}\n\n{to_terminal(table)}")
 
     warnings = list(_warnings(runs, groups, key, published))
     if len(warnings) > MAX_WARNINGS:

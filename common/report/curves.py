@@ -19,9 +19,10 @@ METRIC_NAMES = {
     "train/reward": "Training return",
     "eval/normalized_score": "Normalised score",
 }
-MARKERS = "os^Dv<>PX"  # One fewer than the colours, so that a colour comes back with another marker.
-MAX_SHARED_LEGEND = 20
-LOG_AXIS_RATIO = 10  # Between a panel's longest and shortest curve.
+MARKERS = "os^Dv<>P*"  # One fewer than the colours, so that a colour comes back with another marker.
+DASHES = ("-", (0, (3, 1)), (0, (4, 1, 1, 1)))
+MAX_SHARED_LEGEND = len(DASHES) * len(figures.COLOURS)
+LOG_AXIS_RATIO = 4  # Between a panel's longest and shortest curve.
 UNFINISHED: dict[str, Any] = {"linewidth": 0.7, "linestyle": ":", "marker": "x", "markersize": 3}
 UNNAMED: dict[str, Any] = {"color": "0.8", "linewidth": 0.5, "zorder": 1}
 
@@ -37,12 +38,14 @@ def curves_figure(tasks: dict[str, list[Group]], metric: str, against_time: bool
     if any(len(groups) > figures.MAX_NAMED_GROUPS for groups in tasks.values()):
         legend["lower scores"] = Line2D([], [], **UNNAMED)
 
-    columns = min(len(tasks), 2 if len(tasks) == 4 or not shared else 3 if len(tasks) < 10 else 4)
+    columns = min(len(tasks), 2 if len(tasks) == 4 or not shared else 3 if len(tasks) <= 12 else 4)
     rows = math.ceil(len(tasks) / columns)
     entry_inches = 0.5 + 0.062 * min(48, max(map(len, legend), default=0))
     legend_columns = max(1, int(figures.width_for(columns) / entry_inches))
     legend_lines = math.ceil(sum(math.ceil(len(label) / 48) for label in legend) / legend_columns)
-    row_inches = (2.2 if columns < 3 else 1.9 if columns == 3 else 1.55) + (0 if shared else 1.6)
+    row_inches = 2.2 if columns < 3 else 1.8 if columns == 3 else 1.55
+    if not shared:
+        row_inches += 0.15 * max(map(len, named.values())) + 0.1
     figure = figures.make_panels(list(tasks), columns, [row_inches] * rows, 0.15 * legend_lines + 0.1)
 
     for index, (axes, (task, groups)) in enumerate(zip(figure.axes, tasks.items(), strict=True)):
@@ -65,7 +68,7 @@ def curves_figure(tasks: dict[str, list[Group]], metric: str, against_time: bool
 def _style(index: int) -> dict[str, Any]:
     return {
         "color": figures.COLOURS[index % len(figures.COLOURS)],
-        "linestyle": "-" if index < len(figures.COLOURS) else (0, (3, 1)),
+        "linestyle": DASHES[index // len(figures.COLOURS)],
         "linewidth": 1.1,
         "marker": MARKERS[index % len(MARKERS)],
         "markersize": 3.5,
@@ -86,7 +89,7 @@ def _draw_group(
             axes.plot(x, estimate(values, statistic, resamples=0).value, **UNNAMED)
         else:
             value, low, high = estimate(values, statistic, resamples=2000)
-            axes.plot(x, value, markevery=list(range(len(x) - 1, -1, -math.ceil(len(x) / 5))), **style)
+            axes.plot(x, value, markevery=_marked(x), **style)
             if low is not None and len(x) == 1:
                 axes.vlines(x, low, high, color=style["color"], linewidth=0.8)
             elif low is not None:
@@ -96,6 +99,11 @@ def _draw_group(
         if len(x):
             look = UNFINISHED | {"color": style["color"]} if style else UNNAMED
             axes.plot(x, y, markevery=[-1], **look)
+
+
+def _marked(x: np.ndarray) -> list[int]:
+    """A few points, evenly spread and with both ends."""
+    return sorted(set(np.searchsorted(x, np.linspace(x[0], x[-1], 5)).tolist()))
 
 
 def _dress_axes(axes: Axes, groups: list[Group], against_time: bool) -> None:

@@ -1,8 +1,8 @@
 """The look that both figures share: one panel for each task, at the width of a paper's column or page."""
 
 import math
+import re
 import statistics
-import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ STYLE: dict[str, Any] = {
     "pdf.fonttype": 42,  # TrueType: publishers refuse the default, Type 3.
     "savefig.dpi": 300,
     "font.size": 7,
-    "axes.titlesize": 8,
+    "axes.titlesize": 7.5,
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -45,11 +45,15 @@ def width_for(columns: int) -> float:
     return COLUMN_INCHES if columns == 1 else PAGE_INCHES
 
 
+def title_length(columns: int) -> int:
+    return int(12 * width_for(columns) / columns)
+
+
 def make_panels(tasks: list[str], columns: int, row_inches: list[float], extra_inches: float) -> Figure:
     figure = Figure(figsize=(width_for(columns), sum(row_inches) + extra_inches), layout="constrained")
     grid = figure.add_gridspec(len(row_inches), columns, height_ratios=row_inches)
     for index, task in enumerate(tasks):
-        figure.add_subplot(grid[index]).set_title(wrap(task, int(11 * width_for(columns) / columns)))
+        figure.add_subplot(grid[index]).set_title(wrap(task, title_length(columns)))
     return figure
 
 
@@ -67,7 +71,13 @@ def add_legend(owner: Figure | Axes, entries: dict[str, Any], **placement: Any) 
 
 
 def wrap(text: str, width: int) -> str:
-    return textwrap.fill(printable(text), width)
+    """Breaks at a space or after a slash, and inside a word only when that is far too long."""
+    lines = [""]
+    for piece in re.findall(f"[^ /]{{1,{width + 8}}}[ /]?|[ /]", printable(text)):
+        if lines[-1] and len(lines[-1] + piece.rstrip()) > width:
+            lines.append("")
+        lines[-1] += piece
+    return "\n".join(line.strip() for line in lines)
 
 
 def save(figure: Figure, stem: Path) -> None:

@@ -23,6 +23,8 @@ def label_groups(groups: list[Group]) -> list[Group]:
         for group in family:
             values = {key: group.settings.get(key) for key in varied}
             group.label = ", ".join(f"{_short_key(key, varied)}={_short_value(values[key])}" for key in shown)
+            if shown != varied:  # Or a reader would put the whole effect down to the keys that are shown.
+                group.label += ", ..." if shown else ""
             if shown != varied or any(_short_value(value) != _text(value) for value in values.values()):
                 group.differences = " ".join(f"{key}={_text(value)}" for key, value in values.items())
 
@@ -55,9 +57,13 @@ def _most_telling(keys: list[str], tasks: list[list[Group]]) -> list[str]:
     def told_apart(by: list[str]) -> int:
         return sum(len({tuple(_short_value(g.settings.get(key)) for key in by) for g in t}) for t in tasks)
 
+    def interest(key: str) -> tuple:
+        set_everywhere = all(key in group.settings for rivals in tasks for group in rivals)
+        return set_everywhere, key == "optim.lr", key.startswith(("optim.", "loss.", "network.")), -len(key)
+
     chosen: list[str] = []
     while len(chosen) < MAX_KEYS:
-        best = max(keys, key=lambda key: (told_apart([*chosen, key]), key == "optim.lr", -len(key)))
+        best = max(keys, key=lambda key: (told_apart([*chosen, key]), interest(key)))
         if told_apart([*chosen, best]) == told_apart(chosen):
             break
         chosen.append(best)

@@ -19,14 +19,18 @@ def read_published(path: Path) -> Published:
     except OSError as error:
         raise UserError(f"--published {path}: {error.strerror}.") from None
     except yaml.YAMLError as error:
-        raise UserError(f"{path} is not YAML in UTF-8: {error}\nQuote a text that holds ': '.") from None
+        raise UserError(
+            f"{path} is not YAML in UTF-8: {error}\nIndent with spaces. Quote a text with ': '."
+        ) from None
     if not isinstance(root, yaml.MappingNode):
         raise UserError(f"{path} is not a YAML mapping. {LAYOUT}")
     published: Published = {}
     for names, node in _entries(root, ()):
         place = f"{path}, line {node.start_mark.line + 1}"
-        if not isinstance(node, yaml.ScalarNode) or not node.value:
-            raise UserError(f"{place}: {': '.join(names)} needs one text. Quote one that has , or [ in it.")
+        if not isinstance(node, yaml.ScalarNode):
+            raise UserError(f"{place}: {': '.join(names)} needs one text. Put it in quotes.")
+        if not node.value:
+            raise UserError(f"{place}: {': '.join(names)} has no figure. Add one, or remove the line.")
         if names in published:
             raise UserError(f"{place}: {': '.join(names)} is given twice. Keep one.")
         published[names] = node.value

@@ -13,6 +13,7 @@ import numpy as np
 import yaml
 
 from sotarl.common.errors import UserError
+from sotarl.common.run.scripts import SCRIPTS
 from sotarl.common.versions import check_version
 
 
@@ -84,7 +85,7 @@ def read_run(folder: Path, metric: str) -> Run:
         if not isinstance(summary, dict) or not {"format_version", "status"} <= summary.keys():
             raise ValueError
         check_version(summary, path)
-        run.algorithm = str(summary.get("variant") or summary.get("algorithm") or "")
+        run.algorithm = str(summary.get("variant") or _algorithm(str(summary.get("algorithm") or "")))
         run.error = str(summary.get("error") or "")
         finished = summary["status"] == "finished"
         # A job that was refused has only its summary, and one that has just begun has no rows.
@@ -100,6 +101,11 @@ def read_run(folder: Path, metric: str) -> Run:
     except (ValueError, yaml.YAMLError):
         run.error = f"{path.name} is not as sotarl writes it"
     return run
+
+
+def _algorithm(script: str) -> str:
+    """`ppo_atari` is `ppo` with other defaults, and those are in the config."""
+    return SCRIPTS[script].module if script in SCRIPTS else script
 
 
 def _flatten(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -59,8 +59,8 @@ def time_table(groups: list[Group]) -> Table:
             phases = phase_seconds(group)
             table.append(
                 {"Task": group.task, "Group": group.label, "Total": sum(phases.values())}
-                | {name: seconds or None for name, seconds in phases.items()}
-                | {f"of which {name}": _mean_seconds(group, name) or None for name in parts}
+                | {name: round(seconds, 3) or None for name, seconds in phases.items()}
+                | {f"of which {name}": round(_mean_seconds(group, name), 3) or None for name in parts}
             )
     return table
 

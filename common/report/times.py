@@ -22,7 +22,7 @@ def time_figure(tasks: dict[str, list[Group]]) -> Figure:
     bar_inches = 0.04 + 0.12 * max(label.count("\n") + 1 for panel in labels for label in panel)
     bars = [max(map(len, panels[start : start + columns])) for start in range(0, len(panels), columns)]
     row_inches = [bar_inches * count for count in bars]
-    titles = 0.13 * math.ceil(max(map(len, tasks)) * columns / (11 * figures.width_for(columns)))
+    titles = 0.13 * math.ceil(max(map(len, tasks)) / figures.title_length(columns))
     figure = figures.make_panels(list(tasks), columns, row_inches, (0.55 + titles) * len(bars) + 0.4)
 
     for index, (axes, groups) in enumerate(zip(figure.axes, panels, strict=True)):
@@ -33,7 +33,7 @@ def time_figure(tasks: dict[str, list[Group]]) -> Figure:
         for width, end, colour in zip(widths, widths.cumsum(axis=0), PHASE_COLOURS.values(), strict=True):
             axes.barh(places, width, 0.75, end - width, color=colour, edgecolor="white", linewidth=0.3)
         axes.set_yticks(places, labels[index])
-        axes.set(xlabel=f"{unit} a run", xlim=(0, 1.02 * most / size or 1))
+        axes.set(xlabel=f"{unit} per run", xlim=(0, 1.02 * most / size or 1))
         axes.set_ylim(bars[index // columns] - 0.45, -0.55)
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         axes.tick_params(axis="y", length=0)
