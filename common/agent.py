@@ -1,13 +1,14 @@
 """The contract between an algorithm and its training loop."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
 from sotarl.common.config import Config
+from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.nn.normalizer import Normalizer
 from sotarl.common.spec import ActionKind, Spec
@@ -18,7 +19,7 @@ Metrics = dict[str, Tensor]
 class Agent(nn.Module, ABC):
     """An algorithm: its networks, how it acts, and one update.
 
-    `explore` and `update` are traced once and replayed. They keep fixed shapes, never read a
+    Acting and `update` are traced once and replayed. They keep fixed shapes, never read a
     tensor's value in Python, and hold whatever changes in parameters or buffers, changed in place.
     """
 
@@ -31,29 +32,63 @@ class Agent(nn.Module, ABC):
     cfg: Any
     # The frames collected so far, for schedules.
     frames: Tensor
+    # How many numbers a recurrent policy carries from one step to the next. All are 0 as an episode starts.
+    carry_size = 0
 
     def __init__(self, cfg: Config, spec: Spec) -> None:
         super().__init__()
-        if spec.action.kind not in self.action_kinds:
-            others = "sac, td3 or ppo" if spec.action.kind == "continuous" else "ppo or a2c"
-            raise UserError(
-                f"{type(self).__name__} takes {' or '.join(self.action_kinds)} actions, but {cfg.env.name} "
-                f"has {spec.action.kind} ones. Choose another env.name, or an algorithm such as {others}."
-            )
-        self.spec = spec
+        self.check_actions(cfg, spec)
+        self.cfg, self.spec, self.trained_without_env = cfg, spec, cfg.env.name is None
         self.normalizer = Normalizer(cfg, spec.observation)
         self.register_buffer("frames", torch.zeros((), dtype=torch.long), persistent=False)
 
-    @abstractmethod
+    @classmethod
+    def check_actions(cls, cfg: Config, spec: Spec) -> None:
+        if spec.action.kind not in cls.action_kinds:
+            others = "sac, td3 or ppo" if spec.action.kind == "continuous" else "ppo or a2c"
+            raise UserError(
+                f"{cls.__name__} takes {' or '.join(cls.action_kinds)} actions, but "
+                f"{cfg.env.name or 'the dataset'} has {spec.action.kind} ones. Choose another env.name, or "
+                f"an algorithm such as {others}."
+            )
+
+    @property
+    def device(self) -> torch.device:
+        return self.frames.device
+
     def act(self, observation: Tensor) -> Tensor:
         """The deterministic action [B, size], for evaluation and deployment."""
+        raise NotImplementedError
 
-    @abstractmethod
     def explore(self, observation: Tensor) -> Tensor:
         """The action [B, size] to take while collecting."""
+        raise NotImplementedError
 
-    def end_episodes(self, ended: Tensor) -> None:
-        """Clears what `explore` remembers about the envs where `ended` [B] is true."""
+    def recur(
+        self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The action and the next carry. An agent with a memory defines this, not `act` and `explore`.
+
+        `reward` [B, 1] is the env's for the last action, and 0 as an episode starts.
+        """
+        return self.explore(observation) if exploring else self.act(observation), carry
+
+    def first_carry(self, count: int) -> Tensor:
+        return torch.zeros(count, self.carry_size, device=self.device)
+
+    def step(
+        self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """`recur`, on observations as the envs give them."""
+        return self.recur(self.normalizer(observation), reward, carry, exploring)
+
+    def predict_images(self, observations: Tensor, actions: Tensor) -> Tensor | None:
+        """What a world model expects to see in one episode, as [steps, C, H, W], for `logger.video`."""
+        return None
+
+    def study(self, dataset: Dataset) -> None:
+        """Takes the statistics of the dataset that it will learn from."""
+        self.normalizer.observe_dataset(dataset.observation, dataset.reward, dataset.done)
 
     @abstractmethod
     def update(self, batch: TensorDict) -> Metrics:
@@ -61,7 +96,7 @@ class Agent(nn.Module, ABC):
 
 
 class OffPolicyAgent(Agent):
-    """Learns from replay.
+    """Learns from replay, or from a dataset.
 
     A batch holds `observation`, `action`, `("next", "observation")` and `("next", "reward")`, and
     two columns [B, 1]: `discount`, which multiplies the next value and is 0 after a termination, and
@@ -71,12 +106,17 @@ class OffPolicyAgent(Agent):
 
     # `delayed_update` follows every `delay`th update, in the same graph. None means never.
     delay: int | None = None
+    # The batches above, or those of common/batches/sequences.py or episodes.py.
+    learns_from: ClassVar[Literal["transitions", "sequences", "episodes"]] = "transitions"
+    # Splits an update into graphs, timed as `update/<stage>`: first `update`, then each `update_<stage>()`.
+    stages: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, cfg: Config, spec: Spec) -> None:
-        super().__init__(cfg, spec)
+    @classmethod
+    def check_actions(cls, cfg: Config, spec: Spec) -> None:
+        super().check_actions(cfg, spec)
         if not spec.action.bounded:
             raise UserError(
-                f"{type(self).__name__} squashes actions into the env's bounds, but {cfg.env.name} has "
+                f"{cls.__name__} squashes actions into the env's bounds, but {cfg.env.name} has "
                 "unbounded actions. Give its action_space finite low and high values, or use ppo."
             )
 
@@ -88,6 +128,14 @@ class OnPolicyAgent(Agent):
     """Learns from each rollout, then drops it. A batch holds `observation`, `action` and the targets."""
 
     action_kinds = ("continuous", "discrete", "multi_discrete")
+    model: Any  # A PolicyNetwork.
+    policy_modules = ("model",)
+
+    def act(self, observation: Tensor) -> Tensor:
+        return self.model.policy(observation).mode()
+
+    def explore(self, observation: Tensor) -> Tensor:
+        return self.model.policy(observation).sample()
 
     @abstractmethod
     def targets(self, rollout: TensorDict) -> dict[str, Tensor]:

@@ -1,6 +1,8 @@
 """The types and ranges of the config keys that algorithms share. Their values are in `configs/`."""
 
-from typing import Annotated, Any, Literal, Self
+import math
+from abc import ABC, abstractmethod
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -15,6 +17,7 @@ from pydantic import (
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+USUAL_EPISODE_STEPS = 1_000
 
 
 class Section(BaseModel):
@@ -64,9 +67,12 @@ class EnvConfig(Section):
 
 class CollectorConfig(Section):
     total_frames: PositiveInt
-    frames_per_batch: PositiveInt
     env_per_collector: PositiveInt
     mode: Literal["inline", "parallel", "async"]
+
+
+class BatchedCollector(CollectorConfig):
+    frames_per_batch: PositiveInt
 
     @model_validator(mode="after")
     def _whole_steps(self) -> Self:
@@ -103,6 +109,7 @@ class LoggerConfig(Section):
     num_test_envs: PositiveInt
     max_test_steps: PositiveInt
     test_epsilon: Fraction
+    video: bool
 
 
 class CompileConfig(Section):
@@ -115,7 +122,7 @@ class CheckpointConfig(Section):
     interval: PositiveInt
 
 
-class Config(Section):
+class Config(Section, ABC):
     seed: Seed
     device: str | None
     precision: Literal["fp32", "bf16"]
@@ -124,48 +131,46 @@ class Config(Section):
     budget: str | None = None
     resume: str | None
     env: EnvConfig
-    collector: CollectorConfig
     optim: OptimConfig
     network: NetworkConfig
     logger: LoggerConfig
     compile: CompileConfig
     checkpoint: CheckpointConfig
 
+    # The key to raise for a longer run.
+    budget_key: ClassVar[str] = "collector.total_frames"
+    # What compiling saves on an update, in small networks' updates.
+    update_cost: ClassVar[int] = 1
 
-class OffPolicyCollector(CollectorConfig):
-    init_random_frames: NonNegativeInt
+    @property
+    @abstractmethod
+    def total_steps(self) -> int:
+        """The budget: frames, plus any updates made offline."""
 
+    @property
+    @abstractmethod
+    def planned_updates(self) -> float: ...
 
-class OffPolicyOptim(OptimConfig):
-    batch_size: PositiveInt
-    utd_ratio: PositiveFloat
-
-
-class PolyakOptim(OffPolicyOptim):
-    target_update_polyak: Fraction
-
-
-class OffPolicyCheckpoint(CheckpointConfig):
-    replay_buffer: bool
-
-
-class ReplayConfig(Section):
-    size: PositiveInt
-    prb: bool
-    alpha: NonNegativeFloat
-    beta: Fraction
-    n_step: PositiveInt
-    scratch_dir: str | None
+    @property
+    def env_count(self) -> int:
+        return 1
 
 
-class OffPolicyConfig(Config):
-    collector: OffPolicyCollector
-    replay_buffer: ReplayConfig
-    optim: OffPolicyOptim
-    checkpoint: OffPolicyCheckpoint
+class OnlineConfig(Config):
+    collector: CollectorConfig
+
+    @property
+    def total_steps(self) -> int:
+        return self.collector.total_frames
+
+    @property
+    def env_count(self) -> int:
+        return self.collector.env_per_collector
 
 
-class OnPolicyConfig(Config):
+class OnPolicyConfig(OnlineConfig):
+    collector: BatchedCollector
+
     @model_validator(mode="after")
     def _fresh_rollouts(self) -> Self:
         if self.collector.mode == "async":
@@ -179,3 +184,132 @@ class OnPolicyConfig(Config):
     def passes(self) -> tuple[int, int]:
         """The epochs over each rollout, and the minibatches in each epoch."""
         return 1, 1
+
+    @property
+    def planned_updates(self) -> float:
+        return self.collector.total_frames / self.collector.frames_per_batch * math.prod(self.passes)
+
+
+class OffPolicyCollector(BatchedCollector):
+    init_random_frames: NonNegativeInt
+
+
+class SampledOptim(OptimConfig):
+    batch_size: PositiveInt
+
+
+class OffPolicyOptim(SampledOptim):
+    utd_ratio: PositiveFloat
+
+
+class PolyakOptim(OffPolicyOptim):
+    target_update_polyak: Fraction
+
+
+class OffPolicyCheckpoint(CheckpointConfig):
+    replay_buffer: bool
+
+
+class BufferConfig(Section):
+    size: PositiveInt
+    scratch_dir: str | None
+
+
+class ReplayConfig(BufferConfig):
+    prb: bool
+    alpha: NonNegativeFloat
+    beta: Fraction
+    n_step: PositiveInt
+
+
+class OffPolicyConfig(OnlineConfig):
+    collector: OffPolicyCollector
+    replay_buffer: ReplayConfig
+    optim: OffPolicyOptim
+    checkpoint: OffPolicyCheckpoint
+
+    @property
+    def random_frames(self) -> int:
+        return self.collector.init_random_frames
+
+    @property
+    def planned_updates(self) -> float:
+        return max(self.collector.total_frames - self.random_frames, 0) * self.optim.utd_ratio
+
+
+class SeededReplayConfig(ReplayConfig):
+    dataset: str | None
+
+
+class FineTuningConfig(OffPolicyConfig):
+    """Off-policy, and able to start from an offline run or a dataset."""
+
+    pretrained: str | None
+    replay_buffer: SeededReplayConfig
+
+
+class DatasetEnvConfig(EnvConfig):
+    name: str | None  # type: ignore[assignment]
+
+
+class DatasetConfig(Section):
+    dataset: str | None
+    example_frames: PositiveInt
+
+
+class OfflineOptim(SampledOptim):
+    gradient_steps: PositiveInt
+
+
+class OfflinePolyakOptim(OfflineOptim):
+    target_update_polyak: Fraction
+
+
+class OfflineConfig(Config):
+    env: DatasetEnvConfig
+    replay_buffer: DatasetConfig
+    optim: OfflineOptim
+
+    budget_key = "optim.gradient_steps"
+
+    @property
+    def total_steps(self) -> int:
+        return self.optim.gradient_steps
+
+    @property
+    def planned_updates(self) -> float:
+        return self.optim.gradient_steps
+
+
+class EpisodicCollector(CollectorConfig):
+    total_frames: NonNegativeInt
+
+
+class EpisodicReplayConfig(DatasetConfig):
+    size: PositiveInt
+    num_episodes: PositiveInt
+
+
+class EpisodicOptim(OfflineOptim):
+    updates_per_episode: PositiveInt
+
+
+class EpisodicConfig(OnlineConfig):
+    """Offline first, then online with updates after each episode."""
+
+    env: DatasetEnvConfig
+    collector: EpisodicCollector
+    replay_buffer: EpisodicReplayConfig
+    optim: EpisodicOptim
+    checkpoint: OffPolicyCheckpoint
+
+    random_frames: ClassVar[int] = 0
+
+    @property
+    def total_steps(self) -> int:
+        return self.optim.gradient_steps + self.collector.total_frames
+
+    @property
+    def planned_updates(self) -> float:
+        episodes = self.collector.total_frames / (self.env.max_episode_steps or USUAL_EPISODE_STEPS)
+        return self.optim.gradient_steps + episodes * self.optim.updates_per_episode

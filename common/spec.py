@@ -165,6 +165,13 @@ class ActionSpec(BaseModel, frozen=True):
             value = low + action
         return value.astype(self.dtype).reshape(self.shape)[()]
 
+    def in_terms_of(self, other: "ActionSpec", actions: np.ndarray) -> np.ndarray:
+        """The same env actions, for an agent that acts within the other's bounds."""
+        if self.kind != "continuous":
+            return actions + np.subtract(self.low, other.low).astype(np.int64)
+        (centre, scale, *_), (other_centre, other_scale, *_) = self._affine, other._affine
+        return ((centre + scale * actions.clip(-1, 1) - other_centre) / other_scale).astype(np.float32)
+
     @cached_property
     def _choices(self) -> np.ndarray:
         return np.arange(self.low[0], self.high[0] + 1).astype(self.dtype)
@@ -188,3 +195,18 @@ class Spec(BaseModel, frozen=True):
         one_image = len(parts) == 1 and parts[0].is_image
         observation = ObservationSpec(parts=parts, frame_stack=depth if one_image else 1)
         return Spec(observation=observation, action=self.action)
+
+
+# Arrays [envs, steps, ...] under TorchRL's keys. A TensorDict costs too much to build at every step.
+Transitions = dict[str | tuple[str, str], np.ndarray]
+
+
+def empty_transitions(spec: Spec, envs: int, steps: int) -> Transitions:
+    return {
+        "observation": spec.observation.zeros(envs, steps),
+        "action": spec.action.zeros(envs, steps),
+        ("next", "observation"): spec.observation.zeros(envs, steps),
+        ("next", "reward"): np.zeros((envs, steps, 1), np.float32),
+        ("next", "terminated"): np.zeros((envs, steps, 1), bool),
+        ("next", "done"): np.zeros((envs, steps, 1), bool),
+    }

@@ -25,5 +25,6 @@ network:
   hidden_sizes: [120, 84]
 
 loss:
+  eps_start: 1.0
   eps_end: 0.05
   annealing_frames: 250_000

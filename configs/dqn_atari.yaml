@@ -18,5 +18,6 @@ optim:
   target_update_interval: 2_500  # updates, which is 10,000 frames
 
 loss:
+  eps_start: 1.0
   eps_end: 0.1
   annealing_frames: 1_000_000

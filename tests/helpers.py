@@ -13,6 +13,7 @@ import torch
 
 from sotarl.common.agent import OffPolicyAgent
 from sotarl.common.run import job, launch
+from sotarl.common.run.assembly import assemble
 from sotarl.common.run.checkpoint import Checkpoints
 from sotarl.common.run.files import load_tensors
 from sotarl.common.run.scripts import SCRIPTS, Script
@@ -21,7 +22,7 @@ from sotarl.common.run.validation import validate
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 # One script for each algorithm. The shared tests run over this table.
-ALGORITHMS = [name for name, (folder, _) in SCRIPTS.items() if name == folder]
+ALGORITHMS = [name for name, location in SCRIPTS.items() if name == location.module]
 
 
 def _defaults(overrides):
@@ -59,7 +60,7 @@ def main(name, *arguments):
 @contextlib.contextmanager
 def open_loop(name, *overrides):
     with contextlib.ExitStack() as cleanup:
-        yield job.build_loop(Script(name).load(), compose(name, *overrides), cleanup)[1]
+        yield assemble(Script(name).load(), compose(name, *overrides), cleanup).loop
 
 
 def script_path(name):

@@ -6,8 +6,9 @@ import torch
 from tensordict.nn import CudaGraphModule
 from torch import nn
 
+from sotarl.common.compile.recurrence import recording
 from sotarl.common.compile.rewrites import CPU_REWRITES
-from sotarl.common.compile.trace import Step, trace
+from sotarl.common.compile.trace import Step, Traced, trace
 from sotarl.common.config import Config
 from sotarl.common.errors import UserError
 from sotarl.common.timing import timeit
@@ -36,9 +37,7 @@ class Compiler:
 
     def __call__(self, step: Step) -> Step:
         with timeit("compile"):
-            if self.cfg.precision == "bf16":
-                # A cached cast would outlive the optimiser's write to its weight.
-                step = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)(step)
+            step = self._in_precision(step)
             if self.cfg.compile.compile:
                 step = self._compile(step)
             elif self.cfg.compile.cudagraphs:
@@ -47,19 +46,31 @@ class Compiler:
                 step = CudaGraphModule(step, warmup=3, device=self.device)
         return step
 
+    def _in_precision(self, step: Step) -> Step:
+        if self.cfg.precision == "fp32":
+            return step
+        # A cached cast would outlive the optimiser's write to its weight.
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)(step)
+
     def _compile(self, step: Step) -> Step:
+        with recording() as recurrences:
+            graph, inputs = self._trace(step)
+        for recurrence in recurrences:
+            recurrence.compile(lambda part: self._trace(self._in_precision(part)), self._compile_graph)
+        compiled = self._compile_graph(graph, inputs)
+        return lambda _kept_alive=recurrences: compiled(*inputs)[0]  # type: ignore[misc]
+
+    def _compile_graph(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Any:
         import torch._inductor  # An eager run need not wait for it.
 
-        graph, inputs = self._trace(step)
         options: dict[str, Any] = INDUCTOR_OPTIONS | (CPU_OPTIONS if self.device.type == "cpu" else {})
         options |= torch._inductor.list_mode_options(self.cfg.compile.compile_mode or "default")
         if self.cfg.compile.cudagraphs:
             options["triton.cudagraphs"] = False  # CUDA graphs do not nest.
         with torch.no_grad():
-            compiled: Any = torch._inductor.compile(graph, [*inputs], options)
-        return lambda: compiled(*inputs)[0]
+            return torch._inductor.compile(graph, [*inputs], options)
 
-    def _trace(self, step: Step) -> tuple[torch.fx.GraphModule, list[torch.Tensor]]:
+    def _trace(self, step: Step) -> Traced:
         before = _python_state(self.agent)
         try:
             traced = trace(step, CPU_REWRITES if self.device.type == "cpu" else None)

@@ -53,9 +53,9 @@ def missing_for_compiling(device: torch.device) -> str | None:
     return None
 
 
-def settle(cfg: Config, updates: float, earlier_choice: bool | None) -> Config:
+def settle(cfg: Config, earlier_choice: bool | None) -> Config:
     """`cfg` with the device and every `auto` decided. Says in one line what it chose."""
-    device = choose_device(cfg.device)
+    device, updates = choose_device(cfg.device), cfg.planned_updates
     compiled, reason = _choose_compiling(cfg, device, updates, earlier_choice)
     cudagraphs = _choose_cuda_graphs(cfg, device)
     path = ("compiled" if compiled else "eager") + (" with CUDA graphs" if cudagraphs else "")
@@ -93,6 +93,6 @@ def _choose_compiling(
         return False, missing
     if earlier_choice is not None:
         return earlier_choice, "as before this resume"
-    if updates < UPDATES_TO_REPAY_COMPILING:
+    if updates * cfg.update_cost < UPDATES_TO_REPAY_COMPILING:
         return False, f"{updates:,.0f} updates would not repay compiling"
     return True, f"{updates:,.0f} updates repay compiling"

@@ -9,10 +9,11 @@ from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 # A step takes no arguments: it reads and writes tensors that stay at one address.
 Step = Callable[[], Tensor]
+Traced = tuple[GraphModule, list[Tensor]]
 
 
 class _OnlyFakes(FakeTensorMode):
@@ -27,13 +28,13 @@ class _OnlyFakes(FakeTensorMode):
         return tensor if self.is_our_fake(tensor) else self.from_tensor(tensor)
 
 
-def trace(step: Step, rewrites: dict[Any, Callable] | None = None) -> tuple[GraphModule, list[Tensor]]:
+def trace(step: Callable[[], Any], rewrites: dict[Any, Callable] | None = None) -> Traced:
     """The graph of `step`, and the tensors it closes over, which become the graph's inputs.
 
     Fake tensors stand in for the real ones, so nothing is computed, changed or drawn at random.
     """
     with torch.compiler._compile_session_context(), _OnlyFakes(allow_non_fake_inputs=True):
-        module = make_fx(lambda: (step(),), rewrites, tracing_mode="fake")()
+        module = make_fx(lambda: tuple(tree_leaves(step())), rewrites, tracing_mode="fake")()
     graph = module.graph
     first = next(iter(graph.nodes))
     reads = graph.find_nodes(op="get_attr")

@@ -63,6 +63,12 @@ class InlineEnvs(Envs):
         ]
         self.spec, self.count = self.players[0].spec, len(self.players)
 
+    @property
+    def step_limit(self) -> int | None:
+        """The registered time limit, unless a wrapper repeats actions."""
+        env = self.players[0].env
+        return None if env.spec is None or env.has_wrapper_attr("repeats") else env.spec.max_episode_steps
+
     def reset(self, first_episode: int = 0) -> np.ndarray:
         return np.array([player.start(first_episode) for player in self.players])
 

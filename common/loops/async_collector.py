@@ -14,11 +14,11 @@ import torch
 from torchrl.collectors import AsyncCollector
 
 from sotarl.common.agent import Agent
-from sotarl.common.config import Config
 from sotarl.common.envs.base import Episode
 from sotarl.common.envs.workers import SECONDS_TO_CLOSE, died, kill_group
 from sotarl.common.loops.async_worker import Assignment, ChunkCollector, acting_state
-from sotarl.common.loops.collector import BaseCollector, Transitions
+from sotarl.common.loops.collector import BaseCollector
+from sotarl.common.spec import Transitions
 
 # Handing a chunk over takes some 2 ms, which this many frames share.
 FEWEST_CHUNK_FRAMES = 32
@@ -29,10 +29,10 @@ class OverlappedCollector(BaseCollector):
 
     what_restarts = "collector.mode=async restarts the running episodes and the exploration noise"
 
-    def __init__(self, cfg: Config, agent: Agent, load_agent: Callable[[], type[Agent]]) -> None:
-        super().__init__(agent.frames.device)
+    def __init__(self, cfg: Any, agent: Agent, load_agent: Callable[[], type[Agent]]) -> None:
+        super().__init__(agent.device)
         self.count = cfg.collector.env_per_collector
-        steps = -(-max(cfg.collector.frames_per_batch, FEWEST_CHUNK_FRAMES) // self.count)
+        steps = -(-max(getattr(cfg.collector, "frames_per_batch", 0), FEWEST_CHUNK_FRAMES) // self.count)
         self.state = acting_state(agent)
         # The worker reads one copy while the learner writes the other, so no lock is needed.
         copies = [

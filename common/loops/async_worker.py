@@ -18,8 +18,9 @@ from sotarl.common.envs.base import Role
 from sotarl.common.envs.make import make_envs
 from sotarl.common.envs.randomness import seed_everything
 from sotarl.common.envs.workers import become_worker, portable
-from sotarl.common.loops.collector import Collector, empty_transitions
+from sotarl.common.loops.collector import Collector
 from sotarl.common.nn.optim import Optimizer
+from sotarl.common.spec import empty_transitions
 
 EAGER_ON_CPU = {"device": "cpu", "compile": {"compile": False, "compile_mode": None, "cudagraphs": False}}
 
@@ -58,7 +59,7 @@ class ChunkCollector:
             self.cfg = cfg = agent_type.config_type.model_validate(assignment.config | EAGER_ON_CPU)
             tune_process(1, torch.device("cpu"))
             seed_everything(cfg.seed)
-            self.envs = make_envs(cfg.env, cfg.collector.env_per_collector, Role(cfg.seed))
+            self.envs = make_envs(cfg.env, cfg.env_count, Role(cfg.seed))
             self.agent = agent_type(cfg, self.envs.spec)
         self.state = acting_state(self.agent)
 
@@ -76,9 +77,7 @@ class ChunkCollector:
 
     def _start(self) -> Collector:
         cfg: Any = self.cfg
-        collector = Collector(
-            self.agent, self.envs, Compiler(cfg, self.agent), cfg.collector.init_random_frames
-        )
+        collector = Collector(self.agent, self.envs, Compiler(cfg, self.agent), cfg.random_frames)
         collector.frames = int(self.assignment.first_frame)
         if collector.frames:
             collector.restart()

@@ -11,21 +11,7 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.envs.base import Envs, Episode, all_finite, check_finite
 from sotarl.common.errors import NonFiniteError
-from sotarl.common.spec import Spec
-
-# Arrays [envs, steps, ...] under TorchRL's keys. A TensorDict costs too much to build at every step.
-Transitions = dict[str | tuple[str, str], np.ndarray]
-
-
-def empty_transitions(spec: Spec, envs: int, steps: int) -> Transitions:
-    return {
-        "observation": spec.observation.zeros(envs, steps),
-        "action": spec.action.zeros(envs, steps),
-        ("next", "observation"): spec.observation.zeros(envs, steps),
-        ("next", "reward"): np.zeros((envs, steps, 1), np.float32),
-        ("next", "terminated"): np.zeros((envs, steps, 1), bool),
-        ("next", "done"): np.zeros((envs, steps, 1), bool),
-    }
+from sotarl.common.spec import Transitions
 
 
 class BaseCollector(ABC):
@@ -60,11 +46,16 @@ class Collector(BaseCollector):
         check_finite(envs.spec, self.observation, None, "at step 0")
         self.policy_input = torch.tensor(self.observation, device=self.device)
         self.input_view = self.policy_input.numpy() if self.policy_input.is_cpu else None  # A quicker way in.
+        self.carry = agent.first_carry(envs.count)
+        self.last_reward = torch.zeros(envs.count, 1, device=self.device)
         self.explore = compiler(self._explore)
 
     @torch.no_grad()
     def _explore(self) -> Tensor:
-        return self.agent.explore(self.agent.normalizer(self.policy_input))
+        action, carry = self.agent.step(self.policy_input, self.last_reward, self.carry, exploring=True)
+        if self.agent.carry_size:
+            self.carry.copy_(carry)
+        return action
 
     def _choose_actions(self) -> np.ndarray:
         if self.frames < self.random_frames:
@@ -85,10 +76,13 @@ class Collector(BaseCollector):
         step = self.envs.step(actions)
         self.frames += self.envs.count
         check_finite(self.envs.spec, step.next_observation, step.reward, f"at step {self.frames}")
+        if self.agent.carry_size:
+            self.last_reward.copy_(torch.from_numpy(step.reward))
         if step.episodes:
             check_finite(self.envs.spec, step.observation, None, f"on its reset at step {self.frames}")
             self.episodes += step.episodes
-            self.agent.end_episodes(torch.from_numpy(step.done[:, 0]).to(self.device))
+        if self.agent.carry_size and step.done.any():
+            self._forget(torch.from_numpy(step.done).to(self.device))
         self.observation = step.observation
         return {
             "observation": observation[:, None],
@@ -101,13 +95,15 @@ class Collector(BaseCollector):
 
     def state_dict(self) -> dict[str, Any]:
         running = {"observation": torch.tensor(self.observation), "envs": self.envs.state_dict()}
-        return super().state_dict() | running
+        return super().state_dict() | running | {"carry": self.carry, "last_reward": self.last_reward}
 
     def restore(self, state: dict[str, Any]) -> bool:
         super().restore(state)
         replayed = self.envs.restore(state["envs"])
         if replayed is not None and np.array_equal(replayed, state["observation"].numpy()):
             self.observation = replayed
+            self.carry.copy_(state["carry"])
+            self.last_reward.copy_(state["last_reward"])
             return True
         self.restart()
         return False
@@ -115,4 +111,8 @@ class Collector(BaseCollector):
     def restart(self) -> None:
         # No env has played as many episodes as frames, so these seeds are new.
         self.observation = self.envs.reset(first_episode=self.frames + 1)
-        self.agent.end_episodes(torch.ones(self.envs.count, dtype=torch.bool, device=self.device))
+        self._forget(torch.ones(1, dtype=torch.bool, device=self.device))
+
+    def _forget(self, ended: Tensor) -> None:
+        self.carry.masked_fill_(ended, 0)
+        self.last_reward.masked_fill_(ended, 0)

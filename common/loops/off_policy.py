@@ -1,133 +1,68 @@
-"""Collect into a replay buffer, and update on samples from it."""
+"""Collect into a replay, and update on samples from it."""
 
-import functools
 import math
 from pathlib import Path
 from typing import Any
 
-import torch
-from tensordict import TensorDict
 from tqdm import tqdm
 
-from sotarl.common.agent import Metrics, OffPolicyAgent
+from sotarl.common.agent import OffPolicyAgent
+from sotarl.common.batches.base import Replay
 from sotarl.common.compile.compiler import Compiler
-from sotarl.common.config import OffPolicyConfig
-from sotarl.common.envs.base import Envs
-from sotarl.common.loops.base import Loop, Update
-from sotarl.common.loops.collector import BaseCollector, Collector, empty_transitions
-from sotarl.common.replay import ReplayBuffer
+from sotarl.common.loops.base import Loop
+from sotarl.common.loops.collector import BaseCollector
+from sotarl.common.loops.offline import update_offline
+from sotarl.common.loops.updates import SampledUpdates
+from sotarl.common.spec import Transitions
 from sotarl.common.timing import timeit
 
 
 class OffPolicyLoop(Loop):
-    agent: OffPolicyAgent
+    collector: BaseCollector
 
     def __init__(
-        self,
-        cfg: OffPolicyConfig,
-        agent: OffPolicyAgent,
-        envs: Envs,
-        compiler: Compiler,
-        collector: BaseCollector | None = None,
+        self, cfg: Any, agent: OffPolicyAgent, replay: Replay, collector: BaseCollector, compiler: Compiler
     ) -> None:
-        """Without a `collector`, the loop steps `envs` itself."""
-        self.cfg, replay = cfg, cfg.replay_buffer
-        self.buffer = ReplayBuffer(
-            replay.size,
-            cfg.optim.batch_size,
-            device=compiler.device,
-            seed=cfg.seed,
-            num_envs=envs.count,
-            scratch_dir=replay.scratch_dir,
-            prioritized=replay.prb,
-            alpha=replay.alpha,
-            beta=replay.beta,
-            n_step=replay.n_step,
-            gamma=cfg.optim.gamma,
-            frame_stack=envs.spec.observation.frame_stack,
-        )
-        self.buffer.allocate(empty_transitions(envs.spec, envs.count, 1))
-        collector = collector or Collector(agent, envs, compiler, cfg.collector.init_random_frames)
         super().__init__(cfg, agent, collector)
+        self.cfg, self.replay = cfg, replay
         # Updates are owed for the frames after this one.
-        self.learn_from = cfg.collector.init_random_frames
-        self.update = Update(functools.partial(self._sample_and_update, delayed=False), compiler)
-        if agent.delay is not None:
-            self.update_and_delayed = Update(
-                functools.partial(self._sample_and_update, delayed=True), compiler
-            )
-
-    @staticmethod
-    def planned_updates(cfg: OffPolicyConfig) -> float:
-        return max(cfg.collector.total_frames - cfg.collector.init_random_frames, 0) * cfg.optim.utd_ratio
+        self.learn_from = cfg.random_frames
+        self.learner = SampledUpdates(agent, replay, compiler)
 
     def iterate(self) -> None:
-        self.advance_schedules()
+        self.advance_schedules(self.step)
         with timeit("collect"):
             transitions = self.collector.step()
-            self.buffer.extend(transitions)
-            self.agent.normalizer.observe_observations(transitions["observation"])
-            self.agent.normalizer.observe_rewards(transitions["next", "reward"], transitions["next", "done"])
+            self.replay.add(transitions)
+        if owed := self.updates_owed(transitions):
+            with timeit("update"):
+                self.replay.prepare(self.step / self.total_steps)
+                self.updates += owed
+                self.record(self.learner.run(self.updates - owed, owed))
+
+    def updates_owed(self, transitions: Transitions) -> int:
         batch_frames = self.cfg.collector.frames_per_batch
-        if self.frames % batch_frames == 0:
-            owed = self._updates_by(self.frames) - self._updates_by(self.frames - batch_frames)
-            if owed:
-                self._run_updates(owed)
+        if self.frames % batch_frames:
+            return 0
+        return self._updates_by(self.frames) - self._updates_by(self.frames - batch_frames)
 
     def _updates_by(self, frames: int) -> int:
         # The margin keeps a ratio such as 0.1 from rounding a whole number of updates down.
         return math.floor(max(frames - self.learn_from, 0) * self.cfg.optim.utd_ratio + 1e-6)
 
-    def _run_updates(self, count: int) -> None:
-        with timeit("update"):
-            if self.cfg.replay_buffer.prb:
-                start = self.cfg.replay_buffer.beta
-                self.buffer.beta.fill_(start + (1 - start) * min(self.frames / self.total_frames, 1))
-            ran: dict[Update, int] = {}
-            for _ in range(count):
-                self.updates += 1
-                delayed = self.agent.delay is not None and self.updates % self.agent.delay == 0
-                update = self.update_and_delayed if delayed else self.update
-                update()
-                ran[update] = self.updates
-            for update in sorted(ran, key=ran.__getitem__):
-                self.record(update)
-
-    def _sample_and_update(self, delayed: bool) -> Metrics:
-        """The graph: sampling, losses, gradients, optimisers, targets and priorities."""
-        batch = self._sample()
-        metrics = self.agent.update(batch)
-        if delayed:
-            metrics |= self.agent.delayed_update(batch)
-        if self.cfg.replay_buffer.prb:
-            self.buffer.update_priority(batch["index"], batch["td_error"])
-        return metrics
-
-    def _sample(self) -> TensorDict:
-        batch, normalizer, replay = self.buffer.sample(), self.agent.normalizer, self.cfg.replay_buffer
-        after = batch["next"]
-        batch["observation"] = normalizer(batch["observation"])
-        after["observation"] = normalizer(after["observation"])
-        after["reward"] = normalizer.reward(after["reward"])
-        discount = (batch["gamma"] if replay.n_step > 1 else self.cfg.optim.gamma) * ~after["terminated"]
-        batch["discount"] = discount
-        batch["weight"] = batch["priority_weight"].unsqueeze(-1) if replay.prb else torch.ones_like(discount)
-        return batch
-
     def save(self, folder: Path) -> dict[str, Any]:
-        if self.cfg.checkpoint.replay_buffer:
-            self.buffer.save(folder / "replay")
-        return super().save(folder) | {"learn_from": self.learn_from}
+        replay = self.replay.save(folder) if self.cfg.checkpoint.replay_buffer else None
+        return super().save(folder) | {"learn_from": self.learn_from, "replay": replay}
 
     def restore(self, state: dict[str, Any], folder: Path) -> bool:
         continued = super().restore(state, folder)
-        if (folder / "replay").exists():
-            self.buffer.load(folder / "replay")
+        if state["replay"] is not None:
+            self.replay.restore(state["replay"], folder)
             self.learn_from = state["learn_from"]
             if not continued:
-                self.buffer.end_episodes()
+                self.replay.end_episodes()
         else:
-            refill = self.cfg.collector.init_random_frames
+            refill = self.cfg.random_frames
             self.learn_from = self.frames + refill
             tqdm.write(
                 f"This resume is not exact: no buffer was saved, so {refill:,} frames refill it first."
@@ -135,4 +70,21 @@ class OffPolicyLoop(Loop):
         return continued
 
     def close(self) -> None:
-        self.buffer.close()
+        self.replay.close()
+
+
+class EpisodicLoop(OffPolicyLoop):
+    """Pre-trains on the dataset, then updates after each episode that it collects."""
+
+    @property
+    def step(self) -> int:
+        return min(self.updates, self.cfg.optim.gradient_steps) + self.frames
+
+    def iterate(self) -> None:
+        if self.updates < self.cfg.optim.gradient_steps:
+            update_offline(self, self.learner, self.cfg)
+        else:
+            super().iterate()
+
+    def updates_owed(self, transitions: Transitions) -> int:
+        return int(transitions["next", "done"].sum()) * self.cfg.optim.updates_per_episode

@@ -8,13 +8,16 @@ from sotarl.common.agent import Metrics, OnPolicyAgent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.config import OnPolicyConfig
 from sotarl.common.envs.base import Envs
-from sotarl.common.loops.base import Loop, Update
-from sotarl.common.loops.collector import Collector, empty_transitions
+from sotarl.common.loops.base import Loop
+from sotarl.common.loops.collector import Collector
+from sotarl.common.loops.updates import Update
+from sotarl.common.spec import empty_transitions
 from sotarl.common.timing import timeit
 
 
 class OnPolicyLoop(Loop):
     agent: OnPolicyAgent
+    collector: Collector
 
     def __init__(self, cfg: OnPolicyConfig, agent: OnPolicyAgent, envs: Envs, compiler: Compiler) -> None:
         frames, device = cfg.collector.frames_per_batch, compiler.device
@@ -37,14 +40,9 @@ class OnPolicyLoop(Loop):
         self.prepare = compiler(self._prepare)
         self.update = Update(self._update_on_minibatch, compiler)
 
-    @staticmethod
-    def planned_updates(cfg: OnPolicyConfig) -> float:
-        epochs, minibatches = cfg.passes
-        return cfg.collector.total_frames / cfg.collector.frames_per_batch * epochs * minibatches
-
     def iterate(self) -> None:
         normalizer, collected = self.agent.normalizer, self.collected
-        self.advance_schedules()
+        self.advance_schedules(self.step)
         with timeit("collect"):
             for step in range(self.steps):
                 for key, value in self.collector.step().items():
@@ -68,7 +66,7 @@ class OnPolicyLoop(Loop):
                 for _ in range(self.minibatches):
                     self.update()
         self.updates += self.epochs * self.minibatches
-        self.record(self.update)
+        self.record(self.update.metrics())
 
     @torch.no_grad()
     def _training_data(self) -> TensorDict:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+LARGEST_ACTION = 1 - 1e-5
 
 
 class TanhGaussian:
@@ -19,14 +20,22 @@ class TanhGaussian:
     def mode(self) -> Tensor:
         return self.mean.tanh()
 
-    def sample(self) -> tuple[Tensor, Tensor]:
-        """A reparameterised action and its log-probability."""
-        noise = torch.randn(self.mean.shape, device=self.mean.device)
+    def sample(self, *count: int) -> tuple[Tensor, Tensor]:
+        """A reparameterised action and its log-probability. `count` adds a first axis of that many."""
+        noise = torch.randn((*count, *self.mean.shape), device=self.mean.device)
         unsquashed = self.mean + self.log_std.exp() * noise
+        return unsquashed.tanh(), self._log_prob(unsquashed, noise)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        """Of a logged action. One on a bound counts as just inside it."""
+        unsquashed = action.clamp(-LARGEST_ACTION, LARGEST_ACTION).atanh()
+        return self._log_prob(unsquashed, (unsquashed - self.mean) * (-self.log_std).exp())
+
+    def _log_prob(self, unsquashed: Tensor, noise: Tensor) -> Tensor:
         # log(1 - tanh(u)^2), in a form that stays finite where tanh(u) rounds to 1.
         log_slope = 2 * (math.log(2) - unsquashed - softplus(-2 * unsquashed))
         log_prob = -0.5 * noise.square() - self.log_std - HALF_LOG_2PI - log_slope
-        return unsquashed.tanh(), log_prob.sum(-1, keepdim=True)
+        return log_prob.sum(-1, keepdim=True)
 
 
 class Gaussian:

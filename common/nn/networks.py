@@ -31,6 +31,8 @@ class Linear(nn.Module):
     def forward(self, x: Tensor, members: Tensor | slice | None = None) -> Tensor:
         weight: Tensor = self.weight if members is None else self.weight[members]
         bias: Tensor = self.bias if members is None else self.bias[members]
+        if weight.dim() == 2 and x.dim() > 2:
+            return torch.addmm(bias, x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
         if weight.dim() == 2:
             return torch.addmm(bias, x, weight)
         if weight.shape[-1] == 1:  # A CPU's batched product is several times slower for one column.
@@ -113,7 +115,11 @@ class Network(nn.Module):
         self, observation: Tensor, action: Tensor | None = None, members: Tensor | slice | None = None
     ) -> Tensor:
         """`members` holds the indices of the ensemble members to run; all run by default."""
-        x = self.encoder(observation)
+        return self.from_features(self.encoder(observation), action, members)
+
+    def from_features(
+        self, x: Tensor, action: Tensor | None = None, members: Tensor | slice | None = None
+    ) -> Tensor:
         for index, layer in enumerate(self.layers):
             if index:
                 x = self.activation(x)
@@ -121,6 +127,29 @@ class Network(nn.Module):
                 x = torch.cat([x, action.expand(*x.shape[:-1], -1)], -1)
             x = layer(x, members)
         return x
+
+
+class MLP(nn.Module):
+    """Feature vectors [..., inputs] to [..., outputs]."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, activation: str) -> None:
+        super().__init__()
+        sizes, self.activation = [inputs, *hidden], getattr(functional, activation)
+        self.hidden = nn.ModuleList(itertools.starmap(Linear, itertools.pairwise(sizes)))
+        self.head = Head(sizes[-1], outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.hidden:
+            x = self.activation(layer(x))
+        return self.head(x)
+
+
+def glorot_init(network: nn.Module) -> None:
+    """As TensorFlow starts its layers."""
+    for module in network.modules():
+        if isinstance(module, Linear | nn.Conv2d | nn.ConvTranspose2d):
+            nn.init.xavier_uniform_(module.weight)
+            nn.init.zeros_(module.bias)  # type: ignore[arg-type]
 
 
 def frozen_copy(network: Module) -> Module:

@@ -60,13 +60,15 @@ class Normalizer(nn.Module):
         super().__init__()
         self.spec, self.gamma = spec, cfg.optim.gamma
         has_state = cfg.env.normalize_observation and spec.state_size
-        self.states = RunningMoments(spec.state_size) if has_state else None
+        # A state that a dataset never varies may still move in the env.
+        least_spread = 1e-3 if hasattr(getattr(cfg, "replay_buffer", None), "dataset") else 1e-4
+        self.states = RunningMoments(spec.state_size, least_spread=least_spread) if has_state else None
         self.pixels = None
         if cfg.env.normalize_observation and spec.image_shape and not spec.state_size:
             channels, *size = spec.image_shape
             self.pixels = RunningMoments(*size, channels, least_spread=LEAST_PIXEL_SPREAD, first_spread=255)
         self.returns = RunningMoments(1) if cfg.env.normalize_reward else None
-        self.register_buffer("running_return", torch.zeros(cfg.collector.env_per_collector, 1))
+        self.register_buffer("running_return", torch.zeros(cfg.env_count, 1))
 
     def forward(self, observation: Tensor) -> Tensor:
         if self.pixels is not None:
@@ -80,6 +82,12 @@ class Normalizer(nn.Module):
         state = state_bytes.clone(memory_format=torch.contiguous_format).view(torch.float32)
         return torch.cat([self._standardize(state), pixels.float()], -1)
 
+    def restore_images(self, images: Tensor) -> Tensor:
+        """Images as the networks see them, back in grey levels."""
+        if self.pixels is None:
+            return images
+        return (images.movedim(1, -1) / 255 / self.pixels.gain + self.pixels.centre).movedim(-1, 1)
+
     def _standardize(self, state: Tensor) -> Tensor:
         return state if self.states is None else self.states.standardize(state)
 
@@ -92,11 +100,17 @@ class Normalizer(nn.Module):
         if self.pixels is not None:
             self.pixels.observe(np.moveaxis(observations, -3, -1))
 
+    def observe_dataset(self, observations: np.ndarray, rewards: np.ndarray, done: np.ndarray) -> None:
+        # In parts, as the statistics take float64 copies.
+        for part in np.array_split(observations, min(1 + observations.size // 2**20, len(observations))):
+            self.observe_observations(part)
+        self.observe_rewards(rewards[None, :, None], done[None, :, None])
+
     def observe_rewards(self, rewards: np.ndarray, done: np.ndarray) -> None:
         """Both are [envs, steps, 1]. Rewards are scaled by the spread of their discounted sum."""
         if self.returns is None:
             return
-        returns, running = np.empty_like(rewards), self.running_return.cpu().numpy()
+        returns, running = np.empty_like(rewards), self.running_return[: len(rewards)].cpu().numpy()
         carried = np.where(done, 0, self.gamma).astype(np.float32)
         for step in range(rewards.shape[1]):
             returns[:, step] = running + rewards[:, step]

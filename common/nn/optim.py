@@ -1,5 +1,6 @@
 """Optimisers whose whole step, gradients included, can be part of a compiled graph."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
@@ -26,6 +27,8 @@ class Optimizer(nn.Module, ABC):
 
     lr: Tensor
     steps: Tensor
+    # Whether the rate falls to 0 over the budget along half a cosine, whatever `optim.anneal_lr` says.
+    cosine = False
 
     def __init__(self, parameters: Iterable[Tensor], cfg: OptimConfig, lr: float | None) -> None:
         super().__init__()
@@ -37,7 +40,9 @@ class Optimizer(nn.Module, ABC):
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 
     def schedule(self, progress: float) -> None:
-        if self.anneal_lr:
+        if self.cosine:
+            self.lr.fill_(self.base_lr * (1 + math.cos(math.pi * progress)) / 2)
+        elif self.anneal_lr:
             self.lr.fill_(self.base_lr * (1 - progress))
 
     def minimize(self, loss: Tensor) -> None:
@@ -121,3 +126,35 @@ class RMSProp(Optimizer):
                 mean = self.means[index].lerp_(grad, 1 - self.decay)
                 spread = (spread - mean.square()).clamp(min=0)
             parameter.sub_(self.lr * grad * (spread + self.eps).rsqrt())
+
+
+class AdamW(Optimizer):
+    """Adam with decoupled weight decay, and a rate that rises linearly over the first `warmup` steps."""
+
+    betas, eps = (0.9, 0.999), 1e-8
+
+    def __init__(self, parameters: Iterable[Tensor], cfg: OptimConfig, *, decay: float, warmup: int) -> None:
+        super().__init__(parameters, cfg, None)
+        self.decay, self.warmup = decay, warmup
+        self.means, self.squares = PerParameter(self.params, 0), PerParameter(self.params, 0)
+
+    def apply_gradients(self, grads: list[Tensor]) -> None:
+        beta1, beta2 = self.betas
+        lr = self.lr * (self.steps / max(self.warmup, 1)).clamp(max=1)
+        for index, (parameter, grad) in enumerate(zip(self.params, grads, strict=True)):
+            mean = self.means[index].lerp_(grad, 1 - beta1)
+            square = self.squares[index].lerp_(grad.square(), 1 - beta2)
+            parameter.sub_(lr * self.direction(parameter, mean, square))
+
+    def direction(self, parameter: Tensor, mean: Tensor, square: Tensor) -> Tensor:
+        mean_bias, square_bias = ((1 - beta ** self.steps.double()).float() for beta in self.betas)
+        return mean / mean_bias / ((square / square_bias).sqrt() + self.eps) + self.decay * parameter
+
+
+class LAMB(AdamW):
+    """You et al., 2019: each tensor moves by `lr` times its own norm, which counts as at most 10."""
+
+    def direction(self, parameter: Tensor, mean: Tensor, square: Tensor) -> Tensor:
+        step = mean / (square.sqrt() + self.eps) + self.decay * parameter
+        size, step_size = parameter.norm().clamp(max=10), step.norm()
+        return step * torch.where((size > 0) & (step_size > 0), size / step_size, 1)

@@ -47,6 +47,7 @@ class ReplayBuffer:
         gamma: float = 0.99,
         frame_stack: int = 1,
         frame_key: Key = "observation",
+        share_frames: bool = False,
     ) -> None:
         folder = None if scratch_dir is None else Path(scratch_dir).expanduser()
         self._options = Options(
@@ -65,6 +66,7 @@ class ReplayBuffer:
             gamma=gamma,
             frame_stack=frame_stack,
             frame_key=frame_key,
+            share_frames=share_frames or frame_stack != 1,
         )
         self._device = torch.empty(0, device=device).device
         home = self._device if folder is None else torch.device("cpu")
@@ -75,7 +77,7 @@ class ReplayBuffer:
         if prioritized or slice_length:
             self._sampler = WeightedSampler(self._ring, self._random, alpha, eps)
         elif replacement:
-            self._sampler = UniformSampler(self._ring, self._random, may_drop_rows=frame_stack > 1)
+            self._sampler = UniformSampler(self._ring, self._random, may_drop_rows=self._options.share_frames)
         else:
             self._sampler = EpochSampler(self._ring, self._random)
         self._contents: Transitions | Items | None = Items(self._ring) if storage == "list" else None

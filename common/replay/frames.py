@@ -124,4 +124,4 @@ class FrameStore:
 
 def _differs(first: Array, second: Array) -> Array:
     """[steps, envs]: whether two runs of frames differ anywhere."""
-    return (first != second).reshape(*first.shape[:2], -1).any(2)
+    return (first != second).any(3).any(2)

@@ -29,6 +29,7 @@ class Options:
     gamma: float
     frame_stack: int
     frame_key: Key
+    share_frames: bool
 
     def __post_init__(self) -> None:
         for name in ("size", "batch_size", "num_envs", "slice_length", "n_step", "frame_stack"):
@@ -62,14 +63,14 @@ class Options:
     @property
     def sequential(self) -> bool:
         """Whether it matters which row follows which."""
-        return self.n_step > 1 or self.frame_stack > 1 or self.slice_length is not None
+        return self.n_step > 1 or self.share_frames or self.slice_length is not None
 
     def fixed_by_contents(self) -> dict[str, Any]:
         """The options that a saved buffer and the one that loads it must share."""
         names = ("size", "num_envs", "storage", "replacement", "prioritized", "slice_length", "frame_stack")
         fixed = {name: getattr(self, name) for name in names}
         fixed["alpha"] = self.alpha if self.prioritized else None
-        fixed["frame_key"] = list(path_of(self.frame_key)) if self.frame_stack > 1 else None
+        fixed["frame_key"] = list(path_of(self.frame_key)) if self.share_frames else None
         return fixed
 
 

@@ -30,7 +30,7 @@ class Transitions:
                 )
         self._frames = None
         fields = layout.fields
-        if options.frame_stack > 1:
+        if options.share_frames:
             self._frames = FrameStore(layout, options.frame_key, options.frame_stack, ring)
             fields = fields | self._frames.stored_fields()
         self._storage = TensorStorage(fields, ring)

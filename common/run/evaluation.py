@@ -25,20 +25,29 @@ def evaluate(
     # Each env plays a fixed share. Taking the first episodes to end would favour short ones.
     owed = np.bincount(np.arange(cfg.logger.num_test_episodes) % envs.count, minlength=envs.count)
     episodes: list[Episode] = []
-    device = agent.frames.device
+    device = agent.device
+    # A policy that was trained without an env has its dataset's bounds.
+    other_bounds = agent.spec.action.model_dump() != envs.spec.action.model_dump()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(Role(cfg.seed, evaluation=True).episode_seed(envs.count, 0))
-        observation = envs.reset()
+        observation, carry = envs.reset(), agent.first_carry(envs.count)
+        reward = torch.zeros(envs.count, 1, device=device)
         while owed.any():
             if stop():
                 return None
-            actions = agent.act(agent.normalizer(torch.from_numpy(observation).to(device))).cpu()
+            actions, carry = agent.step(torch.from_numpy(observation).to(device), reward, carry)
+            actions = actions.cpu()
+            if other_bounds:
+                actions = torch.from_numpy(agent.spec.action.in_terms_of(envs.spec.action, actions.numpy()))
             if cfg.logger.test_epsilon:
                 at_random = torch.rand(envs.count, 1) < cfg.logger.test_epsilon
                 actions = torch.where(at_random, envs.spec.action.random(envs.count), actions)
             step = envs.step(actions.numpy())
             observation = step.observation
             check_finite(envs.spec, observation, step.reward, f"in the evaluation{where}")
+            if agent.carry_size:
+                goes_on = torch.from_numpy(~step.done).to(device)
+                carry, reward = carry * goes_on, torch.from_numpy(step.reward).to(device) * goes_on
             for episode in step.episodes:
                 if owed[episode.env]:
                     owed[episode.env] -= 1

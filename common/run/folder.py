@@ -16,7 +16,7 @@ import filelock
 from omegaconf import OmegaConf
 from yaml import YAMLError
 
-from sotarl.common.config import Config
+from sotarl.common.config import Config, EpisodicConfig
 from sotarl.common.errors import UserError
 from sotarl.common.run.files import write_atomically, writing
 from sotarl.common.run.scripts import Script
@@ -25,11 +25,17 @@ from sotarl.common.versions import FORMAT_VERSION, check_version
 
 # Keys, and whole sections, that leave the meaning of the saved state as it is.
 MAY_CHANGE_ON_RESUME = {
-    *("collector.total_frames", "collector.mode", "replay_buffer.scratch_dir", "env.seed"),
+    *(
+        "collector.total_frames",
+        "optim.gradient_steps",
+        "collector.mode",
+        "replay_buffer.scratch_dir",
+        "env.seed",
+    ),
     *("logger", "checkpoint", "compile", "device", "threads", "resume"),
 }
-# These cure a divergence. They may change after a failure or with resume=, but not by reusing a folder.
-MAY_CHANGE_ON_PURPOSE = {"optim.lr", "optim.max_grad_norm"}
+# These cure a divergence, or follow moved data. They may change after a failure or with resume=, but not by reusing a folder.
+MAY_CHANGE_ON_PURPOSE = {"optim.lr", "optim.max_grad_norm", "replay_buffer.dataset"}
 RESULTS = (
     "config.yaml",
     "summary.json",
@@ -132,6 +138,8 @@ def check_same_script(folder: Path, summary: dict[str, Any], script: Script) -> 
 def check_same_config(folder: Path, saved: Config, cfg: Config) -> None:
     failed = (read_summary(folder) or {}).get("status") == "failed"
     free = MAY_CHANGE_ON_RESUME | (MAY_CHANGE_ON_PURPOSE if failed or cfg.resume else set())
+    if isinstance(cfg, EpisodicConfig):
+        free = free - {"optim.gradient_steps"}  # It says where collecting began.
     before, now = flatten(saved.model_dump()), flatten(cfg.model_dump())
     changes = [
         f"{key} was {before[key]} and is now {now[key]}"

@@ -23,6 +23,7 @@ from sotarl.common.errors import UserError, exit_on_user_error
 from sotarl.common.run.folder import check_same_script, read_config, read_summary
 from sotarl.common.run.job import train
 from sotarl.common.run.presets import hint_at_preset, root_config, unknown_option
+from sotarl.common.run.pretrained import inherit_settings
 from sotarl.common.run.scripts import Script
 from sotarl.common.run.validation import keys_of, unknown_key
 
@@ -37,7 +38,7 @@ def main(agent_type: type[Agent], config_name: str) -> float | None:
     script, objectives = Script.of(agent_type, config_name), []
 
     # Launchers pickle this function, so it holds the script's location rather than its class.
-    def job(composed: DictConfig) -> float:
+    def job(composed: DictConfig) -> float | None:
         objectives.append(_run_job(script, composed))
         return objectives[-1]
 
@@ -92,12 +93,13 @@ def _prepare(argument: str, config_type: type[Config]) -> list[str]:
     raise UserError(unknown_key(key, config_type))
 
 
-def _run_job(script: Script, composed: DictConfig) -> float:
+def _run_job(script: Script, composed: DictConfig) -> float | None:
     hydra_cfg = HydraConfig.get()
-    folder = Path(hydra_cfg.runtime.output_dir)
+    folder, overrides = Path(hydra_cfg.runtime.output_dir), list(hydra_cfg.overrides.task)
     if hydra_cfg.mode == RunMode.MULTIRUN:
         try:
-            return train(script, resolve(composed, hydra_cfg.runtime.choices), folder)
+            config = resolve(composed, hydra_cfg.runtime.choices)
+            return train(script, _with_pretrained(script, config, overrides), folder)
         except Exception as error:  # Hydra runs the other jobs, then raises the first failure.
             print(f"Job {hydra_cfg.job.num} failed: {error}", file=sys.stderr)
             raise
@@ -105,8 +107,9 @@ def _run_job(script: Script, composed: DictConfig) -> float:
         with exit_on_user_error():
             config = resolve(composed, hydra_cfg.runtime.choices)
             if config["resume"]:
-                config = _saved_with_overrides(script, folder, config, list(hydra_cfg.overrides.task))
+                config = _saved_with_overrides(script, folder, config, overrides)
             else:
+                config = _with_pretrained(script, config, overrides)
                 hint_at_preset(script.name, config)
             return train(script, config, folder)
     finally:
@@ -123,13 +126,21 @@ def resolve(composed: DictConfig, choices: dict[str, Any]) -> dict[str, Any]:
     return config | {group: choices.get(group) for group in GROUPS}
 
 
+def _with_pretrained(script: Script, config: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
+    return inherit_settings(script.name, config, _keys(overrides)) if config.get("pretrained") else config
+
+
+def _keys(overrides: list[str]) -> list[str]:
+    return [override.lstrip("+~").partition("=")[0] for override in overrides]
+
+
 def _saved_with_overrides(
     script: Script, folder: Path, config: dict[str, Any], overrides: list[str]
 ) -> dict[str, Any]:
     if summary := read_summary(folder):
         check_same_script(folder, summary, script)
     saved = read_config(folder)
-    keys = [override.lstrip("+~").partition("=")[0] for override in overrides]
+    keys = _keys(overrides)
     if "env.seed" in keys:
         keys.append("seed")
     if "device" in keys:

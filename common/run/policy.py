@@ -21,16 +21,19 @@ class Policy:
 
     def __init__(self, agent: Agent, cfg: Config) -> None:
         self._agent, self._cfg = agent, cfg
+        self.reset()
 
     def reset(self) -> None:
         """Call this at the start of each episode."""
+        self._carry = self._agent.first_carry(1)
 
     @torch.no_grad()
     def __call__(self, observation: Any, reward: float = 0.0) -> Any:
         """`reward` is that of the last step, for the algorithms that condition on it."""
         agent = self._agent
         encoded = torch.from_numpy(agent.spec.observation.encode(observation)).unsqueeze(0)
-        return agent.spec.action.decode(agent.act(agent.normalizer(encoded))[0].numpy())
+        action, self._carry = agent.step(encoded, torch.tensor([[float(reward)]]), self._carry)
+        return agent.spec.action.decode(action[0].numpy())
 
 
 def save_policy(path: Path, script: Script, cfg: Config, agent: Agent, step: int) -> None:
@@ -39,12 +42,22 @@ def save_policy(path: Path, script: Script, cfg: Config, agent: Agent, step: int
     save_tensors(path, content | {"config": cfg.model_dump(mode="json"), "spec": agent.spec.model_dump()})
 
 
-def load_policy(path: str | os.PathLike, script: str | os.PathLike | None = None) -> Policy:
+def load_policy(
+    path: str | os.PathLike, script: str | os.PathLike | None = None, *, target_return: float | None = None
+) -> Policy:
     """Loads a policy file, or a run folder's latest policy, onto the CPU.
 
     A policy trained by your own copy of an algorithm needs that `script`, which is then imported.
+    `target_return` asks a decision transformer for another return than it was saved with.
     """
-    return Policy(*load_agent(path, script))
+    agent, cfg = load_agent(path, script)
+    if target_return is not None:
+        if "loss.target_return" not in agent.acting_keys:
+            raise UserError(f"{type(agent).__name__} takes no target_return. Leave it out.")
+        config = cfg.model_dump()
+        config["loss"]["target_return"] = target_return
+        agent.cfg = cfg = validate(type(cfg), config)
+    return Policy(agent, cfg)
 
 
 def load_agent(path: str | os.PathLike, script: str | os.PathLike | None = None) -> tuple[Agent, Config]:

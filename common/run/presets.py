@@ -14,7 +14,7 @@ def presets(script: str) -> dict[str, str]:
     """The names of the presets of a script's algorithm, each with its env."""
     if script not in SCRIPTS:
         return {}
-    algorithm = SCRIPTS[script][0]
+    algorithm = SCRIPTS[script].module
     folder = Path(str(importlib.resources.files("sotarl.configs")), "preset", algorithm)
     return {
         f"{algorithm}/{path.stem}": OmegaConf.load(path).env.name for path in sorted(folder.glob("*.yaml"))
@@ -27,7 +27,7 @@ def root_config(script: str, arguments: list[str]) -> str:
     owner = chosen[-1].partition("/")[0] if chosen else None
     if script not in SCRIPTS or owner not in SCRIPTS:
         return script
-    if owner != SCRIPTS[script][0]:
+    if owner != SCRIPTS[script].module:
         raise UserError(
             f"preset={chosen[-1]} is for another algorithm. Choose from: {', '.join(presets(script))}."
         )

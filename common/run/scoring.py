@@ -66,12 +66,11 @@ def open_policy(path: str, overrides: list[str], script: str | None, trust: bool
 
 
 def check_spaces(agent: Agent, cfg: Config, spec: Spec) -> None:
-    trained, given = agent.spec, spec
-    # Without an env, a policy took its action bounds from its data.
-    alike = trained.observation.model_dump() == given.observation.model_dump() and (
-        trained.action.model_dump() == given.action.model_dump()
-    )
-    if not alike:
+    trained, given = agent.spec.model_dump(), spec.model_dump()
+    if agent.trained_without_env:  # It took its action bounds from its data.
+        for key in ("low", "high", "dtype"):
+            trained["action"][key] = given["action"][key]
+    if trained != given:
         raise UserError(
             f"The spaces of {cfg.env.name} differ from those the policy was trained on. Choose an env with "
             "the same observations and action bounds."

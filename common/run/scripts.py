@@ -7,31 +7,44 @@ import inspect
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from sotarl.common.errors import UserError, did_you_mean
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
 
-# A script's stem, which is also its YAML's, to its algorithm's folder and class.
+
+class Location(NamedTuple):
+    """Where an algorithm's class is. Its presets are in `configs/preset/<module>/`."""
+
+    folder: str
+    module: str
+    class_name: str
+
+
+# A script's stem, which is also its YAML's, to its algorithm.
 SCRIPTS = {
-    "sac": ("sac", "SAC"),
-    "ddpg": ("ddpg", "DDPG"),
-    "td3": ("td3", "TD3"),
-    "crossq": ("crossq", "CrossQ"),
-    "redq": ("redq", "REDQ"),
-    "discrete_sac": ("discrete_sac", "DiscreteSAC"),
-    "dqn": ("dqn", "DQN"),
-    "dqn_cartpole": ("dqn", "DQN"),
-    "dqn_atari": ("dqn", "DQN"),
-    "a2c": ("a2c", "A2C"),
-    "a2c_mujoco": ("a2c", "A2C"),
-    "a2c_atari": ("a2c", "A2C"),
-    "ppo": ("ppo", "PPO"),
-    "ppo_mujoco": ("ppo", "PPO"),
-    "ppo_atari": ("ppo", "PPO"),
-    "reinforce": ("reinforce", "REINFORCE"),
+    "sac": Location("sac", "sac", "SAC"),
+    "ddpg": Location("ddpg", "ddpg", "DDPG"),
+    "td3": Location("td3", "td3", "TD3"),
+    "crossq": Location("crossq", "crossq", "CrossQ"),
+    "redq": Location("redq", "redq", "REDQ"),
+    "discrete_sac": Location("discrete_sac", "discrete_sac", "DiscreteSAC"),
+    **dict.fromkeys(["dqn", "dqn_cartpole", "dqn_atari"], Location("dqn", "dqn", "DQN")),
+    **dict.fromkeys(["a2c", "a2c_mujoco", "a2c_atari"], Location("a2c", "a2c", "A2C")),
+    **dict.fromkeys(["ppo", "ppo_mujoco", "ppo_atari"], Location("ppo", "ppo", "PPO")),
+    "reinforce": Location("reinforce", "reinforce", "REINFORCE"),
+    "cql_offline": Location("cql", "cql_offline", "CQL"),
+    "cql_online": Location("cql", "cql_online", "OnlineCQL"),
+    "discrete_cql_offline": Location("cql", "discrete_cql_offline", "DiscreteCQL"),
+    "discrete_cql_online": Location("cql", "discrete_cql_online", "OnlineDiscreteCQL"),
+    "iql_offline": Location("iql", "iql_offline", "IQL"),
+    "iql_online": Location("iql", "iql_online", "OnlineIQL"),
+    "td3_bc": Location("td3_bc", "td3_bc", "TD3BC"),
+    "dt": Location("decision_transformer", "dt", "DecisionTransformer"),
+    "online_dt": Location("decision_transformer", "online_dt", "OnlineDecisionTransformer"),
+    "dreamer": Location("dreamer", "dreamer", "Dreamer"),
 }
 
 
@@ -68,8 +81,8 @@ class Script:
 
     def load(self) -> type["Agent"]:
         if self.file is None:
-            folder, class_name = SCRIPTS[self.name]
-            return getattr(importlib.import_module(f"sotarl.algos.{folder}.{folder}"), class_name)
+            folder, stem, class_name = SCRIPTS[self.name]
+            return getattr(importlib.import_module(f"sotarl.algos.{folder}.{stem}"), class_name)
         spec = importlib.util.spec_from_file_location(f"sotarl_variant_{self.file.stem}", self.file)
         if spec is None or spec.loader is None or not self.file.is_file():
             raise UserError(f"{self.file} is not a Python file. Give the script that trained this run.")

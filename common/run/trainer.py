@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from sotarl.common.config import Config
+from sotarl.common.config import Config, EpisodicConfig
+from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.base import Envs
 from sotarl.common.errors import NonFiniteError
 from sotarl.common.loops.base import Loop
@@ -24,7 +25,7 @@ from sotarl.common.timing import timeit
 
 @dataclasses.dataclass
 class Progress:
-    """The frames at which each service last ran, and what it found."""
+    """The steps at which each service last ran, and what it found."""
 
     logged: int = 0
     evaluated: int = 0
@@ -37,22 +38,29 @@ class Progress:
 
 class Trainer:
     def __init__(
-        self, script: Script, cfg: Config, folder: Path, loop: Loop, test_envs: Envs, log: MetricsLog
+        self,
+        script: Script,
+        cfg: Config,
+        folder: Path,
+        loop: Loop,
+        dataset: Dataset | None,
+        test_envs: Envs | None,
+        log: MetricsLog,
     ) -> None:
         self.script, self.cfg, self.folder = script, cfg, folder
-        self.loop, self.test_envs, self.log = loop, test_envs, log
+        self.loop, self.dataset, self.test_envs, self.log = loop, dataset, test_envs, log
         self.progress, self.stop = Progress(), StopRequest()
 
     def run(self) -> int | None:
         """The signal that interrupted the run, or None if it finished."""
-        loop, total = self.loop, self.cfg.collector.total_frames
-        self.clock, self.clock_frames = time.perf_counter(), loop.frames
+        loop, total = self.loop, self.cfg.total_steps
+        self.clock, self.clock_step = time.perf_counter(), loop.step
         bar = tqdm(
-            total=total, initial=min(loop.frames, total), unit="frame", dynamic_ncols=True, mininterval=0.5
+            total=total, initial=min(loop.step, total), unit="step", dynamic_ncols=True, mininterval=0.5
         )
         with self.stop, bar:
             while True:
-                finished = loop.frames >= total
+                finished = loop.step >= total
                 served = self._serve(bar, finished)
                 if finished and served:
                     return None
@@ -60,22 +68,24 @@ class Trainer:
                     self._save()
                     return self.stop.signal
                 loop.iterate()
-                bar.update(min(loop.frames, total) - bar.n)
+                bar.update(min(loop.step, total) - bar.n)
 
     def _serve(self, bar: tqdm, finished: bool) -> bool:
         """Runs the services that are due. False if a stop request cut the evaluation short."""
-        frames, progress, logger = self.loop.frames, self.progress, self.cfg.logger
+        step, progress, logger = self.loop.step, self.progress, self.cfg.logger
 
         def due(last: int, interval: int) -> bool:
-            return frames > last if finished else frames // interval > last // interval
+            return step > last if finished else step // interval > last // interval
 
         scores: dict[str, float] | None = {}
-        if due(progress.evaluated, logger.eval_iter) and (scores := self._evaluate()) is None:
+        pretrained = isinstance(self.cfg, EpisodicConfig) and step == self.cfg.optim.gradient_steps
+        wanted = due(progress.evaluated, logger.eval_iter) or (pretrained and step > progress.evaluated)
+        if self.test_envs and wanted and (scores := self._evaluate(self.test_envs)) is None:
             return False
         if scores or due(progress.logged, logger.log_iter):
             row = self.loop.pop_metrics() | (scores or {}) | self._pop_times()
-            self.log.write(frames, row)
-            progress.logged = frames
+            self.log.write(step, row)
+            progress.logged = step
             shown = {"train": row.get("train/reward"), "eval": progress.reward}
             bar.set_postfix(
                 {name: f"{value:.1f}" for name, value in shown.items() if value is not None}, False
@@ -84,14 +94,17 @@ class Trainer:
             self._save()
         return True
 
-    def _evaluate(self) -> dict[str, float] | None:
+    def _evaluate(self, envs: Envs) -> dict[str, float] | None:
         self._check_weights()
         loop, progress = self.loop, self.progress
         with timeit("eval"):
-            where = f" at step {loop.frames}"
-            scores = evaluate(self.cfg, loop.agent, self.test_envs, where, lambda: self.stop.signal)
+            where = f" at step {loop.step}"
+            scores = evaluate(self.cfg, loop.agent, envs, where, lambda: self.stop.signal)
         if scores is not None:
-            progress.evaluated, progress.reward = loop.frames, scores["eval/reward"]
+            progress.evaluated, progress.reward = loop.step, scores["eval/reward"]
+            if self.dataset and self.dataset.reference_returns:
+                low, high = self.dataset.reference_returns
+                scores["eval/normalized_score"] = 100 * (progress.reward - low) / (high - low)
             self._save_policy("policy.pt")
             if progress.best_reward is None or progress.reward > progress.best_reward:
                 progress.best_reward = progress.reward
@@ -99,13 +112,13 @@ class Trainer:
         return scores
 
     def _pop_times(self) -> dict[str, float]:
-        """The seconds in each timer since the last row, and the frames a second over that time."""
+        """The seconds in each timer since the last row, and the steps a second over that time."""
         seconds, now, progress = timeit.todict(percall=False), time.perf_counter(), self.progress
         timeit.erase()
-        speed = (self.loop.frames - self.clock_frames) / (now - self.clock)
+        speed = (self.loop.step - self.clock_step) / (now - self.clock)
         progress.elapsed += now - self.clock + seconds.get("compile", 0)
         progress.seconds = dict(collections.Counter(progress.seconds) + collections.Counter(seconds))
-        self.clock, self.clock_frames = now, self.loop.frames
+        self.clock, self.clock_step = now, self.loop.step
         return {
             f"time/{name}": value
             for name, value in (seconds | {"speed": speed, "elapsed": progress.elapsed}).items()
@@ -115,16 +128,16 @@ class Trainer:
         for name, value in self.loop.agent.state_dict().items():
             if not value.isfinite().all():
                 raise NonFiniteError(
-                    f"Training diverged: {name} is non-finite at step {self.loop.frames}. Lower optim.lr."
+                    f"Training diverged: {name} is non-finite at step {self.loop.step}. Lower optim.lr."
                 )
 
     def _save_policy(self, name: str) -> None:
-        save_policy(self.folder / name, self.script, self.cfg, self.loop.agent, self.loop.frames)
+        save_policy(self.folder / name, self.script, self.cfg, self.loop.agent, self.loop.step)
 
     def _save(self) -> None:
         self._check_weights()
         with timeit("checkpoint"):
-            self.progress.saved = self.loop.frames
+            self.progress.saved = self.loop.step
             Checkpoints(self.folder).save(self._state)
             self._save_policy("policy.pt")
 
@@ -136,6 +149,8 @@ class Trainer:
             "loop": self.loop.save(folder),
             "progress": dataclasses.asdict(self.progress),
             "random": random,
+            "spec": self.loop.agent.spec.model_dump(),
+            "dataset": self.dataset and self.dataset.fingerprint,
             "metrics_size": self.log.size,
         }
 
@@ -145,4 +160,4 @@ class Trainer:
         torch.set_rng_state(state["random"]["cpu"])
         if self.cfg.device != "cpu" and "cuda" in state["random"]:
             torch.cuda.set_rng_state(state["random"]["cuda"])
-        tqdm.write(f"Resuming from step {self.loop.frames:,}.")
+        tqdm.write(f"Resuming from step {self.loop.step:,}.")

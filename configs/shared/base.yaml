@@ -25,11 +25,6 @@ env:
   normalize_observation: false
   normalize_reward: false
 
-collector:
-  total_frames: 1_000_000
-  env_per_collector: 1
-  mode: inline
-
 optim:
   lr: 3.0e-4
   anneal_lr: false
@@ -53,6 +48,7 @@ logger:
   num_test_envs: 10
   max_test_steps: 10_000
   test_epsilon: 0.0
+  video: false
 
 compile:
   compile: auto

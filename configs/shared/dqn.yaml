@@ -9,4 +9,3 @@ network:
 
 loss:
   double: false
-  eps_start: 1.0

@@ -19,6 +19,7 @@ network:
   hidden_sizes: [128, 128]
 loss:
   double: true
+  eps_start: 1.0
   eps_end: 0.04
   annealing_frames: 16_000
 logger:

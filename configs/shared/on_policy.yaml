@@ -3,6 +3,11 @@ defaults:
   - base
   - _self_
 
+collector:
+  total_frames: 1_000_000
+  env_per_collector: 1
+  mode: inline
+
 optim:
   anneal_lr: true
   max_grad_norm: 0.5

@@ -27,19 +27,12 @@ class A2CConfig(OnPolicyConfig):
 
 class A2C(OnPolicyAgent):
     config_type = A2CConfig
-    policy_modules = ("model",)
 
     def __init__(self, cfg: A2CConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
         self.cfg = cfg
         self.model = ActorCritic(spec, cfg.network)
         self.optim = RMSProp(self.model.parameters(), cfg.optim, decay=0.99, eps=1e-5, initial=1.0)
-
-    def act(self, observation: Tensor) -> Tensor:
-        return self.model.policy(observation).mode()
-
-    def explore(self, observation: Tensor) -> Tensor:
-        return self.model.policy(observation).sample()
 
     def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
         return self.model.estimate(rollout, self.cfg.optim.gamma, self.cfg.loss.gae_lambda)

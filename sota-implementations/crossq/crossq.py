@@ -57,10 +57,8 @@ class CrossQ(SAC):
         q, next_q = self.critics(observations, actions, train=True).chunk(2, 1)
         return q, next_q.detach().amin(0) - self.alpha * next_log_prob
 
-    def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
-        action, log_prob = TanhGaussian(self.actor(batch["observation"], train=True)).sample()
-        loss = (self.alpha * log_prob - self.policy_q(batch["observation"], action)).mean()
-        return loss, {"actor_loss": loss, "entropy": -log_prob.mean()}
+    def trained_policy(self, observation: Tensor) -> TanhGaussian:
+        return TanhGaussian(self.actor(observation, train=True))
 
     def update_targets(self) -> None:
         """There are none."""

@@ -47,7 +47,6 @@ class DDPGConfig(OffPolicyConfig):
 class DDPG(OffPolicyAgent):
     config_type = DDPGConfig
     action_kinds = ("continuous",)
-    noise: Tensor
 
     def __init__(self, cfg: DDPGConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
@@ -62,19 +61,20 @@ class DDPG(OffPolicyAgent):
         self.target_actor, self.target_critic = frozen_copy(self.actor), frozen_copy(self.critic)
         self.actor_optim = Adam(self.actor.parameters(), optim, lr=optim.lr * optim.actor_lr_ratio)
         self.critic_optim = Adam(self.critic.parameters(), optim, weight_decay=optim.weight_decay)
-        self.register_buffer("noise", torch.zeros(cfg.collector.env_per_collector, size))
+        self.carry_size = size
 
     def act(self, observation: Tensor) -> Tensor:
         return self.actor(observation).tanh()
 
-    def explore(self, observation: Tensor) -> Tensor:
-        """Ornstein-Uhlenbeck noise, one process for each env. With theta = 1 it is plain Gaussian noise."""
+    def recur(
+        self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The carry is Ornstein-Uhlenbeck noise. With theta = 1 it is plain Gaussian noise."""
+        if not exploring:
+            return self.act(observation), carry
         theta, sigma = self.cfg.loss.ou_theta, self.cfg.loss.exploration_noise
-        self.noise.copy_((1 - theta) * self.noise + sigma * torch.randn_like(self.noise))
-        return (self.act(observation) + self.noise).clamp(-1, 1)
-
-    def end_episodes(self, ended: Tensor) -> None:
-        self.noise.masked_fill_(ended.unsqueeze(-1), 0)
+        noise = (1 - theta) * carry + sigma * torch.randn_like(carry)
+        return (self.act(observation) + noise).clamp(-1, 1), noise
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         next_observation = batch["next", "observation"]

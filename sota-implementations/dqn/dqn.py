@@ -91,11 +91,14 @@ class DQN(OffPolicyAgent):
             else next_q.amax(-1, keepdim=True)
         )
 
-    def q_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+    def td_loss(self, batch: TensorDict, q: Tensor) -> Tensor:
         target = batch["next", "reward"] + batch["discount"] * self.next_value(batch["next", "observation"])
-        q = pick(self.q_values(self.network, batch["observation"]), batch["action"])
         batch["td_error"] = (q - target).detach().abs().squeeze(-1)
-        loss = (batch["weight"] * huber_loss(q, target, reduction="none")).mean()
+        return (batch["weight"] * huber_loss(q, target, reduction="none")).mean()
+
+    def q_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        q = pick(self.q_values(self.network, batch["observation"]), batch["action"])
+        loss = self.td_loss(batch, q)
         return loss, {"q_loss": loss, "q_value": q.mean(), "epsilon": self.epsilon}
 
     def update(self, batch: TensorDict) -> Metrics:

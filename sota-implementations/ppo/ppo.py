@@ -56,19 +56,12 @@ class PPOConfig(OnPolicyConfig):
 
 class PPO(OnPolicyAgent):
     config_type = PPOConfig
-    policy_modules = ("model",)
 
     def __init__(self, cfg: PPOConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
         self.cfg = cfg
         self.model = ActorCritic(spec, cfg.network)
         self.optim = Adam(self.model.parameters(), cfg.optim, eps=1e-5)
-
-    def act(self, observation: Tensor) -> Tensor:
-        return self.model.policy(observation).mode()
-
-    def explore(self, observation: Tensor) -> Tensor:
-        return self.model.policy(observation).sample()
 
     def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
         return self.model.estimate(rollout, self.cfg.optim.gamma, self.cfg.loss.gae_lambda)

@@ -35,15 +35,9 @@ class REINFORCE(OnPolicyAgent):
     def __init__(self, cfg: REINFORCEConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
         self.cfg = cfg
-        self.actor = PolicyNetwork(spec, cfg.network)
-        self.optim = Adam(self.actor.parameters(), cfg.optim)
+        self.model = PolicyNetwork(spec, cfg.network)
+        self.optim = Adam(self.model.parameters(), cfg.optim)
         self.register_buffer("mean_return", torch.zeros(()))
-
-    def act(self, observation: Tensor) -> Tensor:
-        return self.actor.policy(observation).mode()
-
-    def explore(self, observation: Tensor) -> Tensor:
-        return self.actor.policy(observation).sample()
 
     def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
         after = rollout["next"]
@@ -57,7 +51,7 @@ class REINFORCE(OnPolicyAgent):
         advantage = returns = batch["return"]
         if self.cfg.loss.normalize_advantage:  # The batch's mean is the baseline.
             advantage = (returns - returns.mean()) / (returns.std(correction=0) + 1e-8)
-        policy = self.actor.policy(batch["observation"])
+        policy = self.model.policy(batch["observation"])
         policy_loss, entropy = -(policy.log_prob(batch["action"]) * advantage).mean(), policy.entropy().mean()
         loss = policy_loss - self.cfg.loss.entropy_coeff * entropy
         return loss, {"actor_loss": policy_loss, "entropy": entropy, "mean_return": returns.mean()}

@@ -61,8 +61,15 @@ class SAC(OffPolicyAgent):
     def alpha(self) -> Tensor:
         return self.log_alpha.detach().exp()
 
+    def backup_alpha(self) -> Tensor | float:
+        return self.alpha
+
     def policy(self, observation: Tensor) -> TanhGaussian:
         return TanhGaussian(self.actor(observation))
+
+    def trained_policy(self, observation: Tensor) -> TanhGaussian:
+        """The policy as the actor's loss sees it."""
+        return self.policy(observation)
 
     def act(self, observation: Tensor) -> Tensor:
         return self.policy(observation).mode()
@@ -81,17 +88,22 @@ class SAC(OffPolicyAgent):
         with torch.no_grad():
             next_action, next_log_prob = self.policy(batch["next", "observation"]).sample()
             next_q = self.target_q(batch["next", "observation"], next_action)
-        return self.critics(batch["observation"], batch["action"]), next_q - self.alpha * next_log_prob
+        return self.critics(
+            batch["observation"], batch["action"]
+        ), next_q - self.backup_alpha() * next_log_prob
+
+    def td_loss(self, batch: TensorDict, q: Tensor, next_value: Tensor) -> Tensor:
+        error = q - (batch["next", "reward"] + batch["discount"] * next_value)
+        batch["td_error"] = error.detach().abs().amax(0).squeeze(-1)
+        return 0.5 * (batch["weight"] * error.square()).sum(0).mean()
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         q, next_value = self.q_and_next_value(batch)
-        error = q - (batch["next", "reward"] + batch["discount"] * next_value)
-        batch["td_error"] = error.detach().abs().amax(0).squeeze(-1)
-        loss = 0.5 * (batch["weight"] * error.square()).sum(0).mean()
+        loss = self.td_loss(batch, q, next_value)
         return loss, {"q_loss": loss, "q_value": q.mean()}
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
-        action, log_prob = self.policy(batch["observation"]).sample()
+        action, log_prob = self.trained_policy(batch["observation"]).sample()
         loss = (self.alpha * log_prob - self.policy_q(batch["observation"], action)).mean()
         return loss, {"actor_loss": loss, "entropy": -log_prob.mean()}
 

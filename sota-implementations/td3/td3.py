@@ -16,11 +16,14 @@ from sotarl.common.nn.optim import Adam
 from sotarl.common.spec import Spec
 
 
-class TD3LossConfig(Section):
-    exploration_noise: NonNegativeFloat
+class TD3TargetConfig(Section):
     policy_noise: NonNegativeFloat
     noise_clip: NonNegativeFloat
     policy_delay: PositiveInt
+
+
+class TD3LossConfig(TD3TargetConfig):
+    exploration_noise: NonNegativeFloat
 
 
 class TD3Config(OffPolicyConfig):

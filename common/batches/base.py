@@ -1,0 +1,49 @@
+"""What the loops need from a source of batches."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from tensordict import TensorDict
+
+from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.spec import Transitions
+
+
+class Batches(ABC):
+    """`sample` and `learnt` run inside the update's graph."""
+
+    @abstractmethod
+    def sample(self) -> TensorDict:
+        """A batch as the networks see it, normalised."""
+
+    def learnt(self, batch: TensorDict) -> None:  # noqa: B027
+        """Takes what the update wrote into the batch."""
+
+
+class Replay(Batches):
+    """Batches of what the agent collects."""
+
+    @abstractmethod
+    def add(self, transitions: Transitions) -> None:
+        """One step of every env."""
+
+    @abstractmethod
+    def add_dataset(self, dataset: Dataset) -> None: ...
+
+    def prepare(self, progress: float) -> None:  # noqa: B027
+        """Comes before each round of updates, with the share of the budget that is spent."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> dict[str, Any]:
+        """The state. What is too large to copy goes straight into `folder`."""
+
+    @abstractmethod
+    def restore(self, state: dict[str, Any], folder: Path) -> None: ...
+
+    @abstractmethod
+    def end_episodes(self) -> None:
+        """The envs restarted without having been done."""
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what is held outside this process's memory."""

@@ -1,0 +1,60 @@
+"""Runs of consecutive steps for a recurrent model. They may cross from one episode into the next."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from sotarl.common.agent import Agent
+from sotarl.common.batches.transitions import BufferReplay
+from sotarl.common.spec import Transitions
+
+
+class SequenceReplay(BufferReplay):
+    """A batch is [length, B]. Each step holds an `observation`, and how it was reached.
+
+    That is the `action` before it, that action's `reward`, and whether it `terminated` the episode.
+    Where `first` is true nothing leads up to the observation, and the other three are zero.
+    """
+
+    def __init__(self, cfg: Any, agent: Agent) -> None:
+        images = agent.spec.observation.image_shape is not None
+        super().__init__(cfg, agent, slice_length=cfg.optim.sequence_length - 1, share_frames=images)
+
+    def rows(self, transitions: Transitions) -> Transitions:
+        # The buffer's slices stop at `done`. Short episodes would never be sampled, and endings seldom.
+        done = transitions["next", "done"]
+        return transitions | {"ended": done, ("next", "done"): np.zeros_like(done)}
+
+    def sample(self) -> TensorDict:
+        batch = as_steps(self.buffer.sample())
+        batch["observation"] = self.normalizer(batch["observation"])
+        batch["reward"] = self.normalizer.reward(batch["reward"])
+        return batch
+
+
+def as_steps(rows: TensorDict) -> TensorDict:
+    """[B, T] transitions as [T + 1, B] steps. A new episode's first observation takes a step of its own."""
+    count, length = rows.shape
+    ended = rows["ended"].squeeze(-1)
+    starts = torch.cat([torch.ones_like(ended[:, :1]), ended[:, :-1]], 1)
+    # The step that holds each row's next observation.
+    places = torch.arange(length, device=ended.device) + starts.cumsum(1)
+    steps = torch.arange(length + 1, device=ended.device)[:, None, None]
+    first = (places != steps).all(-1, keepdim=True)
+    source = ((places < steps).sum(-1) + length * torch.arange(count, device=ended.device)).flatten()
+
+    def take(column: Tensor, source: Tensor = source) -> Tensor:
+        return column.flatten(0, 1).index_select(0, source).unflatten(0, (length + 1, count))
+
+    observations = torch.cat([rows["next", "observation"], rows["observation"]])
+    return TensorDict(
+        observation=take(observations, source + count * length * first.flatten()),
+        action=take(rows["action"]) * ~first,
+        reward=take(rows["next", "reward"]) * ~first,
+        terminated=take(rows["next", "terminated"]) & ~first,
+        first=first,
+        batch_size=[length + 1, count],
+    )

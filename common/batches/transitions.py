@@ -1,0 +1,136 @@
+"""Single transitions, from the replay buffer or from a dataset."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from sotarl.common.agent import Agent
+from sotarl.common.batches.base import Batches, Replay
+from sotarl.common.config import OfflineConfig, OffPolicyConfig
+from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.errors import UserError
+from sotarl.common.nn.normalizer import Normalizer
+from sotarl.common.replay import ReplayBuffer
+from sotarl.common.spec import Transitions, empty_transitions
+
+STEPS_COPIED_AT_ONCE = 4096
+
+
+class BufferReplay(Replay):
+    """What the replays that keep their steps in a `ReplayBuffer` share."""
+
+    def __init__(self, cfg: OffPolicyConfig, agent: Agent, **options: Any) -> None:
+        self.cfg, self.normalizer = cfg, agent.normalizer
+        self.buffer = ReplayBuffer(
+            cfg.replay_buffer.size,
+            cfg.optim.batch_size,
+            device=agent.device,
+            seed=cfg.seed,
+            num_envs=cfg.env_count,
+            scratch_dir=cfg.replay_buffer.scratch_dir,
+            frame_stack=agent.spec.observation.frame_stack,
+            **options,
+        )
+        self.buffer.allocate(self.rows(empty_transitions(agent.spec, cfg.env_count, 1)))
+
+    def rows(self, transitions: Transitions) -> Transitions:
+        """What the buffer stores."""
+        return transitions
+
+    def add(self, transitions: Transitions) -> None:
+        self.buffer.extend(self.rows(transitions))
+        self.normalizer.observe_observations(transitions["observation"])
+        self.normalizer.observe_rewards(transitions["next", "reward"], transitions["next", "done"])
+
+    def add_dataset(self, dataset: Dataset) -> None:
+        """Each env's stream gets an equal stretch of it."""
+        rows, envs = np.flatnonzero(dataset.has_next), self.cfg.env_count
+        if len(rows) > self.cfg.replay_buffer.size:
+            raise UserError(
+                f"The dataset's {len(rows):,} transitions do not fit in replay_buffer.size="
+                f"{self.cfg.replay_buffer.size}. Raise it to {len(rows)} or more."
+            )
+        # A row before one that is left out ends its episode.
+        done = dataset.done | ~np.roll(dataset.has_next, -1)
+        streams = rows[: len(rows) // envs * envs].reshape(envs, -1)
+        done[streams[:, -1:]] = True
+        for start in range(0, streams.shape[1], STEPS_COPIED_AT_ONCE):
+            part = streams[:, start : start + STEPS_COPIED_AT_ONCE]
+            transitions = {key: column[part] for key, column in _columns(dataset).items()}
+            self.buffer.extend(self.rows(transitions | {("next", "done"): done[part, None]}))
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        self.buffer.save(folder / "replay")
+        return {}
+
+    def restore(self, state: dict[str, Any], folder: Path) -> None:
+        self.buffer.load(folder / "replay")
+
+    def end_episodes(self) -> None:
+        self.buffer.end_episodes()
+
+    def close(self) -> None:
+        self.buffer.close()
+
+
+class TransitionReplay(BufferReplay):
+    def __init__(self, cfg: OffPolicyConfig, agent: Agent) -> None:
+        self.options: Any = cfg.replay_buffer
+        options = self.options.model_dump(include={"alpha", "beta", "n_step"})
+        super().__init__(cfg, agent, prioritized=self.options.prb, gamma=cfg.optim.gamma, **options)
+
+    def prepare(self, progress: float) -> None:
+        if self.options.prb:
+            self.buffer.beta.fill_(self.options.beta + (1 - self.options.beta) * min(progress, 1))
+
+    def sample(self) -> TensorDict:
+        batch = self.buffer.sample()
+        gamma = batch["gamma"] if self.options.n_step > 1 else self.cfg.optim.gamma
+        weight = batch["priority_weight"].unsqueeze(-1) if self.options.prb else None
+        return _for_learning(batch, self.normalizer, gamma, weight)
+
+    def learnt(self, batch: TensorDict) -> None:
+        if self.options.prb:
+            self.buffer.update_priority(batch["index"], batch["td_error"])
+
+
+class DatasetTransitions(Batches):
+    """Uniform draws from a dataset's own arrays, which a CPU does not copy."""
+
+    def __init__(self, cfg: OfflineConfig, agent: Agent, dataset: Dataset) -> None:
+        self.optim, self.normalizer = cfg.optim, agent.normalizer
+        self.rows = torch.from_numpy(np.flatnonzero(dataset.has_next)).to(agent.device)
+        if not len(self.rows):
+            raise UserError("No step of the dataset has a next observation. Add next_observations to it.")
+        self.columns = {key: torch.from_numpy(x).to(agent.device) for key, x in _columns(dataset).items()}
+
+    def sample(self) -> TensorDict:
+        rows = self.rows[torch.randint(len(self.rows), (self.optim.batch_size,), device=self.rows.device)]
+        batch = TensorDict({key: x.index_select(0, rows) for key, x in self.columns.items()}, rows.shape)
+        return _for_learning(batch, self.normalizer, self.optim.gamma, None)
+
+
+def _columns(dataset: Dataset) -> Transitions:
+    return {
+        "observation": dataset.observation,
+        "action": dataset.action,
+        ("next", "observation"): dataset.next_observation,
+        ("next", "reward"): dataset.reward[:, None],
+        ("next", "terminated"): dataset.terminated[:, None],
+    }
+
+
+def _for_learning(
+    batch: TensorDict, normalizer: Normalizer, gamma: float | Tensor, weight: Tensor | None
+) -> TensorDict:
+    after = batch["next"]
+    batch["observation"] = normalizer(batch["observation"])
+    after["observation"] = normalizer(after["observation"])
+    after["reward"] = normalizer.reward(after["reward"])
+    batch["discount"] = discount = gamma * ~after["terminated"]
+    batch["weight"] = torch.ones_like(discount) if weight is None else weight
+    return batch

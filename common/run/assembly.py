@@ -1,0 +1,97 @@
+"""Builds the envs, dataset, agent and loop that a config asks for."""
+
+import contextlib
+import inspect
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sotarl.common.agent import Agent
+from sotarl.common.batches.base import Replay
+from sotarl.common.batches.episodes import Episodes
+from sotarl.common.batches.sequences import SequenceReplay
+from sotarl.common.batches.transitions import DatasetTransitions, TransitionReplay
+from sotarl.common.compile.compiler import Compiler
+from sotarl.common.compile.machine import choose_device, settle, tune_process
+from sotarl.common.config import Config, EpisodicConfig, OfflineConfig, OnPolicyConfig
+from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.envs.base import Envs, Role
+from sotarl.common.envs.make import make_envs, make_parallel_envs
+from sotarl.common.envs.randomness import seed_everything
+from sotarl.common.loops.base import Loop
+from sotarl.common.loops.collector import BaseCollector, Collector
+from sotarl.common.loops.off_policy import EpisodicLoop, OffPolicyLoop
+from sotarl.common.loops.offline import OfflineLoop
+from sotarl.common.loops.on_policy import OnPolicyLoop
+from sotarl.common.run.data import open_dataset
+from sotarl.common.run.scripts import Script
+
+
+class Assembly(NamedTuple):
+    cfg: Config  # With the device and every `auto` decided.
+    loop: Loop  # Its graphs are ready.
+    dataset: Dataset | None
+
+
+def assemble(
+    agent_type: type[Agent], cfg: Config, cleanup: contextlib.ExitStack, earlier_choice: bool | None = None
+) -> Assembly:
+    device = choose_device(cfg.device)
+    tune_process(cfg.threads, device)
+    dataset = open_dataset(agent_type, cfg)
+    seed_everything(cfg.seed)
+    envs: Any = None if isinstance(cfg, OfflineConfig) else _make_training_envs(agent_type, cfg, cleanup)
+    agent: Any = agent_type(cfg, (envs or dataset).spec).to(device)
+    if dataset is not None:
+        agent.study(dataset)
+    cfg = settle(cfg, earlier_choice)
+    loop = _make_loop(cfg, agent, envs, dataset, cleanup)
+    cleanup.callback(loop.close)
+    return Assembly(cfg, loop, dataset)
+
+
+def _make_loop(cfg: Any, agent: Any, envs: Envs, dataset: Any, cleanup: contextlib.ExitStack) -> Loop:
+    compiler = Compiler(cfg, agent)
+    if isinstance(cfg, OnPolicyConfig):
+        return OnPolicyLoop(cfg, agent, envs, compiler)
+    if isinstance(cfg, OfflineConfig):
+        kind = Episodes if agent.learns_from == "episodes" else DatasetTransitions
+        return OfflineLoop(cfg, agent, kind(cfg, agent, dataset), compiler)
+    if isinstance(cfg, EpisodicConfig):
+        episodes = Episodes(cfg, agent, dataset, cfg.replay_buffer.size)
+        return EpisodicLoop(cfg, agent, episodes, _make_collector(cfg, agent, envs, cleanup), compiler)
+    replay: Replay = (SequenceReplay if agent.learns_from == "sequences" else TransitionReplay)(cfg, agent)
+    if dataset is not None:
+        replay.add_dataset(dataset)
+    return OffPolicyLoop(cfg, agent, replay, _make_collector(cfg, agent, envs, cleanup), compiler)
+
+
+def _make_training_envs(agent_type: type[Agent], cfg: Any, cleanup: contextlib.ExitStack) -> Envs:
+    count, role = cfg.env_count, Role(cfg.seed)
+    if cfg.collector.mode == "parallel":
+        # A user's own script may register the env, so the workers import it.
+        prepare = None if agent_type.__module__.startswith("sotarl.") else _script_of(agent_type).load
+        envs = make_parallel_envs(cfg.env, count, role, prepare)
+    else:
+        envs = make_envs(cfg.env, count, role)
+    if cfg.collector.mode == "async":
+        envs.close()  # These only tell their spaces. The worker builds its own.
+    else:
+        cleanup.callback(envs.close)
+    return envs
+
+
+def _make_collector(cfg: Any, agent: Agent, envs: Envs, cleanup: contextlib.ExitStack) -> BaseCollector:
+    if cfg.collector.mode != "async":
+        return Collector(agent, envs, Compiler(cfg, agent), cfg.random_frames)
+    from sotarl.common.loops.async_collector import OverlappedCollector  # Other runs skip this slow import.
+
+    collector = OverlappedCollector(cfg, agent, _script_of(type(agent)).load)
+    cleanup.callback(collector.close)
+    collector.start()
+    return collector
+
+
+def _script_of(agent_type: type[Agent]) -> Script:
+    """By its file, as another process cannot import a class that a script defines by its module's name."""
+    file = Path(inspect.getfile(agent_type)).resolve()
+    return Script(file.stem, file, agent_type.__name__)

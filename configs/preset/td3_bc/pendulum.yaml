@@ -1,0 +1,15 @@
+# @package _global_
+# Smaller networks than the paper's, to suit the task and a CPU.
+env:
+  name: Pendulum-v1
+optim:
+  lr: 1.0e-3
+  gamma: 0.98
+  batch_size: 128
+  target_update_polyak: 0.99
+  gradient_steps: 40_000
+network:
+  hidden_sizes: [64, 64]
+logger:
+  eval_iter: 5_000
+  num_test_episodes: 50

@@ -1,0 +1,93 @@
+"""Conservative Q-Learning: Kumar et al., 2020, https://arxiv.org/abs/2006.04779
+
+SAC whose critics also push down the value of actions that the data does not hold. It follows the
+authors' code, apart from the order of the steps, which is SAC's: critics, actor, temperature.
+"""
+
+import math
+from typing import Any
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from tensordict import TensorDict
+from torch import Tensor
+
+from sotarl.algos.sac.sac import SAC, SACLossConfig
+from sotarl.common.agent import Metrics
+from sotarl.common.config import OfflineConfig, OfflinePolyakOptim
+from sotarl.common.nn.conservative import Penalty, PenaltyConfig
+from sotarl.common.nn.optim import Adam
+
+
+class CQLOptim(OfflinePolyakOptim):
+    actor_lr_ratio: PositiveFloat
+
+
+class CQLLossConfig(SACLossConfig, PenaltyConfig):
+    num_random: PositiveInt
+    temperature: PositiveFloat
+    deterministic_backup: bool
+    cloning_steps: NonNegativeInt
+
+
+class CQLConfig(OfflineConfig):
+    optim: CQLOptim
+    loss: CQLLossConfig
+
+    update_cost = 4
+
+
+class CQL(SAC):
+    config_type: Any = CQLConfig
+    cfg: Any
+
+    def build_networks(self) -> None:
+        super().build_networks()
+        optim = self.cfg.optim
+        self.actor_optim = Adam(self.actor.parameters(), optim, lr=optim.lr * optim.actor_lr_ratio)
+        self.alpha_optim = Adam([self.log_alpha], optim, lr=optim.lr * optim.actor_lr_ratio)
+        self.penalty = Penalty(self.cfg.loss, optim)
+
+    def backup_alpha(self) -> Tensor | float:
+        return 0.0 if self.cfg.loss.deterministic_backup else self.alpha
+
+    @torch.no_grad()
+    def proposals(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
+        """Actions [3 * num_random, B, size] with their log-densities: uniform, from pi(s) and from pi(s')."""
+        count, size = self.cfg.loss.num_random, self.spec.action.size
+        uniform = 2 * torch.rand(count, len(batch), size, device=self.device) - 1
+        here, here_log_prob = self.policy(batch["observation"]).sample(count)
+        later, later_log_prob = self.policy(batch["next", "observation"]).sample(count)
+        uniform_log_prob = torch.full_like(here_log_prob, size * math.log(0.5))
+        return torch.cat([uniform, here, later]), torch.cat([uniform_log_prob, here_log_prob, later_log_prob])
+
+    def soft_maximum(self, batch: TensorDict) -> Tensor:
+        """Each critic's log-sum-exp over actions at s, by importance sampling, as [critics, B, 1]."""
+        actions, log_density = self.proposals(batch)
+        features = self.critics.encoder(batch["observation"]).repeat(len(actions), 1)
+        q = self.critics.from_features(features, actions.flatten(0, 1)).unflatten(1, actions.shape[:2])
+        temperature = self.cfg.loss.temperature
+        return temperature * ((q - log_density) / temperature).logsumexp(1)
+
+    def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        q, next_value = self.q_and_next_value(batch)
+        # SAC halves the squared error. CQL's weights go with the whole of it.
+        td_loss = 2 * self.td_loss(batch, q, next_value)
+        penalty, metrics = self.penalty((batch["weight"] * (self.soft_maximum(batch) - q)).mean((1, 2)))
+        return td_loss + penalty, {"q_loss": td_loss, "q_value": q.mean()} | metrics
+
+    def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        policy = self.policy(batch["observation"])
+        action, log_prob = policy.sample()
+        goal = self.policy_q(batch["observation"], action)
+        if self.cfg.loss.cloning_steps:
+            cloning = self.actor_optim.steps < self.cfg.loss.cloning_steps
+            goal = torch.where(cloning, policy.log_prob(batch["action"]), goal)
+        loss = (self.alpha * log_prob - goal).mean()
+        return loss, {"actor_loss": loss, "entropy": -log_prob.mean()}
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(CQL, "cql_offline")

@@ -1,0 +1,97 @@
+"""Online Decision Transformer: Zheng et al., 2022, https://arxiv.org/abs/2202.05607
+
+It pre-trains on the dataset, then collects. Departures from the paper: those of dt.py, padding is
+left out of the entropy too, and for a negative target it explores with half the target, not twice.
+"""
+
+import math
+from typing import Self
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from tensordict import TensorDict
+from torch import Tensor, nn
+
+from sotarl.algos.decision_transformer.dt import (
+    DecisionTransformer,
+    DTLossConfig,
+    DTOptim,
+    PlainReturns,
+    mean_over_real_steps,
+)
+from sotarl.common.agent import Metrics
+from sotarl.common.config import EpisodicConfig, EpisodicOptim
+from sotarl.common.nn.distributions import TanhGaussian
+from sotarl.common.nn.optim import LAMB, Adam
+from sotarl.common.nn.transformer import TransformerConfig
+from sotarl.common.spec import Spec
+
+
+class OnlineDTOptim(EpisodicOptim, DTOptim):
+    temperature_lr: NonNegativeFloat
+
+
+class OnlineDTNetworkConfig(TransformerConfig):
+    acting_context: PositiveInt
+
+    @model_validator(mode="after")
+    def _within_the_trained_context(self) -> Self:
+        if self.acting_context > self.context:
+            raise ValueError("network.acting_context must be at most network.context")
+        return self
+
+
+class OnlineDTLossConfig(DTLossConfig):
+    exploration_return: float | None
+    temperature_init: PositiveFloat
+    target_entropy: float | None
+
+
+class OnlineDTConfig(EpisodicConfig, PlainReturns):
+    optim: OnlineDTOptim
+    network: OnlineDTNetworkConfig
+    loss: OnlineDTLossConfig
+
+
+class OnlineDecisionTransformer(DecisionTransformer):
+    config_type = OnlineDTConfig
+    optimizer_type = LAMB
+    outputs_per_action = 2
+
+    def __init__(self, cfg: OnlineDTConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)  # type: ignore[arg-type]
+        given = cfg.loss.target_entropy
+        self.target_entropy = -spec.action.size if given is None else given
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(cfg.loss.temperature_init)))
+        self.temperature_optim = Adam([self.log_temperature], cfg.optim, lr=cfg.optim.temperature_lr)
+        self.temperature_optim.max_grad_norm = None
+
+    def acting_context(self) -> int:
+        return self.cfg.network.acting_context
+
+    def target_return(self, exploring: bool) -> Tensor:
+        target, given = super().target_return(exploring), self.cfg.loss.exploration_return
+        if not exploring:
+            return target
+        return torch.maximum(2 * target, target / 2) if given is None else torch.full_like(target, given)
+
+    def policy(self, outputs: Tensor) -> TanhGaussian:
+        mean, spread = outputs.chunk(2, -1)
+        return TanhGaussian(torch.cat([mean, -1.5 + 3.5 * spread.tanh()], -1))  # A log-std in [-5, 2].
+
+    def choose(self, outputs: Tensor, exploring: bool) -> Tensor:
+        return self.policy(outputs).sample()[0] if exploring else self.policy(outputs).mode()
+
+    def update(self, batch: TensorDict) -> Metrics:
+        policy, temperature = self.policy(self.predict(batch)), self.log_temperature.exp()
+        surprise = -mean_over_real_steps(policy.log_prob(batch["action"]), batch)
+        entropy = -mean_over_real_steps(policy.sample()[1], batch)
+        self.optim.minimize(surprise - temperature.detach() * entropy)
+        self.temperature_optim.minimize(temperature * (entropy.detach() - self.target_entropy))
+        return {"action_loss": surprise, "entropy": entropy, "temperature": temperature}
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(OnlineDecisionTransformer, "online_dt")

@@ -1,0 +1,23 @@
+"""IQL that collects its own data: from scratch, or to fine-tune a run of iql_offline.py."""
+
+from sotarl.algos.iql.iql_offline import IQL, IQLLossConfig
+from sotarl.common.config import FineTuningConfig, PolyakOptim
+
+
+class OnlineIQLOptim(PolyakOptim):
+    cosine_actor_lr: bool
+
+
+class OnlineIQLConfig(FineTuningConfig):
+    optim: OnlineIQLOptim
+    loss: IQLLossConfig
+
+
+class OnlineIQL(IQL):
+    config_type = OnlineIQLConfig
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(OnlineIQL, "iql_online")

@@ -1,0 +1,43 @@
+"""TD3+BC: Fujimoto and Gu, 2021, https://arxiv.org/abs/2106.06860
+
+TD3 whose actor also stays near the data's actions. Departure from the paper: standardised states
+are clipped to 10 standard deviations.
+"""
+
+from typing import Any
+
+from pydantic import NonNegativeFloat
+from tensordict import TensorDict
+from torch import Tensor
+
+from sotarl.algos.td3.td3 import TD3, TD3TargetConfig
+from sotarl.common.agent import Metrics
+from sotarl.common.config import OfflineConfig, OfflinePolyakOptim
+
+
+class TD3BCLossConfig(TD3TargetConfig):
+    alpha: NonNegativeFloat
+
+
+class TD3BCConfig(OfflineConfig):
+    optim: OfflinePolyakOptim
+    loss: TD3BCLossConfig
+
+
+class TD3BC(TD3):
+    config_type: Any = TD3BCConfig
+    cfg: Any
+
+    def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        action = self.act(batch["observation"])
+        q = self.critics(batch["observation"], action, slice(1))
+        q_weight = self.cfg.loss.alpha / q.detach().abs().mean()
+        cloning_loss = (action - batch["action"]).square().mean()
+        loss = cloning_loss - q_weight * q.mean()
+        return loss, {"actor_loss": loss, "cloning_loss": cloning_loss, "q_weight": q_weight}
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(TD3BC, "td3_bc")
