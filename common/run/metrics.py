@@ -34,6 +34,16 @@ class MetricsLog:
             except Exception as error:
                 tqdm.write(f"The {self.backend} logger failed at step {step}, and training goes on: {error}")
 
+    def add_video(self, step: int, name: str, path: Path) -> None:
+        """Sends W&B an MP4 that is in the run folder already. The other backends live in that folder."""
+        if self.backend == "wandb" and step > self.mirrored_until:
+            import wandb
+
+            try:
+                self.logger.experiment.log({name: wandb.Video(str(path), format="mp4")}, step=step)
+            except Exception as error:
+                tqdm.write(f"The {self.backend} logger failed at step {step}, and training goes on: {error}")
+
     def close(self, succeeded: bool) -> None:
         if self.backend == "wandb":
             # Or the next job of a multirun logs into this run.
