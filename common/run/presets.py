@@ -1,13 +1,16 @@
 """The presets that come with each algorithm."""
 
+import functools
 import importlib.resources
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
+import yaml
 
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.common.run.scripts import SCRIPTS
+
+CONFIGS = Path(str(importlib.resources.files("sotarl.configs")))
 
 
 def presets(script: str) -> dict[str, str]:
@@ -15,10 +18,34 @@ def presets(script: str) -> dict[str, str]:
     if script not in SCRIPTS:
         return {}
     algorithm = SCRIPTS[script].module
-    folder = Path(str(importlib.resources.files("sotarl.configs")), "preset", algorithm)
-    return {
-        f"{algorithm}/{path.stem}": OmegaConf.load(path).env.name for path in sorted(folder.glob("*.yaml"))
-    }
+    paths = sorted((CONFIGS / "preset" / algorithm).glob("*.yaml"))
+    return {f"{algorithm}/{path.stem}": _env_keys(path)["name"] for path in paths}
+
+
+def catalogue() -> str:
+    """Each algorithm's scripts and then its presets, with the env that each trains in."""
+    rows = []
+    for algorithm in dict.fromkeys(location.module for location in SCRIPTS.values()):
+        names = {name: f"{name}.yaml" for name, location in SCRIPTS.items() if location.module == algorithm}
+        names |= {f"  preset={name}": f"preset/{name}.yaml" for name in presets(algorithm)}
+        for name, file in names.items():
+            env = _env_keys(CONFIGS / file)
+            task = " ".join(filter(None, [env["name"], env.get("task")])) or "the dataset's"
+            rows.append((name, task + (", from pixels" if env.get("from_pixels") else "")))
+    width = max(len(name) for name, _ in rows)
+    lines = [f"{name:{width}}  {env}" for name, env in [("SCRIPT", "ENV"), *rows]]
+    return "\n".join([*lines, "", "To run one: sotarl train SCRIPT [preset=NAME] [key=value ...]"])
+
+
+@functools.cache
+def _env_keys(path: Path) -> dict[str, Any]:
+    """A YAML's `env` section over those of the files it builds on. Hydra would take a second to say so."""
+    config, keys = yaml.safe_load(path.read_text()), {}
+    for entry in config.get("defaults", []):
+        if isinstance(entry, str) and entry != "_self_":
+            name = entry.partition("@")[0]
+            keys |= _env_keys((CONFIGS if name.startswith("/") else path.parent) / f"{name.lstrip('/')}.yaml")
+    return keys | config.get("env", {})
 
 
 def root_config(script: str, arguments: list[str]) -> str:

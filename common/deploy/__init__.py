@@ -1,0 +1,1 @@
+"""Showing a policy and handing it over: videos, and exports that run without sotarl."""
