@@ -72,10 +72,10 @@ def _scale(column: Column, values: np.ndarray, spec: ActionSpec, notes: list[str
         if (inside != block).any():
             excess = abs(block - inside) / half_range
             column.refuse(excess > NOISE_LIMIT, block, start, why)
-            noisy += np.count_nonzero(excess > NOISE_LIMIT / 2)
+            noisy += int((excess > NOISE_LIMIT / 2).sum())
             if noisy > NOISY_SHARE * values.size:
                 column.refuse(excess > NOISE_LIMIT / 2, block, start, f"one of many that are {why}")
-            clipped += np.count_nonzero(excess.any(1))
+            clipped += int(excess.any(1).sum())
         block[:] = np.clip((inside - centre) / half_range, -limit, limit)
     if clipped:
         notes.append(f"Clipped {clipped:,} of {len(values):,} actions to the env's bounds, {_bounds(spec)}.")

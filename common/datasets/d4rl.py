@@ -44,7 +44,7 @@ def read_d4rl(
             buffer[:-1],
             _encode(seen, following)[:-1] if logs_next else buffer[1:],
         )
-        action, action_spec = read_actions(actions, spec and spec.action, discrete, notes)
+        action, action_spec = read_actions(actions, spec.action if spec else None, discrete, notes)
 
     if logs_next and np.array_equal(done, terminated):
         _end_at_jumps(done, observation, next_observation, notes)

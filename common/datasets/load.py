@@ -55,3 +55,5 @@ def _naming(name: str) -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"Dataset {name}: {error}") from None
+    except OSError as error:
+        raise UserError(f"Dataset {name} cannot be opened: {error.strerror or error}.") from None

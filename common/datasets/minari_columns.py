@@ -34,7 +34,7 @@ class Episodes:
         def episode(index: int) -> np.ndarray:
             stored = self._read(index, key)
             if is_image and stored.ndim < 3:  # One JPEG file a row.
-                return np.stack([Image.open(io.BytesIO(row), formats=["JPEG"]) for row in stored])
+                return np.stack([np.array(Image.open(io.BytesIO(row), formats=["JPEG"])) for row in stored])
             return stored
 
         return self._join(key, episode, self.lengths + extra_rows)
@@ -70,6 +70,11 @@ def open_episodes(folder: Path, data_format: str, count: int) -> Iterator[Episod
     with reading():
         if data_format == "hdf5":
             with open_hdf5(folder / "main_data.hdf5") as file:
+                # Left alone, HDF5 keeps 50 MB of notes on arrays that are never opened again.
+                cache = file.id.get_mdc_config()
+                cache.set_initial_size, cache.initial_size = 1, 2**18
+                cache.min_size = cache.max_size = cache.initial_size
+                file.id.set_mdc_config(cache)
                 yield Episodes(functools.partial(_read_hdf5, file.id), count)
         else:
             yield Episodes(_arrow_reader(folder, count), count)

@@ -44,10 +44,13 @@ def stack(space: Any, values: list[Any]) -> Any:
 
 
 def destination(name: str) -> Path:
-    folder = get_dataset_path(name) if is_minari_id(name) else Path(locate(name))
+    # Minari cannot write to a relative path, which its root may be.
+    folder = get_dataset_path(name).absolute() if is_minari_id(name) else Path(locate(name))
     if folder.suffix in (".hdf5", ".h5", ".npz"):
         raise UserError(f"A Minari dataset is a folder, not a {folder.suffix} file. Drop that from --output.")
-    if folder.exists() and (folder.is_file() or any(folder.iterdir()) or folder == Path.cwd()):
+    with _writing(folder):
+        taken = folder.exists() and (folder.is_file() or any(folder.iterdir()) or folder == Path.cwd())
+    if taken:
         raise UserError(f"{folder} exists, and is never overwritten. Choose another --output, or delete it.")
     return folder
 
@@ -60,7 +63,7 @@ def new_dataset(
     waiting: list[EpisodeBuffer] = []
 
     def add(episode: Episode) -> None:
-        waiting.append(EpisodeBuffer(**episode._asdict()))
+        waiting.append(EpisodeBuffer(**episode._asdict(), infos={}))  # Minari cannot print None.
         if sum(len(buffer.rewards) for buffer in waiting) >= STEPS_PER_WRITE:
             with _writing(folder):
                 storage.update_episodes(waiting)
