@@ -19,7 +19,7 @@ def presets(script: str) -> dict[str, str]:
         return {}
     algorithm = SCRIPTS[script].module
     paths = sorted((CONFIGS / "preset" / algorithm).glob("*.yaml"))
-    return {f"{algorithm}/{path.stem}": _env_keys(path)["name"] for path in paths}
+    return {f"{algorithm}/{path.stem}": values_in(path)["env.name"] for path in paths}
 
 
 def catalogue() -> str:
@@ -29,23 +29,25 @@ def catalogue() -> str:
         names = {name: f"{name}.yaml" for name, location in SCRIPTS.items() if location.module == algorithm}
         names |= {f"  preset={name}": f"preset/{name}.yaml" for name in presets(algorithm)}
         for name, file in names.items():
-            env = _env_keys(CONFIGS / file)
-            task = " ".join(filter(None, [env["name"], env.get("task")])) or "the dataset's"
-            rows.append((name, task + (", from pixels" if env.get("from_pixels") else "")))
+            values = values_in(CONFIGS / file)
+            task = " ".join(filter(None, [values["env.name"], values.get("env.task")])) or "the dataset's"
+            rows.append((name, task + (", from pixels" if values.get("env.from_pixels") else "")))
     width = max(len(name) for name, _ in rows)
     lines = [f"{name:{width}}  {env}" for name, env in [("SCRIPT", "ENV"), *rows]]
     return "\n".join([*lines, "", "To run one: sotarl train SCRIPT [preset=NAME] [key=value ...]"])
 
 
 @functools.cache
-def _env_keys(path: Path) -> dict[str, Any]:
-    """A YAML's `env` section over those of the files it builds on. Hydra would take a second to say so."""
-    config, keys = yaml.safe_load(path.read_text()), {}
-    for entry in config.get("defaults", []):
+def values_in(path: Path) -> dict[str, Any]:
+    """A YAML's dotted keys, over those of the files it builds on. Hydra takes a second to say the same."""
+    config, values = yaml.safe_load(path.read_text(encoding="utf-8")), {}
+    for entry in config.pop("defaults", []):
         if isinstance(entry, str) and entry != "_self_":
-            name = entry.partition("@")[0]
-            keys |= _env_keys((CONFIGS if name.startswith("/") else path.parent) / f"{name.lstrip('/')}.yaml")
-    return keys | config.get("env", {})
+            values |= values_in(path.parent / f"{entry}.yaml")
+    for name, value in config.items():
+        section = isinstance(value, dict)
+        values |= {f"{name}.{key}": item for key, item in value.items()} if section else {name: value}
+    return values
 
 
 def root_config(script: str, arguments: list[str]) -> str:
