@@ -33,9 +33,9 @@ class ControlEnv(gymnasium.Env):
         high = np.where(action.maximum < NO_LIMIT, action.maximum, np.inf)
         self.action_space = spaces.Box(low, high, action.shape, np.float64)
         if cfg.from_pixels:
-            self._start_rendering()
+            self.start_rendering()
 
-    def _start_rendering(self) -> None:
+    def start_rendering(self) -> None:
         model = self.env.physics.model
         if self.camera not in range(-1, model.ncam):
             raise UserError(f"env.kwargs.camera_id must be a number from 0 to {model.ncam - 1}.")

@@ -82,6 +82,12 @@ class Normalizer(nn.Module):
         state = state_bytes.clone(memory_format=torch.contiguous_format).view(torch.float32)
         return torch.cat([self._standardize(state), pixels.float()], -1)
 
+    def from_parts(self, state: Tensor | None, images: Tensor | None) -> Tensor:
+        """`forward`, for a batch whose states and images are not packed into bytes, which ONNX cannot do."""
+        if state is None or images is None:
+            return self(images if state is None else state)
+        return torch.cat([self._standardize(state), images.flatten(1).float()], -1)
+
     def restore_images(self, images: Tensor) -> Tensor:
         """Images as the networks see them, back in grey levels."""
         if self.pixels is None:

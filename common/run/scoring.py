@@ -42,12 +42,7 @@ def open_policy(path: str, overrides: list[str], script: str | None, trust: bool
                 f"A saved policy cannot use '{override}'. It takes key=value for seed, the env's keys, "
                 f"{', '.join([*keys, *agent.acting_keys])}."
             )
-    try:
-        typed = OmegaConf.from_dotlist([override.replace("env.seed=", "seed=") for override in overrides])
-        merged: Any = OmegaConf.to_container(OmegaConf.merge(saved.model_dump(mode="json"), typed))
-    except (OmegaConfBaseException, YAMLError) as error:
-        raise UserError(f"Could not read {' '.join(overrides)}: {error}") from None
-    cfg = validate(type(saved), merged)
+    cfg = with_overrides(saved, overrides)
     if cfg.env.name is None:
         raise UserError("This policy was trained without an env. Name one to play in, as env.name=NAME.")
     # A TorchRL factory may import whatever its arguments name, even if the user chose the factory.
@@ -56,13 +51,22 @@ def open_policy(path: str, overrides: list[str], script: str | None, trust: bool
             f"This policy would call {cfg.env.name} with {saved.env.kwargs}. If you trust that, add --trust."
         )
     for key, name in _imports(cfg.env):
-        if not trust and key not in typed.get("env", {}):
+        if not trust and not any(override.startswith(f"env.{key}=") for override in overrides):
             raise UserError(
                 f"This policy's env.{key} would import '{name}'. If you trust that code, add --trust."
             )
     tune_process(1, torch.device("cpu"))
     agent.cfg = cfg
     return agent, cfg
+
+
+def with_overrides(saved: Config, overrides: list[str]) -> Config:
+    try:
+        typed = OmegaConf.from_dotlist([override.replace("env.seed=", "seed=") for override in overrides])
+        merged: Any = OmegaConf.to_container(OmegaConf.merge(saved.model_dump(mode="json"), typed))
+    except (OmegaConfBaseException, YAMLError) as error:
+        raise UserError(f"Could not read {' '.join(overrides)}: {error}") from None
+    return validate(type(saved), merged)
 
 
 def check_spaces(agent: Agent, cfg: Config, spec: Spec) -> None:
