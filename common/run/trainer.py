@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from sotarl.common.config import Config, EpisodicConfig
 from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.deploy.video import TrainingVideos
 from sotarl.common.envs.base import Envs
 from sotarl.common.errors import NonFiniteError
 from sotarl.common.loops.base import Loop
@@ -50,6 +51,7 @@ class Trainer:
         self.script, self.cfg, self.folder = script, cfg, folder
         self.loop, self.dataset, self.test_envs, self.log = loop, dataset, test_envs, log
         self.progress, self.stop = Progress(), StopRequest()
+        self.videos = TrainingVideos(cfg, folder)
 
     def run(self) -> int | None:
         """The signal that interrupted the run, or None if it finished."""
@@ -100,6 +102,8 @@ class Trainer:
         with timeit("eval"):
             where = f" at step {loop.step}"
             scores = evaluate(self.cfg, loop.agent, envs, where, lambda: self.stop.signal)
+            for name, path in self.videos.record(loop.agent, loop.step, lambda: self.stop.signal).items():
+                self.log.add_video(loop.step, name, path)
         if scores is not None:
             progress.evaluated, progress.reward = loop.step, scores["eval/reward"]
             if self.dataset and self.dataset.reference_returns:
