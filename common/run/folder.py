@@ -34,7 +34,8 @@ MAY_CHANGE_ON_RESUME = {
     ),
     *("logger", "checkpoint", "compile", "device", "threads", "resume"),
 }
-# These cure a divergence, or follow moved data. They may change after a failure or with resume=, but not by reusing a folder.
+# These cure a divergence, or follow moved data. They may change after a failure or with resume=, but not
+# by reusing a folder.
 MAY_CHANGE_ON_PURPOSE = {"optim.lr", "optim.max_grad_norm", "replay_buffer.dataset"}
 RESULTS = (
     "config.yaml",
@@ -95,14 +96,14 @@ def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     write_atomically(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
 
 
-def new_summary(script: Script, earlier: dict[str, Any] | None) -> dict[str, Any]:
+def new_summary(script: Script, earlier: dict[str, Any] | None, command: str | None = None) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "status": "running",
         "algorithm": script.name,
         "variant": script.variant,
         "id": earlier["id"] if earlier else uuid.uuid4().hex[:12],
-        "command": shlex.join(sys.orig_argv),
+        "command": command or shlex.join(sys.orig_argv),
         "commit": _commit(),
         "packages": {name: importlib.metadata.version(name) for name in PACKAGES},
         "objective": None,

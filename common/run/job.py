@@ -21,7 +21,7 @@ from sotarl.common.run.validation import validate
 from sotarl.common.timing import timeit
 
 
-def train(script: Script, config: dict[str, Any], folder: Path) -> float | None:
+def train(script: Script, config: dict[str, Any], folder: Path, command: str | None = None) -> float | None:
     """Trains to the end of the budget, and returns the last evaluation's mean return, if there is an env."""
     timeit.reset()
     agent_type = script.load()
@@ -56,7 +56,7 @@ def train(script: Script, config: dict[str, Any], folder: Path) -> float | None:
         test_envs = None
         if cfg.env.name is not None:
             test_envs = cleanup.enter_context(contextlib.closing(make_evaluation_envs(cfg)))
-        summary = files.new_summary(script, earlier if state else None)
+        summary = files.new_summary(script, earlier if state else None, command)
         if earlier and not state:
             files.set_aside(folder)
         log = MetricsLog(folder, cfg, script.name, summary["id"], state["metrics_size"] if state else 0)

@@ -7,50 +7,53 @@ import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.errors import UserError, exit_on_user_error
-from sotarl.common.run.folder import check_same_script, read_config, read_summary
+from sotarl.common.run.help import describe
 from sotarl.common.run.job import train
+from sotarl.common.run.overrides import GROUPS, resolve, saved_with_overrides, with_pretrained
 from sotarl.common.run.presets import hint_at_preset, root_config, unknown_option
-from sotarl.common.run.pretrained import inherit_settings
 from sotarl.common.run.scripts import Script
 from sotarl.common.run.validation import keys_of, unknown_key
-
-GROUPS = ("preset", "budget")
+from sotarl.common.sweeps.job import run_sweep_job
+from sotarl.common.sweeps.plugins import choose_plugin, unknown_search
+from sotarl.common.sweeps.sweep import watching_for_sweep
 
 
 def main(agent_type: type[Agent], config_name: str) -> float | None:
     """Trains `agent_type` with `configs/<config_name>.yaml` and the overrides in `sys.argv`.
 
-    Returns the objective, the last evaluation's mean return, which sweepers also get from each job.
+    Returns the objective, the last evaluation's mean return. A sweep returns None.
     """
     script, objectives = Script.of(agent_type, config_name), []
 
     # Launchers pickle this function, so it holds the script's location rather than its class.
     def job(composed: DictConfig) -> float | None:
+        if sweeps:
+            return run_sweep_job(sweeps[0], composed)
         objectives.append(_run_job(script, composed))
-        return objectives[-1]
+        return objectives[0]
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us.
     program, *typed = sys.argv
-    with exit_on_user_error(), _hydra_errors(config_name):
+    if {"-h", "--help"} & set(typed):
+        print(describe(config_name, agent_type.config_type))
+        raise SystemExit(0)
+    with exit_on_user_error(), watching_for_sweep(script) as sweeps, _hydra_errors(config_name):
         try:
             sys.argv = [program, *(new for old in typed for new in _prepare(old, agent_type.config_type))]
             hydra.main("pkg://sotarl.configs", root_config(config_name, typed), version_base="1.3")(job)()
         finally:
             sys.argv = [program, *typed]
-    return objectives[0] if len(objectives) == 1 else None
+    return objectives[0] if objectives else None
 
 
 @contextlib.contextmanager
@@ -59,6 +62,8 @@ def _hydra_errors(config_name: str) -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").partition("/")
+        if group == "search":
+            raise UserError(unknown_search(option)) from None
         raise UserError(unknown_option(config_name, group, option) if group in GROUPS else error) from None
     except OverrideParseException as error:
         raise UserError(
@@ -75,6 +80,8 @@ def _hydra_errors(config_name: str) -> Iterator[None]:
 def _prepare(argument: str, config_type: type[Config]) -> list[str]:
     """Refuses an unknown key, and lets a known one be set without Hydra's `+`."""
     key, is_override, value = argument.partition("=")
+    if is_override and key.lstrip("+") in ("search", "hydra/launcher", "hydra/sweeper"):
+        return [choose_plugin(key.lstrip("+"), value, config_type)]
     if not is_override or key.startswith(("-", "+", "~", "hydra")) or key in GROUPS:
         return [argument]
     keys = keys_of(config_type)
@@ -96,58 +103,18 @@ def _prepare(argument: str, config_type: type[Config]) -> list[str]:
 def _run_job(script: Script, composed: DictConfig) -> float | None:
     hydra_cfg = HydraConfig.get()
     folder, overrides = Path(hydra_cfg.runtime.output_dir), list(hydra_cfg.overrides.task)
-    if hydra_cfg.mode == RunMode.MULTIRUN:
-        try:
-            config = resolve(composed, hydra_cfg.runtime.choices)
-            return train(script, _with_pretrained(script, config, overrides), folder)
-        except Exception as error:  # Hydra runs the other jobs, then raises the first failure.
-            print(f"Job {hydra_cfg.job.num} failed: {error}", file=sys.stderr)
-            raise
     try:
         with exit_on_user_error():
+            if {hydra_cfg.runtime.choices[f"hydra/{kind}"] for kind in ("launcher", "sweeper")} != {"basic"}:
+                raise UserError("hydra/launcher and hydra/sweeper apply only to a sweep. Add -m.")
             config = resolve(composed, hydra_cfg.runtime.choices)
             if config["resume"]:
-                config = _saved_with_overrides(script, folder, config, overrides)
+                config = saved_with_overrides(script, folder, config, overrides)
             else:
-                config = _with_pretrained(script, config, overrides)
+                config = with_pretrained(script, config, overrides)
                 hint_at_preset(script.name, config)
             return train(script, config, folder)
     finally:
         ours = not any(override.startswith("hydra.run.dir") for override in hydra_cfg.overrides.hydra)
         if ours and [path.name for path in folder.iterdir()] in ([], [".lock"]):  # Refused before it began.
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def resolve(composed: DictConfig, choices: dict[str, Any]) -> dict[str, Any]:
-    try:
-        config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    except OmegaConfBaseException as error:
-        raise UserError(f"The value of {error.full_key} cannot be resolved: {error.msg}") from None
-    return config | {group: choices.get(group) for group in GROUPS}
-
-
-def _with_pretrained(script: Script, config: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
-    return inherit_settings(script.name, config, _keys(overrides)) if config.get("pretrained") else config
-
-
-def _keys(overrides: list[str]) -> list[str]:
-    return [override.lstrip("+~").partition("=")[0] for override in overrides]
-
-
-def _saved_with_overrides(
-    script: Script, folder: Path, config: dict[str, Any], overrides: list[str]
-) -> dict[str, Any]:
-    if summary := read_summary(folder):
-        check_same_script(folder, summary, script)
-    saved = read_config(folder)
-    keys = _keys(overrides)
-    if "env.seed" in keys:
-        keys.append("seed")
-    if "device" in keys:
-        saved["compile"]["cudagraphs"] = "auto"
-    # `auto` repeats the saved choice where this machine can, and otherwise says why not.
-    saved["compile"]["compile"] = "auto"
-    merged, typed = OmegaConf.create(saved), OmegaConf.create(config)
-    for key in keys:
-        OmegaConf.update(merged, key, OmegaConf.select(typed, key), merge=False)
-    return OmegaConf.to_container(merged)  # type: ignore[return-value]

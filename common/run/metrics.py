@@ -1,15 +1,18 @@
 """`metrics.jsonl`, and the optional logger that mirrors it."""
 
+import contextlib
 import json
+import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torchrl.record.loggers import CSVLogger, TensorboardLogger, WandbLogger
 from tqdm import tqdm
 
 from sotarl.common.config import Config
-from sotarl.common.errors import UserError, require_extra
-from sotarl.common.run.files import writing
+from sotarl.common.errors import require_extra
+from sotarl.common.run.files import write_atomically, writing
+from sotarl.common.versions import FORMAT_VERSION
 
 
 class MetricsLog:
@@ -17,64 +20,97 @@ class MetricsLog:
 
     def __init__(self, folder: Path, cfg: Config, name: str, run_id: str, size: int) -> None:
         self.path, self.backend = folder / "metrics.jsonl", cfg.logger.backend
+        self.logger: Any = None
+        self.failures: set[str] = set()
+        if self.backend == "tensorboard":
+            require_extra("tensorboard", "tensorboard", "logger.backend=tensorboard")
         with writing(self.path), self.path.open("a+b") as file:
             file.seek(size)
             dropped = [line for line in file if line.endswith(b"\n")]
             self.size = file.truncate(min(size, file.seek(0, 2)))
         # The logger cannot forget the dropped rows, so it does not get them twice.
         self.mirrored_until = json.loads(dropped[-1])["step"] if dropped else -1
-        self.logger = _open_logger(folder, cfg, name, run_id)
+        if self.backend is not None:
+            with self._surviving("to start"):
+                self.logger = _open_logger(folder, cfg, name, run_id)
+                self.mirrored_until = _furthest_step(folder / ".mirrored.json", run_id, self.mirrored_until)
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
         with writing(self.path), self.path.open("ab") as file:
             self.size += file.write(json.dumps({"step": step} | metrics).encode() + b"\n")
         if self.logger is not None and step > self.mirrored_until:
-            try:
-                self.logger.log_metrics(metrics, step=step)
-            except Exception as error:
-                tqdm.write(f"The {self.backend} logger failed at step {step}, and training goes on: {error}")
+            with self._surviving(f"at step {step}"):
+                log = self.logger.log if self.backend == "wandb" else self.logger.log_metrics
+                log(dict(metrics), step=step)
 
     def add_video(self, step: int, name: str, path: Path) -> None:
         """Sends W&B an MP4 that is in the run folder already. The other backends live in that folder."""
-        if self.backend == "wandb" and step > self.mirrored_until:
+        if self.logger is not None and self.backend == "wandb" and step > self.mirrored_until:
             import wandb
 
-            try:
-                self.logger.experiment.log({name: wandb.Video(str(path), format="mp4")}, step=step)
-            except Exception as error:
-                tqdm.write(f"The {self.backend} logger failed at step {step}, and training goes on: {error}")
+            with self._surviving(f"on the video at step {step}"):
+                self.logger.log({name: wandb.Video(str(path), format="mp4")}, step=step)
 
     def close(self, succeeded: bool) -> None:
-        if self.backend == "wandb":
-            # Or the next job of a multirun logs into this run.
-            self.logger.experiment.finish(exit_code=0 if succeeded else 1)
-        elif self.backend == "tensorboard":
-            self.logger.experiment.close()
-        self.logger = None
+        logger, self.logger = self.logger, None
+        with self._surviving("to close"):
+            if logger is not None and self.backend == "wandb":
+                logger.finish(exit_code=0 if succeeded else 1)
+            elif logger is not None and self.backend == "tensorboard":
+                logger.experiment.close()
+
+    @contextlib.contextmanager
+    def _surviving(self, when: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if repr(error) not in self.failures:
+                self.failures.add(repr(error))
+                tqdm.write(
+                    f"The {self.backend} logger failed {when}: {error!r}. "
+                    "metrics.jsonl gets every row, and training goes on."
+                )
+
+
+def _furthest_step(path: Path, run_id: str, step: int) -> int:
+    """Of all this run's attempts: one may be killed before it gets as far as the one before it."""
+    saved = json.loads(path.read_bytes()) if path.exists() else {}
+    earlier = saved["step"] if saved.get("id") == run_id else -1
+    if step > earlier:
+        record = {"format_version": FORMAT_VERSION, "id": run_id, "step": step}
+        write_atomically(path, json.dumps(record).encode())
+    return max(step, earlier)
 
 
 def _open_logger(folder: Path, cfg: Config, name: str, run_id: str) -> Any:
-    if cfg.logger.backend == "csv":
-        return CSVLogger("csv", log_dir=str(folder))
-    if cfg.logger.backend == "tensorboard":
-        require_extra("tensorboard", "tensorboard", "logger.backend=tensorboard")
-        return TensorboardLogger("tensorboard", log_dir=str(folder))
     if cfg.logger.backend == "wandb":
-        import wandb
+        return _open_wandb(folder, cfg, name, run_id)
+    from torchrl.record.loggers import CSVLogger, TensorboardLogger  # Other runs skip this slow import.
 
+    kind = CSVLogger if cfg.logger.backend == "csv" else TensorboardLogger
+    return kind(cfg.logger.backend, log_dir=str(folder))
+
+
+def _open_wandb(folder: Path, cfg: Config, name: str, run_id: str) -> Any:
+    import wandb
+
+    options: dict[str, Any] = {
+        "name": cfg.logger.exp_name or f"{name}-{cfg.env.name}-{cfg.seed}",
+        "dir": folder,
+        "id": run_id,
+        "resume": "allow",
+        "reinit": "create_new",  # Even if the job before this one could not close its run.
+        "project": cfg.logger.project_name,
+        "group": cfg.logger.group_name,
+        "job_type": name,
+        "config": cfg.model_dump(mode="json"),
+    }
+    if cfg.logger.mode == "online":
         try:
-            return WandbLogger(
-                cfg.logger.exp_name or f"{name}-{cfg.env.name}-{cfg.seed}",
-                save_dir=folder,
-                id=run_id,
-                project=cfg.logger.project_name,
-                group=cfg.logger.group_name,
-                mode=cfg.logger.mode,
-                config=cfg.model_dump(mode="json"),
-                log_env_packages=False,
-            )
+            return wandb.init(**options)  # With no mode, so that WANDB_MODE counts.
         except wandb.Error as error:
-            raise UserError(
-                f"W&B did not start ({error}). Run `wandb login`, or set logger.mode=offline."
-            ) from None
-    return None
+            tqdm.write(
+                f"W&B did not start online ({error}), so this run logs offline. To upload it, run "
+                f"`wandb login`, then `wandb sync {shlex.quote(str(folder / 'wandb'))}/offline-run-*`."
+            )
+    return wandb.init(**options, mode="offline")

@@ -67,3 +67,6 @@ hydra:
   output_subdir: null
   job:
     name: ${hydra.job.config_name}
+  callbacks:
+    sweep:
+      _target_: sotarl.common.sweeps.sweep.SweepStart

@@ -1,0 +1,1 @@
+"""Many jobs from one command: their folders, processes and results."""

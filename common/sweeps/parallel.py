@@ -1,0 +1,115 @@
+"""Jobs side by side under joblib: their share of the machine, and what keeps one from ending the others."""
+
+import contextlib
+import itertools
+import multiprocessing
+import signal
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import joblib
+from joblib.parallel import LokyBackend
+
+from sotarl.common.run.signals import StopRequest
+
+Result = TypeVar("Result")
+
+
+class Crash(RuntimeError):
+    """A job's process ended with no word."""
+
+
+class Relay(StopRequest):
+    """Passes the request on, from the sweep to joblib's workers and from a worker to its job."""
+
+    def _handle(self, number: int, frame: object) -> None:
+        super()._handle(number, frame)
+        for child in multiprocessing.active_children():
+            child.terminate()
+
+
+_worker_stop = Relay()
+
+
+def _start_worker(launch_id: str) -> None:
+    """joblib kills every worker when one dies, as an idle one would at Ctrl-C.
+
+    `launch_id` keeps it from reusing the workers of another sweep.
+    """
+    _worker_stop.__enter__()
+
+
+def jobs_at_once(n_jobs: int, threads: int) -> int:
+    """Jobs keep their `threads`, which affect rounding. So it is their number that fits the cores."""
+    return max(1, joblib.effective_n_jobs(n_jobs) // threads) if n_jobs < 0 else n_jobs
+
+
+@contextlib.contextmanager
+def waiting_for_workers(launch_id: str) -> Iterator[None]:
+    """At Ctrl-C or SIGTERM, lets the running jobs save, starts no others, and then exits."""
+
+    def backend(**options: Any) -> LokyBackend:
+        if stop.signal:  # A search asks for its next batch.
+            raise SystemExit(128 + stop.signal)
+        return LokyBackend(**options, initializer=_start_worker, initargs=(launch_id,))
+
+    with Relay() as stop:
+        joblib.register_parallel_backend("loky", backend)  # Hydra's launcher insists on this name.
+        try:
+            yield
+        finally:
+            joblib.register_parallel_backend("loky", LokyBackend)
+            if stop.signal:
+                print("Stopped. The same command, with this sweep's hydra.sweep.dir, continues it.")
+                raise SystemExit(128 + stop.signal)
+
+
+def is_stopping() -> bool:
+    return _worker_stop.signal is not None
+
+
+def in_own_process(function: Callable[[], Result]) -> Result | None:
+    """None if it was asked to stop. A segfault or the out-of-memory killer then ends this job alone."""
+    context = multiprocessing.get_context("fork")  # The worker has imported torch, and never uses it.
+    receiver, sender = context.Pipe(duplex=False)
+
+    def call() -> None:
+        with StopRequest():
+            try:
+                sender.send(function())
+            except (SystemExit, KeyboardInterrupt) as stopped:
+                if getattr(stopped, "code", 130) not in (130, 143):
+                    raise
+                sender.send(None)
+
+    child = context.Process(target=call)
+    child.start()
+    if is_stopping():
+        child.terminate()
+    # Not until the pipe closes: a process that the env forked may hold it open.
+    while child.is_alive() and not receiver.poll(0.1):
+        pass
+    results = [receiver.recv()] if receiver.poll() else []
+    child.join()
+    if not results:
+        code = child.exitcode or 0
+        cause = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        hint = " If memory ran out, lower hydra.launcher.n_jobs." if code == -signal.SIGKILL else ""
+        raise Crash(f"Its process {cause}.{hint}")
+    return results[0]
+
+
+@contextlib.contextmanager
+def free_gpu(sweep_folder: Path, gpus: int) -> Iterator[str]:
+    """Holds the first free seat. Seats go round the GPUs, and a job that ends or dies gives up its own."""
+    for seat in itertools.count():
+        lock = filelock.FileLock(sweep_folder / ".gpus" / str(seat), blocking=False)
+        with contextlib.suppress(filelock.Timeout):
+            lock.acquire()
+            break
+    try:
+        yield f"cuda:{seat % gpus}"
+    finally:
+        lock.release()
