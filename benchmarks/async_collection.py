@@ -15,7 +15,7 @@ import gymnasium
 import hydra
 
 from sotarl.common.run import launch
-from sotarl.common.run.job import build_loop
+from sotarl.common.run.assembly import assemble
 from sotarl.common.run.scripts import Script
 from sotarl.common.run.validation import validate
 
@@ -39,7 +39,7 @@ def warm_loop(script: str, overrides: list[str], cleanup: contextlib.ExitStack) 
     defaults = ["compile.compile=false", "collector.init_random_frames=64", "optim.utd_ratio=1"]
     with hydra.initialize_config_module("sotarl.configs", version_base="1.3"):
         config = launch.resolve(hydra.compose(script, defaults + overrides), {})
-    _, loop = build_loop(agent_type, validate(agent_type.config_type, config), cleanup)
+    _, loop, _ = assemble(agent_type, validate(agent_type.config_type, config), cleanup)
     while loop.frames < WARM_UP_FRAMES:
         loop.iterate()
     return loop

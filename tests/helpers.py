@@ -11,10 +11,11 @@ from pathlib import Path
 import hydra
 import torch
 
-from sotarl.common.agent import OffPolicyAgent
+from sotarl.common.config import EpisodicConfig, OfflineConfig, OffPolicyConfig, OnPolicyConfig
 from sotarl.common.run import job, launch
 from sotarl.common.run.assembly import assemble
 from sotarl.common.run.checkpoint import Checkpoints
+from sotarl.common.run.data import with_dataset_settled
 from sotarl.common.run.files import load_tensors
 from sotarl.common.run.scripts import SCRIPTS, Script
 from sotarl.common.run.validation import validate
@@ -60,7 +61,8 @@ def main(name, *arguments):
 @contextlib.contextmanager
 def open_loop(name, *overrides):
     with contextlib.ExitStack() as cleanup:
-        yield assemble(Script(name).load(), compose(name, *overrides), cleanup).loop
+        agent_type = Script(name).load()
+        yield assemble(agent_type, with_dataset_settled(agent_type, compose(name, *overrides)), cleanup).loop
 
 
 def script_path(name):
@@ -97,8 +99,33 @@ def checkpoint(folder):
     return load_tensors(Checkpoints(Path(folder)).latest() / "state.pt", "")
 
 
-def is_off_policy(name):
-    return issubclass(Script(name).load(), OffPolicyAgent)
+def has_config(name, kind):
+    return issubclass(Script(name).load().config_type, kind)
+
+
+def is_on_policy(name):
+    return has_config(name, OnPolicyConfig)
+
+
+def is_offline(name):
+    return has_config(name, OfflineConfig)
+
+
+def replays_transitions(name):
+    return has_config(name, OffPolicyConfig) and Script(name).load().learns_from == "transitions"
+
+
+def budget(name, steps):
+    """The override that makes a smoke run this many steps long."""
+    if has_config(name, EpisodicConfig):
+        return f"collector.total_frames={steps - 64}"
+    return f"{Script(name).load().config_type.budget_key}={steps}"
+
+
+def normalized(name):
+    """A decision transformer's rewards are not scaled."""
+    takes_returns = getattr(Script(name).load(), "learns_from", None) == "episodes"
+    return ["env.normalize_observation=true", f"env.normalize_reward={not takes_returns}"]
 
 
 def is_continuous(name):
@@ -107,7 +134,8 @@ def is_continuous(name):
 
 def small_task(name):
     """A real env that the algorithm can act in, with episodes that end within a smoke run."""
-    return [f"env.name={'Pendulum-v1' if is_continuous(name) else 'CartPole-v1'}", "env.max_episode_steps=30"]
+    task = [f"env.name={'Pendulum-v1' if is_continuous(name) else 'CartPole-v1'}", "env.max_episode_steps=30"]
+    return task + ["env.from_pixels=false", "env.frame_skip=1"] * (name == "dreamer")
 
 
 def assert_identical(left, right):

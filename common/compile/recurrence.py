@@ -39,7 +39,7 @@ def unroll(
     weights = [weight for module in trained for weight in module.parameters()]
     recurrence = Recurrence(step, state, inputs, weights)
     _recording[-1].append(recurrence)
-    return _Unroll.apply(recurrence, state.detach(), *(x.contiguous() for x in inputs), *weights)
+    return _Unroll.apply(recurrence, state.detach(), *inputs, *weights)
 
 
 @contextlib.contextmanager
@@ -152,7 +152,9 @@ def _subgraph(inputs: list[Node], outputs: Sequence[Node]) -> GraphModule:
 
 @torch.library.custom_op("sotarl::unroll", mutates_args=())
 def _forward(number: Tensor, state: Tensor, inputs: list[Tensor], weights: list[Tensor]) -> Tensor:
-    return _by_number[int(number)].forward(state.contiguous(), [x.contiguous() for x in inputs])
+    # Copies, as the graph reuses its arguments' memory before the backward pass reads them.
+    state, *inputs = (x.clone(memory_format=torch.contiguous_format) for x in (state, *inputs))
+    return _by_number[int(number)].forward(state, inputs)
 
 
 @torch.library.custom_op("sotarl::unroll_backward", mutates_args=())

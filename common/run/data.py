@@ -44,7 +44,7 @@ def open_dataset(agent_type: type[Agent], cfg: Any) -> Dataset | None:
         return None
     if cfg.env.name is None:
         tqdm.write("There is no env, so nothing is evaluated. env.name gives one.")
-        return load_dataset(str(name), None, discrete)
+        return load_dataset(str(name), None, discrete, cfg.env.max_episode_steps)
     # Neither training nor evaluation has an env with this seed's stream.
     role = Role(Role(cfg.seed).episode_seed(cfg.env_count, 0))
     seed_everything(role.seed)

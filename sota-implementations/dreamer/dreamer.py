@@ -6,6 +6,7 @@ and evaluation takes the posterior's mean and the tanh of the actor's.
 """
 
 import math
+import re
 from typing import Any, Self
 
 import torch
@@ -17,13 +18,23 @@ from torch.nn import functional
 from sotarl.algos.dreamer.world_model import GaussianHead, WorldModel, WorldModelConfig
 from sotarl.common.agent import Metrics, OffPolicyAgent
 from sotarl.common.compile.recurrence import unroll
-from sotarl.common.config import BufferConfig, Fraction, OffPolicyConfig, OffPolicyOptim, Section
+from sotarl.common.config import BufferConfig, EnvConfig, Fraction, OffPolicyConfig, OffPolicyOptim, Section
 from sotarl.common.gae import td_lambda_return_estimate
 from sotarl.common.nn.networks import MLP, glorot_init
 from sotarl.common.nn.optim import Adam
 from sotarl.common.spec import Spec
 
 OBSERVED_FRAMES = 5
+
+
+class DreamerEnvConfig(EnvConfig):
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_the_default_task(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """So that one key chooses a Gymnasium env, and one more its states."""
+        if re.search(r"-v\d+$", str(keys["name"])) and keys["library"] == "dm_control":
+            keys = keys | {"library": "gymnasium", "task": None}
+        return keys if keys["from_pixels"] is not False else keys | {"image_size": None}
 
 
 class DreamerOptim(OffPolicyOptim):
@@ -48,6 +59,7 @@ class DreamerLossConfig(Section):
 
 
 class DreamerConfig(OffPolicyConfig):
+    env: DreamerEnvConfig
     replay_buffer: BufferConfig  # type: ignore[assignment]
     optim: DreamerOptim
     network: DreamerNetworkConfig

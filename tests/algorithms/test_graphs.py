@@ -4,7 +4,16 @@ import copy
 
 import pytest
 import torch
-from helpers import ALGORITHMS, is_off_policy, open_loop, small_task
+from helpers import (
+    ALGORITHMS,
+    budget,
+    is_offline,
+    is_on_policy,
+    normalized,
+    open_loop,
+    replays_transitions,
+    small_task,
+)
 
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.errors import UserError
@@ -16,24 +25,23 @@ def replayed(monkeypatch):
     """Replays each trace as it is, with no Inductor: what a CUDA graph does. Gives the traces."""
     graphs = []
 
-    def trace_only(compiler, step):
-        graph, inputs = compiler._trace(step)
+    def trace_only(compiler, graph, inputs):
         graphs.append(graph)
-        return torch.no_grad()(lambda: graph(*inputs)[0])
+        return torch.no_grad()(graph)
 
-    monkeypatch.setattr(Compiler, "_compile", trace_only)
+    monkeypatch.setattr(Compiler, "_compile_graph", trace_only)
     return graphs
 
 
 def every_option(name):
-    options = ["optim.anneal_lr=true", "env.normalize_observation=true", "env.normalize_reward=true"]
+    options = ["optim.anneal_lr=true", *normalized(name), *["loss.with_lagrange=true"] * ("cql" in name)]
     replay = ["replay_buffer.prb=true", "replay_buffer.n_step=2", "replay_buffer.size=135"]
-    return options + replay * is_off_policy(name)
+    return options + replay * replays_transitions(name)
 
 
 def after_twenty_updates(name, *overrides):
     """The agent's state before and after, and the last metrics."""
-    longer = [] if is_off_policy(name) else ["collector.total_frames=2000"]
+    longer = [budget(name, 2000)] * is_on_policy(name)
     with open_loop(name, *small_task(name), *longer, *overrides) as loop:
         before = copy.deepcopy(loop.agent.state_dict())
         while loop.updates < 20:
@@ -88,19 +96,21 @@ def test_cuda_graphs_agree_with_eager(name, compiled):
 def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, replayed, monkeypatch):
     with open_loop(name, *small_task(name), *every_option(name), "compile.compile=true") as loop:
         traced, before = len(replayed), copy.deepcopy(loop.agent.state_dict())
-        for method in ("update", "explore"):
+        for method in ("update", "step"):
             monkeypatch.setattr(loop.agent, method, None)
-        while loop.frames < 256:
+        while loop.step < 256:
             loop.iterate()
 
         # Acting and updating; a third holds the delayed update, or a rollout's targets.
-        assert len(replayed) == traced == 2 + (name in ("td3", "crossq", "redq", "ppo"))
+        expected = 2 + (name in ("td3", "td3_bc", "crossq", "redq", "ppo")) - is_offline(name)
+        # Dreamer's update has three stages, and two loops with a step each way.
+        assert len(replayed) == traced == (8 if name == "dreamer" else expected)
         assert all(not torch.equal(value, before[key]) for key, value in loop.agent.named_parameters()
                    if value.requires_grad)  # fmt: skip
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("name", ["sac", "crossq", "dqn", "ppo"])
+@pytest.mark.parametrize("name", ["sac", "crossq", "dqn", "ppo", "dt", "dreamer"])
 def test_bf16_multiplies_in_bf16_and_keeps_float32_weights(name, compiled, replayed):
     _, exact, exact_metrics = after_twenty_updates(name)
     _, rough, rough_metrics = after_twenty_updates(name, "precision=bf16", f"compile.compile={compiled}")
@@ -109,7 +119,11 @@ def test_bf16_multiplies_in_bf16_and_keeps_float32_weights(name, compiled, repla
         key: value.dtype for key, value in exact.items()
     }
     assert rough_metrics != pytest.approx(exact_metrics, rel=1e-5, abs=0)
-    loss = "q_loss" if is_off_policy(name) else "value_loss"
+    loss = (
+        "q_loss"
+        if "q_loss" in exact_metrics
+        else next(key for key in exact_metrics if "_loss" in key and key != "actor_loss")
+    )
     assert rough_metrics[loss] == pytest.approx(exact_metrics[loss], rel=0.1)
 
 

@@ -3,13 +3,50 @@
 import numpy as np
 import pytest
 import torch
-from helpers import ALGORITHMS, is_continuous, is_off_policy, open_loop, train
+from helpers import ALGORITHMS, is_continuous, is_offline, is_on_policy, open_loop, train
 
 import sotarl
 
 OFF_POLICY = ["collector.total_frames=800", "collector.init_random_frames=300", "optim.utd_ratio=1"]
 ON_POLICY = ["collector.total_frames=6400", "collector.env_per_collector=16"]
+OFFLINE = ["optim.gradient_steps=500", "replay_buffer.example_frames=2000"]
+CQL = ["loss.alpha_init=0.05", "loss.cql_weight=0.01", "optim.actor_lr_ratio=1"]
+TRANSFORMER = ["network.context=2", "network.dropout=0", "network.hidden_sizes=[32]", "optim.batch_size=64"]
+TRANSFORMER += ["loss.return_scale=1", "loss.target_return=-0.05", "optim.anneal_lr=true"]
 TUNING = {
+    "cql_offline": CQL,
+    "cql_online": CQL,
+    "discrete_cql_offline": ["optim.target_update_interval=1"],
+    "discrete_cql_online": ["optim.target_update_interval=1", "loss.cql_weight=0.1"],
+    "iql_offline": ["loss.scale_rewards=false", "loss.temperature=20", "loss.expectile=0.9"],
+    "iql_online": ["loss.temperature=20", "loss.expectile=0.9"],
+    "td3_bc": ["loss.alpha=20"],
+    "dt": TRANSFORMER,
+    "online_dt": [
+        *TRANSFORMER,
+        *(
+            "network.acting_context=2",
+            "optim.lr=2e-2",
+            "collector.total_frames=100",
+            "replay_buffer.size=4000",
+        ),
+    ],
+    "dreamer": [
+        *("env.from_pixels=false", "env.frame_skip=1", "optim.batch_size=24", "optim.sequence_length=4"),
+        *(
+            "loss.horizon=3",
+            "loss.free_nats=0",
+            "loss.kl_coeff=0.03",
+            "loss.continue_coeff=1",
+            "network.init_std=0.5",
+        ),
+        *(
+            "network.head_hidden_sizes=[32]",
+            "optim.lr=1e-2",
+            "optim.actor_lr_ratio=0.2",
+            "optim.critic_lr_ratio=1",
+        ),
+    ],
     "sac": ["loss.alpha_init=0.05"],
     "redq": ["loss.alpha_init=0.05", "loss.num_critics=4"],
     "crossq": [
@@ -35,18 +72,22 @@ TASKS = {
     "cue": ["env.name=tiny_envs:Cue-v0"],
     "pairs": ["env.name=tiny_envs:Cue-v0", "env.kwargs.pairs=true"],
     "pixels": ["env.name=tiny_envs:Cue-v0", "env.kwargs.pixels=true", "network.conv_channels=[8,8,8]"],
+    "images": ["env.name=tiny_envs:Cue-v0", "env.kwargs.pixels=true", "network.conv_channels=[8]"],
     "replay": ["replay_buffer.prb=true", "replay_buffer.n_step=2"],
 }
 CASES = [
     *((name, "reach" if is_continuous(name) else "cue") for name in ALGORITHMS),
     *((name, task) for name in ("a2c", "ppo", "reinforce") for task in ("cue", "pairs")),
     *(("dqn", "pixels"), ("ppo", "pixels"), ("dqn", "cue+replay"), ("td3", "reach+replay")),
+    ("dreamer", "images"),
 ]
 
 
 def settings(name):
-    budget = OFF_POLICY if is_off_policy(name) else ON_POLICY
-    targets = ["optim.target_update_polyak=0.9"] * (is_off_policy(name) and name != "crossq")
+    offline = is_offline(name) or name == "online_dt"
+    budget = OFFLINE if offline else ON_POLICY if is_on_policy(name) else OFF_POLICY
+    has_targets = not is_on_policy(name) and name not in ("crossq", "dt", "online_dt", "dreamer")
+    targets = ["optim.target_update_polyak=0.9"] * has_targets
     quiet = [f"{key}=1000000" for key in ("logger.eval_iter", "logger.log_iter", "checkpoint.interval")]
     return [*budget, *targets, *quiet, "optim.lr=5e-3", "logger.num_test_episodes=40", *TUNING.get(name, [])]
 
@@ -83,6 +124,6 @@ def test_values_bootstrap_through_a_time_limit(name, value):
     """Reward 1 with gamma 0.9 is worth 10. Stopping at the 5-step limit would give less than 4.1."""
     task = ["env.name=tiny_envs:Steady-v0", f"env.kwargs.discrete={name == 'dqn'}", "env.kwargs.centre=1"]
     with open_loop(name, *settings(name), *task, "optim.gamma=0.9", "optim.lr=1e-2") as loop:
-        while loop.frames < loop.total_frames:
+        while loop.step < loop.total_steps:
             loop.iterate()
         assert value(loop.agent, torch.ones(1, 2)).item() == pytest.approx(10, abs=0.5)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import ALGORITHMS, is_off_policy, metrics, open_loop, small_task, train
+from helpers import ALGORITHMS, metrics, open_loop, replays_transitions, small_task, train
 
 
 @pytest.mark.parametrize(
@@ -31,16 +31,16 @@ def test_n_step_rewards_and_discounts_stop_at_a_time_limit():
     with open_loop("sac", *options) as loop:
         for _ in range(50):
             loop.iterate()
-        batch = loop._sample()
+        batch = loop.replay.sample()
     pairs = torch.cat([batch["next", "reward"], batch["discount"]], 1).unique(dim=0)
     assert pairs.tolist() == [[1, 0.5], [1.5, 0.25], [1.75, 0.125]]
 
 
-@pytest.mark.parametrize("name", filter(is_off_policy, ALGORITHMS))
+@pytest.mark.parametrize("name", filter(replays_transitions, ALGORITHMS))
 def test_prioritised_replay_learns_priorities_and_anneals_its_exponent(name):
     with open_loop(name, *small_task(name), "replay_buffer.prb=true") as loop:
         while loop.updates < 5:
             loop.iterate()
-        weights = loop._sample()["weight"]
+        weights = loop.replay.sample()["weight"]
         assert weights.min() < weights.max() <= 1
-        assert loop.buffer.beta.item() == pytest.approx(0.4 + 0.6 * loop.frames / 256)
+        assert loop.replay.buffer.beta.item() == pytest.approx(0.4 + 0.6 * loop.frames / 256)

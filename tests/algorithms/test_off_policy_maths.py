@@ -1,95 +1,10 @@
 """Whole updates against a second, plain statement of each paper, on torch.distributions and torch.optim."""
 
-import copy
 import math
 
 import pytest
 import torch
-from helpers import compose
-from tensordict import TensorDict
-from torch import distributions
-
-from sotarl.common.run.scripts import Script
-from sotarl.common.spec import ActionSpec, ObservationSpec, Part, Spec
-
-ROWS, STATE, ACTIONS = 16, 5, 3
-
-
-def make_agent(name, *overrides):
-    agent_type = Script(name).load()
-    if "continuous" in agent_type.action_kinds:
-        action = ActionSpec(kind="continuous", shape=(3,), dtype="float32", low=(-1,) * 3, high=(1,) * 3)
-    else:
-        action = ActionSpec(kind="discrete", shape=(), dtype="int64", low=(0,), high=(ACTIONS - 1,))
-    spec = Spec(observation=ObservationSpec(parts=[Part(kind="values", shape=(STATE,))]), action=action)
-    torch.manual_seed(0)
-    agent = agent_type(compose(name, "optim.lr=1e-2", *overrides), spec)
-    for key, parameter in agent.named_parameters():
-        if key.startswith("target"):  # Or using the wrong copy would go unseen.
-            parameter += 0.1 * torch.randn_like(parameter)
-    return agent
-
-
-class Reference:
-    """Works on its own copy of an agent's networks. `step` returns the metrics that it checks."""
-
-    def __init__(self, agent):
-        self.nets, self.optimizers = copy.deepcopy(agent), {}
-
-    def descend(self, name, loss, lr=1e-2, **options):
-        owner = getattr(self.nets, name)
-        parameters = [owner] if isinstance(owner, torch.Tensor) else list(owner.parameters())
-        optimizer = self.optimizers.setdefault(name, torch.optim.Adam(parameters, lr, **options))
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-
-    @torch.no_grad()
-    def track(self, name, tau):
-        pairs = getattr(self.nets, f"target_{name}").parameters(), getattr(self.nets, name).parameters()
-        for target, source in zip(*pairs, strict=True):
-            target.copy_(tau * source + (1 - tau) * target)
-
-    def check(self, agent, step, updates=6):
-        for count in range(1, updates + 1):
-            self.s, self.s2, self.a = (
-                torch.randn(ROWS, STATE),
-                torch.randn(ROWS, STATE),
-                agent.spec.action.random(ROWS),
-            )
-            self.r, self.w = 3 * torch.randn(ROWS, 1), torch.rand(ROWS, 1)
-            self.discount = 0.9 * (torch.rand(ROWS, 1) > 0.3)
-            rows = {"observation": self.s, "action": self.a, "discount": self.discount, "weight": self.w}
-            batch = TensorDict(rows | {"next": {"observation": self.s2, "reward": self.r}}, [ROWS])
-            with torch.random.fork_rng():
-                found = agent.update(batch)
-                if agent.delay and count % agent.delay == 0:
-                    found |= agent.delayed_update(batch)
-            for key, value in step(self, self.nets, count).items():
-                torch.testing.assert_close(found[key], value, rtol=1e-3, atol=1e-4, msg=key)
-            torch.testing.assert_close(batch["td_error"], self.td_error, rtol=1e-3, atol=1e-3)
-        ours, theirs = dict(agent.named_parameters()), dict(self.nets.named_parameters())
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-3)
-
-    def squared_errors(self, q_values, next_value):
-        errors = [q - (self.r + self.discount * next_value.detach()) for q in q_values]
-        self.td_error = torch.cat(errors, 1).detach().abs().amax(1)
-        return sum((self.w * error**2).mean() for error in errors)
-
-    def soft_actor(self, outputs, q_of, **adam):
-        action, log_prob = squashed_sample(outputs)
-        loss = (self.nets.log_alpha.exp().detach() * log_prob - q_of(action)).mean()
-        self.descend("actor", loss, **adam)
-        alpha_loss = -(self.nets.log_alpha * (log_prob.detach() - ACTIONS)).mean()
-        self.descend("log_alpha", alpha_loss)
-        return {"actor_loss": loss, "alpha_loss": alpha_loss}
-
-
-def squashed_sample(outputs):
-    normal = distributions.Normal(outputs[:, :ACTIONS], outputs[:, ACTIONS:].clamp(-20, 2).exp())
-    policy = distributions.TransformedDistribution(normal, distributions.TanhTransform(cache_size=1))
-    action = policy.rsample()
-    return action, policy.log_prob(action).sum(1, keepdim=True)
+from reference import ACTIONS, ROWS, STATE, Reference, make_agent, squashed_sample
 
 
 def test_sac():
@@ -203,9 +118,9 @@ def test_ddpg_noise_is_correlated_within_an_episode_of_one_env():
     torch.manual_seed(0)
     first, second = 0.01 * torch.randn(2, ACTIONS), 0.01 * torch.randn(2, ACTIONS)
     torch.manual_seed(0)
-    agent.explore(observation)
-    agent.end_episodes(torch.tensor([True, False]))
-    noise = agent.explore(observation) - agent.act(observation)
+    _, carry = agent.step(observation, None, agent.first_carry(2), exploring=True)
+    carry[0] = 0  # As the collector does when the episode ends.
+    noise = agent.step(observation, None, carry, exploring=True)[0] - agent.act(observation)
     torch.testing.assert_close(noise, torch.stack([second[0], 0.85 * first[1] + second[1]]))
 
 

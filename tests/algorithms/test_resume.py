@@ -6,7 +6,11 @@ import pytest
 from helpers import (
     ALGORITHMS,
     assert_same_training,
-    is_off_policy,
+    budget,
+    is_offline,
+    is_on_policy,
+    normalized,
+    replays_transitions,
     small_task,
     summary,
     train,
@@ -14,8 +18,6 @@ from helpers import (
 )
 
 from sotarl.common.loops.base import Loop
-
-NORMALIZED = ["env.normalize_observation=true", "env.normalize_reward=true"]
 
 
 def paths():
@@ -29,8 +31,9 @@ def paths():
 @pytest.mark.parametrize(("name", "device", "compiled"), paths())
 def test_a_larger_budget_continues_exactly(name, device, compiled, tmp_path):
     settings = [*small_task(name), f"device={device}", f"compile.compile={compiled}", "optim.anneal_lr=false"]
+    settings += ["optim.cosine_actor_lr=false"] * (name == "iql_offline")
     train(name, tmp_path / "whole", *settings)
-    train(name, tmp_path / "split", *settings, "collector.total_frames=171")
+    train(name, tmp_path / "split", *settings, budget(name, 171))
     assert summary(tmp_path / "split")["step"] < 256
     train(name, tmp_path / "split", *settings)
 
@@ -40,17 +43,19 @@ def test_a_larger_budget_continues_exactly(name, device, compiled, tmp_path):
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_an_interrupted_run_continues_exactly_with_every_option_on(name, tmp_path, monkeypatch):
-    settings = [*small_task(name), *NORMALIZED, "optim.anneal_lr=true", "collector.env_per_collector=2"]
-    if is_off_policy(name):
+    settings = [*small_task(name), *normalized(name), "optim.anneal_lr=true"]
+    settings += ["collector.env_per_collector=2"] * (not is_offline(name))
+    settings += ["loss.with_lagrange=true"] * ("cql" in name)
+    if replays_transitions(name):
         settings += ["replay_buffer.prb=true", "replay_buffer.n_step=3", "replay_buffer.size=100"]
         settings += ["collector.frames_per_batch=8"]
     train(name, tmp_path / "whole", *settings)
 
     advance = Loop.advance_schedules
 
-    def advance_and_interrupt(loop):
-        advance(loop)
-        if loop.frames == (170 if is_off_policy(name) else 128):
+    def advance_and_interrupt(loop, step):
+        advance(loop, step)
+        if loop.step >= (128 if is_on_policy(name) else 170):
             signal.raise_signal(signal.SIGTERM)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):

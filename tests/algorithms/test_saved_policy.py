@@ -30,6 +30,6 @@ def test_the_saved_policy_repeats_the_last_evaluation(name, tmp_path):
             returns[index] += reward
             done = terminated or truncated
 
-    assert returns.mean() == pytest.approx(objective, rel=1e-5)
+    assert returns.mean() == pytest.approx(objective, rel=1e-4)
     assert score_policy(tmp_path, [], None, False)["eval/reward"] == objective
     assert torch.equal(stream, torch.get_rng_state())

@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from helpers import ROOT, compose, metrics, run_script, summary
+from helpers import ROOT, compose, is_offline, metrics, run_script, summary
 
 from sotarl.common.run.presets import hint_at_preset, presets, root_config
 from sotarl.common.run.scripts import SCRIPTS
@@ -20,14 +20,14 @@ def test_smoke_run(name, tmp_path):
     assert {path.name for path in folder.iterdir()} - {".lock"} == files
     rows = metrics(folder)
     assert all(math.isfinite(value) for row in rows for value in row.values())
-    assert {f"time/{timer}" for timer in ("collect", "update", "eval", "compile", "speed")} <= set().union(
-        *rows
-    )
+    timers = ["update", "eval", "compile", "speed", *["collect"] * (not is_offline(name))]
+    assert {f"time/{timer}" for timer in timers} <= set().union(*rows)
+    assert ("makes its own example" in result.stdout) == (is_offline(name) or name == "online_dt")
     assert rows[-1]["train/updates"] > 0
     report = summary(folder)
     assert (report["status"], report["algorithm"], report["variant"]) == ("finished", name, None)
     assert report["objective"] == rows[-1]["eval/reward"]
-    readme = (ROOT / "sota-implementations" / SCRIPTS[name][0] / "README.md").read_text()
+    readme = (ROOT / "sota-implementations" / SCRIPTS[name].folder / "README.md").read_text()
     common = {"train/updates", "train/reward", "train/episode_length"}
     assert [
         key for key in rows[-1] if key.startswith("train/") and key not in common and key not in readme
@@ -35,7 +35,7 @@ def test_smoke_run(name, tmp_path):
 
 
 def test_the_table_lists_every_script_and_config():
-    scripts = {path.stem for path in ROOT.glob("sota-implementations/*/*.py")}
+    scripts = {path.stem for path in ROOT.glob("sota-implementations/*/*.py")} - {"world_model"}
     assert scripts == set(SCRIPTS) == {path.stem for path in ROOT.glob("configs/*.yaml")}
 
 
@@ -43,8 +43,8 @@ def test_the_table_lists_every_script_and_config():
 def test_presets_are_valid_and_yield_to_the_smoke_budget(name):
     assert presets(name)
     for preset in presets(name):
-        assert compose(name, f"preset={preset}", "budget=full").collector.total_frames >= 5_000
-        assert compose(name, f"preset={preset}").collector.total_frames == 256
+        assert compose(name, f"preset={preset}", "budget=full").total_steps >= 5_000
+        assert compose(name, f"preset={preset}").total_steps == 256
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
@@ -52,5 +52,5 @@ def test_a_preset_is_hinted_at_and_means_the_same_with_each_script(name, capsys)
     for preset, env in presets(name).items():
         hint_at_preset(name, {"preset": None, "budget": "full", "env": {"name": env}})
         assert f"preset={preset} is tuned for {env}" in capsys.readouterr().out
-        assert root_config(name, [f"preset={preset}"]) == SCRIPTS[name][0]
+        assert root_config(name, [f"preset={preset}"]) == SCRIPTS[name].module
     assert root_config(name, ["preset=mine"]) == name

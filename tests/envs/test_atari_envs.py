@@ -65,9 +65,9 @@ def test_the_buffer_returns_the_stacks_around_lost_lives():
         keys, seen = ("observation", ("next", "observation"), ("next", "terminated")), set()
         for _ in range(300):
             transitions = loop.collector.step()
-            loop.buffer.extend(transitions)
+            loop.replay.buffer.extend(transitions)
             seen.add(tuple(transitions[key].tobytes() for key in keys))
-        rows = [row for _ in range(200) for row in loop.buffer.sample()]
+        rows = [row for _ in range(200) for row in loop.replay.buffer.sample()]
         assert loop.collector.episodes
     assert all(tuple(row[key].numpy().tobytes() for key in keys) in seen for row in rows)
     assert any(row["next", "terminated"] for row in rows)

@@ -16,7 +16,7 @@ from sotarl.common.envs.make import make_parallel_envs
 from sotarl.common.envs.workers import WorkerError
 from sotarl.common.errors import UserError
 from sotarl.common.loops.async_collector import FEWEST_CHUNK_FRAMES as CHUNK
-from sotarl.common.run.job import build_loop
+from sotarl.common.run.assembly import assemble
 
 FAULTY = "env.name=probe_envs:ProbeFaulty-v0"
 TWO_ENVS = ("collector.env_per_collector=2", "collector.init_random_frames=16", "logger.max_test_steps=8")
@@ -100,12 +100,12 @@ def test_async_pushes_weights_and_normaliser_and_holds_the_ratio():
     keys = f"env.name={COUNTER}", "env.kwargs.offset=1000", "env.kwargs.length=5", "optim.utd_ratio=0.5"
     keys += "env.normalize_observation=true", "collector.init_random_frames=0", "collector.mode=async"
     with contextlib.ExitStack() as cleanup:
-        _, loop = build_loop(Echo, compose("sac", *keys, "optim.batch_size=1024"), cleanup)
+        _, loop, _ = assemble(Echo, compose("sac", *keys, "optim.batch_size=1024"), cleanup)
         for _ in range(5 * CHUNK):
             loop.iterate()
             assert loop.updates == loop.frames // 2
         assert loop.collector.episodes == [(0, 5, 5)] * CHUNK
-        batch = torch.cat([loop.buffer.sample() for _ in range(4)])
+        batch = torch.cat([loop.replay.buffer.sample() for _ in range(4)])
     assert torch.equal(batch["next", "observation"][:, 0], batch["observation"][:, 0] + 1)
     assert torch.equal(batch["next", "observation"][:, 2], batch["action"][:, 0])
     # Chunk k acts with what the learner had after chunk k - 2, and the worker's own count runs on.

@@ -22,7 +22,7 @@ def test_no_stored_transition_joins_two_episodes():
     with open_loop("sac", UNEVEN, "env.kwargs.lengths=[2,3]", "collector.env_per_collector=2") as loop:
         for _ in range(12):
             loop.iterate()
-        batch = torch.cat([loop.buffer.sample() for _ in range(10)])
+        batch = torch.cat([loop.replay.buffer.sample() for _ in range(10)])
         assert sorted({episode.length for episode in loop.collector.episodes}) == [2, 3]
     before, after = batch["observation"], batch["next", "observation"]
     assert torch.equal(after[:, 0], before[:, 0] + 1)

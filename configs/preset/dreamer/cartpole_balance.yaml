@@ -5,7 +5,6 @@ env:
   name: cartpole
   task: balance
   from_pixels: false
-  image_size: null
   frame_skip: 4
   normalize_observation: true
 collector:

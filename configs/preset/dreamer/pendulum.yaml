@@ -2,11 +2,8 @@
 # From states, with small networks for a CPU. A few numbers give far fewer nats than an image does,
 # so the KL has a lower weight and no free nats.
 env:
-  library: gymnasium
   name: Pendulum-v1
-  task: null
   from_pixels: false
-  image_size: null
   frame_skip: 1
   normalize_observation: true
 collector:
