@@ -50,7 +50,7 @@ def export_policy(path: str | Path, output: Path, overrides: list[str], script: 
     write_atomically(output, content)
     inputs = policy.blank_inputs(1)
     lines = [f"Wrote {output} ({len(content) / 1000:,.0f} kB), which acts as the saved policy does."]
-    for side, tensors in ("input ", inputs), ("output", policy(**inputs)):
+    for side, tensors in ("input ", inputs), ("output", policy(inputs)):
         for name, value in tensors.items():
             shape = ", ".join(map(str, ["batch", *value.shape[1:]]))
             lines.append(f"  {side} {name}: {str(value.dtype).removeprefix('torch.')} [{shape}]")
@@ -89,7 +89,7 @@ def _as_pt2(
     module = torch.export.load(io.BytesIO(stream.getvalue())).module()
 
     def run(arrays: Arrays) -> Arrays:
-        outputs = module(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+        outputs = module({name: torch.from_numpy(array) for name, array in arrays.items()})
         return {name: value.numpy() for name, value in outputs.items()}
 
     return stream.getvalue(), run

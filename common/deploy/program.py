@@ -37,7 +37,7 @@ class Standalone(nn.Module):
         memory = {"reward": torch.zeros(count), "state": torch.zeros(count, self.carry_size)}
         return inputs | (memory if self.recurrent else {})
 
-    def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         encoded = [(part.is_image, _encode(part, inputs[name])) for name, part in self.parts.items()]
         states = [value for is_image, value in encoded if not is_image]
         images = [value for is_image, value in encoded if is_image]
@@ -90,7 +90,7 @@ def trace(policy: Standalone, agent: Agent) -> torch.export.ExportedProgram:
     for value in inputs.values():
         shapes[value] = {0: batch}
     with _symbolic_len(agent):
-        return torch.export.export(policy, (), inputs, dynamic_shapes=shapes, strict=False)
+        return torch.export.export(policy, (inputs,), dynamic_shapes=shapes, strict=False)
 
 
 @contextlib.contextmanager

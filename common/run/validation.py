@@ -8,6 +8,7 @@ from pydantic.fields import FieldInfo
 
 from sotarl.common.config import Config, OnPolicyConfig, Section
 from sotarl.common.errors import UserError, did_you_mean
+from sotarl.common.run.spellings import our_spelling
 
 ConfigType = TypeVar("ConfigType", bound=Config)
 
@@ -36,11 +37,13 @@ def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def unknown_key(key: str, config_type: type[Config]) -> str:
+    known = keys_of(config_type)
+    if hint := our_spelling(key, known):
+        return f"Unknown key '{key}'.{hint}"
     if issubclass(config_type, OnPolicyConfig) and key.startswith("replay_buffer"):
         return (
             f"Unknown key '{key}'. An on-policy algorithm learns from fresh frames, and has no replay buffer."
         )
-    known = keys_of(config_type)
     same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
     hint = f" Did you mean '{same_name[0]}'?" if same_name else did_you_mean(key, known)
     return f"Unknown key '{key}'.{hint or ' --help lists the keys.'}"

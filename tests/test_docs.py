@@ -1,0 +1,133 @@
+"""Runs the commands and the code of the manual's pages, in order, with `budget=smoke`.
+
+A Python block that starts with a file's name is saved as that file, and a diff is applied to its file.
+"""
+
+import contextlib
+import os
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, metrics, summary
+
+from sotarl import cli
+
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "argv", [])
+    Path("sota-implementations").symlink_to(ROOT / "sota-implementations")
+
+
+def follow(page):
+    text = (ROOT / "docs" / page).read_text()
+    for block in BLOCK.finditer(text):
+        language, code = block.groups()
+        if language == "bash":
+            for line in code.replace("\\\n", " ").splitlines():
+                run(shlex.split(line, comments=True))
+        elif language == "diff":
+            patch(code)
+        elif language == "yaml":
+            file = Path(re.findall(r"`([\w/]+\.yaml)`", text[: block.start()])[-1])
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(code)
+        elif language == "python" and (named := re.match(r"# (\w+\.py)\n", code)):
+            Path(named[1]).write_text(code)
+        elif language == "python":
+            exec(code, {})
+
+
+def run(words):
+    if words[0] == "cp":
+        return shutil.copy(*words[1:])
+    assert words[0] in ("python", "sotarl")
+    if words[0] == "python" or words[1] == "train":
+        start = 2 if words[0] == "python" else 3
+        kept = [word for word in words[start:] if not word.startswith(("budget=", "collector.total_frames="))]
+        at = start + (kept[:1] == ["-m"])
+        words = [*words[:at], "budget=smoke", "device=cpu", *kept[at - start :]]
+    sys.argv = words[1:] if words[0] == "python" else words
+    try:
+        cli.main() if words[0] == "sotarl" else runpy.run_path(words[1], run_name="__main__")
+    except SystemExit as ending:
+        assert not ending.code, words
+
+
+def patch(diff):
+    header, _, changes = diff.partition("\n")
+    file = Path(header.removeprefix("--- "))
+    for hunk in changes.split("@@\n"):
+        lines = hunk.splitlines(keepends=True)
+        old, new = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
+        assert file.read_text().count(old) == 1
+        file.write_text(file.read_text().replace(old, new))
+
+
+def statuses():
+    folders = [folder for folder, _, files in os.walk(".") if "summary.json" in files]
+    return [summary(folder)["status"] for folder in folders]
+
+
+@pytest.mark.slow
+def test_extending(capsys):
+    follow("extending.md")
+    assert "loss.action_penalty=0.0\n    The weight of the mean squared action." in capsys.readouterr().out
+    assert metrics("gentle")[-1]["train/effort"] < 0.5 * metrics("plain")[-1]["train/effort"]
+    assert statuses() == ["finished"] * 3 and Path("gentle.pt2").is_file()
+
+
+@pytest.mark.slow
+def test_envs():
+    follow("envs.md")
+    assert statuses() == ["finished"] * 6 and -50 < summary("slide")["objective"] < 0
+
+
+@pytest.mark.slow
+def test_configuration():
+    follow("configuration.md")
+    assert statuses() == ["finished"] * 11
+    assert any("gamma: 0.98" in file.read_text() for file in Path("outputs").glob("*/*/config.yaml"))
+
+
+@pytest.mark.slow
+def test_policies():
+    follow("policies.md")
+    for file in (
+        "video.mp4",
+        "swing.gif",
+        "strip.png",
+        "policy.onnx",
+        "pendulum/videos/episode_000000128.mp4",
+    ):
+        assert Path(file).stat().st_size > 1000
+
+
+@pytest.mark.slow
+def test_offline(capsys):
+    follow("offline.md")
+    assert set(statuses()) == {"finished"} and "Starting from" in capsys.readouterr().out
+
+
+def test_links_lead_to_files_and_headings():
+    broken = []
+    pages = [ROOT / "README.md", ROOT / "configs/README.md", *ROOT.glob("docs/*.md")]
+    for page in (*pages, *ROOT.glob("sota-implementations/*/README.md")):
+        for link in re.findall(r"\]\((?!http)([^)]+)\)", BLOCK.sub("", page.read_text())):
+            name, _, anchor = link.partition("#")
+            target, anchors = page.parent / name if name else page, [""]
+            with contextlib.suppress(OSError, UnicodeDecodeError):
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                anchors += [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            if not target.exists() or anchor not in anchors:
+                broken.append(f"{page.relative_to(ROOT)}: {link}")
+    assert broken == []
