@@ -6,6 +6,7 @@ import torch
 from tensordict.nn import CudaGraphModule
 from torch import nn
 
+from sotarl.common.compile.kernels import KernelBatch
 from sotarl.common.compile.recurrence import recording
 from sotarl.common.compile.rewrites import CPU_REWRITES
 from sotarl.common.compile.trace import Step, Traced, trace
@@ -34,6 +35,12 @@ class Compiler:
     def __init__(self, cfg: Config, agent: nn.Module) -> None:
         self.cfg, self.agent = cfg, agent
         self.device = torch.device(cfg.device or "cpu")
+        self.kernels = KernelBatch(CPU_OPTIONS)
+
+    def finish(self) -> None:
+        """Builds the kernels of every step so far, which their first call would otherwise do."""
+        with timeit("compile"):
+            self.kernels.build()
 
     def __call__(self, step: Step) -> Step:
         with timeit("compile"):
@@ -67,7 +74,7 @@ class Compiler:
         options |= torch._inductor.list_mode_options(self.cfg.compile.compile_mode or "default")
         if self.cfg.compile.cudagraphs:
             options["triton.cudagraphs"] = False  # CUDA graphs do not nest.
-        with torch.no_grad():
+        with torch.no_grad(), self.kernels.gathering():
             return torch._inductor.compile(graph, [*inputs], options)
 
     def _trace(self, step: Step) -> Traced:

@@ -44,13 +44,16 @@ def assemble(
     if dataset is not None:
         agent.study(dataset)
     cfg = settle(cfg, earlier_choice)
-    loop = _make_loop(cfg, agent, envs, dataset, cleanup)
+    compiler = Compiler(cfg, agent)
+    loop = _make_loop(cfg, agent, envs, dataset, compiler, cleanup)
     cleanup.callback(loop.close)
+    compiler.finish()
     return Assembly(cfg, loop, dataset)
 
 
-def _make_loop(cfg: Any, agent: Any, envs: Envs, dataset: Any, cleanup: contextlib.ExitStack) -> Loop:
-    compiler = Compiler(cfg, agent)
+def _make_loop(
+    cfg: Any, agent: Any, envs: Envs, dataset: Any, compiler: Compiler, cleanup: contextlib.ExitStack
+) -> Loop:
     if isinstance(cfg, OnPolicyConfig):
         return OnPolicyLoop(cfg, agent, envs, compiler)
     if isinstance(cfg, OfflineConfig):
@@ -58,11 +61,11 @@ def _make_loop(cfg: Any, agent: Any, envs: Envs, dataset: Any, cleanup: contextl
         return OfflineLoop(cfg, agent, kind(cfg, agent, dataset), compiler)
     if isinstance(cfg, EpisodicConfig):
         episodes = Episodes(cfg, agent, dataset, cfg.replay_buffer.size)
-        return EpisodicLoop(cfg, agent, episodes, _make_collector(cfg, agent, envs, cleanup), compiler)
+        return EpisodicLoop(cfg, agent, episodes, _make_collector(cfg, envs, compiler, cleanup), compiler)
     replay: Replay = (SequenceReplay if agent.learns_from == "sequences" else TransitionReplay)(cfg, agent)
     if dataset is not None:
         replay.add_dataset(dataset)
-    return OffPolicyLoop(cfg, agent, replay, _make_collector(cfg, agent, envs, cleanup), compiler)
+    return OffPolicyLoop(cfg, agent, replay, _make_collector(cfg, envs, compiler, cleanup), compiler)
 
 
 def _make_training_envs(agent_type: type[Agent], cfg: Any, cleanup: contextlib.ExitStack) -> Envs:
@@ -80,9 +83,10 @@ def _make_training_envs(agent_type: type[Agent], cfg: Any, cleanup: contextlib.E
     return envs
 
 
-def _make_collector(cfg: Any, agent: Agent, envs: Envs, cleanup: contextlib.ExitStack) -> BaseCollector:
+def _make_collector(cfg: Any, envs: Envs, compiler: Compiler, cleanup: contextlib.ExitStack) -> BaseCollector:
+    agent: Any = compiler.agent
     if cfg.collector.mode != "async":
-        return Collector(agent, envs, Compiler(cfg, agent), cfg.random_frames)
+        return Collector(agent, envs, compiler, cfg.random_frames)
     from sotarl.common.loops.async_collector import OverlappedCollector  # Other runs skip this slow import.
 
     collector = OverlappedCollector(cfg, agent, _script_of(type(agent)).load)

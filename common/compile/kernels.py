@@ -1,0 +1,101 @@
+"""Builds all of a run's CPU kernels in one call of the C++ compiler.
+
+Inductor calls it once for each kernel, and nearly all of each call goes on the same headers.
+"""
+
+import contextlib
+import ctypes
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+
+# What a kernel has only because it was meant to have a file to itself.
+OWN_FILE = re.compile(r'#include .*|extern "C"')
+HEADERS = "#include <Python.h>\n#include <torch/csrc/inductor/cpp_prefix.h>\n"
+BINDINGS = """
+static void* (*address)(PyObject*);
+
+template <typename... Types, size_t... Index>
+static void spread(void (*kernel)(Types...), PyObject* const* tensors, std::index_sequence<Index...>) {
+    kernel(static_cast<Types>(address(tensors[Index]))...);
+}
+
+template <auto Kernel, size_t Count>
+static PyObject* call(PyObject*, PyObject* const* tensors, Py_ssize_t) {
+    try {
+        spread(Kernel, tensors, std::make_index_sequence<Count>());
+    } catch (const std::exception& error) {
+        return PyErr_Format(PyExc_RuntimeError, "%%s", error.what());
+    }
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {%s};
+
+extern "C" PyObject* bind_kernel(void* (*tensor_address)(PyObject*), int index) {
+    address = tensor_address;
+    return PyCFunction_New(&methods[index], nullptr);
+}
+"""
+
+
+@dataclass(eq=False)
+class _Unbuilt:
+    batch: "KernelBatch"
+    source: str
+    arguments: int
+    built: Any = None
+
+    def __call__(self, *tensors: torch.Tensor) -> None:
+        self.batch.build()
+        self.built(*tensors)
+
+
+class KernelBatch:
+    """Gathers the kernels of the graphs compiled under `gathering`. They are built on `build`, or first use."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.options = options
+        self.waiting: list[tuple[dict[str, Any], str, _Unbuilt]] = []
+
+    @contextlib.contextmanager
+    def gathering(self) -> Iterator[None]:
+        from torch._inductor.async_compile import AsyncCompile
+
+        build_alone, wait = AsyncCompile.cpp_pybinding, AsyncCompile.wait
+
+        def defer(compiler: Any, types: list[str], source: str) -> Any:
+            if not all(kind.endswith("*") for kind in types) or source.count("#include") > 1:
+                return build_alone(compiler, types, source)
+            return _Unbuilt(self, source, len(types))
+
+        def note_names(compiler: Any, scope: dict[str, Any]) -> None:
+            self.waiting += [(scope, name, x) for name, x in scope.items() if isinstance(x, _Unbuilt)]
+            wait(compiler, scope)
+
+        with mock.patch.multiple(AsyncCompile, cpp_pybinding=defer, wait=note_names):
+            yield
+
+    def build(self) -> None:
+        if not self.waiting:
+            return
+        from torch._inductor import codecache, config
+
+        sources = dict.fromkeys((kernel.source, kernel.arguments) for _, _, kernel in self.waiting)
+        bodies, methods = [], []
+        for index, (source, count) in enumerate(sources):
+            bodies.append(f"namespace k{index} {{{OWN_FILE.sub('', source)}}}\n")
+            methods.append(
+                f'{{"kernel", (PyCFunction)(void*)call<k{index}::kernel, {count}>, METH_FASTCALL}}'
+            )
+        with config.patch(self.options):
+            library = codecache.CppCodeCache.load(HEADERS + "".join(bodies) + BINDINGS % ",\n".join(methods))
+        bind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(("bind_kernel", library))
+        address = torch._C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr  # type: ignore[attr-defined]
+        for scope, name, kernel in self.waiting:
+            scope[name] = kernel.built = bind(address, list(sources).index((kernel.source, kernel.arguments)))
+        self.waiting = []
