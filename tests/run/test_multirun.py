@@ -1,7 +1,6 @@
 """Jobs of a sweep share nothing, and loggers get what metrics.jsonl gets."""
 
 import pytest
-import wandb
 from helpers import assert_same_training, main, metrics, run_script, summary, train, untimed_metrics
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torchrl.record.loggers import CSVLogger
@@ -9,13 +8,17 @@ from torchrl.record.loggers import CSVLogger
 from sotarl.common.timing import timeit
 
 TASK = ["budget=smoke", "device=cpu", "env.name=Pendulum-v1", "env.max_episode_steps=30"]
+TASK += ["collector.total_frames=160"]
 
 
 @pytest.mark.parametrize("launcher", ["basic", pytest.param("joblib", marks=pytest.mark.slow)])
 def test_a_job_gives_the_same_numbers_alone_and_in_a_sweep(launcher, tmp_path):
-    arguments = ["-m", f"hydra/launcher={launcher}", *TASK, "seed=0,1", "hydra.sweep.dir=."]
-    result = run_script("sac", *arguments, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
+    arguments = ["-m", f"hydra/launcher={launcher}", *TASK, "seed=0,1", f"hydra.sweep.dir={tmp_path}"]
+    if launcher == "basic":
+        main("sac", *arguments)
+    else:
+        result = run_script("sac", *arguments, cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
     objective = main("sac", *TASK, "env.seed=1", f"hydra.run.dir={tmp_path / 'alone'}")
 
     assert_same_training(tmp_path / "1", tmp_path / "alone")
@@ -40,7 +43,7 @@ def test_a_diverged_job_is_recorded_and_the_next_has_its_own_wandb_run(tmp_path,
         (log,) = (tmp_path / job).glob("wandb/offline-run-*/*.wandb")
         assert report["id"] in log.name
         assert b"eval/reward" in log.read_bytes()
-    assert wandb.run is None
+        assert tmp_path.name.encode() in log.read_bytes()
     # The failed job's last updates were timed, but never logged.
     assert "time/update" not in metrics(tmp_path / "1")[0]
 

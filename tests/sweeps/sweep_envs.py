@@ -1,0 +1,32 @@
+"""CartPole, with ways for a test to catch a job in the middle. Name it as `sweep_envs:Pole-v0`."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import gymnasium
+from gymnasium.envs.classic_control import CartPoleEnv
+
+from sotarl.common.run.signals import StopRequest
+
+
+class Pole(CartPoleEnv):
+    """While the launch folder has a file `hold-<step>`, waits there for a signal and leaves `held-<pid>`."""
+
+    def __init__(self, die=False):
+        super().__init__()
+        self.die, self.steps = die, 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.die and self.steps == 150:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if Path(f"hold-{self.steps}").exists():
+            Path(f"held-{os.getpid()}").touch()
+            while not StopRequest._open[-1].signal:
+                time.sleep(0.05)
+        return super().step(action)
+
+
+gymnasium.register("Pole-v0", Pole, max_episode_steps=30)
