@@ -3,7 +3,6 @@
 import contextlib
 import subprocess
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 

@@ -43,7 +43,7 @@ def values_in(path: Path) -> dict[str, Any]:
     config, values = yaml.safe_load(path.read_text(encoding="utf-8")), {}
     for entry in config.pop("defaults", []):
         if isinstance(entry, str) and entry != "_self_":
-            values |= values_in(path.parent / f"{entry}.yaml")
+            values |= values_in((CONFIGS if entry.startswith("/") else path.parent) / f"./{entry}.yaml")
     for name, value in config.items():
         section = isinstance(value, dict)
         values |= {f"{name}.{key}": item for key, item in value.items()} if section else {name: value}
