@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from tensordict.nn import CudaGraphModule
 from torch import nn
+from torch._guards import TracingContext, tracing
+from torch._subclasses import FakeTensorMode
 
 from sotarl.common.compile.kernels import KernelBatch
 from sotarl.common.compile.recurrence import recording
@@ -69,12 +71,15 @@ class Compiler:
 
     def _compile_graph(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Any:
         import torch._inductor  # An eager run need not wait for it.
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
         options: dict[str, Any] = INDUCTOR_OPTIONS | (CPU_OPTIONS if self.device.type == "cpu" else {})
         options |= torch._inductor.list_mode_options(self.cfg.compile.compile_mode or "default")
         if self.cfg.compile.cudagraphs:
             options["triton.cudagraphs"] = False  # CUDA graphs do not nest.
-        with torch.no_grad(), self.kernels.gathering():
+        # Inductor caches a graph only if it is traced with a shape environment.
+        context = TracingContext(FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True))
+        with torch.no_grad(), tracing(context), self.kernels.gathering():
             return torch._inductor.compile(graph, [*inputs], options)
 
     def _trace(self, step: Step) -> Traced:
