@@ -51,6 +51,8 @@ def run(words):
     if words[0] == "cp":
         return shutil.copy(*words[1:])
     assert words[0] in ("python", "sotarl")
+    if words[1] == "collect":  # A smoke run's buffer must hold it.
+        words = [*words, "--episodes=4"]
     if words[0] == "python" or words[1] == "train":
         start = 2 if words[0] == "python" else 3
         kept = [word for word in words[start:] if not word.startswith(("budget=", "collector.total_frames="))]

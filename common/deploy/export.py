@@ -60,15 +60,14 @@ def export_policy(path: str | Path, output: Path, overrides: list[str], script: 
 def _as_onnx(
     program: torch.export.ExportedProgram, policy: Standalone, metadata: str
 ) -> tuple[bytes, Callable[[Arrays], Arrays]]:
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
 
     if sum(getattr(tensor, "nbytes", 0) for tensor in program.constants.values()) > LARGEST_ONNX:
         raise UserError("An ONNX file holds at most 2 GB of weights. Export this policy to a .pt2 file.")
     inputs, outputs = list(policy.blank_inputs(1)), ["action", "next_state"][: 1 + policy.recurrent]
-    converted = torch.onnx.export(program, input_names=inputs, output_names=outputs, verbose=False)
-    assert converted
+    converted: Any = torch.onnx.export(program, input_names=inputs, output_names=outputs, verbose=False)
     for value in (*converted.model.graph.inputs, *converted.model.graph.outputs):
-        value.shape = type(value.shape)(["batch", *value.shape[1:]])  # type: ignore[misc, index]
+        value.shape = type(value.shape)(["batch", *value.shape[1:]])
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
     converted.model.metadata_props["sotarl"] = metadata

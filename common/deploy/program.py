@@ -86,9 +86,7 @@ def _decode(spec: ActionSpec, action: Tensor) -> Tensor:
 
 def trace(policy: Standalone, agent: Agent) -> torch.export.ExportedProgram:
     inputs, batch = policy.blank_inputs(3), torch.export.Dim("batch")
-    shapes = torch.export.ShapesCollection()
-    for value in inputs.values():
-        shapes[value] = {0: batch}
+    shapes = ({name: {0: batch} for name in inputs},)
     with _symbolic_len(agent):
         return torch.export.export(policy, (inputs,), dynamic_shapes=shapes, strict=False)
 

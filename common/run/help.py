@@ -66,7 +66,7 @@ def meanings(script_name: str, config_type: type[Config]) -> dict[str, str]:
 
 
 def _rows(markdown: str) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for keys, meaning in ROW.findall(markdown):
         plain = re.sub(r"\[([^]]+)\]\([^)]+\)", r"\1", meaning).replace("`", "").strip()
         found |= dict.fromkeys(re.findall(r"`([\w.]+)`", keys), plain)

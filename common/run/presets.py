@@ -40,7 +40,8 @@ def catalogue() -> str:
 @functools.cache
 def values_in(path: Path) -> dict[str, Any]:
     """A YAML's dotted keys, over those of the files it builds on. Hydra takes a second to say the same."""
-    config, values = yaml.safe_load(path.read_text(encoding="utf-8")), {}
+    config = yaml.safe_load(path.read_text(encoding="utf-8"))
+    values: dict[str, Any] = {}
     for entry in config.pop("defaults", []):
         if isinstance(entry, str) and entry != "_self_":
             values |= values_in((CONFIGS if entry.startswith("/") else path.parent) / f"./{entry}.yaml")
