@@ -33,7 +33,8 @@ def main(agent_type: type[Agent], config_name: str) -> float | None:
 
     Returns the objective, the last evaluation's mean return. A sweep returns None.
     """
-    script, objectives = Script.of(agent_type, config_name), []
+    script = Script.of(agent_type, config_name)
+    objectives: list[float | None] = []
 
     # Launchers pickle this function, so it holds the script's location rather than its class.
     def job(composed: DictConfig) -> float | None:

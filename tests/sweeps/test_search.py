@@ -16,6 +16,7 @@ from sotarl.common.sweeps.results import report_winner
 SMALL = ["budget=smoke", "device=cpu", "hydra.sweep.dir=sweep"]
 
 
+@pytest.mark.slow
 def test_the_winner_is_a_command_that_repeats_it(capsys):
     fixed = ["optim.gamma=0.9", "network.hidden_sizes=[8, 8]", 'logger.exp_name="it\'s $5, a;b"']
     main("dqn", "search=dqn", "hydra.sweeper.n_trials=2", *SMALL, *fixed)
