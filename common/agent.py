@@ -23,7 +23,7 @@ class Agent(nn.Module, ABC):
     tensor's value in Python, and hold whatever changes in parameters or buffers, changed in place.
     """
 
-    config_type: ClassVar[type[Config]]
+    config_type: ClassVar[Any]  # A subclass of Config.
     action_kinds: ClassVar[tuple[ActionKind, ...]]
     # The submodules that `act` uses. A saved policy holds these and the normaliser.
     policy_modules: ClassVar[tuple[str, ...]] = ("actor",)

@@ -301,7 +301,6 @@ class EpisodicConfig(OnlineConfig):
     collector: EpisodicCollector
     replay_buffer: EpisodicReplayConfig
     optim: EpisodicOptim
-    checkpoint: OffPolicyCheckpoint
 
     random_frames: ClassVar[int] = 0
 

@@ -158,7 +158,7 @@ class ActionSpec(BaseModel, frozen=True):
         """The env's form of one action of shape [size]."""
         if self.kind == "discrete":
             return self._choices[action.item()]
-        centre, scale, low, high = self._affine
+        centre, scale, low, high = self.affine
         if self.kind == "continuous":
             value = np.minimum(np.maximum(centre + scale * action, low), high)
         else:
@@ -169,7 +169,7 @@ class ActionSpec(BaseModel, frozen=True):
         """The same env actions, for an agent that acts within the other's bounds."""
         if self.kind != "continuous":
             return actions + np.subtract(self.low, other.low).astype(np.int64)
-        (centre, scale, *_), (other_centre, other_scale, *_) = self._affine, other._affine
+        (centre, scale, *_), (other_centre, other_scale, *_) = self.affine, other.affine
         return ((centre + scale * actions.clip(-1, 1) - other_centre) / other_scale).astype(np.float32)
 
     @cached_property
@@ -177,7 +177,7 @@ class ActionSpec(BaseModel, frozen=True):
         return np.arange(self.low[0], self.high[0] + 1).astype(self.dtype)
 
     @cached_property
-    def _affine(self) -> tuple[np.ndarray, ...]:
+    def affine(self) -> tuple[np.ndarray, ...]:
         low, high = np.array(self.low), np.array(self.high)
         # A dimension with an open end is clipped, but not scaled.
         closed = np.isfinite(low) & np.isfinite(high)

@@ -34,6 +34,3 @@ loss:
   exploration_return: null  # null is twice the target, or half a negative one
   temperature_init: 0.1
   target_entropy: null
-
-checkpoint:
-  replay_buffer: true

@@ -31,7 +31,7 @@ class Replay(Batches):
     @abstractmethod
     def add_dataset(self, dataset: Dataset) -> None: ...
 
-    def prepare(self, progress: float) -> None:  # noqa: B027
+    def prepare(self, progress: float) -> None:
         """Comes before each round of updates, with the share of the budget that is spent."""
 
     @abstractmethod
@@ -45,5 +45,5 @@ class Replay(Batches):
     def end_episodes(self) -> None:
         """The envs restarted without having been done."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Frees what is held outside this process's memory."""

@@ -24,7 +24,8 @@ class Episodes(Replay):
 
     def __init__(self, cfg: Any, agent: Agent, dataset: Dataset, room: int = 0) -> None:
         """`room` is the most steps to hold. Without any, the dataset's arrays are used as they are."""
-        self.cfg, self.normalizer, self.spec = cfg, agent.normalizer, agent.spec
+        self.cfg, self.normalizer = cfg, agent.normalizer
+        dataset = dataset.whole
         self.capacity = max(room, len(dataset))
         # The first stored step's place, and the count of steps.
         self.span = torch.zeros(2, dtype=torch.long, device=agent.device)

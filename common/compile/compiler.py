@@ -7,7 +7,9 @@ from tensordict.nn import CudaGraphModule
 from torch import nn
 from torch._guards import TracingContext, tracing
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from sotarl.common.compile.direct import direct_step
 from sotarl.common.compile.kernels import KernelBatch
 from sotarl.common.compile.recurrence import recording
 from sotarl.common.compile.rewrites import CPU_REWRITES
@@ -21,6 +23,7 @@ INDUCTOR_OPTIONS = {
     "fallback_random": True,
     # The inputs are the same tensors on every call.
     "size_asserts": False,
+    "alignment_asserts": False,
 }
 CPU_OPTIONS = {
     # It would fold the bias back into the matrix product: see rewrites.py.
@@ -66,21 +69,28 @@ class Compiler:
             graph, inputs = self._trace(step)
         for recurrence in recurrences:
             recurrence.compile(lambda part: self._trace(self._in_precision(part)), self._compile_graph)
+        self.kernels.latest_scope = None
         compiled = self._compile_graph(graph, inputs)
-        return lambda _kept_alive=recurrences: compiled(*inputs)[0]  # type: ignore[misc]
+        scope = self.kernels.latest_scope
+        direct = direct_step(scope, inputs) if scope and self.device.type == "cpu" else None
+        step: Any = direct or (lambda: compiled(*inputs)[0])
+        step.recurrences = recurrences  # They live as long as the step that calls them.
+        return step
 
     def _compile_graph(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Any:
-        import torch._inductor  # An eager run need not wait for it.
-        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+        # An eager run need not wait for these.
+        from torch._inductor.codecache import PyCodeCache
+        from torch._inductor.compile_fx import compile_fx
 
         options: dict[str, Any] = INDUCTOR_OPTIONS | (CPU_OPTIONS if self.device.type == "cpu" else {})
         options |= torch._inductor.list_mode_options(self.cfg.compile.compile_mode or "default")
         if self.cfg.compile.cudagraphs:
             options["triton.cudagraphs"] = False  # CUDA graphs do not nest.
-        # Inductor caches a graph only if it is traced with a shape environment.
-        context = TracingContext(FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True))
+        # Inductor caches a graph only if it is traced with a shape environment, even an unused one.
+        context = TracingContext(FakeTensorMode(shape_env=ShapeEnv()))
+        PyCodeCache.cache_clear()  # Or a graph seen before is not loaded again, and so not noticed.
         with torch.no_grad(), tracing(context), self.kernels.gathering():
-            return torch._inductor.compile(graph, [*inputs], options)
+            return compile_fx(graph, [*inputs], config_patches=options, ignore_shape_env=True)
 
     def _trace(self, step: Step) -> Traced:
         before = _python_state(self.agent)

@@ -56,11 +56,13 @@ class _Unbuilt:
 
 
 class KernelBatch:
-    """Gathers the kernels of the graphs compiled under `gathering`. They are built on `build`, or first use."""
+    """The kernels of the graphs compiled under `gathering`. They are built on `build`, or first use."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self.options = options
         self.waiting: list[tuple[dict[str, Any], str, _Unbuilt]] = []
+        # The globals of the module that Inductor loaded last.
+        self.latest_scope: dict[str, Any] | None = None
 
     @contextlib.contextmanager
     def gathering(self) -> Iterator[None]:
@@ -75,6 +77,7 @@ class KernelBatch:
 
         def note_names(compiler: Any, scope: dict[str, Any]) -> None:
             self.waiting += [(scope, name, x) for name, x in scope.items() if isinstance(x, _Unbuilt)]
+            self.latest_scope = scope
             wait(compiler, scope)
 
         with mock.patch.multiple(AsyncCompile, cpp_pybinding=defer, wait=note_names):

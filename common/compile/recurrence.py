@@ -86,7 +86,8 @@ class Recurrence:
         varying = [places[index] for index in range(len(given))]
         fixed = {node: x for node, x in sources.items() if node not in varying}
         self.fixed = list(fixed.values())
-        state, *grads = graph.graph.output_node().args[0]  # type: ignore[misc]
+        outputs: Any = graph.graph.output_node().args[0]
+        state, *grads = outputs
         now, later = varying[: len(example)], varying[len(example) :]
         kept = _worth_keeping(graph.graph, state, grads, now)
         first = [*(x.detach() for x in example), *self.fixed]

@@ -50,13 +50,14 @@ def read_d4rl(
         _end_at_jumps(done, observation, next_observation, notes)
     elif not timeouts:
         _end_at_limit(done, max_episode_steps, notes)
-    done[-1] = True
+    stops_unmarked, done[-1] = not done[-1], True
     has_next = terminated | ~done | logs_next
     known = D4RL_FILE.fullmatch(path.stem)
     dataset = Dataset(
         spec or Spec(observation=seen, action=action_spec),
         *(observation, action, next_observation, reward, terminated, done, has_next),
         reference_returns=REFERENCE_RETURNS[known[1]] if known else None,
+        stops_unmarked=stops_unmarked,
     )
     at_limit = np.count_nonzero(terminated[done] & (dataset.lengths == max_episode_steps))
     if at_limit and not timeouts:

@@ -1,7 +1,7 @@
 """Logged episodes, in the form that the loops learn from."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,8 @@ class Dataset:
     has_next: np.ndarray
     # The returns that a normalised score maps to 0 and 100.
     reference_returns: tuple[float, float] | None = None
+    # Whether the log stopped with no flag on its last row.
+    stops_unmarked: bool = False
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -40,6 +42,15 @@ class Dataset:
     @cached_property
     def returns(self) -> np.ndarray:
         return np.add.reduceat(self.reward, self.starts, dtype=np.float64)
+
+    @cached_property
+    def whole(self) -> "Dataset":
+        """Without a last episode that the log broke off, whose return says nothing."""
+        if not self.stops_unmarked or self.lengths[-1] == self.lengths.max():
+            return self
+        names = "observation", "action", "next_observation", "reward", "terminated", "done", "has_next"
+        rows = {name: getattr(self, name)[: self.starts[-1]] for name in names}
+        return replace(self, stops_unmarked=False, **rows)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -34,8 +34,10 @@ def load_dataset(
             dataset = read_d4rl(path, spec, discrete, max_episode_steps, notes)
     summary = (
         f"Dataset {name}: {len(dataset.starts):,} episodes, {len(dataset):,} steps, "
-        f"mean return {dataset.returns.mean():.1f}."
+        f"mean return {dataset.whole.returns.mean():.1f}."
     )
+    if dataset.whole is not dataset:
+        summary += " The last episode breaks off, so its return is left out."
     if missing := np.count_nonzero(~dataset.has_next):
         summary += f" Rows with no next observation, dropped from TD updates: {missing:,}."
     print(summary, *notes, sep="\n", flush=True)

@@ -115,7 +115,7 @@ def _check(run: Callable[[Arrays], Arrays], policy: Standalone, agent: Agent) ->
             actions, carry = agent.step(torch.from_numpy(encoded), torch.from_numpy(reward)[:, None], carry)
             wanted = {"action": np.array([spec.action.decode(action) for action in actions.numpy()])}
             wanted["next_state"] = carry.numpy()
-            unit = spec.action._affine[1].max() if spec.action.kind == "continuous" else 0
+            unit = spec.action.affine[1].max() if spec.action.kind == "continuous" else 0
             for name, value in got.items():
                 slack = TOLERANCE * (unit if name == "action" else 1 + abs(wanted[name]))
                 if not (abs(value.astype(float) - wanted[name]) <= slack).all():

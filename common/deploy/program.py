@@ -77,7 +77,7 @@ def _decode(spec: ActionSpec, action: Tensor) -> Tensor:
     dtype = getattr(torch, spec.dtype)
     if spec.kind == "continuous":
         working = torch.promote_types(dtype, torch.float32)
-        centre, scale, low, high = (torch.tensor(values.tolist(), dtype=working) for values in spec._affine)
+        centre, scale, low, high = (torch.tensor(values.tolist(), dtype=working) for values in spec.affine)
         action = (centre + scale * action.to(working)).maximum(low).minimum(high)
     else:
         action = action + torch.tensor([int(low) for low in spec.low])

@@ -18,9 +18,9 @@ class WorkerError(RuntimeError):
 
 
 def become_worker(parent: int) -> None:
-    """Leaves Ctrl-C and SIGTERM to the parent, which saves first, and never outlives it."""
+    """Leaves Ctrl-C, SIGTERM and Slurm's warning to the parent, which saves first, and never outlives it."""
     os.setsid()  # A group of its own, which holds whatever the env starts.
-    for kind in (signal.SIGINT, signal.SIGTERM):
+    for kind in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
         signal.signal(kind, lambda *_: None)  # The env's own processes would inherit SIG_IGN.
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 

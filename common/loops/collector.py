@@ -64,7 +64,7 @@ class Collector(BaseCollector):
             self.policy_input.copy_(torch.from_numpy(self.observation))
         else:
             self.input_view[...] = self.observation
-        actions = self.explore().numpy(force=True)
+        actions = self.explore().numpy(force=True).copy()  # The step writes to one tensor each time.
         if not all_finite(actions):
             raise NonFiniteError(
                 f"The policy gave a non-finite action at step {self.frames}. Lower optim.lr."

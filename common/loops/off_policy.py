@@ -51,7 +51,7 @@ class OffPolicyLoop(Loop):
         return math.floor(max(frames - self.learn_from, 0) * self.cfg.optim.utd_ratio + 1e-6)
 
     def save(self, folder: Path) -> dict[str, Any]:
-        replay = self.replay.save(folder) if self.cfg.checkpoint.replay_buffer else None
+        replay = self.replay.save(folder) if getattr(self.cfg.checkpoint, "replay_buffer", True) else None
         return super().save(folder) | {"learn_from": self.learn_from, "replay": replay}
 
     def restore(self, state: dict[str, Any], folder: Path) -> bool:

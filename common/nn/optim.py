@@ -10,6 +10,12 @@ from torch import Tensor, nn
 from sotarl.common.config import OptimConfig
 
 
+def _norm(grads: list[Tensor]) -> Tensor:
+    if torch.compiler.is_compiling():  # These fuse, and `_foreach_norm` does not.
+        return sum((grad.square().sum() for grad in grads[1:]), grads[0].square().sum()).sqrt()
+    return torch.stack(torch._foreach_norm(grads)).norm()
+
+
 class PerParameter(nn.Module):
     """One buffer for each parameter."""
 
@@ -50,7 +56,7 @@ class Optimizer(nn.Module, ABC):
         with torch.autocast(loss.device.type, enabled=False), torch.no_grad():
             grads = [grad.contiguous() for grad in torch.autograd.grad(loss, self.params)]
             if self.max_grad_norm is not None:
-                norm = torch.stack(torch._foreach_norm(grads)).norm()
+                norm = _norm(grads)
                 grads = list(torch._foreach_mul(grads, (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)))
             self.steps += 1
             self.apply_gradients(grads)

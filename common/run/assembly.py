@@ -40,7 +40,7 @@ def assemble(
     dataset = open_dataset(agent_type, cfg)
     seed_everything(cfg.seed)
     envs: Any = None if isinstance(cfg, OfflineConfig) else _make_training_envs(agent_type, cfg, cleanup)
-    agent: Any = agent_type(cfg, (envs or dataset).spec).to(device)
+    agent: Any = agent_type(cfg, dataset.spec if dataset and not envs else envs.spec).to(device)
     if dataset is not None:
         agent.study(dataset)
     cfg = settle(cfg, earlier_choice)

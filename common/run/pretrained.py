@@ -15,6 +15,7 @@ from sotarl.common.run.validation import flatten
 INHERITED = ("env", "network", "loss", "optim", "replay_buffer")
 # The seed is the new run's own, and a schedule belongs to the budget that it ran over.
 NOT_INHERITED = ("env.seed", "optim.anneal_lr", "optim.cosine_actor_lr")
+PART_OF_THE_STATE = ("loss.alpha_init", "loss.scale_rewards")
 
 
 def inherit_settings(name: str, config: dict[str, Any], typed: list[str]) -> dict[str, Any]:
@@ -27,11 +28,21 @@ def inherit_settings(name: str, config: dict[str, Any], typed: list[str]) -> dic
     saved = flatten(read_config(folder))
     if saved["env.name"] is None and "env.name" not in typed:
         raise UserError(f"The run in {folder} had no env. Name the one to fine-tune in with env.name.")
-    saved["collector.init_random_frames"] = 0
+    if saved["replay_buffer.dataset"] or config["replay_buffer"]["dataset"]:
+        saved["collector.init_random_frames"] = 0
+    else:
+        tqdm.write(f"The run in {folder} made its own example data, so the buffer starts empty.")
+    if "eps_end" in config["loss"]:
+        saved["loss.eps_start"] = config["loss"]["eps_end"]
     for key, value in saved.items():
         section, _, item = key.partition(".")
-        applies = (section in INHERITED or item == "init_random_frames") and item in config[section]
-        if applies and key not in NOT_INHERITED and not any(f"{own}.".startswith(f"{key}.") for own in typed):
+        if (section not in INHERITED and item != "init_random_frames") or item not in config[section]:
+            continue
+        if key in typed and key in PART_OF_THE_STATE and config[section][item] != value:
+            raise UserError(f"{key} shaped what {folder} has learnt, so it cannot change. Leave it out.")
+        if any(own.startswith(f"{key}.") for own in typed):
+            config[section][item] = value | config[section][item]
+        elif key not in (*typed, *NOT_INHERITED):
             config[section][item] = value
     return config | {"pretrained": str(folder)}
 
@@ -50,6 +61,9 @@ def load_pretrained(agent: Agent, folder: Path) -> None:
         )
     weights, own = state["loop"]["agent"], agent.state_dict()
     weights["normalizer.running_return"] = own["normalizer.running_return"]  # One row for each env.
+    # CQL's multiplier may be switched on or off.
+    penalty = {key: weights.get(key, value) for key, value in own.items() if key.startswith("penalty.")}
+    weights = {key: value for key, value in weights.items() if not key.startswith("penalty.")} | penalty
     if {key: value.shape for key, value in weights.items()} != {key: x.shape for key, x in own.items()}:
         raise UserError(
             f"The networks in {folder} do not fit this run's. Leave out the network and env.normalize keys, "

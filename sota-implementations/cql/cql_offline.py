@@ -5,7 +5,7 @@ authors' code, apart from the order of the steps, which is SAC's: critics, actor
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -38,7 +38,7 @@ class CQLConfig(OfflineConfig):
 
 
 class CQL(SAC):
-    config_type: Any = CQLConfig
+    config_type: ClassVar[Any] = CQLConfig
     cfg: Any
 
     def build_networks(self) -> None:

@@ -3,7 +3,7 @@
 Departure from the paper: it builds on DQN, where the paper's Atari agent builds on QR-DQN.
 """
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import PositiveInt
 from tensordict import TensorDict
@@ -33,7 +33,7 @@ class DiscreteCQLConfig(OfflineConfig):
 
 
 class DiscreteCQL(DQN):
-    config_type: Any = DiscreteCQLConfig
+    config_type: ClassVar[Any] = DiscreteCQLConfig
 
     def __init__(self, cfg: Any, spec: Spec) -> None:
         super().__init__(cfg, spec)

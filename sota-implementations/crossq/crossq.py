@@ -3,6 +3,8 @@
 SAC with batch renormalisation in place of target networks. It shares SAC's departures.
 """
 
+from typing import Any
+
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 from tensordict import TensorDict
@@ -36,7 +38,7 @@ class CrossQ(SAC):
     """The networks use their running statistics unless a call says `train=True`."""
 
     config_type = CrossQConfig  # type: ignore[assignment]
-    cfg: CrossQConfig  # type: ignore[assignment]
+    cfg: Any
 
     def build_networks(self) -> None:
         network, observation, size = self.cfg.network, self.spec.observation, self.spec.action.size

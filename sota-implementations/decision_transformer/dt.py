@@ -4,7 +4,7 @@ Departures from the paper: the target return defaults to the dataset's best, and
 are clipped to 10 standard deviations.
 """
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
@@ -49,7 +49,7 @@ class DTConfig(OfflineConfig, PlainReturns):
 
 
 class DecisionTransformer(OffPolicyAgent):
-    config_type: Any = DTConfig
+    config_type: ClassVar[Any] = DTConfig
     action_kinds = ("continuous",)
     learns_from = "episodes"
     acting_keys = ("loss.target_return",)
@@ -68,7 +68,7 @@ class DecisionTransformer(OffPolicyAgent):
 
     def study(self, dataset: Dataset) -> None:
         super().study(dataset)
-        self.actor.best_return.fill_(dataset.returns.max())
+        self.actor.best_return.fill_(dataset.whole.returns.max())
 
     def acting_context(self) -> int:
         return self.cfg.network.context

@@ -4,7 +4,7 @@ Departure from the paper: the layers start from PyTorch's default initialisation
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import NonNegativeFloat
@@ -39,7 +39,7 @@ class IQLConfig(OfflineConfig):
 
 
 class IQL(OffPolicyAgent):
-    config_type: Any = IQLConfig
+    config_type: ClassVar[Any] = IQLConfig
     action_kinds = ("continuous",)
     reward_scale: Tensor
 
@@ -59,7 +59,7 @@ class IQL(OffPolicyAgent):
 
     def study(self, dataset: Dataset) -> None:
         super().study(dataset)
-        spread = dataset.returns.max() - dataset.returns.min()
+        spread = dataset.whole.returns.max() - dataset.whole.returns.min()
         if self.cfg.loss.scale_rewards and spread > 0:
             self.reward_scale.fill_(1000 / spread)
 

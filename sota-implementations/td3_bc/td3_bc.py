@@ -4,7 +4,7 @@ TD3 whose actor also stays near the data's actions. Departure from the paper: st
 are clipped to 10 standard deviations.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import NonNegativeFloat
 from tensordict import TensorDict
@@ -25,7 +25,7 @@ class TD3BCConfig(OfflineConfig):
 
 
 class TD3BC(TD3):
-    config_type: Any = TD3BCConfig
+    config_type: ClassVar[Any] = TD3BCConfig
     cfg: Any
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:

@@ -113,6 +113,7 @@ def test_fine_tuning_starts_from_the_offline_runs_networks_settings_and_data(
     [
         ("cql_online", "seed=0", "holds a run of iql_offline"),
         ("iql_online", "network.hidden_sizes=[4]", "do not fit"),
+        ("iql_online", "loss.scale_rewards=false", "cannot change"),
         ("iql_online", "env.name=MountainCarContinuous-v0", "spaces"),
     ],
 )
@@ -121,3 +122,24 @@ def test_a_start_that_does_not_fit_is_refused(name, key, message, tmp_path, caps
     with pytest.raises(SystemExit):
         main(name, "budget=smoke", f"pretrained={tmp_path}/offline", key, f"hydra.run.dir={tmp_path}/online")
     assert message in capsys.readouterr().err
+
+
+def test_an_episode_that_the_log_breaks_off_is_no_ones_target(tmp_path):
+    with open_loop("dt", write(tmp_path / "d.hdf5", rows=23), "optim.batch_size=300") as loop:
+        assert loop.learner.batches.sample()["action"].unique().numel() == 20
+    rewards = np.full(23, -5.0)
+    with h5py.File(tmp_path / "d.hdf5", "a") as file:
+        file["rewards"][:] = rewards
+    with open_loop("dt", f"replay_buffer.dataset={tmp_path}/d.hdf5") as loop:
+        assert loop.agent.target_return(False) == -50
+
+
+def test_discrete_fine_tuning_keeps_the_env_and_does_not_start_at_random(tmp_path, capsys):
+    cue = ["env.name=tiny_envs:Cue-v0", "env.kwargs.pixels=true"]
+    train("discrete_cql_offline", tmp_path / "offline", *cue, *SHORT)
+    keys = ["budget=smoke", "env.kwargs.pairs=false", "loss.with_lagrange=true", "collector.total_frames=130"]
+    main("discrete_cql_online", *keys, f"pretrained={tmp_path}/offline", f"hydra.run.dir={tmp_path}/online")
+    config = read_config(tmp_path / "online")
+    assert config["env"]["kwargs"] == {"pixels": True, "pairs": False}
+    assert (config["loss"]["eps_start"], config["collector"]["init_random_frames"]) == (0.05, 128)
+    assert "buffer starts empty" in capsys.readouterr().out

@@ -2,18 +2,18 @@
 # Smaller networks than the paper's, to suit the task and a CPU.
 env:
   name: Pendulum-v1
+  normalize_observation: true
 optim:
-  lr: 1.0e-3
+  lr: 2.0e-3
   gamma: 0.98
   batch_size: 128
   target_update_polyak: 0.99
-  gradient_steps: 12_000
-  actor_lr_ratio: 1.0
+  anneal_lr: true
+  gradient_steps: 10_000
+  actor_lr_ratio: 0.3
 network:
   hidden_sizes: [64, 64]
 loss:
-  cql_weight: 1.0
-  num_random: 4
   cloning_steps: 1_000
   alpha_init: 0.2
 logger:

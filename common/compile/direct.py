@@ -1,0 +1,76 @@
+"""Calls Inductor's CPU code with nothing around it.
+
+A step's tensors never move. So the small buffers and the views that Inductor's wrapper makes on every
+call can be made once, and its checks left out. On small networks they take a fifth of the time.
+"""
+
+import ast
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+# Larger buffers are better allocated each time, as they then share the memory that is in the cache.
+MOST_KEPT_ELEMENTS = 16_384
+
+
+def direct_step(scope: dict[str, Any], inputs: list[Tensor]) -> Callable[[], Tensor] | None:
+    """The `call` of Inductor's module as a step. None unless it takes just `inputs` and returns one tensor.
+
+    The next call overwrites the result.
+    """
+    module = ast.parse(Path(scope["__file__"]).read_text())
+    call = next(
+        node for node in ast.walk(module) if isinstance(node, ast.FunctionDef) and node.name == "call"
+    )
+    match call.body:
+        case [ast.Assign([ast.Tuple(names)]), _, *body, ast.Return(ast.Tuple([result]))] if len(names) == len(
+            inputs
+        ):
+            kept = dict(zip(map(ast.unparse, names), inputs, strict=True))
+        case _:
+            return None
+    hoister = _Hoister(scope, kept)
+    lines = [ast.unparse(line) for line in map(hoister.visit, [*body, ast.Return(result)]) if line]
+    # The tensors are in a closure, as the module outlives the run.
+    source = "\n".join(
+        [f"def bind({', '.join(kept)}):", " def step():", *(f"  {x}" for x in lines), " return step"]
+    )
+    exec(source, scope)
+    return scope.pop("bind")(**kept)
+
+
+class _Hoister(ast.NodeTransformer):
+    """Moves into `kept` what is the same on every call. Each buffer's name is assigned only once."""
+
+    def __init__(self, scope: dict[str, Any], kept: dict[str, Tensor]) -> None:
+        self.scope, self.kept = scope, kept
+
+    def is_kept(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.Name) and node.id in self.kept
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        function = ast.unparse(node.func)
+        small = (
+            function == "empty_strided_cpu"
+            and math.prod(ast.literal_eval(node.args[0])) <= MOST_KEPT_ELEMENTS
+        )
+        if not small and not (function == "reinterpret_tensor" and self.is_kept(node.args[0])):
+            return node
+        name = f"kept{len(self.kept)}"
+        self.kept[name] = eval(ast.unparse(node), self.scope, self.kept)
+        return ast.Name(name)
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
+        self.generic_visit(node)
+        if not self.is_kept(node.value):
+            return node
+        self.kept[ast.unparse(node.targets[0])] = self.kept[ast.unparse(node.value)]
+        return None
+
+    def visit_Delete(self, node: ast.Delete) -> ast.AST | None:
+        node.targets = [target for target in node.targets if not self.is_kept(target)]
+        return node if node.targets else None

@@ -1,0 +1,40 @@
+# @package _global_
+# From 32x32 images, with small networks for a CPU. Each pixel is standardised, so that the thin pole counts.
+env:
+  name: cartpole
+  task: balance
+  image_size: 32
+  frame_skip: 8
+  normalize_observation: true
+collector:
+  total_frames: 25_000
+  init_random_frames: 1_250
+  frames_per_batch: 125
+replay_buffer:
+  size: 25_000
+optim:
+  lr: 2.0e-3
+  actor_lr_ratio: 0.2
+  critic_lr_ratio: 0.5
+  batch_size: 16
+  sequence_length: 12
+  gamma: 0.97
+  utd_ratio: 0.24
+network:
+  activation: silu
+  hidden_sizes: [48, 48]
+  critic_hidden_sizes: [48, 48]
+  head_hidden_sizes: [48, 48]
+  deterministic_size: 64
+  latent_size: 12
+  init_std: 1.0
+  conv_channels: [8, 16, 16]
+loss:
+  free_nats: 0.0
+  kl_coeff: 1.0
+  reward_coeff: 10.0
+  horizon: 10
+  exploration_noise: 0.1
+logger:
+  eval_iter: 2_500
+  num_test_episodes: 10
