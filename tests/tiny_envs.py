@@ -52,6 +52,27 @@ class Cue(gymnasium.Env):
         return self.show(4 + int(choice == self.state)), 0.0, False, False, {}
 
 
+class Side(gymnasium.Env):
+    """One half of the image is lit, anew at each of four steps. Pushing that way pays up to 1/4."""
+
+    observation_space = spaces.Box(0, 255, (6, 6, 1), np.uint8)
+
+    def __init__(self, discrete=False):
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
+
+    def show(self):
+        self.side = self.np_random.choice([-1, 1])
+        return np.tile(255 * (self.side * np.arange(-2.5, 3) > 0), (6, 1)).astype(np.uint8)[..., None]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.show(), {}
+
+    def step(self, action):
+        reward = self.side * (action.item() if action.ndim else 2 * action - 1) / 4
+        return self.show(), float(reward), False, False, {}
+
+
 class Steady(gymnasium.Env):
     """Pays 1 at every step, until a fault at step `fault_at` of this instance."""
 
@@ -79,4 +100,5 @@ class Steady(gymnasium.Env):
 
 gymnasium.register("Reach-v0", Reach)
 gymnasium.register("Cue-v0", Cue)
+gymnasium.register("Side-v0", Side, max_episode_steps=4)
 gymnasium.register("Steady-v0", Steady, max_episode_steps=5)

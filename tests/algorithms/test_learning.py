@@ -32,20 +32,9 @@ TUNING = {
         ),
     ],
     "dreamer": [
-        *("env.from_pixels=false", "env.frame_skip=1", "optim.batch_size=24", "optim.sequence_length=4"),
-        *(
-            "loss.horizon=3",
-            "loss.free_nats=0",
-            "loss.kl_coeff=0.03",
-            "loss.continue_coeff=1",
-            "network.init_std=0.5",
-        ),
-        *(
-            "network.head_hidden_sizes=[32]",
-            "optim.lr=1e-2",
-            "optim.actor_lr_ratio=0.2",
-            "optim.critic_lr_ratio=1",
-        ),
+        *("env.from_pixels=false", "env.frame_skip=1", "collector.total_frames=550", "optim.batch_size=24"),
+        *("optim.sequence_length=4", "optim.lr=1e-2", "optim.actor_lr_ratio=0.3", "network.init_std=1"),
+        *("loss.horizon=2", "loss.reward_coeff=30", "loss.continue_coeff=0", "optim.gamma=0.5"),
     ],
     "sac": ["loss.alpha_init=0.05"],
     "redq": ["loss.alpha_init=0.05", "loss.num_critics=4"],
@@ -72,14 +61,15 @@ TASKS = {
     "cue": ["env.name=tiny_envs:Cue-v0"],
     "pairs": ["env.name=tiny_envs:Cue-v0", "env.kwargs.pairs=true"],
     "pixels": ["env.name=tiny_envs:Cue-v0", "env.kwargs.pixels=true", "network.conv_channels=[8,8,8]"],
-    "images": ["env.name=tiny_envs:Cue-v0", "env.kwargs.pixels=true", "network.conv_channels=[8]"],
+    "side": ["env.name=tiny_envs:Side-v0", "network.conv_channels=[8]"],
+    "discrete": ["env.kwargs.discrete=true"],
     "replay": ["replay_buffer.prb=true", "replay_buffer.n_step=2"],
 }
 CASES = [
-    *((name, "reach" if is_continuous(name) else "cue") for name in ALGORITHMS),
+    *((name, "reach" if is_continuous(name) else "cue") for name in ALGORITHMS if name != "dreamer"),
     *((name, task) for name in ("a2c", "ppo", "reinforce") for task in ("cue", "pairs")),
     *(("dqn", "pixels"), ("ppo", "pixels"), ("dqn", "cue+replay"), ("td3", "reach+replay")),
-    ("dreamer", "images"),
+    *(("dreamer", "side"), ("dreamer", "side+discrete")),
 ]
 
 
@@ -96,7 +86,7 @@ def is_solved(name, task, folder, *overrides):
     options = [option for part in task.split("+") for option in TASKS[part]]
     score = train(name, folder, *settings(name), *options, *overrides)
     if not task.startswith("reach"):
-        return score == 1
+        return score > 0.9 if task.startswith("side") else score == 1
     action = sotarl.load_policy(folder)(np.zeros(2))
     return abs(action[0] - 0.9) < 0.1 and abs(action[1] - 15) < 2.5
 

@@ -1,9 +1,10 @@
 # @package _global_
-# From 32x32 images, with small networks for a CPU. Each pixel is standardised, so that the thin pole counts.
+# From 48x48 images, with small networks for a CPU. Each pixel is standardised, so that the thin pole counts.
+# The budget is 200,000 simulator steps.
 env:
   name: cartpole
   task: balance
-  image_size: 32
+  image_size: 48
   frame_skip: 8
   normalize_observation: true
 collector:
@@ -13,13 +14,14 @@ collector:
 replay_buffer:
   size: 25_000
 optim:
-  lr: 2.0e-3
-  actor_lr_ratio: 0.2
+  lr: 3.0e-3
+  actor_lr_ratio: 0.1
   critic_lr_ratio: 0.5
   batch_size: 16
   sequence_length: 12
-  gamma: 0.97
-  utd_ratio: 0.24
+  gamma: 0.95
+  utd_ratio: 0.32
+  anneal_lr: true
 network:
   activation: silu
   hidden_sizes: [48, 48]
@@ -32,9 +34,8 @@ network:
 loss:
   free_nats: 0.0
   kl_coeff: 1.0
-  reward_coeff: 10.0
-  horizon: 10
+  reward_coeff: 30.0
   exploration_noise: 0.1
 logger:
-  eval_iter: 2_500
+  eval_iter: 5_000
   num_test_episodes: 10
