@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test test-slow lint bench bench-peers
+.PHONY: train test test-slow lint bench bench-updates bench-collection bench-peers bench-start bench-long bench-offline
 
 train: .venv/.base
 	$(BIN)/python sota-implementations/sac/sac.py preset=sac/pendulum $(ARGS)
@@ -21,8 +21,23 @@ lint: .venv/.dev
 bench: .venv/.dev .venv-torch214/.ready
 	benchmarks/blocks/run.sh $(BIN)/python .venv-torch214/bin/python
 
+bench-updates: .venv/.base
+	$(BIN)/python -m benchmarks.updates.compare $(ARGS)
+
+bench-collection: .venv/.base
+	$(BIN)/python -m benchmarks.collection.compare $(ARGS)
+
 bench-peers: .venv/.peers
-	$(BIN)/python benchmarks/peers/compare.py $(ARGS)
+	$(BIN)/python -m benchmarks.peers.compare $(ARGS)
+
+bench-start: .venv/.peers
+	$(BIN)/python -m benchmarks.peers.start $(ARGS)
+
+bench-long: .venv/.base
+	$(BIN)/python -m benchmarks.peers.long_run $(ARGS)
+
+bench-offline: .venv/.base .venv-d3rlpy/.ready
+	$(BIN)/python -m benchmarks.peers.offline $(ARGS)
 
 .venv/.base: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -37,4 +52,10 @@ bench-peers: .venv/.peers
 .venv-torch214/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-torch214
 	.venv-torch214/bin/pip install torch==2.14.1 torchrl==0.15.0 tensordict==0.15.7 pytest-benchmark -e .
+	touch $@
+
+# d3rlpy needs an older gymnasium.
+.venv-d3rlpy/.ready:
+	$(PYTHON) -m venv .venv-d3rlpy
+	.venv-d3rlpy/bin/pip install torch==2.13.0 d3rlpy==2.8.1
 	touch $@

@@ -1,15 +1,15 @@
 """The settings that every library runs with, in each library's own words."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
-
-TURNS = 10
 
 
 @dataclass(frozen=True)
 class Case:
-    """From frame `warm` on, when updates are running, each library has TURNS turns of `turn` frames."""
+    """From frame `warm` on, when updates are running, each library has `turns` turns of `turn` frames."""
 
+    script: str
     env: str
     warm: int
     turn: int
@@ -17,10 +17,11 @@ class Case:
     peer: dict[str, Any]
     libraries: tuple[str, ...]
     envs: int = 1
+    turns: int = 10
 
     @property
     def end(self) -> int:
-        return self.warm + TURNS * self.turn
+        return self.warm + self.turns * self.turn
 
 
 REPLAY = ["collector.init_random_frames=256", "replay_buffer.size=1000000", "optim.utd_ratio=1"]
@@ -32,11 +33,18 @@ PEER_WIDE = PEER_REPLAY | {
     "learning_rate": 3e-4,
 }
 PEER_NARROW = {"policy_kwargs": {"net_arch": [64, 64]}}
+BREAKOUT = "BreakoutNoFrameskip-v4"
+BF16 = ("sotarl-bf16",) if "bf16" in Path("/proc/cpuinfo").read_text() else ()
 
 CASES = {
-    "sac": Case("HalfCheetah-v5", 350, 60, WIDE, PEER_WIDE, ("sotarl", "sotarl-eager", "sb3", "sbx")),
-    "td3": Case("HalfCheetah-v5", 350, 80, WIDE, PEER_WIDE | {"policy_delay": 2}, ("sotarl", "sb3", "sbx")),
+    "sac": Case(
+        "sac", "HalfCheetah-v5", 350, 60, WIDE, PEER_WIDE, ("sotarl", *BF16, "sotarl-eager", "sb3", "sbx")
+    ),
+    "td3": Case(
+        "td3", "HalfCheetah-v5", 350, 80, WIDE, PEER_WIDE | {"policy_delay": 2}, ("sotarl", "sb3", "sbx")
+    ),
     "ppo": Case(
+        "ppo",
         "HalfCheetah-v5",
         2 * 2048 + 1,
         2048,
@@ -50,6 +58,7 @@ CASES = {
         ("sotarl", "sb3", "sbx"),
     ),
     "dqn": Case(
+        "dqn",
         "CartPole-v1",
         500,
         500,
@@ -74,6 +83,7 @@ CASES = {
         ("sotarl", "sb3"),
     ),
     "a2c": Case(
+        "a2c",
         "CartPole-v1",
         2_001,
         4_000,
@@ -81,5 +91,63 @@ CASES = {
         PEER_NARROW | {"n_steps": 5, "ent_coef": 0.01},
         ("sotarl", "sb3"),
         envs=8,
+    ),
+    "ppo-atari": Case(
+        "ppo_atari",
+        BREAKOUT,
+        1024 + 1,
+        1024,
+        [
+            "collector.frames_per_batch=1024",
+            "optim.epochs=4",
+            "optim.batch_size=256",
+            "optim.anneal_lr=false",
+        ],
+        {
+            "n_steps": 128,
+            "n_epochs": 4,
+            "batch_size": 256,
+            "learning_rate": 2.5e-4,
+            "clip_range": 0.1,
+            "ent_coef": 0.01,
+        },
+        ("sotarl", "sb3"),
+        envs=8,
+        turns=3,
+    ),
+    "dqn-atari": Case(
+        "dqn_atari",
+        BREAKOUT,
+        300,
+        40,
+        [
+            *("collector.init_random_frames=256", "replay_buffer.size=100000", "optim.utd_ratio=0.25"),
+            *("optim.optimizer=adam", "optim.lr=1e-4", "optim.batch_size=32", "optim.max_grad_norm=10"),
+            *("optim.target_update_interval=250", "loss.eps_end=0.01", "loss.annealing_frames=70"),
+        ],
+        {"learning_starts": 256, "buffer_size": 100_000, "train_freq": 4, "gradient_steps": 1}
+        | {"learning_rate": 1e-4, "batch_size": 32, "max_grad_norm": 10, "target_update_interval": 1000}
+        | {"exploration_final_eps": 0.01, "exploration_fraction": 0.1},
+        ("sotarl", "sb3"),
+    ),
+}
+
+# The clock starts once the buffer is full, which then turns over ten times.
+LONG_RUNS = {
+    "dqn-states": Case(
+        "dqn", "CartPole-v1", 10_000, 1_000, ["replay_buffer.size=10000"], {}, ("sotarl",), turns=100
+    ),
+    "dreamer-pixels": Case(
+        "dreamer",
+        "benchmarks.peers.flicker:Flicker-v0",
+        2_000,
+        200,
+        [
+            *("preset=dreamer/pendulum", "env.normalize_observation=false", "replay_buffer.size=2000"),
+            *("network.conv_channels=[4,4,4,4]", "optim.batch_size=2", "optim.utd_ratio=0.005"),
+        ],
+        {},
+        ("sotarl-eager",),
+        turns=100,
     ),
 }

@@ -1,48 +1,75 @@
-"""Trains one case with one library in this process, and writes the measurements to result.json."""
+"""Trains one case with one library in this process, and writes what that cost to result.json."""
 
 import json
 import resource
 import sys
 from pathlib import Path
+from typing import Any
 
-from cases import CASES, Case
-from stopwatch import Stopwatch
+from benchmarks.peers.cases import BREAKOUT, CASES, LONG_RUNS, Case
+from benchmarks.peers.stopwatch import Stopwatch
 
 
-def train_sotarl(name: str, case: Case, compiled: bool) -> tuple[float, float]:
+def count_atari_frames() -> None:
+    """sotarl's Atari envs take no wrappers."""
+    from sotarl.common.envs.atari import AtariEnvs
+
+    plain_step = AtariEnvs.step
+
+    def step(envs: AtariEnvs, actions: Any) -> Any:
+        for _ in range(envs.count):
+            Stopwatch.count_frame()
+        return plain_step(envs, actions)
+
+    AtariEnvs.step = step
+
+
+def train_sotarl(case: Case, library: str) -> tuple[float, float]:
     """The seconds spent compiling, and how many of them came before the first frame."""
     import sotarl
     from sotarl.common.run.scripts import Script
 
-    sys.argv[1:] = [
-        *(
-            f"env.name={case.env}",
-            "env.wrappers=[stopwatch.Stopwatch]",
-            f"collector.env_per_collector={case.envs}",
-        ),
-        *(
-            f"collector.total_frames={case.end}",
-            f"compile.compile={compiled}",
-            "device=cpu",
-            "hydra.run.dir=run",
-        ),
+    settings = {
+        "env.name": case.env,
+        "collector.env_per_collector": case.envs,
+        "collector.total_frames": case.end,
+        "compile.compile": library != "sotarl-eager",
+        "precision": "bf16" if library == "sotarl-bf16" else "fp32",
+        "device": "cpu",
+        "hydra.run.dir": "run",
         # The peers neither evaluate nor save. sotarl does both once, after the clock has stopped.
-        *(
-            f"logger.eval_iter={2 * case.end}",
-            f"checkpoint.interval={2 * case.end}",
-            "logger.num_test_episodes=1",
-        ),
-        *case.sotarl,
-    ]
-    sotarl.main(Script(name).load(), name)
+        "logger.eval_iter": 2 * case.end,
+        "checkpoint.interval": 2 * case.end,
+        "logger.num_test_episodes": 1,
+        "logger.max_test_steps": 100,
+    }
+    if case.env == BREAKOUT:
+        count_atari_frames()
+    else:
+        settings["env.wrappers"] = "[benchmarks.peers.stopwatch.Stopwatch]"
+    sys.argv[1:] = [*(f"{key}={value}" for key, value in settings.items()), *case.sotarl]
+    sotarl.main(Script(case.script).load(), case.script)
     seconds = json.loads(Path("run/summary.json").read_text())["seconds"]["compile"]
     return seconds, seconds
 
 
-def train_peer(name: str, case: Case, library: str) -> tuple[float, float]:
+def peer_policy_and_env(case: Case) -> tuple[str, Any]:
+    from stable_baselines3.common.atari_wrappers import AtariWrapper
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    if case.env != BREAKOUT:
+        return "MlpPolicy", make_vec_env(case.env, case.envs, seed=0, wrapper_class=Stopwatch)
+    # As `make_atari_env` builds them.
+    games = make_vec_env(
+        f"ale_py:{case.env}", case.envs, seed=0, wrapper_class=lambda env: Stopwatch(AtariWrapper(env))
+    )
+    return "CnnPolicy", VecFrameStack(games, 4)
+
+
+def train_peer(case: Case, library: str) -> tuple[float, float]:
     import numpy as np
     import stable_baselines3
-    from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.noise import NormalActionNoise
 
     package, compiling = stable_baselines3, []
@@ -56,23 +83,19 @@ def train_peer(name: str, case: Case, library: str) -> tuple[float, float]:
 
         package = sbx
         jax.monitoring.register_event_duration_secs_listener(note)
-    env = make_vec_env(case.env, case.envs, seed=0, wrapper_class=Stopwatch)
-    options = dict(case.peer)
-    if name == "td3":
+    (policy, env), options = peer_policy_and_env(case), dict(case.peer)
+    if case.script == "td3":
         options["action_noise"] = NormalActionNoise(np.zeros(env.action_space.shape), 0.1)
-    getattr(package, name.upper())("MlpPolicy", env, seed=0, device="cpu", **options).learn(case.end)
+    algorithm = getattr(package, case.script.removesuffix("_atari").upper())
+    algorithm(policy, env, seed=0, device="cpu", **options).learn(case.end)
     return sum(seconds for seconds, _ in compiling), sum(seconds for seconds, early in compiling if early)
 
 
 def main(name: str, library: str, launched: float) -> None:
-    case = CASES[name]
+    case = (CASES | LONG_RUNS)[name]
     Stopwatch.stops = range(case.warm, case.end + 1, case.turn)
-    if library.startswith("sotarl"):
-        compiling, before_first_frame = train_sotarl(name, case, compiled=library == "sotarl")
-    else:
-        compiling, before_first_frame = train_peer(name, case, library)
+    compiling, before_first_frame = (train_sotarl if "sotarl" in library else train_peer)(case, library)
     result = {
-        "speed": (case.end - case.warm) / Stopwatch.seconds_in_turns(),
         "start_up": Stopwatch.first_frame_at - launched - before_first_frame,
         "compile": compiling,
         "memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,

@@ -1,34 +1,35 @@
-"""One clock for every library: it sits in the env, so it sees the whole loop."""
+"""One clock for every library: it sits in the env, so a turn covers the whole loop."""
 
 import sys
 import time
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 
 WAITING = "waiting for a turn"
 
 
+def wait_for_turn() -> bool:
+    """False once there will be no more."""
+    print(WAITING, flush=True)
+    return bool(sys.stdin.readline())
+
+
 class Stopwatch(gymnasium.Wrapper):
-    """Counts frames over all of a process's envs. At each of `stops`, it waits for a line on stdin."""
+    """Counts frames over all of a process's envs. At each of `stops`, it waits for its next turn."""
 
     frames = 0
     stops = range(0)
     first_frame_at = 0.0
-    started: ClassVar[list[float]] = []
-    stopped: ClassVar[list[float]] = []
 
     def step(self, action: Any) -> Any:
-        Stopwatch.frames += 1
-        if Stopwatch.frames == 1:
-            Stopwatch.first_frame_at = time.time()
-        if Stopwatch.frames in self.stops:
-            self.stopped.append(time.perf_counter())
-            print(WAITING, flush=True)
-            sys.stdin.readline()
-            self.started.append(time.perf_counter())
+        self.count_frame()
         return self.env.step(action)
 
     @classmethod
-    def seconds_in_turns(cls) -> float:
-        return sum(cls.stopped[1:]) - sum(cls.started[:-1])
+    def count_frame(cls) -> None:
+        cls.frames += 1
+        if cls.frames == 1:
+            cls.first_frame_at = time.time()
+        if cls.frames in cls.stops and not wait_for_turn():
+            sys.exit("The benchmark has stopped.")

@@ -1,0 +1,59 @@
+"""Another process, on one thread, that runs only during its turns."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, Self
+
+from benchmarks.peers.stopwatch import WAITING
+
+ROOT = Path(__file__).resolve().parents[2]
+ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "JAX_PLATFORMS": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+def environment(cache: Path | None = None) -> dict[str, str]:
+    """With `cache`, all compiled code goes there. Inductor keeps its precompiled headers in TMPDIR."""
+    caches = {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TMPDIR": str(cache)} if cache else {}
+    return os.environ | ONE_THREAD | {"PYTHONPATH": str(ROOT)} | caches
+
+
+class Contender:
+    """It has started up by the time it is built."""
+
+    def __init__(self, command: list[str], folder: Path, cold: bool = False) -> None:
+        folder.mkdir()
+        self.folder = folder
+        with (folder / "errors.txt").open("w") as errors:
+            self.process: Any = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=environment(folder if cold else None),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+            )
+        self._wait()
+
+    @classmethod
+    def training(cls, case: str, library: str, parent: Path, cold: bool = False) -> Self:
+        command = [sys.executable, "-m", "benchmarks.peers.measure", case, library, str(time.time())]
+        return cls(command, parent / library, cold)
+
+    def take_turn(self) -> float:
+        """The seconds that it took."""
+        start = time.perf_counter()
+        print(file=self.process.stdin, flush=True)
+        self._wait()
+        return time.perf_counter() - start
+
+    def _wait(self) -> None:
+        if not any(WAITING in line for line in self.process.stdout) and self.process.wait():
+            sys.exit(f"{self.folder.name} failed:\n{(self.folder / 'errors.txt').read_text()}")

@@ -1,0 +1,94 @@
+"""Times offline updates beside d3rlpy's, on one core and one random dataset of HalfCheetah's sizes."""
+
+import argparse
+import contextlib
+import functools
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.loops import COMPILED, EAGER, open_loop
+from benchmarks.method import command_line, pinned, print_header, print_row, rate, ratio, take_turns
+from benchmarks.peers.contender import ROOT, Contender
+
+
+class Case(NamedTuple):
+    title: str
+    script: str
+    updates: int  # In one call. TD3+BC's must be even, to hold its share of actor updates.
+    overrides: tuple[str, ...] = ()
+
+
+CASES = {
+    "iql": Case("IQL", "iql_offline", 8),
+    "td3_bc": Case("TD3+BC", "td3_bc", 8),
+    "cql": Case(
+        "CQL", "cql_offline", 1, ("loss.num_random=10", "loss.with_lagrange=false", "loss.cloning_steps=0")
+    ),
+}
+SETTINGS = ["env.name=HalfCheetah-v5", "device=cpu", "network.hidden_sizes=[256,256]", "optim.batch_size=256"]
+D3RLPY = ROOT / ".venv-d3rlpy/bin/python"
+STEPS, EPISODE = 100_000, 1_000
+
+
+def write_dataset(path: Path) -> None:
+    random = np.random.default_rng(0)
+    np.savez(
+        path,
+        observations=random.standard_normal((STEPS, 17), np.float32),
+        actions=2 * random.random((STEPS, 6), np.float32) - 1,
+        rewards=random.standard_normal(STEPS, np.float32),
+        terminals=np.zeros(STEPS, bool),
+        timeouts=np.arange(STEPS) % EPISODE == EPISODE - 1,
+    )
+
+
+def measure(name: str, dataset: Path, options: argparse.Namespace) -> list[str]:
+    case, contenders = CASES[name], {}
+    modes = {"eager": EAGER} | ({} if options.eager else {"compiled": COMPILED})
+    with contextlib.ExitStack() as cleanup:
+        for mode, keys in modes.items():
+            overrides = [*SETTINGS, *case.overrides, *keys, f"replay_buffer.dataset='{dataset}'"]
+            learner = open_loop(case.script, overrides, cleanup).learner
+            contenders[mode] = functools.partial(learner.run, 0, case.updates)
+        with pinned():
+            command = [
+                str(D3RLPY),
+                "-m",
+                "benchmarks.peers.d3rlpy_updates",
+                name,
+                str(dataset),
+                str(case.updates),
+            ]
+            peer = Contender(command, dataset.with_name(name))
+            cleanup.enter_context(peer.process)
+            contenders["d3rlpy"] = peer.take_turn
+            for call in contenders.values():
+                call()
+            turns = take_turns(contenders, options.seconds)
+    speeds = [
+        rate(case.updates, turns[each]) if each in turns else "" for each in ("eager", "compiled", "d3rlpy")
+    ]
+    return [case.title, *speeds, ratio(turns["d3rlpy"], turns.get("compiled", turns["eager"]))]
+
+
+def main() -> None:
+    parser = command_line(__doc__, CASES)
+    parser.add_argument("--eager", action="store_true", help="leave out our compiled update")
+    parser.add_argument("--seconds", type=float, default=2.0, help="for each contender")
+    options = parser.parse_args()
+    if not D3RLPY.exists():
+        parser.error(f"{D3RLPY} is missing. `make bench-offline` builds it.")
+    print_header(
+        ["Update"], [*(f"{name}, updates/s" for name in ("Eager", "Compiled", "d3rlpy")), "To d3rlpy"]
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        write_dataset(dataset := Path(folder, "random.npz"))
+        for name in options.cases:
+            print_row(*measure(name, dataset, options))
+
+
+if __name__ == "__main__":
+    main()

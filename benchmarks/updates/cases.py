@@ -1,0 +1,82 @@
+"""Each update's settings. TorchRL's side reads its sizes and rates from the same config."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.updates import torchrl_off_policy as off_policy
+from benchmarks.updates import torchrl_on_policy as on_policy
+from benchmarks.updates import torchrl_sequences as sequences
+from benchmarks.updates.torchrl_parts import ROWS, Peer
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    script: str
+    overrides: list[str]
+    torchrl: Callable[[Any], Peer]
+    note: str = ""
+
+
+CHEETAH = "env.name=HalfCheetah-v5"
+REPLAY = [f"collector.init_random_frames={ROWS}"]
+DATASET = [CHEETAH, f"replay_buffer.example_frames={ROWS}"]
+WIDE = ["network.hidden_sizes=[256,256]", "optim.batch_size=256"]
+# Thousands of updates on one rollout would diverge at the usual rate.
+ROLLOUT = [CHEETAH, "network.hidden_sizes=[64,64]", "optim.lr=1e-6"]
+
+CASES = {
+    "dqn": Case("DQN, 2x64, batch 128", "dqn", [*REPLAY, "network.hidden_sizes=[64,64]"], off_policy.dqn),
+    "ddpg": Case(
+        "DDPG, 2x256, batch 256", "ddpg", [*REPLAY, *WIDE, "network.action_layer=0"], off_policy.ddpg
+    ),
+    "sac": Case("SAC, 2x256, batch 256", "sac", [*REPLAY, *WIDE], off_policy.sac),
+    "redq": Case(
+        "REDQ, 10 critics of 2x256, batch 256",
+        "redq",
+        [*REPLAY, *WIDE, "optim.utd_ratio=1"],
+        off_policy.redq,
+        "Both train the actor in every update, as TorchRL's loss cannot leave it out.",
+    ),
+    "td3": Case("TD3, 2x256, batch 256", "td3", [*REPLAY, *WIDE], off_policy.td3),
+    "crossq": Case(
+        "CrossQ, 2x256, batch 256",
+        "crossq",
+        [*REPLAY, *WIDE, "network.critic_hidden_sizes=[256,256]"],
+        off_policy.crossq,
+    ),
+    "cql": Case(
+        "CQL, 2x256, batch 256, 10 samples",
+        "cql_offline",
+        [*DATASET, *WIDE, "loss.cloning_steps=0"],
+        off_policy.cql,
+        "TorchRL runs the actor once for each sampled action, and ours once for each state.",
+    ),
+    "iql": Case("IQL, 2x256, batch 256", "iql_offline", [*DATASET, *WIDE], off_policy.iql),
+    "a2c": Case("A2C, 2x64, 16 envs x 5 steps", "a2c", ROLLOUT, on_policy.a2c, "With the advantages."),
+    "ppo": Case("PPO, 2x64, minibatch 64", "ppo", [*ROLLOUT, "optim.epochs=2"], on_policy.ppo),
+    "reinforce": Case(
+        "REINFORCE, 2x64, 2,048 frames",
+        "reinforce",
+        ROLLOUT,
+        on_policy.reinforce,
+        "With the returns. TorchRL's loss needs a critic, and is given a single number.",
+    ),
+    "dt": Case(
+        "DT, 3 blocks of 128, 16 x 20 steps",
+        "dt",
+        [*DATASET, "optim.batch_size=16"],
+        sequences.dt,
+        "TorchRL's loss runs our transformer, as its own has no timestep embedding or mask. "
+        "Its windows are cut beforehand.",
+    ),
+    "dreamer": Case(
+        "Dreamer, `preset=dreamer/pendulum`",
+        "dreamer",
+        ["preset=dreamer/pendulum"],
+        sequences.dreamer,
+        "TorchRL imagines through an env and never resets a state inside a sequence. "
+        "Its sequences are cut beforehand.",
+    ),
+}
