@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test test-slow lint bench bench-updates bench-collection bench-peers bench-start bench-long bench-offline
+.PHONY: train test test-slow lint bench bench-updates bench-collection bench-peers bench-start bench-long bench-offline results
 
 train: .venv/.base
 	$(BIN)/python sota-implementations/sac/sac.py preset=sac/pendulum $(ARGS)
@@ -38,6 +38,9 @@ bench-long: .venv/.base
 
 bench-offline: .venv/.base .venv-d3rlpy/.ready
 	$(BIN)/python -m benchmarks.peers.offline $(ARGS)
+
+results: .venv/.dev
+	$(BIN)/python benchmarks/results/regenerate.py $(ARGS)
 
 .venv/.base: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

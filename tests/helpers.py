@@ -144,6 +144,8 @@ def assert_identical(left, right):
         assert left.keys() == right.keys()
         for key in left:
             assert_identical(left[key], right[key])
+    elif isinstance(left, list):
+        assert_identical(dict(enumerate(left)), dict(enumerate(right)))
     elif isinstance(left, torch.Tensor):
         assert torch.equal(left, right)
     else:

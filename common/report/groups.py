@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from sotarl.common.errors import UserError, did_you_mean
@@ -58,6 +59,7 @@ def group_runs(runs: list[Run], ignored: list[str]) -> list[Group]:
     keys = {key for key in keys if key in SCORING_KEYS or not _within(key, INCIDENTAL)}
     keys = {key for key in keys if not _within(key, ignored)}
     groups: dict[tuple, Group] = {}
+    names = _short_names({str(run.config.get("replay_buffer.dataset", "")) for run in runs})
     for run in sorted(runs, key=lambda run: (str(run.seed).zfill(10), run.folder)):
         if run.config:
             settings = {key: value for key, value in run.config.items() if key in keys}
@@ -65,7 +67,7 @@ def group_runs(runs: list[Run], ignored: list[str]) -> list[Group]:
                 settings["device"] = str(settings["device"]).partition(":")[0]
             identity = (run.algorithm, *sorted((key, str(_plain(value))) for key, value in settings.items()))
             if identity not in groups:
-                groups[identity] = Group(_task(settings), run.algorithm, settings)
+                groups[identity] = Group(_task(settings, names), run.algorithm, settings)
             groups[identity].runs.append(run)
     return list(groups.values())
 
@@ -94,7 +96,14 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _task(settings: dict[str, Any]) -> str:
+def _short_names(datasets: set[str]) -> dict[str, str]:
+    """A file's own name, unless another shares it. A Minari id stays whole."""
+    last = {dataset: Path(dataset).name if Path(dataset).is_absolute() else dataset for dataset in datasets}
+    uses = collections.Counter(last.values())
+    return {dataset: name if uses[name] == 1 else dataset for dataset, name in last.items()}
+
+
+def _task(settings: dict[str, Any], names: dict[str, str]) -> str:
     name, task, dataset = (str(settings.get(key, "")) for key in TASK_KEYS)
-    env = f"{name} {task}".strip()
+    env, dataset = f"{name} {task}".strip(), names.get(dataset, dataset)
     return f"{env} ({dataset})" if env and dataset else env or dataset or "any task"

@@ -49,10 +49,6 @@ def train(script: Script, config: dict[str, Any], folder: Path, command: str | N
         cfg, loop, dataset = assemble(agent_type, cfg, cleanup, earlier_choice)
         if state is None and (pretrained := getattr(cfg, "pretrained", None)):
             load_pretrained(loop.agent, Path(pretrained))
-        if state and dataset and state["dataset"] != dataset.fingerprint:
-            raise UserError(
-                f"The dataset has changed since {folder} was saved. Restore it, or use a new hydra.run.dir."
-            )
         test_envs = None
         if cfg.env.name is not None:
             test_envs = cleanup.enter_context(contextlib.closing(make_evaluation_envs(cfg)))

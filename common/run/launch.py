@@ -7,12 +7,13 @@ import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
@@ -103,7 +104,8 @@ def _prepare(argument: str, config_type: type[Config]) -> list[str]:
 
 def _run_job(script: Script, composed: DictConfig) -> float | None:
     hydra_cfg = HydraConfig.get()
-    folder, overrides = Path(hydra_cfg.runtime.output_dir), list(hydra_cfg.overrides.task)
+    folder = Path(hydra_cfg.runtime.output_dir)
+    overrides: Any = OmegaConf.to_container(hydra_cfg.overrides.task)  # As typed, with any ${...}.
     try:
         with exit_on_user_error():
             if {hydra_cfg.runtime.choices[f"hydra/{kind}"] for kind in ("launcher", "sweeper")} != {"basic"}:

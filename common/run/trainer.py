@@ -13,7 +13,7 @@ from sotarl.common.config import Config, EpisodicConfig
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.deploy.video import TrainingVideos
 from sotarl.common.envs.base import Envs
-from sotarl.common.errors import NonFiniteError
+from sotarl.common.errors import NonFiniteError, UserError
 from sotarl.common.loops.base import Loop
 from sotarl.common.run.checkpoint import Checkpoints
 from sotarl.common.run.evaluation import evaluate
@@ -154,11 +154,21 @@ class Trainer:
             "progress": dataclasses.asdict(self.progress),
             "random": random,
             "spec": self.loop.agent.spec.model_dump(),
-            "dataset": self.dataset and self.dataset.fingerprint,
+            "dataset": self._fingerprint(),
             "metrics_size": self.log.size,
         }
 
+    def _fingerprint(self) -> str | None:
+        """None for an example dataset, which another CPU may make with other rounding."""
+        cfg: Any = self.cfg
+        return self.dataset.fingerprint if self.dataset and cfg.replay_buffer.dataset else None
+
     def restore(self, state: dict[str, Any], folder: Path) -> None:
+        if state["dataset"] != self._fingerprint():
+            raise UserError(
+                f"The dataset has changed since {self.folder} was saved. Restore it, or use a new "
+                "hydra.run.dir."
+            )
         self.loop.restore(state["loop"], folder)
         self.progress = Progress(**state["progress"])
         torch.set_rng_state(state["random"]["cpu"])

@@ -1,19 +1,22 @@
 """Every script, as a user starts it."""
 
 import math
+import runpy
+import sys
 
 import pytest
-from helpers import ROOT, compose, is_offline, metrics, run_script, summary
+from helpers import ROOT, compose, is_offline, metrics, run_script, script_path, summary
 
 from sotarl.common.run.presets import hint_at_preset, presets, root_config
 from sotarl.common.run.scripts import SCRIPTS
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_smoke_run(name, tmp_path):
-    result = run_script(name, "budget=smoke", cwd=tmp_path)
+def test_smoke_run(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [f"{name}.py", "budget=smoke"])
+    runpy.run_path(str(script_path(name)), run_name="__main__")
 
-    assert result.returncode == 0, result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["outputs"]
     (folder,) = (tmp_path / "outputs" / name).iterdir()
     files = {"config.yaml", "metrics.jsonl", "summary.json", "policy.pt", "best_policy.pt", "checkpoint"}
@@ -22,7 +25,7 @@ def test_smoke_run(name, tmp_path):
     assert all(math.isfinite(value) for row in rows for value in row.values())
     timers = ["update", "eval", "compile", "speed", *["collect"] * (not is_offline(name))]
     assert {f"time/{timer}" for timer in timers} <= set().union(*rows)
-    assert ("makes its own example" in result.stdout) == (is_offline(name) or name == "online_dt")
+    assert ("makes its own example" in capsys.readouterr().out) == (is_offline(name) or name == "online_dt")
     assert rows[-1]["train/updates"] > 0
     report = summary(folder)
     assert (report["status"], report["algorithm"], report["variant"]) == ("finished", name, None)
@@ -32,6 +35,15 @@ def test_smoke_run(name, tmp_path):
     assert [
         key for key in rows[-1] if key.startswith("train/") and key not in common and key not in readme
     ] == []
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "sac")) for name in SCRIPTS]
+)
+def test_smoke_run_in_a_process_of_its_own(name, tmp_path):
+    result = run_script(name, "budget=smoke", "hydra.run.dir=.", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert summary(tmp_path)["status"] == "finished"
 
 
 def test_the_table_lists_every_script_and_config():

@@ -68,7 +68,7 @@ def test_labels_stay_short_and_distinct_when_many_keys_differ_or_values_round_al
 
 def test_offline_runs_are_told_apart_by_dataset_and_may_have_no_score(capsys):
     offline = {"collector.total_frames": None, "optim.gradient_steps": 200}
-    write_run(Path("runs/0"), settings=offline | {"replay_buffer.dataset": "a.hdf5"})
+    write_run(Path("runs/0"), settings=offline | {"replay_buffer.dataset": "/data/a.hdf5"})
     write_run(Path("runs/1"), [None], offline | {"replay_buffer.dataset": "b.hdf5", "env.name": None})
     assert scores("Task", "Updates", "Mean") == [
         ("b.hdf5", "100", ""),
