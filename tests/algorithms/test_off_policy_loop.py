@@ -36,7 +36,7 @@ def test_n_step_rewards_and_discounts_stop_at_a_time_limit():
     assert pairs.tolist() == [[1, 0.5], [1.5, 0.25], [1.75, 0.125]]
 
 
-@pytest.mark.parametrize("name", filter(replays_transitions, ALGORITHMS))
+@pytest.mark.parametrize("name", list(filter(replays_transitions, ALGORITHMS)))
 def test_prioritised_replay_learns_priorities_and_anneals_its_exponent(name):
     with open_loop(name, *small_task(name), "replay_buffer.prb=true") as loop:
         while loop.updates < 5:

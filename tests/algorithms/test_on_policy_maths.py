@@ -19,7 +19,7 @@ def make_agent(name, *overrides):
     """Whatever it sees, it takes action 0 with probability 0.75, and its value is 2."""
     with open_loop(name, *STEADY, *overrides) as loop:
         agent = loop.agent
-    model = agent.model if name == "reinforce" else agent.model
+    model = agent.model
     model.network.layers[-1].weight.zero_()
     model.network.layers[-1].bias.copy_(torch.tensor([0.75, 0.25]).log())
     if name != "reinforce":

@@ -28,7 +28,7 @@ def paths():
         yield pytest.param(name, "cuda", True, id=f"{name}-cuda", marks=pytest.mark.cuda)
 
 
-@pytest.mark.parametrize(("name", "device", "compiled"), paths())
+@pytest.mark.parametrize(("name", "device", "compiled"), list(paths()))
 def test_a_larger_budget_continues_exactly(name, device, compiled, tmp_path):
     settings = [*small_task(name), f"device={device}", f"compile.compile={compiled}", "optim.anneal_lr=false"]
     settings += ["optim.cosine_actor_lr=false"] * (name == "iql_offline")
