@@ -11,9 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from tqdm import tqdm
-from yaml import YAMLError
 
 from sotarl.common.config import EnvConfig, Section, Seed
 from sotarl.common.datasets.behaviour import Behaviour, Noisy, Uniform
@@ -24,8 +22,7 @@ from sotarl.common.envs.make import make_envs, make_single_env
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError
 from sotarl.common.run.policy import Policy
-from sotarl.common.run.scoring import check_spaces, open_policy
-from sotarl.common.run.validation import validate
+from sotarl.common.run.scoring import check_spaces, open_policy, with_overrides
 
 
 @dataclass(frozen=True)
@@ -92,13 +89,8 @@ def _open(
 
 def _default_settings(overrides: list[str]) -> Settings:
     base: Any = OmegaConf.create(resources.files("sotarl.configs").joinpath("shared/base.yaml").read_text())
-    try:
-        typed = OmegaConf.from_dotlist([override.replace("env.seed=", "seed=") for override in overrides])
-        merged: Any = OmegaConf.to_container(OmegaConf.merge({"env": base.env}, typed))
-    except (OmegaConfBaseException, YAMLError) as error:
-        raise UserError(f"Could not read {' '.join(overrides)}: {error}") from None
-    settings_type: Any = Settings
-    settings: Settings = validate(settings_type, merged)
+    defaults: Any = Settings.model_validate({"seed": 0, "env": OmegaConf.to_container(base.env)})
+    settings: Any = with_overrides(defaults, overrides)
     if settings.env.name in ("???", None):
         raise UserError("Give a saved policy to record, or env.name=NAME to record random actions.")
     return settings

@@ -38,7 +38,7 @@ def read_d4rl(
         check_memory(len(rewards), seen, 1 + logs_next, actions.width)
 
         reward, terminated = rewards.scalars(), terminals.flags()
-        done = terminated | timeouts.flags() if timeouts else terminated.copy()
+        timed_out = timeouts.flags() if timeouts else np.zeros_like(terminated)
         buffer = _encode(seen, observations)
         observation, next_observation = (
             buffer[:-1],
@@ -46,9 +46,12 @@ def read_d4rl(
         )
         action, action_spec = read_actions(actions, spec.action if spec else None, discrete, notes)
 
-    if logs_next and np.array_equal(done, terminated):
+    done = terminated | timed_out
+    # People also fill `timeouts` with zeros, or save `terminated or truncated` as `terminals`.
+    only_terminals = np.array_equal(done, terminated)
+    if logs_next and only_terminals:
         _end_at_jumps(done, observation, next_observation, notes)
-    elif not timeouts:
+    elif not timed_out.any():
         _end_at_limit(done, max_episode_steps, notes)
     stops_unmarked, done[-1] = not done[-1], True
     has_next = terminated | ~done | logs_next
@@ -60,10 +63,10 @@ def read_d4rl(
         stops_unmarked=stops_unmarked,
     )
     at_limit = np.count_nonzero(terminated[done] & (dataset.lengths == max_episode_steps))
-    if at_limit and not timeouts:
+    if at_limit and only_terminals:
         notes.append(
             f"Terminals exactly at the env's time limit: {at_limit:,}. If they are timeouts, save them under "
-            "that key: a terminal teaches that no more reward follows."
+            "that key alone: a terminal teaches that no more reward follows."
         )
     return dataset
 
@@ -113,7 +116,7 @@ def _end_at_jumps(done: np.ndarray, observation: np.ndarray, following: np.ndarr
 
 
 def _end_at_limit(done: np.ndarray, limit: int | None, notes: list[str]) -> None:
-    lacks = "The file has neither timeouts nor next_observations."
+    lacks = "The file marks no timeouts and has no next_observations."
     if limit is None:
         notes.append(
             f"{lacks} Assumed that only terminals end an episode. If a time limit ended some, their last "

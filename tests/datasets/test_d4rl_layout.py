@@ -136,8 +136,9 @@ def test_rounding_in_next_observations_ends_no_episode(save):
     assert load_dataset(save(next_observations=following, timeouts=None), SPEC, False).lengths.tolist() == [6]
 
 
-def test_with_no_sign_of_timeouts_the_assumption_is_said(save, capsys):
-    name = save(timeouts=None, terminals=np.arange(6) == 0)
+@pytest.mark.parametrize("timeouts", [None, np.zeros(6)])
+def test_with_no_sign_of_timeouts_the_assumption_is_said(save, capsys, timeouts):
+    name = save(timeouts=timeouts, terminals=np.arange(6) == 0)
     data = load_dataset(name, SPEC, False, max_episode_steps=2)
     assert data.lengths.tolist() == [1, 2, 2, 1]
     assert data.has_next.tolist() == [1, 1, 0, 1, 0, 0]
@@ -146,8 +147,9 @@ def test_with_no_sign_of_timeouts_the_assumption_is_said(save, capsys):
     assert "only terminals end an episode" in capsys.readouterr().out
 
 
-def test_terminals_that_look_like_timeouts_are_pointed_out(save, capsys):
-    data = load_dataset(save(timeouts=None, terminals=np.arange(6) % 3 == 2), SPEC, False, 3)
+@pytest.mark.parametrize("timeouts", [None, np.zeros(6), np.arange(6) % 3 == 2])
+def test_terminals_that_look_like_timeouts_are_pointed_out(save, capsys, timeouts):
+    data = load_dataset(save(timeouts=timeouts, terminals=np.arange(6) % 3 == 2), SPEC, False, 3)
     assert data.terminated.sum() == 2
     assert "Terminals exactly at the env's time limit: 2." in capsys.readouterr().out
 
