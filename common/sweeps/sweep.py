@@ -45,6 +45,11 @@ class Sweep:
         hydra, folder = config.hydra, Path(config.hydra.sweep.dir).absolute()
         ranges = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
         overrides = OverridesParser.create().parse_overrides([*ranges, *_unresolved(hydra.overrides)["task"]])
+        if hydra.sweeper._target_.endswith("BasicSweeper") and any(x.is_interval_sweep() for x in overrides):
+            raise UserError("interval() needs a search. Add hydra/sweeper=optuna, or list the values.")
+        typed = {override.lstrip("+").partition("=")[0] for override in _unresolved(hydra.overrides)["hydra"]}
+        if "hydra.run.dir" in typed and "hydra.sweep.dir" not in typed:
+            raise UserError("hydra.run.dir is for one run. Name a sweep's folder with hydra.sweep.dir.")
         on_cluster = hydra.launcher._target_.endswith("SlurmLauncher")
         direction = hydra.sweeper.get("direction")
         return cls(
@@ -91,9 +96,8 @@ def watching_for_sweep(script: Script) -> Iterator[list[Sweep]]:
 
                 threads = config.threads if isinstance(config.threads, int) else 1
                 launcher.n_jobs = parallel.jobs_at_once(launcher.n_jobs, max(threads, 1))
-                launcher.batch_size = (
-                    "1"  # Skipped jobs are quick, and joblib would then bundle the long ones.
-                )
+                # Skipped jobs are quick, and joblib would then bundle the long ones.
+                launcher.batch_size = "1"
             sweep = Sweep.of(script, config)
             Index(sweep.folder).read()
         except (ValueError, OSError) as error:

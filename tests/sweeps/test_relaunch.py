@@ -65,6 +65,16 @@ def test_a_damaged_or_newer_index_is_refused(content, tmp_path):
         Index(tmp_path).read()
 
 
+@pytest.mark.parametrize(
+    ("mistake", "fix"),
+    [("hydra.run.dir=grid", "with hydra.sweep.dir"), ("optim.lr=interval(0.1,1)", "hydra/sweeper=optuna")],
+)
+def test_a_mistaken_sweep_is_refused_before_any_job(mistake, fix, capsys):
+    with pytest.raises(SystemExit, match="1"):
+        main("dqn", "-m", *SMALL, mistake)
+    assert fix in capsys.readouterr().err and not Path("multirun").exists()
+
+
 def test_a_refused_job_is_recorded_and_harms_no_earlier_run(capsys):
     with pytest.raises(SystemExit, match="1"):
         sweep("optim.gamma=7,0.9", "collector.total_frames=160")
