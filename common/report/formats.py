@@ -10,6 +10,7 @@ from sotarl.common.report.estimates import Estimate
 from sotarl.common.report.tables import Table
 
 MAX_TEXT_LENGTH = 200  # Outside CSV, which keeps everything.
+WIDE_COLUMNS = ("Preset", "Each seed", "Settings")  # A terminal or a page has no room for these.
 LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "_$%&#{}"}
     | {character: f"{{{character}}}" for character in "[]*`"}  # A row's first [ or * would bind to \\.
@@ -31,7 +32,7 @@ def number(value: float) -> str:
 
 
 def to_terminal(table: Table) -> str:
-    rows, numeric = _cells(table, str, str, without=("Preset", "Each seed", "Settings"))
+    rows, numeric = _cells(table, str, str, without=WIDE_COLUMNS)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     layout = "  ".join(f"{{:{'>' if right else '<'}{n}}}" for right, n in zip(numeric, widths, strict=True))
@@ -49,7 +50,7 @@ def to_latex(table: Table) -> str:
         table,
         lambda text: re.sub("-(?=-)", "-{}", text.translate(LATEX_ESCAPES)),
         lambda digits: re.sub("(?<!e)-", "$-$", digits),
-        without=("Preset", "Each seed", "Settings"),
+        without=WIDE_COLUMNS,
     )
     header, *body = (" & ".join(row) + r" \\" for row in rows)
     columns = "".join("r" if right else "l" for right in numeric)

@@ -72,7 +72,7 @@ def run_table(runs: list[Run], groups: list[Group]) -> Table:
             "Folder": str(run.folder),
             "Task": group_of[run].task if run in group_of else "",
             "Group": group_of[run].label if run in group_of else run.algorithm,
-            "Seed": run.seed,
+            "Seed": "" if run.seed is None else str(run.seed),  # A name, so with no commas.
             "Status": run.status,
             "Step": run.step,
             "Last value": run.score,

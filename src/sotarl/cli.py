@@ -11,6 +11,8 @@ from sotarl.common.errors import exit_on_user_error
 from sotarl.common.report import command as report
 from sotarl.common.run.scripts import SCRIPTS, Script
 
+PLAYING_KEYS = "seed, env.*, logger.max_test_steps, logger.test_epsilon and loss.target_return"
+
 
 def main() -> None:
     parser = _parser()
@@ -43,11 +45,11 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("overrides", nargs=argparse.REMAINDER, help="key=value pairs and Hydra's flags")
 
     evaluate = command("eval", _evaluate, "score a saved policy, and print the result as JSON")
-    _add_policy(evaluate, "seed, env.* and logger.*")
+    _add_policy(evaluate, PLAYING_KEYS)
     evaluate.add_argument("--episodes", type=int, help="short for logger.num_test_episodes=EPISODES")
 
     video = command("video", _video, "record an episode of a saved policy")
-    _add_policy(video, "seed, env.* and logger.*")
+    _add_policy(video, PLAYING_KEYS)
     video.add_argument("-o", "--output", type=Path, metavar="FILE", help=".mp4 or .gif (default: video.mp4)")
     video.add_argument(
         "--predictions",
@@ -59,7 +61,12 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", _export, "write a saved policy as a program that runs without sotarl")
     _add_policy(export, "a decision transformer's loss.target_return", plays=False)
     export.add_argument(
-        "-o", "--output", type=Path, default=Path("policy.onnx"), metavar="FILE", help=".onnx or .pt2"
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("policy.onnx"),
+        metavar="FILE",
+        help=".onnx or .pt2 (default: policy.onnx)",
     )
 
     collect.add_arguments(command("collect", collect.run, "record a dataset for offline training"))
@@ -80,7 +87,7 @@ def _add_policy(parser: argparse.ArgumentParser, keys: str, plays: bool = True) 
 def _list(arguments: argparse.Namespace) -> None:
     from sotarl.common.run.presets import catalogue
 
-    print(catalogue())
+    sys.stdout.write(f"{catalogue()}\n")  # In one write: `| head` may close the pipe before a second.
 
 
 def _train(arguments: argparse.Namespace) -> None:
