@@ -16,6 +16,11 @@ def _norm(grads: list[Tensor]) -> Tensor:
     return torch.stack(torch._foreach_norm(grads)).norm()
 
 
+def _once(*scalars: Tensor) -> Tensor:
+    """Stores them in float32. Inductor would otherwise work them out again for each weight."""
+    return torch.stack([scalar.float() for scalar in scalars])
+
+
 class PerParameter(nn.Module):
     """One buffer for each parameter."""
 
@@ -57,7 +62,8 @@ class Optimizer(nn.Module, ABC):
             grads = [grad.contiguous() for grad in torch.autograd.grad(loss, self.params)]
             if self.max_grad_norm is not None:
                 norm = _norm(grads)
-                grads = list(torch._foreach_mul(grads, (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)))
+                scale, _ = _once((self.max_grad_norm / (norm + 1e-6)).clamp(max=1), norm)
+                grads = list(torch._foreach_mul(grads, scale))
             self.steps += 1
             self.apply_gradients(grads)
 
@@ -94,8 +100,7 @@ class Adam(Optimizer):
             )  # fmt: skip
             return
         root = (1 - beta2 ** self.steps.double()).sqrt()
-        step_size = (self.lr * root / (1 - beta1 ** self.steps.double())).float()
-        eps = (self.eps * root).float()
+        step_size, eps = _once(self.lr * root / (1 - beta1 ** self.steps.double()), self.eps * root)
         for parameter, grad, mean, square in zip(self.params, grads, means, squares, strict=True):
             if self.weight_decay:
                 grad = grad + self.weight_decay * parameter
@@ -146,21 +151,21 @@ class AdamW(Optimizer):
 
     def apply_gradients(self, grads: list[Tensor]) -> None:
         beta1, beta2 = self.betas
-        lr = self.lr * (self.steps / max(self.warmup, 1)).clamp(max=1)
+        warmth = (self.steps / max(self.warmup, 1)).clamp(max=1)
+        lr, *biases = _once(self.lr * warmth, *(1 - beta ** self.steps.double() for beta in self.betas))
         for index, (parameter, grad) in enumerate(zip(self.params, grads, strict=True)):
             mean = self.means[index].lerp_(grad, 1 - beta1)
             square = self.squares[index].lerp_(grad.square(), 1 - beta2)
-            parameter.sub_(lr * self.direction(parameter, mean, square))
+            parameter.sub_(lr * self.direction(parameter, mean, square, biases))
 
-    def direction(self, parameter: Tensor, mean: Tensor, square: Tensor) -> Tensor:
-        mean_bias, square_bias = ((1 - beta ** self.steps.double()).float() for beta in self.betas)
-        return mean / mean_bias / ((square / square_bias).sqrt() + self.eps) + self.decay * parameter
+    def direction(self, parameter: Tensor, mean: Tensor, square: Tensor, biases: list[Tensor]) -> Tensor:
+        return mean / biases[0] / ((square / biases[1]).sqrt() + self.eps) + self.decay * parameter
 
 
 class LAMB(AdamW):
     """You et al., 2019: each tensor moves by `lr` times its own norm, which counts as at most 10."""
 
-    def direction(self, parameter: Tensor, mean: Tensor, square: Tensor) -> Tensor:
+    def direction(self, parameter: Tensor, mean: Tensor, square: Tensor, biases: list[Tensor]) -> Tensor:
         step = mean / (square.sqrt() + self.eps) + self.decay * parameter
         size, step_size = parameter.norm().clamp(max=10), step.norm()
         return step * torch.where((size > 0) & (step_size > 0), size / step_size, 1)
