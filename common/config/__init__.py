@@ -1,0 +1,51 @@
+"""The types and ranges of the config keys that algorithms share. Their values are in `configs/`."""
+
+from sotarl.common.config.base import (
+    CompileConfig,
+    Config,
+    EnvConfig,
+    Fraction,
+    NetworkConfig,
+    OptimConfig,
+    Section,
+    Seed,
+)
+from sotarl.common.config.offline import (
+    DatasetConfig,
+    EpisodicConfig,
+    EpisodicOptim,
+    OfflineConfig,
+    OfflineOptim,
+    OfflinePolyakOptim,
+)
+from sotarl.common.config.online import (
+    BufferConfig,
+    FineTuningConfig,
+    OffPolicyConfig,
+    OffPolicyOptim,
+    OnPolicyConfig,
+    PolyakOptim,
+)
+
+__all__ = [
+    "BufferConfig",
+    "CompileConfig",
+    "Config",
+    "DatasetConfig",
+    "EnvConfig",
+    "EpisodicConfig",
+    "EpisodicOptim",
+    "FineTuningConfig",
+    "Fraction",
+    "NetworkConfig",
+    "OffPolicyConfig",
+    "OffPolicyOptim",
+    "OfflineConfig",
+    "OfflineOptim",
+    "OfflinePolyakOptim",
+    "OnPolicyConfig",
+    "OptimConfig",
+    "PolyakOptim",
+    "Section",
+    "Seed",
+]
