@@ -27,10 +27,10 @@ class A2CConfig(OnPolicyConfig):
 
 class A2C(OnPolicyAgent):
     config_type = A2CConfig
+    cfg: A2CConfig
 
     def __init__(self, cfg: A2CConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        self.cfg = cfg
         self.model = ActorCritic(spec, cfg.network)
         self.optim = RMSProp(self.model.parameters(), cfg.optim, decay=0.99, eps=1e-5, initial=1.0)
 

@@ -47,15 +47,13 @@ class DDPGConfig(OffPolicyConfig):
 class DDPG(OffPolicyAgent):
     config_type = DDPGConfig
     action_kinds = ("continuous",)
+    cfg: DDPGConfig
 
     def __init__(self, cfg: DDPGConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        self.cfg = cfg
-        size, network, optim = spec.action.size, cfg.network, cfg.optim
-        self.actor = Network(spec.observation, size, network)
-        self.critic = Network(
-            spec.observation, 1, network, action_size=size, action_layer=network.action_layer
-        )
+        observation, size, network, optim = spec.observation, spec.action.size, cfg.network, cfg.optim
+        self.actor = Network(observation, size, network)
+        self.critic = Network(observation, 1, network, action_size=size, action_layer=network.action_layer)
         for parameter in (*self.actor.layers[-1].parameters(), *self.critic.layers[-1].parameters()):
             nn.init.uniform_(parameter, -3e-3, 3e-3)
         self.target_actor, self.target_critic = frozen_copy(self.actor), frozen_copy(self.critic)

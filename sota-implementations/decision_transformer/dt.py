@@ -87,15 +87,13 @@ class DecisionTransformer(OffPolicyAgent):
         return_to_go = (self.target_return(exploring) - earned) / self.cfg.loss.return_scale
         past = torch.cat([carry[:, 2:], return_to_go, self.actor.encoder(observation)], 1)
         # The newest action comes after the token that predicts it, so its value does not matter.
-        steps = torch.cat([past, past.new_zeros(len(past), self.spec.action.size)], 1).unflatten(
-            1, (context, -1)
-        )
+        blank_action = past.new_zeros(len(past), self.spec.action.size)
+        steps = torch.cat([past, blank_action], 1).unflatten(1, (context, -1))
         timestep = now.long() + torch.arange(1 - context, 1, device=now.device)
         outputs = self.actor(steps.split(self.step_sizes, -1), timestep, timestep >= 0)
         action = self.choose(outputs[:, -1], exploring)
-        return action, torch.cat(
-            [earned, now + 1, torch.cat([past, action], 1)[:, sum(self.step_sizes) :]], 1
-        )
+        oldest = sum(self.step_sizes)  # That step leaves the window.
+        return action, torch.cat([earned, now + 1, torch.cat([past, action], 1)[:, oldest:]], 1)
 
     def predict(self, batch: TensorDict) -> Tensor:
         features = self.actor.encoder(batch["observation"].flatten(0, 1)).unflatten(0, batch.shape)

@@ -47,10 +47,10 @@ class DQN(OffPolicyAgent):
     action_kinds = ("discrete",)
     policy_modules = ("network",)
     optim: Optimizer
+    cfg: DQNConfig
 
     def __init__(self, cfg: DQNConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        self.cfg = cfg
         self.network = Network(spec.observation, spec.action.counts[0] + cfg.network.dueling, cfg.network)
         self.target_network = frozen_copy(self.network)
         if cfg.optim.optimizer == "adam":
@@ -70,9 +70,8 @@ class DQN(OffPolicyAgent):
     @property
     def epsilon(self) -> Tensor:
         loss = self.cfg.loss
-        return loss.eps_start + (loss.eps_end - loss.eps_start) * (self.frames / loss.annealing_frames).clamp(
-            max=1
-        )
+        progress = (self.frames / loss.annealing_frames).clamp(max=1)
+        return loss.eps_start + (loss.eps_end - loss.eps_start) * progress
 
     def act(self, observation: Tensor) -> Tensor:
         return self.q_values(self.network, observation).argmax(-1, keepdim=True)
@@ -85,11 +84,9 @@ class DQN(OffPolicyAgent):
     @torch.no_grad()
     def next_value(self, next_observation: Tensor) -> Tensor:
         next_q = self.q_values(self.target_network, next_observation)
-        return (
-            pick(next_q, self.act(next_observation))
-            if self.cfg.loss.double
-            else next_q.amax(-1, keepdim=True)
-        )
+        if self.cfg.loss.double:
+            return pick(next_q, self.act(next_observation))
+        return next_q.amax(-1, keepdim=True)
 
     def td_loss(self, batch: TensorDict, q: Tensor) -> Tensor:
         target = batch["next", "reward"] + batch["discount"] * self.next_value(batch["next", "observation"])

@@ -103,10 +103,9 @@ class Dreamer(OffPolicyAgent):
         self.critic = self.critic_type(size, network.critic_hidden_sizes, 1, network.activation)
         glorot_init(self)
         self.model_optim = Adam(self.world_model.parameters(), optim, eps=1e-7)
-        self.actor_optim = Adam(self.actor.parameters(), optim, lr=optim.lr * optim.actor_lr_ratio, eps=1e-7)
-        self.critic_optim = Adam(
-            self.critic.parameters(), optim, lr=optim.lr * optim.critic_lr_ratio, eps=1e-7
-        )
+        actor_lr, critic_lr = optim.lr * optim.actor_lr_ratio, optim.lr * optim.critic_lr_ratio
+        self.actor_optim = Adam(self.actor.parameters(), optim, lr=actor_lr, eps=1e-7)
+        self.critic_optim = Adam(self.critic.parameters(), optim, lr=critic_lr, eps=1e-7)
         self.carry_size = size + self.action_size
         rows, steps = optim.batch_size * optim.sequence_length, cfg.loss.horizon - 1
         shapes = {"starts": (rows, size), "alive": (rows, 1), "imagined": (steps, rows, size)}
@@ -123,20 +122,17 @@ class Dreamer(OffPolicyAgent):
         outputs = self.actor(state)
         if self.discrete:
             probabilities = outputs.softmax(-1)
-            return self.encode((outputs + noise).argmax(-1, keepdim=True)) + (
-                probabilities - probabilities.detach()
-            )
+            one_hot = self.encode((outputs + noise).argmax(-1, keepdim=True))
+            return one_hot + (probabilities - probabilities.detach())
         mean, spread = outputs.chunk(2, -1)
         std = functional.softplus(spread + math.log(math.expm1(self.cfg.network.init_std))) + 1e-4
         return (5 * (mean / 5).tanh() + std * noise).tanh()
 
     def encode(self, action: Tensor) -> Tensor:
         """An action as the world model takes it."""
-        return (
-            (action == torch.arange(self.action_size, device=action.device)).float()
-            if self.discrete
-            else action
-        )
+        if not self.discrete:
+            return action
+        return (action == torch.arange(self.action_size, device=action.device)).float()
 
     def recur(
         self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
@@ -173,11 +169,9 @@ class Dreamer(OffPolicyAgent):
 
     def lambda_returns(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """Of every state but the last, and the discount that leads up to each."""
-        model, early = self.world_model, states[:-1]
+        model, early, gamma = self.world_model, states[:-1], self.cfg.optim.gamma
         reward = model.reward(early)
-        discount = (
-            torch.full_like(reward, self.cfg.optim.gamma) if model.discount is None else model.discount(early)
-        )
+        discount = torch.full_like(reward, gamma) if model.discount is None else model.discount(early)
         never, value = torch.zeros_like(reward, dtype=torch.bool), self.critic(states[1:])
         returns = td_lambda_return_estimate(discount, self.cfg.loss.lmbda, value, reward, never, time_dim=0)
         return returns, torch.cat([self.alive[None], discount[:-1].detach()]).cumprod(0)

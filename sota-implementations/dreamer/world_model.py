@@ -152,9 +152,8 @@ class WorldModel(nn.Module):
         if vectors is not None:
             reconstruction = reconstruction + self.vector_decoder.loss(state, vectors).mean()
         if images is not None:
-            reconstruction = reconstruction + 0.5 * (self.image_decoder(state) - images).square().sum() / len(
-                state
-            )
+            squared_error = (self.image_decoder(state) - images).square().sum()
+            reconstruction = reconstruction + 0.5 * squared_error / len(state)
         reached = ~batch["first"].flatten(0, 1)  # Nothing is known of the step before a sequence.
         losses = {
             "kl": self.latent.kl(self.posterior(memory, embedding), self.prior(memory)).mean(),
@@ -162,7 +161,6 @@ class WorldModel(nn.Module):
             "reward_loss": (reached * self.reward.loss(state, batch["reward"].flatten(0, 1))).mean(),
         }
         if self.discount is not None:
-            losses["continue_loss"] = self.discount.loss(
-                state, gamma * ~batch["terminated"].flatten(0, 1)
-            ).mean()
+            discount = gamma * ~batch["terminated"].flatten(0, 1)
+            losses["continue_loss"] = self.discount.loss(state, discount).mean()
         return state, losses

@@ -81,10 +81,9 @@ class IQL(OffPolicyAgent):
     def actor_loss(self, batch: TensorDict, target_q: Tensor) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
             advantage = target_q - self.value(batch["observation"])
-            weight = (self.cfg.loss.temperature * advantage).clamp(max=math.log(LARGEST_WEIGHT)).exp()
-        loss = -(
-            batch["weight"] * weight * self.policy(batch["observation"]).log_prob(batch["action"])
-        ).mean()
+            exponent = (self.cfg.loss.temperature * advantage).clamp(max=math.log(LARGEST_WEIGHT))
+            weight = batch["weight"] * exponent.exp()
+        loss = -(weight * self.policy(batch["observation"]).log_prob(batch["action"])).mean()
         return loss, {"actor_loss": loss, "advantage": advantage.mean()}
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:

@@ -56,10 +56,10 @@ class PPOConfig(OnPolicyConfig):
 
 class PPO(OnPolicyAgent):
     config_type = PPOConfig
+    cfg: PPOConfig
 
     def __init__(self, cfg: PPOConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        self.cfg = cfg
         self.model = ActorCritic(spec, cfg.network)
         self.optim = Adam(self.model.parameters(), cfg.optim, eps=1e-5)
 
@@ -69,9 +69,8 @@ class PPO(OnPolicyAgent):
     @property
     def clip(self) -> Tensor:
         left = 1 - self.frames / self.cfg.collector.total_frames
-        return self.cfg.loss.clip_epsilon * (
-            left if self.cfg.loss.anneal_clip_epsilon else torch.ones_like(left)
-        )
+        share = left if self.cfg.loss.anneal_clip_epsilon else torch.ones_like(left)
+        return self.cfg.loss.clip_epsilon * share
 
     def policy_loss(self, batch: TensorDict, log_prob: Tensor) -> tuple[Tensor, Metrics]:
         advantage, clip = batch["advantage"], self.clip

@@ -31,10 +31,10 @@ class REINFORCEConfig(OnPolicyConfig):
 class REINFORCE(OnPolicyAgent):
     config_type = REINFORCEConfig
     mean_return: Tensor
+    cfg: REINFORCEConfig
 
     def __init__(self, cfg: REINFORCEConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        self.cfg = cfg
         self.model = PolicyNetwork(spec, cfg.network)
         self.optim = Adam(self.model.parameters(), cfg.optim)
         self.register_buffer("mean_return", torch.zeros(()))
@@ -43,9 +43,8 @@ class REINFORCE(OnPolicyAgent):
         after = rollout["next"]
         tail = self.mean_return.expand_as(after["reward"])
         gamma = self.cfg.optim.gamma
-        return {
-            "return": td1_return_estimate(gamma, tail, after["reward"], after["done"], after["terminated"])
-        }
+        returns = td1_return_estimate(gamma, tail, after["reward"], after["done"], after["terminated"])
+        return {"return": returns}
 
     def loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         advantage = returns = batch["return"]

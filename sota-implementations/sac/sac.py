@@ -33,10 +33,10 @@ class SACConfig(OffPolicyConfig):
 class SAC(OffPolicyAgent):
     config_type = SACConfig
     action_kinds = ("continuous",)
+    cfg: SACConfig
 
     def __init__(self, cfg: SACConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        self.cfg = cfg
         given = cfg.loss.target_entropy
         self.target_entropy = self.default_target_entropy() if given is None else given
         self.log_alpha = nn.Parameter(torch.tensor(math.log(cfg.loss.alpha_init)))
@@ -88,9 +88,8 @@ class SAC(OffPolicyAgent):
         with torch.no_grad():
             next_action, next_log_prob = self.policy(batch["next", "observation"]).sample()
             next_q = self.target_q(batch["next", "observation"], next_action)
-        return self.critics(
-            batch["observation"], batch["action"]
-        ), next_q - self.backup_alpha() * next_log_prob
+        q = self.critics(batch["observation"], batch["action"])
+        return q, next_q - self.backup_alpha() * next_log_prob
 
     def td_loss(self, batch: TensorDict, q: Tensor, next_value: Tensor) -> Tensor:
         error = q - (batch["next", "reward"] + batch["discount"] * next_value)

@@ -34,10 +34,11 @@ class TD3Config(OffPolicyConfig):
 class TD3(OffPolicyAgent):
     config_type = TD3Config
     action_kinds = ("continuous",)
+    cfg: TD3Config
 
     def __init__(self, cfg: TD3Config, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        self.cfg, self.delay = cfg, cfg.loss.policy_delay
+        self.delay = cfg.loss.policy_delay
         self.actor = Network(spec.observation, spec.action.size, cfg.network)
         self.critics = Network(spec.observation, 1, cfg.network, action_size=spec.action.size, ensemble=2)
         self.target_actor, self.target_critics = frozen_copy(self.actor), frozen_copy(self.critics)
