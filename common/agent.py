@@ -7,13 +7,20 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from sotarl.common.config import Config
+from sotarl.common.config import Config, EpisodicConfig, OfflineConfig
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.nn.normalizer import Normalizer
 from sotarl.common.spec import ActionKind, Spec
 
 Metrics = dict[str, Tensor]
+# What to suggest for each kind of action.
+ONLINE_SCRIPTS = {"continuous": "sac, td3 or ppo", "discrete": "dqn or ppo", "multi_discrete": "ppo or a2c"}
+OFFLINE_SCRIPTS = {"continuous": "iql_offline, cql_offline or td3_bc", "discrete": "discrete_cql_offline"}
+
+
+def _needs_dataset(cfg: Config) -> bool:
+    return isinstance(cfg, OfflineConfig | EpisodicConfig)
 
 
 class Agent(nn.Module, ABC):
@@ -45,11 +52,12 @@ class Agent(nn.Module, ABC):
     @classmethod
     def check_actions(cls, cfg: Config, spec: Spec) -> None:
         if spec.action.kind not in cls.action_kinds:
-            others = "sac, td3 or ppo" if spec.action.kind == "continuous" else "ppo or a2c"
+            others = (OFFLINE_SCRIPTS if _needs_dataset(cfg) else ONLINE_SCRIPTS).get(spec.action.kind)
+            advice = f", or an algorithm such as {others}" if others else ": no offline algorithm takes these"
             raise UserError(
                 f"{cls.__name__} takes {' or '.join(cls.action_kinds)} actions, but "
-                f"{cfg.env.name or 'the dataset'} has {spec.action.kind} ones. Choose another env.name, or "
-                f"an algorithm such as {others}."
+                f"{cfg.env.name or 'the dataset'} has {spec.action.kind} ones. Choose another "
+                f"{'env.name' if cfg.env.name else 'replay_buffer.dataset'}{advice}."
             )
 
     @property
@@ -115,9 +123,10 @@ class OffPolicyAgent(Agent):
     def check_actions(cls, cfg: Config, spec: Spec) -> None:
         super().check_actions(cfg, spec)
         if not spec.action.bounded:
+            advice = "" if _needs_dataset(cfg) else ", or use ppo"
             raise UserError(
                 f"{cls.__name__} squashes actions into the env's bounds, but {cfg.env.name} has "
-                "unbounded actions. Give its action_space finite low and high values, or use ppo."
+                f"unbounded actions. Give its action_space finite low and high values{advice}."
             )
 
     def delayed_update(self, batch: TensorDict) -> Metrics:

@@ -1,4 +1,4 @@
-"""Errors that the command line prints as one message, with no traceback."""
+"""Errors that the command line prints as one message, with no traceback, and help with wording."""
 
 import contextlib
 import difflib
@@ -30,6 +30,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest of `known`, or nothing when none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def counted(number: float, noun: str) -> str:
+    """As in "1 episode" and "2,000 episodes"."""
+    return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
 
 
 def require_extra(module: str, extra: str, needed_for: str) -> None:

@@ -100,25 +100,35 @@ class ObservationSpec(BaseModel, frozen=True):
     def encode(self, observation: Any) -> np.ndarray:
         if len(self.parts) == 1:
             return self.parts[0].encode(observation)
-        states = [part.encode(observation) for part in self.parts if not part.is_image]
-        images = [part.encode(observation) for part in self.parts if part.is_image]
-        if not states or not images:
-            return np.concatenate(states or images)
-        return np.concatenate([array.reshape(-1).view(np.uint8) for array in states + images])
+        return _join([part.encode(observation) for part in self.parts], ())
 
     def encode_rows(self, observations: Any, count: int) -> np.ndarray:
         """`encode` for `count` observations whose arrays are stacked on a first axis."""
-        parts = sorted(self.parts, key=lambda part: part.is_image)
-        columns = [part.repeated(count).encode(observations).reshape(count, -1) for part in parts]
-        row = self.zeros()
-        joined = np.concatenate([column.view(np.uint8) for column in columns], 1)
-        return joined.view(row.dtype).reshape(count, *row.shape)
+        columns = [
+            part.repeated(count).encode(observations).reshape(count, *part.encoded_shape)
+            for part in self.parts
+        ]
+        return _join(columns, (count,))
 
     def state(self, encoded: np.ndarray) -> np.ndarray:
         """The float part of encoded observations. There must be one."""
         if self.image_shape is None:
             return encoded
         return np.ascontiguousarray(encoded[..., : 4 * self.state_size]).view(np.float32)
+
+    def images(self, encoded: np.ndarray) -> np.ndarray:
+        """The [steps, C, H, W] images of encoded observations. There must be some."""
+        pixels = encoded.reshape(len(encoded), -1)[:, 4 * self.state_size :]
+        return pixels.reshape(-1, *self.image_shape or ())
+
+
+def _join(arrays: list[np.ndarray], batch: tuple[int, ...]) -> np.ndarray:
+    """Encoded parts as one array. Where there are both, the states' bytes come before the images'."""
+    states = [array for array in arrays if array.itemsize > 1]
+    if len(states) in (0, len(arrays)):
+        return np.concatenate(arrays, len(batch))
+    images = [array.reshape(*batch, -1) for array in arrays if array.itemsize == 1]
+    return np.concatenate([state.view(np.uint8) for state in states] + images, -1)
 
 
 class ActionSpec(BaseModel, frozen=True):

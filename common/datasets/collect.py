@@ -20,7 +20,7 @@ from sotarl.common.datasets.record import LONGEST_EPISODE
 from sotarl.common.envs.base import Role, check_finite
 from sotarl.common.envs.make import make_envs, make_single_env
 from sotarl.common.envs.spaces import read_spaces
-from sotarl.common.errors import UserError
+from sotarl.common.errors import UserError, counted
 from sotarl.common.run.policy import Policy
 from sotarl.common.run.scoring import check_spaces, open_policy, with_overrides
 
@@ -73,7 +73,8 @@ def collect(name: str, plan: Plan, overrides: list[str], script: str | None, tru
                 returns.append(episode.rewards.sum())
                 steps += len(episode.rewards)
                 progress.update(len(episode.rewards) if plan.steps else 1)
-    print(f"Wrote {folder}: {len(returns):,} episodes, {steps:,} steps, mean return {np.mean(returns):.1f}.")
+    size = f"{counted(len(returns), 'episode')}, {counted(steps, 'step')}"
+    print(f"Wrote {folder}: {size}, mean return {np.mean(returns):.1f}.")
 
 
 def _open(
@@ -84,7 +85,7 @@ def _open(
     agent, cfg = open_policy(path, overrides, script, trust)
     with contextlib.closing(make_envs(cfg.env, 1, Role(0, evaluation=True))) as envs:
         check_spaces(agent, cfg, envs.spec)
-    return Policy(agent, cfg), Settings(seed=cfg.seed, env=cfg.env)
+    return Policy(agent), Settings(seed=cfg.seed, env=cfg.env)
 
 
 def _default_settings(overrides: list[str]) -> Settings:

@@ -11,7 +11,7 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.minari_env import recorded_env
 from sotarl.common.datasets.minari_reader import read_metadata, read_minari
 from sotarl.common.datasets.names import find, locate
-from sotarl.common.errors import UserError
+from sotarl.common.errors import UserError, counted
 from sotarl.common.spec import Spec
 
 __all__ = ["dataset_env", "load_dataset", "locate"]
@@ -33,7 +33,7 @@ def load_dataset(
         else:
             dataset = read_d4rl(path, spec, discrete, max_episode_steps, notes)
     summary = (
-        f"Dataset {name}: {len(dataset.starts):,} episodes, {len(dataset):,} steps, "
+        f"Dataset {name}: {counted(len(dataset.starts), 'episode')}, {counted(len(dataset), 'step')}, "
         f"mean return {dataset.whole.returns.mean():.1f}."
     )
     if dataset.whole is not dataset:

@@ -58,11 +58,6 @@ def open_camera(cfg: Config, cleanup: contextlib.ExitStack) -> Camera:
     return Camera(envs, lambda _: env.render(), fps)
 
 
-def images_in(spec: ObservationSpec, encoded: np.ndarray) -> np.ndarray:
-    """The [steps, C, H, W] images of encoded observations."""
-    return encoded.reshape(len(encoded), -1)[:, 4 * spec.state_size :].reshape(-1, *spec.image_shape or ())
-
-
 def newest_frames(spec: ObservationSpec, images: np.ndarray) -> np.ndarray:
     """[steps, C, H, W] to RGB [steps, H, W, 3]. Of several frames or images, the last."""
     in_colour = images.shape[1] // spec.frame_stack % 3 == 0
@@ -76,7 +71,7 @@ def _through_observations(cfg: Config, envs: Envs, fps: float) -> Camera:
             f"{cfg.env.name} does not render, and its observations hold no image. A Gymnasium env needs "
             "'rgb_array' in metadata['render_modes'], a render_mode argument and render()."
         )
-    return Camera(envs, lambda observation: newest_frames(spec, images_in(spec, observation[None]))[0], fps)
+    return Camera(envs, lambda observation: newest_frames(spec, spec.images(observation[None]))[0], fps)
 
 
 def _control_view(simulator: ControlEnv, cfg: Config) -> Callable:

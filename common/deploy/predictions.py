@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from sotarl.common.agent import Agent
-from sotarl.common.deploy.cameras import images_in, newest_frames
+from sotarl.common.deploy.cameras import newest_frames
 from sotarl.common.deploy.movie import Movie
 from sotarl.common.run.files import write_atomically
 
@@ -28,7 +28,7 @@ def compare(agent: Agent, observations: np.ndarray, actions: np.ndarray) -> np.n
     if predicted is None:
         return None
     predicted = agent.normalizer.restore_images(predicted).round().clamp(0, 255)
-    real = newest_frames(spec, images_in(spec, observations))
+    real = newest_frames(spec, spec.images(observations))
     imagined = newest_frames(spec, predicted.cpu().numpy())
     return np.stack([real, imagined, np.abs(real - imagined)]).astype(np.uint8)
 

@@ -15,7 +15,7 @@ from sotarl.common.deploy.cameras import Camera, open_camera
 from sotarl.common.deploy.movie import SUFFIXES, Movie, check_output
 from sotarl.common.envs.base import Envs, Step
 from sotarl.common.envs.randomness import PrivateRandomness
-from sotarl.common.errors import UserError
+from sotarl.common.errors import UserError, counted
 from sotarl.common.run.evaluation import evaluate
 from sotarl.common.run.scoring import check_spaces
 
@@ -27,6 +27,10 @@ class Filmed(Envs):
         self.camera, self.movie, self.spec, self.count = camera, movie, camera.envs.spec, camera.envs.count
         self.observations: list[np.ndarray] = []
         self.actions: list[np.ndarray] = []
+
+    @property
+    def step_limit(self) -> int | None:
+        return self.camera.envs.step_limit
 
     def reset(self, first_episode: int = 0) -> np.ndarray:
         self.current = self.camera.envs.reset(first_episode)
@@ -86,7 +90,7 @@ def record_policy(agent: Agent, cfg: Config, video: Path | None, strip: Path | N
         predictions.save_comparison(strip, recording.comparison)
     length, reward = recording.scores["eval/episode_length"], recording.scores["eval/reward"]
     files = " and ".join(str(path) for path in (video, strip) if path)
-    return f"Wrote {files}, from an episode of {length:,.0f} steps with a return of {reward:,.1f}."
+    return f"Wrote {files}, from an episode of {counted(length, 'step')} with a return of {reward:,.1f}."
 
 
 class TrainingVideos:

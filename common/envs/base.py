@@ -49,6 +49,11 @@ class Envs(ABC):
     spec: Spec
     count: int
 
+    @property
+    def step_limit(self) -> int | None:
+        """The env's own time limit in agent steps, where that is known."""
+        return None
+
     @abstractmethod
     def reset(self, first_episode: int = 0) -> np.ndarray:
         """Starts new episodes, seeded by their number, and returns the observations."""

@@ -73,7 +73,7 @@ class BatchedEnvBase(Envs):
     def __init__(self, env: EnvBase, cfg: EnvConfig, role: Role) -> None:
         self.env, self.role, self.count = env, role, env.batch_size.numel()
         self.randomness = PrivateRandomness()
-        self.step_limit = min(cfg.max_episode_steps or np.inf, role.step_limit or np.inf)
+        self.longest = min(cfg.max_episode_steps or np.inf, role.step_limit or np.inf)
         self.observation_space = specs.observation_space(env)
         one_action = specs.action_space(env.full_action_spec_unbatched[env.action_key])
         self.spec = read_spaces(self.observation_space, one_action)
@@ -102,7 +102,7 @@ class BatchedEnvBase(Envs):
         )
         self.scores += reward[:, 0]
         self.lengths += 1
-        done |= terminated | (self.lengths >= self.step_limit)[:, None]
+        done |= terminated | (self.lengths >= self.longest)[:, None]
         observation = next_observation = self._encode(after)
         ended = np.flatnonzero(done)
         episodes = [Episode(int(row), float(self.scores[row]), int(self.lengths[row])) for row in ended]

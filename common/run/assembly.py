@@ -1,8 +1,6 @@
 """Builds the envs, dataset, agent and loop that a config asks for."""
 
 import contextlib
-import inspect
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from sotarl.common.agent import Agent
@@ -72,7 +70,7 @@ def _make_training_envs(agent_type: type[Agent], cfg: Any, cleanup: contextlib.E
     count, role = cfg.env_count, Role(cfg.seed)
     if cfg.collector.mode == "parallel":
         # A user's own script may register the env, so the workers import it.
-        prepare = None if agent_type.__module__.startswith("sotarl.") else _script_of(agent_type).load
+        prepare = None if agent_type.__module__.startswith("sotarl.") else Script.by_file(agent_type).load
         envs = make_parallel_envs(cfg.env, count, role, prepare)
     else:
         envs = make_envs(cfg.env, count, role)
@@ -89,13 +87,7 @@ def _make_collector(cfg: Any, envs: Envs, compiler: Compiler, cleanup: contextli
         return Collector(agent, envs, compiler, cfg.random_frames)
     from sotarl.common.loops.async_collector import OverlappedCollector  # Other runs skip this slow import.
 
-    collector = OverlappedCollector(cfg, agent, _script_of(type(agent)).load)
+    collector = OverlappedCollector(cfg, agent, Script.by_file(type(agent)).load)
     cleanup.callback(collector.close)
     collector.start()
     return collector
-
-
-def _script_of(agent_type: type[Agent]) -> Script:
-    """By its file, as another process cannot import a class that a script defines by its module's name."""
-    file = Path(inspect.getfile(agent_type)).resolve()
-    return Script(file.stem, file, agent_type.__name__)

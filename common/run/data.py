@@ -11,7 +11,6 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.load import dataset_env, load_dataset, locate
 from sotarl.common.datasets.record import random_dataset
 from sotarl.common.envs.base import Role
-from sotarl.common.envs.inline import InlineEnvs
 from sotarl.common.envs.make import make_envs
 from sotarl.common.envs.randomness import seed_everything
 from sotarl.common.errors import UserError
@@ -50,8 +49,7 @@ def open_dataset(agent_type: type[Agent], cfg: Any) -> Dataset | None:
     seed_everything(role.seed)
     with contextlib.closing(make_envs(cfg.env, 1, role)) as envs:
         if name is not None:
-            limit = cfg.env.max_episode_steps or (envs.step_limit if isinstance(envs, InlineEnvs) else None)
-            return load_dataset(name, envs.spec, discrete, limit)
+            return load_dataset(name, envs.spec, discrete, cfg.env.max_episode_steps or envs.step_limit)
         agent_type.check_actions(cfg, envs.spec)
         dataset = random_dataset(envs, cfg.replay_buffer.example_frames)
     tqdm.write(

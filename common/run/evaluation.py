@@ -53,8 +53,9 @@ def evaluate(
                     owed[episode.env] -= 1
                     episodes.append(episode)
     _, rewards, lengths = np.array(episodes).T
-    if lengths.max() >= cfg.logger.max_test_steps:
-        tqdm.write(f"Evaluation episodes were cut at logger.max_test_steps={cfg.logger.max_test_steps}.")
+    limit, own_limit = cfg.logger.max_test_steps, cfg.env.max_episode_steps or envs.step_limit
+    if lengths.max() >= limit and own_limit != limit:
+        tqdm.write(f"Evaluation episodes were cut at logger.max_test_steps={limit}.")
     return {
         "eval/reward": float(rewards.mean()),
         "eval/reward_std": float(rewards.std()),

@@ -25,13 +25,8 @@ from sotarl.common.versions import FORMAT_VERSION, check_version
 
 # Keys, and whole sections, that leave the meaning of the saved state as it is.
 MAY_CHANGE_ON_RESUME = {
-    *(
-        "collector.total_frames",
-        "optim.gradient_steps",
-        "collector.mode",
-        "replay_buffer.scratch_dir",
-        "env.seed",
-    ),
+    *("collector.total_frames", "optim.gradient_steps"),
+    *("collector.mode", "replay_buffer.scratch_dir", "env.seed"),
     *("logger", "checkpoint", "compile", "device", "threads", "resume"),
 }
 # These cure a divergence, or follow moved data. They may change after a failure or with resume=, but not

@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from sotarl.common.errors import UserError
+from sotarl.common.errors import UserError, counted
 from sotarl.common.run import folder as files
 from sotarl.common.run.assembly import assemble
 from sotarl.common.run.checkpoint import Checkpoints
@@ -85,9 +85,7 @@ def _run_and_report(trainer: Trainer, summary: dict[str, Any]) -> float | None:
         raise SystemExit(128 + signal)
     report("finished", objective=progress.reward, best_objective=progress.best_reward)
     times = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in progress.seconds.items())
-    episodes = trainer.cfg.logger.num_test_episodes
-    score = (
-        "Saved" if progress.reward is None else f"Mean return {progress.reward:.1f} over {episodes} episodes"
-    )
+    episodes = counted(trainer.cfg.logger.num_test_episodes, "episode")
+    score = "Saved" if progress.reward is None else f"Mean return {progress.reward:.1f} over {episodes}"
     tqdm.write(f"{score} ({times}).")
     return summary["objective"]

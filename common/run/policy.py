@@ -19,8 +19,8 @@ from sotarl.common.spec import Spec
 class Policy:
     """Takes one raw observation and gives a deterministic action that is ready for `env.step`."""
 
-    def __init__(self, agent: Agent, cfg: Config) -> None:
-        self._agent, self._cfg = agent, cfg
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
         self.reset()
 
     def reset(self) -> None:
@@ -56,8 +56,8 @@ def load_policy(
             raise UserError(f"{type(agent).__name__} takes no target_return. Leave it out.")
         config = cfg.model_dump()
         config["loss"]["target_return"] = target_return
-        agent.cfg = cfg = validate(type(cfg), config)
-    return Policy(agent, cfg)
+        agent.cfg = validate(type(cfg), config)
+    return Policy(agent)
 
 
 def load_agent(path: str | os.PathLike, script: str | os.PathLike | None = None) -> tuple[Agent, Config]:

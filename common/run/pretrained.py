@@ -6,7 +6,7 @@ from typing import Any
 from tqdm import tqdm
 
 from sotarl.common.agent import Agent
-from sotarl.common.errors import UserError
+from sotarl.common.errors import UserError, counted
 from sotarl.common.nn.optim import Optimizer
 from sotarl.common.run.checkpoint import Checkpoints
 from sotarl.common.run.folder import read_config, read_summary
@@ -71,4 +71,4 @@ def load_pretrained(agent: Agent, folder: Path) -> None:
         )
     agent.load_state_dict(weights)
     steps = max(int(module.steps) for module in agent.modules() if isinstance(module, Optimizer))
-    tqdm.write(f"Starting from {folder}, after its {steps:,} updates.")
+    tqdm.write(f"Starting from {folder}, after its {counted(steps, 'update')}.")

@@ -65,14 +65,19 @@ class Script:
 
     @classmethod
     def of(cls, agent_type: type["Agent"], name: str) -> Self:
-        file = Path(inspect.getfile(agent_type)).resolve()
+        """The table's script if the class is that one, or an unchanged copy of it. Otherwise a variant."""
         if name in SCRIPTS:
             ours = cls(name).load()
-            if ours.__name__ == agent_type.__name__ and filecmp.cmp(
-                inspect.getfile(ours), file, shallow=False
-            ):
+            files = inspect.getfile(ours), inspect.getfile(agent_type)
+            if ours.__name__ == agent_type.__name__ and filecmp.cmp(*files, shallow=False):
                 return cls(name)
-        return cls(name, file, agent_type.__name__)
+        return cls.by_file(agent_type, name)
+
+    @classmethod
+    def by_file(cls, agent_type: type["Agent"], name: str | None = None) -> Self:
+        """Another process cannot import a class that a script defines by its module's name."""
+        file = Path(inspect.getfile(agent_type)).resolve()
+        return cls(name or file.stem, file, agent_type.__name__)
 
     @property
     def variant(self) -> str | None:

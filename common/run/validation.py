@@ -28,11 +28,10 @@ def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
     """`{"env": {"name": x}}` as `{"env.name": x}`."""
     flat: dict[str, Any] = {}
     for name, value in config.items():
-        flat |= (
-            {f"{name}.{key}": item for key, item in value.items()}
-            if isinstance(value, dict)
-            else {name: value}
-        )
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": item for key, item in value.items()}
+        else:
+            flat[name] = value
     return flat
 
 

@@ -42,7 +42,8 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
             with contextlib.chdir(sweep.launch_folder):
                 return Outcome(_train(sweep, composed, overrides, folder, command))
         except UserError as error:
-            return Outcome(error=str(error))
+            # A run's advice names the key for its folder, which a sweep refuses.
+            return Outcome(error=str(error).replace("hydra.run.dir", "hydra.sweep.dir"))
         except Exception as error:
             traceback.print_exc()
             return Outcome(error=f"{type(error).__name__}: {error}")

@@ -43,6 +43,15 @@ def test_evaluation_of_an_endless_env_stops_at_a_stated_limit(tmp_path, capsys):
     assert "logger.max_test_steps=9" in capsys.readouterr().out
 
 
+def test_an_episode_that_ends_at_its_own_limit_is_not_called_cut(tmp_path, capsys):
+    one_episode = "logger.max_test_steps=5", "logger.num_test_episodes=1"
+    assert (
+        train("sac", tmp_path, "env.name=tiny_envs:Steady-v0", "collector.total_frames=2", *one_episode) == 5
+    )
+    printed = capsys.readouterr().out
+    assert "were cut" not in printed and "over 1 episode (" in printed
+
+
 def test_a_time_limit_truncates_at_the_true_last_observation():
     with open_envs(COUNTER, max_episode_steps=3) as envs:
         envs.reset()

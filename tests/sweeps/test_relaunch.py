@@ -83,7 +83,8 @@ def test_a_refused_job_is_recorded_and_harms_no_earlier_run(capsys):
     finished = summary("sweep/1")
     with pytest.raises(SystemExit, match="1"):
         sweep("optim.gamma=0.5", "hydra.sweep.subdir=1")
-    assert "other settings" in capsys.readouterr().err
+    error = capsys.readouterr().err
+    assert "other settings" in error and "another hydra.sweep.dir" in error
     assert summary("sweep/1") == finished and finished["status"] == "finished"
 
 
