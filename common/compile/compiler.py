@@ -73,9 +73,9 @@ class Compiler:
         compiled = self._compile_graph(graph, inputs)
         scope = self.kernels.latest_scope
         direct = direct_step(scope, inputs) if scope and self.device.type == "cpu" else None
-        step: Any = direct or (lambda: compiled(*inputs)[0])
-        step.recurrences = recurrences  # They live as long as the step that calls them.
-        return step
+        call: Any = direct or (lambda: compiled(*inputs)[0])
+        call.recurrences = recurrences  # They live as long as the step that calls them.
+        return call
 
     def _compile_graph(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Any:
         # An eager run need not wait for these.
