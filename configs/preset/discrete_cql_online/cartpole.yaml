@@ -19,7 +19,7 @@ optim:
 network:
   hidden_sizes: [128, 128]
 loss:
-  cql_weight: 0.1
+  cql_weight: 0.02
   double: true
   eps_end: 0.04
   annealing_frames: 16_000
