@@ -14,6 +14,8 @@ from torch import Tensor
 
 # Larger buffers are better allocated each time, as they then share the memory that is in the cache.
 MOST_KEPT_ELEMENTS = 16_384
+# The same draws, in place.
+DRAWS = {"torch.ops.aten.randn.default": "normal_", "torch.ops.aten.rand.default": "uniform_"}
 
 
 def direct_step(scope: dict[str, Any], inputs: list[Tensor]) -> Callable[[], Tensor] | None:
@@ -51,18 +53,23 @@ class _Hoister(ast.NodeTransformer):
     def is_kept(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id in self.kept
 
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        function = ast.unparse(node.func)
-        small = (
-            function == "empty_strided_cpu"
-            and math.prod(ast.literal_eval(node.args[0])) <= MOST_KEPT_ELEMENTS
-        )
-        if not small and not (function == "reinterpret_tensor" and self.is_kept(node.args[0])):
-            return node
+    def keep(self, node: ast.AST) -> ast.Name:
         name = f"kept{len(self.kept)}"
         self.kept[name] = eval(ast.unparse(node), self.scope, self.kept)
         return ast.Name(name)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        function = ast.unparse(node.func)
+        if function == "reinterpret_tensor" and self.is_kept(node.args[0]):
+            return self.keep(node)
+        allocates = function == "empty_strided_cpu" or function in DRAWS
+        if not allocates or math.prod(ast.literal_eval(node.args[0])) > MOST_KEPT_ELEMENTS:
+            return node
+        if function not in DRAWS:
+            return self.keep(node)
+        empty = self.keep(ast.Call(ast.Name("torch.empty"), node.args, node.keywords))
+        return ast.Call(ast.Attribute(empty, DRAWS[function]), [], [])
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
         self.generic_visit(node)

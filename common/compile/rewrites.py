@@ -11,31 +11,28 @@ aten = torch.ops.aten
 SMALLEST_IMAGE_BYTES = 1024
 LARGEST_FUSED_PRODUCT = 32_768  # multiplications
 SMALLEST_BLAS_PRODUCT = 400  # Below this, for each matrix of a batch, ATen runs a scalar loop.
-
-
-def _fused_product(left: Tensor, right: Tensor) -> Tensor:
-    return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
+NARROW = 32  # columns
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     """A product that is tiny, or one row, column or term, fuses with its neighbours and saves a call."""
-    tiny = left.numel() * right.shape[-1] <= LARGEST_FUSED_PRODUCT
-    if (tiny or 1 in (*left.shape[-2:], right.shape[-1])) and left.dtype == torch.float32:
-        return _fused_product(left, right)
+    if left.dtype != torch.float32:
+        return NotImplemented
+    (rows, terms), columns = left.shape[-2:], right.shape[-1]
+    tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT or rows * terms * columns < SMALLEST_BLAS_PRODUCT
+    if tiny or 1 in (rows, terms, columns):
+        return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
+    if columns < NARROW <= min(rows, terms) // 2 and columns % 16:
+        # BLAS is several times slower on a few odd columns than on a few odd rows.
+        return (right.mT @ left.mT).mT.contiguous()
     return NotImplemented
-
-
-def _batched_product(left: Tensor, right: Tensor) -> Tensor:
-    few = left.shape[1] * right[0].numel() < SMALLEST_BLAS_PRODUCT and left.dtype == torch.float32
-    return _fused_product(left, right) if few else NotImplemented
 
 
 def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor:
     """BLAS copies the bias into its output first. Added afterwards, it fuses with the activation."""
     if scales:
         return NotImplemented
-    product = _product(left, right)
-    return (left @ right if product is NotImplemented else product) + bias
+    return left @ right + bias
 
 
 # Inductor's CPU code handles uint8 several times more slowly than ATen. It cannot see into these two.
@@ -75,7 +72,7 @@ CPU_REWRITES: dict[Any, Callable] = {
     aten._to_copy.default: _convert,
     aten.index_select.default: _index_select,
     aten.mm.default: _product,
-    aten.bmm.default: _batched_product,
+    aten.bmm.default: _product,
     aten.addmm.default: _product_then_bias,
     aten.baddbmm.default: _product_then_bias,
 }

@@ -1,5 +1,6 @@
 """The interface that every kind of env is brought to."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -75,7 +76,9 @@ class Envs(ABC):
 
 
 def all_finite(values: np.ndarray) -> bool:
-    return np.count_nonzero(np.isfinite(values)) == values.size  # On a few values, .all() is slower.
+    if values.size <= 64:  # Python is quicker on so few. A sum of float32 values cannot overflow a double.
+        return math.isfinite(sum(values.ravel().tolist()))
+    return bool(np.isfinite(values).all())
 
 
 def check_finite(spec: Spec, observations: np.ndarray, rewards: np.ndarray | None, where: str) -> None:

@@ -45,7 +45,10 @@ class Collector(BaseCollector):
         self.observation = envs.reset()
         check_finite(envs.spec, self.observation, None, "at step 0")
         self.policy_input = torch.tensor(self.observation, device=self.device)
-        self.input_view = self.policy_input.numpy() if self.policy_input.is_cpu else None  # A quicker way in.
+        self.action_view = envs.spec.action.zeros(envs.count)
+        self.action = torch.from_numpy(self.action_view).to(self.device)
+        # On a CPU, arrays that share these tensors' memory are a quicker way in and out.
+        self.input_view = self.policy_input.numpy() if self.policy_input.is_cpu else None
         self.carry = agent.first_carry(envs.count)
         self.last_reward = torch.zeros(envs.count, 1, device=self.device)
         self.explore = compiler(self._explore)
@@ -53,6 +56,7 @@ class Collector(BaseCollector):
     @torch.no_grad()
     def _explore(self) -> Tensor:
         action, carry = self.agent.step(self.policy_input, self.last_reward, self.carry, exploring=True)
+        self.action.copy_(action)
         if self.agent.carry_size:
             self.carry.copy_(carry)
         return action
@@ -62,9 +66,12 @@ class Collector(BaseCollector):
             return self.envs.spec.action.random(self.envs.count).numpy()
         if self.input_view is None:
             self.policy_input.copy_(torch.from_numpy(self.observation))
+            self.explore()
+            actions = self.action.cpu().numpy()
         else:
             self.input_view[...] = self.observation
-        actions = self.explore().numpy(force=True).copy()  # The step writes to one tensor each time.
+            self.explore()
+            actions = self.action_view.copy()
         if not all_finite(actions):
             raise NonFiniteError(
                 f"The policy gave a non-finite action at step {self.frames}. Lower optim.lr."

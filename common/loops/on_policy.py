@@ -1,5 +1,6 @@
 """Collect a rollout, estimate its targets, and learn from it for some epochs."""
 
+import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -13,6 +14,8 @@ from sotarl.common.loops.collector import Collector
 from sotarl.common.loops.updates import Update
 from sotarl.common.spec import empty_transitions
 from sotarl.common.timing import timeit
+
+STEPS_JOINED_AT_ONCE = 32
 
 
 class OnPolicyLoop(Loop):
@@ -44,9 +47,11 @@ class OnPolicyLoop(Loop):
         normalizer, collected = self.agent.normalizer, self.collected
         self.advance_schedules(self.step)
         with timeit("collect"):
-            for step in range(self.steps):
-                for key, value in self.collector.step().items():
-                    collected[key][:, step : step + 1] = value
+            for start in range(0, self.steps, STEPS_JOINED_AT_ONCE):
+                end = min(start + STEPS_JOINED_AT_ONCE, self.steps)
+                steps = [self.collector.step() for _ in range(start, end)]
+                for key, column in collected.items():
+                    np.concatenate([step[key] for step in steps], 1, out=column[:, start:end])
             normalizer.observe_rewards(collected["next", "reward"], collected["next", "done"])
         with timeit("update"):
             self._learn()
