@@ -6,9 +6,15 @@ datasets:
   pendulum_mixed_noisy:
     - train sac preset=sac/pendulum compile.compile=false hydra.run.dir=teachers/pendulum
     - collect teachers/pendulum -o pendulum_mixed_noisy --episodes 250 --random-share 0.8 --noise 0.3
-  pendulum_medium:
-    - train sac preset=sac/pendulum collector.total_frames=2200 compile.compile=false hydra.run.dir=teachers/early
-    - collect teachers/early -o pendulum_medium --episodes 60 --noise 0.3
+  mixed_large:
+    - train sac preset=sac/pendulum compile.compile=false hydra.run.dir=teachers/pendulum
+    - collect teachers/pendulum -o mixed_large --episodes 1500 --random-share 0.8
+  mixed_large_noisy:
+    - train sac preset=sac/pendulum compile.compile=false hydra.run.dir=teachers/pendulum
+    - collect teachers/pendulum -o mixed_large_noisy --episodes 1500 --random-share 0.8 --noise 0.3
+  inverted_medium:
+    - train ppo env.name=InvertedPendulum-v5 collector.total_frames=8192 compile.compile=false hydra.run.dir=teachers/inverted
+    - collect teachers/inverted -o inverted_medium --episodes 100 --noise 0.1
   halfcheetah_medium:
     - train sac preset=sac/halfcheetah collector.total_frames=25000 hydra.run.dir=teachers/halfcheetah
     - collect teachers/halfcheetah -o halfcheetah_medium --steps 100000 --noise 0.1
@@ -30,8 +36,6 @@ rows:
   ppo_cartpole: ppo/cartpole
   a2c_cartpole: a2c/cartpole
   reinforce_cartpole: reinforce/cartpole
-  sac_halfcheetah: sac/halfcheetah
-  td3_halfcheetah: td3/halfcheetah
   sac_halfcheetah_100k: sac/halfcheetah collector.total_frames=100000
   td3_halfcheetah_100k: td3/halfcheetah collector.total_frames=100000
   ddpg_halfcheetah: ddpg/halfcheetah
@@ -50,13 +54,17 @@ rows:
   iql_expert: iql_offline/pendulum replay_buffer.dataset=pendulum_expert.hdf5
   td3_bc_expert: td3_bc/pendulum replay_buffer.dataset=pendulum_expert.hdf5
   dt_expert: dt/pendulum replay_buffer.dataset=pendulum_expert.hdf5
-  online_dt_expert: online_dt/pendulum replay_buffer.dataset=pendulum_expert.hdf5 collector.total_frames=0
+  online_dt_expert: online_dt/pendulum replay_buffer.dataset=pendulum_expert.hdf5
   discrete_cql_expert: discrete_cql_offline/cartpole replay_buffer.dataset=cartpole_expert.hdf5
   cql_mixed: cql_offline/pendulum replay_buffer.dataset=pendulum_mixed
   iql_mixed: iql_offline/pendulum replay_buffer.dataset=pendulum_mixed
   td3_bc_mixed: td3_bc/pendulum replay_buffer.dataset=pendulum_mixed
-  dt_mixed: dt/pendulum replay_buffer.dataset=pendulum_mixed seed=0
   dt_mixed_noisy: dt/pendulum replay_buffer.dataset=pendulum_mixed_noisy
-  online_dt_medium: online_dt/pendulum replay_buffer.dataset=pendulum_medium
+  dt_large: dt/pendulum replay_buffer.dataset=mixed_large network.dropout=0 optim.weight_decay=0.03 optim.gradient_steps=24000 logger.eval_iter=6000 seed=0
+  dt_large_noisy: dt/pendulum replay_buffer.dataset=mixed_large_noisy network.dropout=0 optim.weight_decay=0.03 optim.gradient_steps=24000 logger.eval_iter=6000
+  online_dt_medium: online_dt/inverted_pendulum replay_buffer.dataset=inverted_medium
   iql_halfcheetah: iql_offline/halfcheetah replay_buffer.dataset=halfcheetah_medium seed=0
   td3_bc_halfcheetah: td3_bc/halfcheetah replay_buffer.dataset=halfcheetah_medium seed=0
+
+# The rows in the README's picture.
+readme: [sac_halfcheetah_100k, td3_halfcheetah_100k, ppo_halfcheetah, sac_hopper, td3_hopper, ppo_hopper]

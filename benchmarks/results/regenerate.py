@@ -27,10 +27,11 @@ def command(name: str, row: str) -> str:
     return " ".join([*filter(None, words), f"hydra.sweep.dir=runs/{name}"])
 
 
-def train(plan: dict, folder: Path, only: list[str]) -> None:
-    def sotarl(arguments: str) -> None:
-        subprocess.run([SOTARL, *shlex.split(arguments)], cwd=folder, check=True)
+def sotarl(arguments: str, folder: Path) -> None:
+    subprocess.run([SOTARL, *shlex.split(arguments)], cwd=folder, check=True)
 
+
+def train(plan: dict, folder: Path, only: list[str]) -> None:
     for name, row in plan["rows"].items():
         if only and name not in only:
             continue
@@ -40,13 +41,12 @@ def train(plan: dict, folder: Path, only: list[str]) -> None:
                 print(f"Skipping {name}: put {dataset[1]} in {folder}.")
                 continue
             for arguments in plan["datasets"][dataset[1]]:
-                sotarl(arguments)
-        sotarl(f"{command(name, row)} hydra/launcher=joblib")
+                sotarl(arguments, folder)
+        sotarl(f"{command(name, row)} hydra/launcher=joblib", folder)
 
 
 def publish(plan: dict, folder: Path) -> None:
-    published = ["--published", str(HERE / "published.yaml")]
-    subprocess.run([SOTARL, "report", "runs", *published], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    sotarl(f"report runs --published {shlex.quote(str(HERE / 'published.yaml'))}", folder)
     rows = [re.split(r"(?<!\\)\|", line) for line in (folder / "report/scores.md").read_text().splitlines()]
     shown = [index for index, name in enumerate(rows[0]) if name.strip() in SHOWN_COLUMNS]
     table = "\n".join(f"|{'|'.join(row[index] for index in shown)}|" for row in rows if len(row) > 1)
@@ -60,6 +60,9 @@ def publish(plan: dict, folder: Path) -> None:
         page = before + mark + text + "\n" + rest[rest.index("<!-- end -->") :]
     (DOCS / "results.md").write_text(page)
     shutil.copy(folder / "report/curves.png", DOCS / "images/curves.png")
+    if pictured := [f"runs/{name}" for name in plan["readme"] if name in ran]:
+        sotarl(f"report {' '.join(pictured)} --out readme", folder)
+        shutil.copy(folder / "readme/curves.png", DOCS / "images/readme.png")
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 # @package _global_
-# From 48x48 images, with small networks for a CPU. Each pixel is standardised, so that the thin pole counts.
-# The budget is 200,000 simulator steps.
+# From 48x48 images, with small networks for a CPU. Each pixel is standardised, so that the thin pole counts,
+# and the KL's weight rises to match. The budget is 160,000 simulator steps.
 env:
   name: cartpole
   task: balance
@@ -8,7 +8,7 @@ env:
   frame_skip: 8
   normalize_observation: true
 collector:
-  total_frames: 25_000
+  total_frames: 20_000
   init_random_frames: 1_250
   frames_per_batch: 125
 replay_buffer:
@@ -33,8 +33,8 @@ network:
   conv_channels: [8, 16, 16]
 loss:
   free_nats: 0.0
-  kl_coeff: 1.0
-  reward_coeff: 30.0
+  kl_coeff: 5.0
+  reward_coeff: 50.0
   exploration_noise: 0.1
 logger:
   eval_iter: 5_000

@@ -4,22 +4,22 @@ env:
   name: Pendulum-v1
   max_episode_steps: 200
 collector:
-  total_frames: 30_000
+  total_frames: 6_000
 replay_buffer:
-  num_episodes: 60
+  num_episodes: 100
 optim:
   lr: 3.0e-3
-  batch_size: 128
-  gradient_steps: 6_000
+  anneal_lr: true
+  batch_size: 256
+  gradient_steps: 12_000
   warmup_steps: 200
   updates_per_episode: 50
 network:
   hidden_sizes: [64, 64]
   width: 32
   heads: 1
-  context: 2
-  acting_context: 2
-  dropout: 0.0
+  context: 1
+  acting_context: 1
 loss:
   target_return: -100.0
   return_scale: 1000.0
