@@ -35,6 +35,12 @@ def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: floa
     return left @ right + bias
 
 
+def _tanh(x: Tensor) -> Tensor:
+    """exp is several times faster. The error is absolute, under 2e-7, which suits a hidden layer."""
+    is_layer = x.dtype == torch.float32 and x.dim() > 1 and x.shape[-1] >= NARROW
+    return 2 * torch.sigmoid(2 * x) - 1 if is_layer else NotImplemented
+
+
 # Inductor's CPU code handles uint8 several times more slowly than ATen. It cannot see into these two.
 
 
@@ -45,7 +51,12 @@ def _gather_bytes(source: Tensor, rows: Tensor) -> Tensor:
 
 @torch.library.custom_op("sotarl::images_to_float", mutates_args=())
 def _images_to_float(images: Tensor) -> Tensor:
-    return images.to(torch.float32, memory_format=torch.channels_last)
+    converted = torch.empty_like(images, dtype=torch.float32, memory_format=torch.channels_last)
+    # ATen's copy is slow when its inner loop is a few channels long. The chunks stay in the cache.
+    for source, target in zip(images.split(16), converted.split(16), strict=True):
+        for channel in range(images.shape[1]):
+            target[:, channel] = source[:, channel]
+    return converted
 
 
 _gather_bytes.register_fake(lambda source, rows: source.new_empty(len(rows), *source.shape[1:]))
@@ -71,6 +82,7 @@ def _convert(source: Tensor, **to: Any) -> Tensor:
 CPU_REWRITES: dict[Any, Callable] = {
     aten._to_copy.default: _convert,
     aten.index_select.default: _index_select,
+    aten.tanh.default: _tanh,
     aten.mm.default: _product,
     aten.bmm.default: _product,
     aten.addmm.default: _product_then_bias,
