@@ -1,48 +1,44 @@
-"""Sets the last tenth of a run against its first, from when the replay buffer is full, on one core."""
+"""Sets the last tenth of a run against the first tenth of a second one, in turns, on one core."""
 
 import tempfile
 from pathlib import Path
 
 import psutil
 
-from benchmarks.method import command_line, pinned, print_header, print_row, rate, ratio, seconds_per_call
+from benchmarks.method import command_line, pinned, print_header, print_row, rate, ratio
 from benchmarks.peers.cases import LONG_RUNS
 from benchmarks.peers.compare import NAMES
 from benchmarks.peers.contender import Contender
 
 
-def yardstick() -> float:
-    """The seconds of some fixed work, which show how fast the machine is just now."""
-    return seconds_per_call(lambda: sorted(map(str, range(2_000))), 0.03)
+def megabytes(run: Contender) -> str:
+    return f"{psutil.Process(run.process.pid).memory_info().rss / 2**20:,.1f}"
 
 
-def measure(name: str, folder: Path) -> list[str]:
+def measure(name: str, old_folder: Path, young_folder: Path) -> list[str]:
     case = LONG_RUNS[name]
-    run = Contender.training(name, case.libraries[0], folder)
-    seconds, steadied, megabytes = [], [], []
-    for _ in range(case.turns):
-        seconds.append(run.take_turn())
-        steadied.append(seconds[-1] / yardstick())
-        megabytes.append(psutil.Process(run.process.pid).memory_info().rss / 2**20)
-    run.take_turn()  # In this one it finishes.
-    first, last = tenths = slice(case.turns // 10), slice(-(case.turns // 10), None)
-    return [
-        name,
-        NAMES[case.libraries[0]],
-        f"{case.turns * case.turn:,}",
-        *(rate(case.turn, seconds[tenth]) for tenth in tenths),
-        *(ratio(turns[first], turns[last]) for turns in (seconds, steadied)),
-        *(f"{max(megabytes[tenth]):,.1f}" for tenth in tenths),
-    ]
+    library, tenth, sizes = case.libraries[0], case.turns // 10, []
+    old = Contender.training(name, library, old_folder)
+    for _ in range(9):
+        for _ in range(tenth):
+            old.take_turn()
+        sizes.append(megabytes(old))
+    young = Contender.training(name, library, young_folder)
+    with old.process, young.process:
+        rounds = [(young.take_turn(), old.take_turn()) for _ in range(tenth)]
+        sizes.append(megabytes(old))
+    first, last = map(list, zip(*rounds, strict=True))
+    speeds = rate(case.turn, first), rate(case.turn, last), ratio(first, last)
+    return [name, NAMES[library], f"{case.turns * case.turn:,}", *speeds, "; ".join(sizes)]
 
 
 def main() -> None:
     options = command_line(__doc__, LONG_RUNS).parse_args()
-    speeds = ["First tenth, frames/s", "Last tenth, frames/s", "Last to first", "Less the machine's drift"]
-    print_header(["Case", "Library"], ["Frames", *speeds, "First tenth, MB", "Last tenth, MB"])
+    speeds = ["First tenth, frames/s", "Last tenth, frames/s", "Last to first"]
+    print_header(["Case", "Library"], ["Frames", *speeds], "Memory after each tenth, MB")
     for name in options.cases:
-        with pinned(), tempfile.TemporaryDirectory() as folder:
-            print_row(*measure(name, Path(folder)))
+        with pinned(), tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as young:
+            print_row(*measure(name, Path(old), Path(young)))
 
 
 if __name__ == "__main__":
