@@ -3,12 +3,6 @@ datasets:
   pendulum_mixed:
     - train sac preset=sac/pendulum compile.compile=false hydra.run.dir=teachers/pendulum
     - collect teachers/pendulum -o pendulum_mixed --episodes 250 --random-share 0.8
-  pendulum_mixed_noisy:
-    - train sac preset=sac/pendulum compile.compile=false hydra.run.dir=teachers/pendulum
-    - collect teachers/pendulum -o pendulum_mixed_noisy --episodes 250 --random-share 0.8 --noise 0.3
-  mixed_large:
-    - train sac preset=sac/pendulum compile.compile=false hydra.run.dir=teachers/pendulum
-    - collect teachers/pendulum -o mixed_large --episodes 1500 --random-share 0.8
   mixed_large_noisy:
     - train sac preset=sac/pendulum compile.compile=false hydra.run.dir=teachers/pendulum
     - collect teachers/pendulum -o mixed_large_noisy --episodes 1500 --random-share 0.8 --noise 0.3
@@ -19,52 +13,55 @@ datasets:
     - train sac preset=sac/halfcheetah collector.total_frames=25000 hydra.run.dir=teachers/halfcheetah
     - collect teachers/halfcheetah -o halfcheetah_medium --steps 100000 --noise 0.1
 
-# A preset, then any overrides. Seeds are 0 to 2 unless given.
-rows:
-  sac_pendulum: sac/pendulum seed=0,1,2,3,4
-  ddpg_pendulum: ddpg/pendulum
-  td3_pendulum: td3/pendulum
-  crossq_pendulum: crossq/pendulum
-  redq_pendulum: redq/pendulum
-  ppo_pendulum: ppo/pendulum
-  cql_online_pendulum: cql_online/pendulum
-  iql_online_pendulum: iql_online/pendulum
-  dreamer_pendulum: dreamer/pendulum
-  dqn_cartpole: dqn/cartpole
-  discrete_sac_cartpole: discrete_sac/cartpole
-  discrete_cql_online_cartpole: discrete_cql_online/cartpole
-  ppo_cartpole: ppo/cartpole
-  a2c_cartpole: a2c/cartpole
-  reinforce_cartpole: reinforce/cartpole
-  sac_halfcheetah_100k: sac/halfcheetah collector.total_frames=100000
-  td3_halfcheetah_100k: td3/halfcheetah collector.total_frames=100000
-  ddpg_halfcheetah: ddpg/halfcheetah
-  crossq_halfcheetah: crossq/halfcheetah
-  ppo_halfcheetah: ppo/halfcheetah
-  a2c_halfcheetah: a2c/halfcheetah
-  sac_hopper: sac/hopper
-  td3_hopper: td3/hopper
-  ppo_hopper: ppo/hopper
-  ppo_walker2d: ppo/walker2d
-  ppo_breakout: ppo/breakout seed=0
-  dqn_breakout: dqn/breakout seed=0
-  dreamer_balance: dreamer/cartpole_balance
-  dreamer_balance_pixels: dreamer/cartpole_balance_pixels seed=0
-  cql_expert: cql_offline/pendulum replay_buffer.dataset=pendulum_expert.hdf5
-  iql_expert: iql_offline/pendulum replay_buffer.dataset=pendulum_expert.hdf5
-  td3_bc_expert: td3_bc/pendulum replay_buffer.dataset=pendulum_expert.hdf5
-  dt_expert: dt/pendulum replay_buffer.dataset=pendulum_expert.hdf5
-  online_dt_expert: online_dt/pendulum replay_buffer.dataset=pendulum_expert.hdf5
-  discrete_cql_expert: discrete_cql_offline/cartpole replay_buffer.dataset=cartpole_expert.hdf5
-  cql_mixed: cql_offline/pendulum replay_buffer.dataset=pendulum_mixed
-  iql_mixed: iql_offline/pendulum replay_buffer.dataset=pendulum_mixed
-  td3_bc_mixed: td3_bc/pendulum replay_buffer.dataset=pendulum_mixed
-  dt_mixed_noisy: dt/pendulum replay_buffer.dataset=pendulum_mixed_noisy
-  dt_large: dt/pendulum replay_buffer.dataset=mixed_large network.dropout=0 optim.weight_decay=0.03 optim.gradient_steps=24000 logger.eval_iter=6000 seed=0
-  dt_large_noisy: dt/pendulum replay_buffer.dataset=mixed_large_noisy network.dropout=0 optim.weight_decay=0.03 optim.gradient_steps=24000 logger.eval_iter=6000
-  online_dt_medium: online_dt/inverted_pendulum replay_buffer.dataset=inverted_medium
-  iql_halfcheetah: iql_offline/halfcheetah replay_buffer.dataset=halfcheetah_medium seed=0
-  td3_bc_halfcheetah: td3_bc/halfcheetah replay_buffer.dataset=halfcheetah_medium seed=0
+# The page's sections, and their rows: a preset, then any overrides. Seeds are 0 to 2 unless given.
+sections:
+  classic:
+    sac_pendulum: sac/pendulum seed=0,1,2,3,4
+    ddpg_pendulum: ddpg/pendulum
+    td3_pendulum: td3/pendulum
+    crossq_pendulum: crossq/pendulum
+    redq_pendulum: redq/pendulum
+    ppo_pendulum: ppo/pendulum
+    cql_online_pendulum: cql_online/pendulum
+    iql_online_pendulum: iql_online/pendulum
+    dqn_cartpole: dqn/cartpole
+    discrete_sac_cartpole: discrete_sac/cartpole
+    discrete_cql_online_cartpole: discrete_cql_online/cartpole
+    ppo_cartpole: ppo/cartpole
+    a2c_cartpole: a2c/cartpole
+    reinforce_cartpole: reinforce/cartpole
+  mujoco:
+    sac_halfcheetah_100k: sac/halfcheetah collector.total_frames=100000
+    td3_halfcheetah_100k: td3/halfcheetah collector.total_frames=100000
+    ddpg_halfcheetah: ddpg/halfcheetah
+    crossq_halfcheetah: crossq/halfcheetah
+    ppo_halfcheetah: ppo/halfcheetah
+    a2c_halfcheetah: a2c/halfcheetah
+    sac_hopper: sac/hopper
+    td3_hopper: td3/hopper
+    ppo_hopper: ppo/hopper
+    ppo_walker2d: ppo/walker2d
+  atari:
+    ppo_breakout: ppo/breakout seed=0
+    dqn_breakout: dqn/breakout seed=0
+  dreamer:
+    dreamer_pendulum: dreamer/pendulum
+    dreamer_balance: dreamer/cartpole_balance
+    dreamer_balance_pixels: dreamer/cartpole_balance_pixels seed=0
+  offline:
+    cql_expert: cql_offline/pendulum replay_buffer.dataset=pendulum_expert.hdf5
+    iql_expert: iql_offline/pendulum replay_buffer.dataset=pendulum_expert.hdf5
+    td3_bc_expert: td3_bc/pendulum replay_buffer.dataset=pendulum_expert.hdf5
+    dt_expert: dt/pendulum replay_buffer.dataset=pendulum_expert.hdf5
+    online_dt_expert: online_dt/pendulum replay_buffer.dataset=pendulum_expert.hdf5
+    discrete_cql_expert: discrete_cql_offline/cartpole replay_buffer.dataset=cartpole_expert.hdf5
+    cql_mixed: cql_offline/pendulum replay_buffer.dataset=pendulum_mixed
+    iql_mixed: iql_offline/pendulum replay_buffer.dataset=pendulum_mixed
+    td3_bc_mixed: td3_bc/pendulum replay_buffer.dataset=pendulum_mixed
+    dt_large_noisy: dt/pendulum replay_buffer.dataset=mixed_large_noisy network.dropout=0 optim.weight_decay=0.03 optim.gradient_steps=24000 logger.eval_iter=6000
+    online_dt_medium: online_dt/inverted_pendulum replay_buffer.dataset=inverted_medium
+    iql_halfcheetah: iql_offline/halfcheetah replay_buffer.dataset=halfcheetah_medium seed=0
+    td3_bc_halfcheetah: td3_bc/halfcheetah replay_buffer.dataset=halfcheetah_medium seed=0
 
 # The rows in the README's picture.
 readme: [sac_halfcheetah_100k, td3_halfcheetah_100k, ppo_halfcheetah, sac_hopper, td3_hopper, ppo_hopper]

@@ -1,4 +1,4 @@
-"""Trains every row of docs/results.md, and rewrites that page's table, figure and commands.
+"""Trains every row of docs/results.md, and rewrites that page's tables, figures and commands.
 
 Finished runs are skipped and the others resume, so it can be stopped and started again.
 """
@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import yaml
@@ -31,54 +32,71 @@ def sotarl(arguments: str, folder: Path) -> None:
     subprocess.run([SOTARL, *shlex.split(arguments)], cwd=folder, check=True)
 
 
-def train(plan: dict, folder: Path, only: list[str]) -> None:
-    for name, row in plan["rows"].items():
-        if only and name not in only:
-            continue
-        dataset = re.search(r"dataset=(\S+)", row)
-        if dataset and not (folder / dataset[1]).exists():
-            if dataset[1] not in plan["datasets"]:
-                print(f"Skipping {name}: put {dataset[1]} in {folder}.")
+def making(plan: dict, row: str) -> list[str]:
+    """The commands that make a row's dataset."""
+    return plan["datasets"].get(dataset_of(row), [])
+
+
+def dataset_of(row: str) -> str:
+    return row.partition("dataset=")[2].partition(" ")[0]
+
+
+def train(plan: dict, section: str, folder: Path) -> None:
+    for name, row in plan["sections"][section].items():
+        if not (folder / dataset_of(row)).exists():
+            if not making(plan, row):
+                print(f"Skipping {name}: put {dataset_of(row)} in {folder}.")
                 continue
-            for arguments in plan["datasets"][dataset[1]]:
+            for arguments in making(plan, row):
                 sotarl(arguments, folder)
         sotarl(f"{command(name, row)} hydra/launcher=joblib", folder)
 
 
-def publish(plan: dict, folder: Path) -> None:
-    sotarl(f"report runs --published {shlex.quote(str(HERE / 'published.yaml'))}", folder)
+def report(names: Iterable[str], picture: str, folder: Path) -> str:
+    """Draws these rows' curves into the docs, and returns their table."""
+    runs = " ".join(f"runs/{name}" for name in names)
+    sotarl(f"report {runs} --published {shlex.quote(str(HERE / 'published.yaml'))}", folder)
+    shutil.copy(folder / "report/curves.png", DOCS / picture)
     rows = [re.split(r"(?<!\\)\|", line) for line in (folder / "report/scores.md").read_text().splitlines()]
     shown = [index for index, name in enumerate(rows[0]) if name.strip() in SHOWN_COLUMNS]
-    table = "\n".join(f"|{'|'.join(row[index] for index in shown)}|" for row in rows if len(row) > 1)
-    ran = {name: row for name, row in plan["rows"].items() if (folder / "runs" / name).exists()}
-    commands = list(dict.fromkeys(line for lines in plan["datasets"].values() for line in lines))
-    commands += [command(name, row) for name, row in ran.items()]
-    parts = {"scores": table, "commands": "\n".join(["```text", *(f"sotarl {x}" for x in commands), "```"])}
-    page = (DOCS / "results.md").read_text()
-    for name, text in parts.items():
-        before, mark, rest = page.partition(f"<!-- {name} -->\n")
-        page = before + mark + text + "\n" + rest[rest.index("<!-- end -->") :]
-    (DOCS / "results.md").write_text(page)
-    shutil.copy(folder / "report/curves.png", DOCS / "images/curves.png")
-    if pictured := [f"runs/{name}" for name in plan["readme"] if name in ran]:
-        sotarl(f"report {' '.join(pictured)} --out readme", folder)
-        shutil.copy(folder / "readme/curves.png", DOCS / "images/readme.png")
+    return "\n".join(f"|{'|'.join(row[index] for index in shown)}|" for row in rows if len(row) > 1)
+
+
+def publish(plan: dict, section: str, folder: Path) -> None:
+    """A section with no runs in the folder stays as it is."""
+    rows = {name: row for name, row in plan["sections"][section].items() if (folder / "runs" / name).exists()}
+    if not rows:
+        return
+    picture = f"images/curves-{section}.png"
+    commands = list(dict.fromkeys(line for row in rows.values() for line in making(plan, row)))
+    commands += [command(name, row) for name, row in rows.items()]
+    parts = [
+        f"![Learning curves]({picture})",
+        report(rows, picture, folder),
+        "<details><summary>Commands</summary>",
+        "\n".join(["```text", *(f"sotarl {line}" for line in commands), "```"]),
+        "</details>",
+    ]
+    before, mark, rest = (DOCS / "results.md").read_text().partition(f"<!-- {section} -->\n")
+    after = rest[rest.index("\n<!-- end -->") :]
+    (DOCS / "results.md").write_text(before + mark + "\n\n".join(parts) + after)
+    if rows.keys() >= set(plan["readme"]):
+        report(plan["readme"], "images/readme.png", folder)
 
 
 def main() -> None:
     plan = yaml.safe_load((HERE / "plan.yaml").read_text())
+    sections = list(plan["sections"])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("results"), help="holds the runs and datasets")
-    parser.add_argument(
-        "--only", nargs="+", choices=plan["rows"], default=[], metavar="ROW", help="train these"
-    )
+    parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
     parser.add_argument("--no-training", action="store_true", help="publish the runs that are there")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    if not arguments.no_training:
-        train(plan, arguments.folder, arguments.only)
-    if not arguments.only:
-        publish(plan, arguments.folder)
+    for section in arguments.sections:
+        if not arguments.no_training:
+            train(plan, section, arguments.folder)
+        publish(plan, section, arguments.folder)
 
 
 if __name__ == "__main__":
