@@ -1,5 +1,5 @@
 # @package _global_
-# DQN's CartPole settings, with a light penalty: a heavy one clones the early, random play.
+# Close to DQN's CartPole settings, with a light penalty: a heavy one clones the early, random play.
 env:
   name: CartPole-v1
 collector:
