@@ -32,22 +32,18 @@ def sotarl(arguments: str, folder: Path) -> None:
     subprocess.run([SOTARL, *shlex.split(arguments)], cwd=folder, check=True)
 
 
-def making(plan: dict, row: str) -> list[str]:
-    """The commands that make a row's dataset."""
-    return plan["datasets"].get(dataset_of(row), [])
-
-
 def dataset_of(row: str) -> str:
     return row.partition("dataset=")[2].partition(" ")[0]
 
 
 def train(plan: dict, section: str, folder: Path) -> None:
     for name, row in plan["sections"][section].items():
-        if not (folder / dataset_of(row)).exists():
-            if not making(plan, row):
-                print(f"Skipping {name}: put {dataset_of(row)} in {folder}.")
+        dataset = dataset_of(row)
+        if dataset and not (folder / dataset).exists():
+            if dataset not in plan["datasets"]:
+                print(f"Skipping {name}: put {dataset} in {folder}.")
                 continue
-            for arguments in making(plan, row):
+            for arguments in plan["datasets"][dataset]:
                 sotarl(arguments, folder)
         sotarl(f"{command(name, row)} hydra/launcher=joblib", folder)
 
@@ -68,7 +64,8 @@ def publish(plan: dict, section: str, folder: Path) -> None:
     if not rows:
         return
     picture = f"images/curves-{section}.png"
-    commands = list(dict.fromkeys(line for row in rows.values() for line in making(plan, row)))
+    recipes = [plan["datasets"].get(dataset_of(row), []) for row in rows.values()]
+    commands = list(dict.fromkeys(line for recipe in recipes for line in recipe))
     commands += [command(name, row) for name, row in rows.items()]
     parts = [
         f"![Learning curves]({picture})",
