@@ -1,0 +1,219 @@
+"""Dreamer: Hafner et al., 2020, https://arxiv.org/abs/1912.01603
+
+It follows the authors' code. Departures from it: a sequence may cross an episode's end, where the
+state is reset; the actor imagines with the world model as just updated, as in the paper's Algorithm 1;
+and evaluation takes the posterior's mean and the tanh of the actor's.
+"""
+
+import math
+import re
+from typing import Any, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from tensordict import TensorDict
+from torch import Tensor
+from torch.nn import functional
+
+from sotarl.algos.dreamer.world_model import GaussianHead, WorldModel, WorldModelConfig
+from sotarl.common.agent import Metrics, OffPolicyAgent
+from sotarl.common.compile.recurrence import unroll
+from sotarl.common.config import BufferConfig, EnvConfig, Fraction, OffPolicyConfig, OffPolicyOptim, Section
+from sotarl.common.gae import td_lambda_return_estimate
+from sotarl.common.nn.networks import MLP, glorot_init
+from sotarl.common.nn.optim import Adam
+from sotarl.common.spec import Spec
+
+OBSERVED_FRAMES = 5
+
+
+class DreamerEnvConfig(EnvConfig):
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_the_default_task(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """So that one key chooses a Gymnasium env, and one more its states."""
+        if re.search(r"-v\d+$", str(keys["name"])) and keys["library"] == "dm_control":
+            keys = keys | {"library": "gymnasium", "task": None}
+        return keys if keys["from_pixels"] is not False else keys | {"image_size": None}
+
+
+class DreamerOptim(OffPolicyOptim):
+    sequence_length: int = Field(ge=2)
+    actor_lr_ratio: PositiveFloat
+    critic_lr_ratio: PositiveFloat
+
+
+class DreamerNetworkConfig(WorldModelConfig):
+    critic_hidden_sizes: list[PositiveInt]
+    init_std: PositiveFloat
+
+
+class DreamerLossConfig(Section):
+    free_nats: NonNegativeFloat
+    kl_coeff: NonNegativeFloat
+    reward_coeff: NonNegativeFloat
+    continue_coeff: NonNegativeFloat
+    horizon: int = Field(ge=2)
+    lmbda: Fraction
+    exploration_noise: NonNegativeFloat
+
+
+class DreamerConfig(OffPolicyConfig):
+    env: DreamerEnvConfig
+    replay_buffer: BufferConfig  # type: ignore[assignment]
+    optim: DreamerOptim
+    network: DreamerNetworkConfig
+    loss: DreamerLossConfig
+
+    update_cost = 8
+
+    @model_validator(mode="after")
+    def _a_sequence_precedes_learning(self) -> Self:
+        least = self.optim.sequence_length * self.env_count
+        if min(self.random_frames, self.replay_buffer.size) < least:
+            raise ValueError(
+                f"collector.init_random_frames and replay_buffer.size must be at least {least}, which is "
+                "optim.sequence_length steps of each env"
+            )
+        return self
+
+
+class Dreamer(OffPolicyAgent):
+    config_type = DreamerConfig
+    action_kinds = ("continuous", "discrete")
+    learns_from = "sequences"
+    policy_modules = ("world_model", "actor")
+    stages = ("world_model", "actor", "critic")
+    world_model_type, critic_type = WorldModel, GaussianHead
+    # What one stage leaves for the next.
+    starts: Tensor
+    alive: Tensor
+    imagined: Tensor
+    returns: Tensor
+    weights: Tensor
+
+    def __init__(self, cfg: DreamerConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        network, optim, self.discrete = cfg.network, cfg.optim, spec.action.kind == "discrete"
+        self.action_size = spec.action.counts[0] if self.discrete else spec.action.size
+        can_end = cfg.loss.continue_coeff > 0 and cfg.env.library != "dm_control"
+        self.world_model = self.world_model_type(spec.observation, self.action_size, network, can_end)
+        size, outputs = self.world_model.size, self.action_size * (1 if self.discrete else 2)
+        self.actor = MLP(size, network.hidden_sizes, outputs, network.activation)
+        self.critic = self.critic_type(size, network.critic_hidden_sizes, 1, network.activation)
+        glorot_init(self)
+        self.model_optim = Adam(self.world_model.parameters(), optim, eps=1e-7)
+        actor_lr, critic_lr = optim.lr * optim.actor_lr_ratio, optim.lr * optim.critic_lr_ratio
+        self.actor_optim = Adam(self.actor.parameters(), optim, lr=actor_lr, eps=1e-7)
+        self.critic_optim = Adam(self.critic.parameters(), optim, lr=critic_lr, eps=1e-7)
+        self.carry_size = size + self.action_size
+        rows, steps = optim.batch_size * optim.sequence_length, cfg.loss.horizon - 1
+        shapes = {"starts": (rows, size), "alive": (rows, 1), "imagined": (steps, rows, size)}
+        for name, shape in (shapes | dict.fromkeys(["returns", "weights"], (steps, rows, 1))).items():
+            self.register_buffer(name, torch.zeros(shape), persistent=False)
+
+    def action_noise(self, *batch: int) -> Tensor:
+        if self.discrete:
+            return -(-torch.rand(*batch, self.action_size, device=self.device).log()).log()  # Gumbel's.
+        return torch.randn(*batch, self.action_size, device=self.device)
+
+    def policy(self, state: Tensor, noise: Tensor | float) -> Tensor:
+        """A differentiable action: a squashed Gaussian, or one-hot with its probabilities' gradient."""
+        outputs = self.actor(state)
+        if self.discrete:
+            probabilities = outputs.softmax(-1)
+            one_hot = self.encode((outputs + noise).argmax(-1, keepdim=True))
+            return one_hot + (probabilities - probabilities.detach())
+        mean, spread = outputs.chunk(2, -1)
+        std = functional.softplus(spread + math.log(math.expm1(self.cfg.network.init_std))) + 1e-4
+        return (5 * (mean / 5).tanh() + std * noise).tanh()
+
+    def encode(self, action: Tensor) -> Tensor:
+        """An action as the world model takes it."""
+        if not self.discrete:
+            return action
+        return (action == torch.arange(self.action_size, device=action.device)).float()
+
+    def recur(
+        self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
+    ) -> tuple[Tensor, Tensor]:
+        model, count, amount = self.world_model, len(carry), self.cfg.loss.exploration_noise
+        state, last_action = carry.split([model.size, self.action_size], 1)
+        noise = model.latent.noise(count, device=self.device) if exploring else None
+        state = model.observe_step(state, last_action, model.embed(*model.split(observation)), noise)
+        action = self.policy(state, self.action_noise(count) if exploring else 0.0)
+        if self.discrete:
+            action = action.argmax(-1, keepdim=True)
+        if exploring and self.discrete:
+            at_random = torch.rand(count, 1, device=self.device) < amount
+            action = torch.where(at_random, self.spec.action.random(count, self.device), action)
+        elif exploring:
+            action = (action + amount * self.action_noise(count)).clamp(-1, 1)
+        return action, torch.cat([state, self.encode(action)], 1)
+
+    def model_loss(self, losses: Metrics) -> Tensor:
+        weights = self.cfg.loss
+        loss = losses["reconstruction_loss"] + weights.reward_coeff * losses["reward_loss"]
+        loss = loss + weights.kl_coeff * losses["kl"].clamp(min=weights.free_nats)
+        return loss + weights.continue_coeff * losses.get("continue_loss", 0)
+
+    def imagine(self, starts: Tensor) -> Tensor:
+        """The states [horizon, rows, size] that the actor reaches. Gradients flow through the dynamics."""
+        model, shape = self.world_model, (self.cfg.loss.horizon, len(starts))
+
+        def step(state: Tensor, action_noise: Tensor, latent_noise: Tensor) -> Tensor:
+            return model.imagine_step(state, self.policy(state.detach(), action_noise), latent_noise)
+
+        noises = [self.action_noise(*shape), model.latent.noise(*shape, device=self.device)]
+        return unroll(step, starts, noises, [self.actor])
+
+    def lambda_returns(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Of every state but the last, and the discount that leads up to each."""
+        model, early, gamma = self.world_model, states[:-1], self.cfg.optim.gamma
+        reward = model.reward(early)
+        discount = torch.full_like(reward, gamma) if model.discount is None else model.discount(early)
+        never, value = torch.zeros_like(reward, dtype=torch.bool), self.critic(states[1:])
+        returns = td_lambda_return_estimate(discount, self.cfg.loss.lmbda, value, reward, never, time_dim=0)
+        return returns, torch.cat([self.alive[None], discount[:-1].detach()]).cumprod(0)
+
+    def update(self, batch: TensorDict) -> Metrics:
+        states, losses = self.world_model.losses(batch, self.encode(batch["action"]), self.cfg.optim.gamma)
+        self.model_optim.minimize(self.model_loss(losses))
+        self.starts.copy_(states.detach())
+        self.alive.copy_(~batch["terminated"].flatten(0, 1))
+        return losses
+
+    def update_actor(self) -> Metrics:
+        states = self.imagine(self.starts)
+        returns, weights = self.lambda_returns(states)
+        loss = -(weights * returns).mean()
+        self.actor_optim.minimize(loss)
+        for kept, value in ((self.imagined, states[:-1]), (self.returns, returns), (self.weights, weights)):
+            kept.copy_(value.detach())
+        return {"actor_loss": loss}
+
+    def update_critic(self) -> Metrics:
+        loss = (self.weights * self.critic.loss(self.imagined, self.returns)).mean()
+        self.critic_optim.minimize(loss)
+        return {"value_loss": loss, "imagined_return": self.returns.mean()}
+
+    def predict_images(self, observations: Tensor, actions: Tensor) -> Tensor | None:
+        """The first frames are observed. The rest are imagined from the actions alone."""
+        model: Any = self.world_model
+        if self.spec.observation.image_shape is None:
+            return None
+        embeddings = model.embed(*model.split(observations[:OBSERVED_FRAMES])).unsqueeze(1)
+        states = [embeddings.new_zeros(1, model.size)]
+        actions = functional.pad(self.encode(actions[:-1]), (0, 0, 1, 0)).unsqueeze(1)
+        for step, action in enumerate(actions):
+            if step < OBSERVED_FRAMES:
+                states.append(model.observe_step(states[-1], action, embeddings[step], None))
+            else:
+                states.append(model.imagine_step(states[-1], action, None))
+        return 255 * (model.image_decoder(torch.cat(states[1:])) + 0.5)
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(Dreamer, "dreamer")

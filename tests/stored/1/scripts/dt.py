@@ -1,0 +1,116 @@
+"""Decision Transformer: Chen et al., 2021, https://arxiv.org/abs/2106.01345
+
+Departures from the paper: the target return defaults to the dataset's best, and standardised states
+are clipped to 10 standard deviations.
+"""
+
+from typing import Any, ClassVar, Self
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from tensordict import TensorDict
+from torch import Tensor
+
+from sotarl.common.agent import Metrics, OffPolicyAgent
+from sotarl.common.config import Config, OfflineConfig, OfflineOptim, Section
+from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.nn.optim import AdamW
+from sotarl.common.nn.transformer import StepTransformer, TransformerConfig
+from sotarl.common.spec import Spec
+
+
+class DTOptim(OfflineOptim):
+    weight_decay: NonNegativeFloat
+    warmup_steps: NonNegativeInt
+
+
+class DTLossConfig(Section):
+    target_return: float | None
+    return_scale: PositiveFloat
+
+
+class PlainReturns(Config):
+    update_cost = 4
+
+    @model_validator(mode="after")
+    def _returns_are_plain_sums(self) -> Self:
+        if self.optim.gamma != 1 or self.env.normalize_reward:
+            raise ValueError(
+                "A decision transformer's returns are plain sums of rewards, divided by loss.return_scale. "
+                "Keep optim.gamma=1 and env.normalize_reward=false"
+            )
+        return self
+
+
+class DTConfig(OfflineConfig, PlainReturns):
+    optim: DTOptim
+    network: TransformerConfig
+    loss: DTLossConfig
+
+
+class DecisionTransformer(OffPolicyAgent):
+    config_type: ClassVar[Any] = DTConfig
+    action_kinds = ("continuous",)
+    learns_from = "episodes"
+    acting_keys = ("loss.target_return",)
+    optimizer_type = AdamW
+    outputs_per_action = 1
+
+    def __init__(self, cfg: DTConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        self.actor: Any = StepTransformer(spec, self.outputs_per_action * spec.action.size, cfg.network)
+        self.actor.register_buffer("best_return", torch.zeros(()))  # There, a saved policy holds it.
+        decay, warmup = cfg.optim.weight_decay, cfg.optim.warmup_steps
+        self.optim = self.optimizer_type(self.actor.parameters(), cfg.optim, decay=decay, warmup=warmup)
+        self.step_sizes = [1, self.actor.encoder.size, spec.action.size]
+        # The reward so far, the timestep, and the last steps' return-to-go, state and action.
+        self.carry_size = 2 + (self.acting_context() - 1) * sum(self.step_sizes)
+
+    def study(self, dataset: Dataset) -> None:
+        super().study(dataset)
+        self.actor.best_return.fill_(dataset.whole.returns.max())
+
+    def acting_context(self) -> int:
+        return self.cfg.network.context
+
+    def target_return(self, exploring: bool) -> Tensor:
+        given, best = self.cfg.loss.target_return, self.actor.best_return
+        return best if given is None else torch.full_like(best, given)
+
+    def choose(self, outputs: Tensor, exploring: bool) -> Tensor:
+        return outputs.tanh()
+
+    def recur(
+        self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
+    ) -> tuple[Tensor, Tensor]:
+        earned, now, context = carry[:, :1] + reward, carry[:, 1:2], self.acting_context()
+        return_to_go = (self.target_return(exploring) - earned) / self.cfg.loss.return_scale
+        past = torch.cat([carry[:, 2:], return_to_go, self.actor.encoder(observation)], 1)
+        # The newest action comes after the token that predicts it, so its value does not matter.
+        blank_action = past.new_zeros(len(past), self.spec.action.size)
+        steps = torch.cat([past, blank_action], 1).unflatten(1, (context, -1))
+        timestep = now.long() + torch.arange(1 - context, 1, device=now.device)
+        outputs = self.actor(steps.split(self.step_sizes, -1), timestep, timestep >= 0)
+        action = self.choose(outputs[:, -1], exploring)
+        oldest = sum(self.step_sizes)  # That step leaves the window.
+        return action, torch.cat([earned, now + 1, torch.cat([past, action], 1)[:, oldest:]], 1)
+
+    def predict(self, batch: TensorDict) -> Tensor:
+        features = self.actor.encoder(batch["observation"].flatten(0, 1)).unflatten(0, batch.shape)
+        inputs = [batch["return_to_go"] / self.cfg.loss.return_scale, features, batch["action"]]
+        return self.actor(inputs, batch["timestep"], batch["mask"], train=True)
+
+    def update(self, batch: TensorDict) -> Metrics:
+        loss = mean_over_real_steps((self.predict(batch).tanh() - batch["action"]).square(), batch)
+        self.optim.minimize(loss)
+        return {"action_loss": loss}
+
+
+def mean_over_real_steps(values: Tensor, batch: TensorDict) -> Tensor:
+    return (values.mean(-1) * batch["mask"]).sum() / batch["mask"].sum()
+
+
+if __name__ == "__main__":
+    from sotarl import main
+
+    main(DecisionTransformer, "dt")

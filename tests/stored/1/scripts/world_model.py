@@ -1,0 +1,166 @@
+"""Dreamer's world model: the recurrent state-space model of PlaNet, https://arxiv.org/abs/1811.04551
+
+A state is one vector: its deterministic part, then its sampled latent. To change the latent's
+distribution or a head, set the class attributes of a subclass of `WorldModel`.
+"""
+
+import torch
+from pydantic import Field, PositiveInt
+from tensordict import TensorDict
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sotarl.common.compile.recurrence import unroll
+from sotarl.common.config import NetworkConfig
+from sotarl.common.nn.images import ImageDecoder, ImageEncoder
+from sotarl.common.nn.networks import MLP, Head, Linear
+from sotarl.common.spec import ObservationSpec
+
+
+class WorldModelConfig(NetworkConfig):
+    conv_channels: list[PositiveInt] = Field(min_length=1)  # type: ignore[assignment]
+    deterministic_size: PositiveInt
+    latent_size: PositiveInt
+    head_hidden_sizes: list[PositiveInt] = Field(min_length=1)
+
+
+class GaussianLatent:
+    """A diagonal Gaussian, given by `statistics`: the means, then the spreads before their softplus."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.statistics_size = size, 2 * size
+
+    def moments(self, statistics: Tensor) -> tuple[Tensor, Tensor]:
+        mean, spread = statistics.chunk(2, -1)
+        return mean, functional.softplus(spread) + 0.1
+
+    def noise(self, *batch: int, device: torch.device) -> Tensor:
+        return torch.randn(*batch, self.size, device=device)
+
+    def sample(self, statistics: Tensor, noise: Tensor | None) -> Tensor:
+        """Without noise, the likeliest value."""
+        mean, std = self.moments(statistics)
+        return mean if noise is None else mean + std * noise
+
+    def kl(self, posterior: Tensor, prior: Tensor) -> Tensor:
+        (mean, std), (prior_mean, prior_std) = self.moments(posterior), self.moments(prior)
+        squares = (std.square() + (mean - prior_mean).square()) / prior_std.square()
+        return ((prior_std / std).log() + 0.5 * (squares - 1)).sum(-1)
+
+
+class GaussianHead(MLP):
+    """Predicts a mean. Its loss is the negative log-likelihood at unit variance, less a constant."""
+
+    def loss(self, state: Tensor, target: Tensor) -> Tensor:
+        return 0.5 * (self(state) - target).square().sum(-1, keepdim=True)
+
+
+class BernoulliHead(MLP):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).sigmoid()
+
+    def loss(self, state: Tensor, target: Tensor) -> Tensor:
+        logit = super().forward(state)
+        return functional.softplus(logit) - target * logit
+
+
+class Recurrence(nn.Module):
+    """The next deterministic part: a dense layer on the latent and the action, then a GRU."""
+
+    def __init__(self, inputs: int, cfg: WorldModelConfig) -> None:
+        super().__init__()
+        self.size, self.activation = cfg.deterministic_size, getattr(functional, cfg.activation)
+        self.dense = Linear(inputs, self.size)
+        self.from_input, self.from_memory = Linear(self.size, 3 * self.size), Linear(self.size, 3 * self.size)
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        memory, latent = state[:, : self.size], state[:, self.size :]
+        x = self.activation(self.dense(torch.cat([latent, action], -1)))
+        new, old = self.from_input(x).chunk(3, -1), self.from_memory(memory).chunk(3, -1)
+        reset, keep = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
+        return keep * memory + (1 - keep) * (new[2] + reset * old[2]).tanh()
+
+
+class WorldModel(nn.Module):
+    latent_type = GaussianLatent
+    decoder_type = reward_type = GaussianHead
+    discount_type = BernoulliHead
+
+    def __init__(self, spec: ObservationSpec, action_size: int, cfg: WorldModelConfig, can_end: bool) -> None:
+        super().__init__()
+        self.spec, self.latent = spec, self.latent_type(cfg.latent_size)
+        width, hidden, activation = cfg.deterministic_size, cfg.head_hidden_sizes, cfg.activation
+        self.size, self.activation, embedding = width + self.latent.size, getattr(functional, activation), 0
+        if spec.state_size:
+            self.vector_encoder = MLP(spec.state_size, hidden[:-1], hidden[-1], activation)
+            self.vector_decoder = self.decoder_type(self.size, hidden, spec.state_size, activation)
+            embedding += hidden[-1]
+        if spec.image_shape:
+            self.image_encoder = ImageEncoder(spec.image_shape, cfg.conv_channels)
+            self.image_decoder = ImageDecoder(self.size, spec.image_shape, cfg.conv_channels)
+            embedding += self.image_encoder.size
+        self.recurrence = Recurrence(self.latent.size + action_size, cfg)
+        self.prior = MLP(width, [width], self.latent.statistics_size, activation)
+        # The posterior's first layer is in two parts, so that the observations' runs on all steps at once.
+        self.from_observation, self.from_memory = Linear(embedding, width), Linear(width, width)
+        self.posterior_head = Head(width, self.latent.statistics_size)
+        self.reward = self.reward_type(self.size, hidden, 1, activation)
+        self.discount = self.discount_type(self.size, hidden, 1, activation) if can_end else None
+
+    def split(self, observation: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """A batch's vectors, and its images in [-0.5, 0.5]."""
+        size, shape = self.spec.state_size, self.spec.image_shape
+        if shape is None:
+            return observation, None
+        images = observation[:, size:].unflatten(1, shape) if size else observation
+        images = images.to(torch.float32, memory_format=torch.channels_last) / 255 - 0.5
+        return observation[:, :size] if size else None, images
+
+    def embed(self, vectors: Tensor | None, images: Tensor | None) -> Tensor:
+        parts = [] if vectors is None else [self.activation(self.vector_encoder(vectors))]
+        parts += [] if images is None else [self.image_encoder(images)]
+        return self.from_observation(torch.cat(parts, -1))
+
+    def posterior(self, memory: Tensor, embedding: Tensor) -> Tensor:
+        return self.posterior_head(self.activation(self.from_memory(memory) + embedding))
+
+    def observe_step(self, state: Tensor, action: Tensor, embedding: Tensor, noise: Tensor | None) -> Tensor:
+        memory = self.recurrence(state, action)
+        return torch.cat([memory, self.latent.sample(self.posterior(memory, embedding), noise)], -1)
+
+    def imagine_step(self, state: Tensor, action: Tensor, noise: Tensor | None) -> Tensor:
+        memory = self.recurrence(state, action)
+        return torch.cat([memory, self.latent.sample(self.prior(memory), noise)], -1)
+
+    def observe(self, action: Tensor, embedding: Tensor, first: Tensor) -> Tensor:
+        """The posterior states of sequences [T, B]. State and action are zero where an episode starts."""
+
+        def step(state: Tensor, action: Tensor, embedding: Tensor, goes_on: Tensor, noise: Tensor) -> Tensor:
+            return self.observe_step(state * goes_on, action * goes_on, embedding, noise)
+
+        noise = self.latent.noise(*action.shape[:2], device=action.device)
+        start = noise.new_zeros(action.shape[1], self.size)
+        trained = [self.recurrence, self.from_memory, self.posterior_head]
+        return unroll(step, start, [action, embedding, 1 - first.float(), noise], trained)
+
+    def losses(self, batch: TensorDict, action: Tensor, gamma: float) -> tuple[Tensor, dict[str, Tensor]]:
+        """The posterior states [T * B, size], and each loss as a mean over the steps."""
+        vectors, images = self.split(batch["observation"].flatten(0, 1))
+        embedding = self.embed(vectors, images)
+        state = self.observe(action, embedding.unflatten(0, batch.shape), batch["first"]).flatten(0, 1)
+        memory, reconstruction = state[:, : self.recurrence.size], state.new_zeros(())
+        if vectors is not None:
+            reconstruction = reconstruction + self.vector_decoder.loss(state, vectors).mean()
+        if images is not None:
+            squared_error = (self.image_decoder(state) - images).square().sum()
+            reconstruction = reconstruction + 0.5 * squared_error / len(state)
+        reached = ~batch["first"].flatten(0, 1)  # Nothing is known of the step before a sequence.
+        losses = {
+            "kl": self.latent.kl(self.posterior(memory, embedding), self.prior(memory)).mean(),
+            "reconstruction_loss": reconstruction,
+            "reward_loss": (reached * self.reward.loss(state, batch["reward"].flatten(0, 1))).mean(),
+        }
+        if self.discount is not None:
+            discount = gamma * ~batch["terminated"].flatten(0, 1)
+            losses["continue_loss"] = self.discount.loss(state, discount).mean()
+        return state, losses
