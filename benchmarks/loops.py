@@ -8,12 +8,12 @@ from typing import Any
 
 import hydra
 
+from sotarl.common.config.validation import validate
 from sotarl.common.run.assembly import assemble
-from sotarl.common.run.data import with_dataset_settled
-from sotarl.common.run.overrides import resolve
-from sotarl.common.run.presets import root_config
-from sotarl.common.run.scripts import Script
-from sotarl.common.run.validation import validate
+from sotarl.common.run.data import with_dataset_resolved
+from sotarl.scripts import Script
+from sotarl.settings.overrides import resolve
+from sotarl.settings.presets import root_config
 
 EAGER = ["compile.compile=false", "compile.cudagraphs=false"]
 COMPILED = ["compile.compile=true", "compile.cudagraphs=false"]
@@ -26,5 +26,5 @@ def open_loop(script: str, overrides: Sequence[str], cleanup: contextlib.ExitSta
     with hydra.initialize_config_module("sotarl.configs", version_base="1.3"):
         config = resolve(hydra.compose(root_config(script, [*overrides]), [*overrides]), {})
     with contextlib.redirect_stdout(sys.stderr):  # The table has stdout to itself.
-        cfg = with_dataset_settled(agent_type, validate(agent_type.config_type, config))
+        cfg = with_dataset_resolved(agent_type, validate(agent_type.config_type, config))
         return assemble(agent_type, cfg, cleanup).loop

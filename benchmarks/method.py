@@ -36,7 +36,8 @@ def pinned(cores: int = 1) -> Iterator[None]:
 
 
 def seconds_per_call(call: Callable[[], object], duration: float) -> float:
-    start, calls = time.perf_counter(), 0
+    start = time.perf_counter()
+    calls = 0
     while not calls or time.perf_counter() - start < duration:
         call()
         calls += 1

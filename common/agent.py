@@ -1,13 +1,15 @@
 """The contract between an algorithm and its training loop."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from sotarl.common.config import Config, EpisodicConfig, OfflineConfig
+from sotarl.common.config import Config
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.nn.normalizer import Normalizer
@@ -19,15 +21,12 @@ ONLINE_SCRIPTS = {"continuous": "sac, td3 or ppo", "discrete": "dqn or ppo", "mu
 OFFLINE_SCRIPTS = {"continuous": "iql_offline, cql_offline or td3_bc", "discrete": "discrete_cql_offline"}
 
 
-def _needs_dataset(cfg: Config) -> bool:
-    return isinstance(cfg, OfflineConfig | EpisodicConfig)
-
-
 class Agent(nn.Module, ABC):
     """An algorithm: its networks, how it acts, and one update.
 
     Acting and `update` are traced once and replayed. They keep fixed shapes, never read a
     tensor's value in Python, and hold whatever changes in parameters or buffers, changed in place.
+    The networks are in train mode during an update, and in eval mode at all other times.
     """
 
     config_type: ClassVar[Any]  # A subclass of Config.
@@ -36,6 +35,14 @@ class Agent(nn.Module, ABC):
     policy_modules: ClassVar[tuple[str, ...]] = ("actor",)
     # The config keys that a saved policy may be given new values for.
     acting_keys: ClassVar[tuple[str, ...]] = ()
+    # A name in common/loops/choice.py, or a `Loop` class. None takes the loop that the config type names.
+    loop: ClassVar[str | type | None] = None
+    # Entries of each step's `info`, with their shapes. Batches hold them in float32, as ("next", name).
+    env_extras: ClassVar[dict[str, tuple[int, ...]]] = {}
+    # For `pretrained=`: the keys that shaped what was learnt, and so cannot change.
+    fixed_by_pretraining: ClassVar[tuple[str, ...]] = ()
+    # For `pretrained=`: the submodules that may differ between the two runs. What is missing starts anew.
+    optional_modules: ClassVar[tuple[str, ...]] = ()
     cfg: Any
     # The frames collected so far, for schedules.
     frames: Tensor
@@ -45,20 +52,35 @@ class Agent(nn.Module, ABC):
     def __init__(self, cfg: Config, spec: Spec) -> None:
         super().__init__()
         self.check_actions(cfg, spec)
-        self.cfg, self.spec, self.trained_without_env = cfg, spec, cfg.env.name is None
+        self.cfg = cfg
+        self.spec = spec
+        self.trained_without_env = cfg.env.name is None
         self.normalizer = Normalizer(cfg, spec.observation)
         self.register_buffer("frames", torch.zeros((), dtype=torch.long), persistent=False)
 
     @classmethod
     def check_actions(cls, cfg: Config, spec: Spec) -> None:
         if spec.action.kind not in cls.action_kinds:
-            others = (OFFLINE_SCRIPTS if _needs_dataset(cfg) else ONLINE_SCRIPTS).get(spec.action.kind)
+            others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS).get(spec.action.kind)
             advice = f", or an algorithm such as {others}" if others else ": no offline algorithm takes these"
             raise UserError(
                 f"{cls.__name__} takes {' or '.join(cls.action_kinds)} actions, but "
                 f"{cfg.env.name or 'the dataset'} has {spec.action.kind} ones. Choose another "
                 f"{'env.name' if cfg.env.name else 'replay_buffer.dataset'}{advice}."
             )
+
+    @classmethod
+    def settings_after_pretraining(cls, config: dict[str, Any]) -> dict[str, Any]:
+        """Dotted keys whose default changes with `pretrained=`. `config` is the new run's, nested."""
+        return {}
+
+    @contextlib.contextmanager
+    def train_mode(self) -> Iterator[None]:
+        self.train()
+        try:
+            yield
+        finally:
+            self.eval()
 
     @property
     def device(self) -> torch.device:
@@ -81,6 +103,13 @@ class Agent(nn.Module, ABC):
         """
         return self.explore(observation) if exploring else self.act(observation), carry
 
+    def acting_extras(self, observation: Tensor, action: Tensor, carry: Tensor) -> dict[str, Tensor]:
+        """Columns [B, ...] to store with each step, which batches then hold under these names.
+
+        `carry` is the one that `action` was chosen with. This runs for random actions too.
+        """
+        return {}
+
     def first_carry(self, count: int) -> Tensor:
         return torch.zeros(count, self.carry_size, device=self.device)
 
@@ -102,20 +131,27 @@ class Agent(nn.Module, ABC):
     def update(self, batch: TensorDict) -> Metrics:
         """One gradient step. The scalars it returns are logged as `train/<name>`."""
 
+    def after_update(self, updates: int) -> None:
+        """Follows each update, with their count so far. It is not traced, so it may branch in Python."""
+
 
 class OffPolicyAgent(Agent):
     """Learns from replay, or from a dataset.
 
     A batch holds `observation`, `action`, `("next", "observation")` and `("next", "reward")`, and
-    two columns [B, 1]: `discount`, which multiplies the next value and is 0 after a termination, and
-    `weight`, the importance weight of each row's loss. `update` sets `batch["td_error"]` [B], from
-    which prioritised replay takes its priorities.
+    three columns [B, 1]:
+
+    - `discount` multiplies the next value, and is 0 after a termination.
+    - `discounted_steps` is what the reward would be if each of its n steps had paid 1.
+    - `weight` is the importance weight of each row's loss.
+
+    `update` sets `batch["td_error"]` [B], from which prioritised replay takes its priorities.
     """
 
     # `delayed_update` follows every `delay`th update, in the same graph. None means never.
     delay: int | None = None
-    # The batches above, or those of common/batches/sequences.py or episodes.py.
-    learns_from: ClassVar[Literal["transitions", "sequences", "episodes"]] = "transitions"
+    # "transitions" (the batches above), "sequences", "episodes", or your own class: see common/batches/.
+    learns_from: ClassVar[str | type] = "transitions"
     # Splits an update into graphs, timed as `update/<stage>`: first `update`, then each `update_<stage>()`.
     stages: ClassVar[tuple[str, ...]] = ()
 
@@ -123,7 +159,7 @@ class OffPolicyAgent(Agent):
     def check_actions(cls, cfg: Config, spec: Spec) -> None:
         super().check_actions(cfg, spec)
         if not spec.action.bounded:
-            advice = "" if _needs_dataset(cfg) else ", or use ppo"
+            advice = "" if cfg.needs_dataset else ", or use ppo"
             raise UserError(
                 f"{cls.__name__} squashes actions into the env's bounds, but {cfg.env.name} has "
                 f"unbounded actions. Give its action_space finite low and high values{advice}."

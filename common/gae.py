@@ -137,7 +137,8 @@ def td_lambda_return_estimate(
     _check_flags(reward, done=done, terminated=terminated)
     dim = _time_axis(reward, time_dim)
     precise = _precise(reward, next_state_value)
-    gamma, lmbda = _rate("gamma", gamma, precise), _rate("lmbda", lmbda, precise)
+    gamma = _rate("gamma", gamma, precise)
+    lmbda = _rate("lmbda", lmbda, precise)
     next_value = _cast(next_state_value, precise.dtype)
     rates_vary = any(isinstance(rate, Tensor) and rate.numel() > 1 for rate in (gamma, lmbda))
     if rolling_gamma is None or rolling_gamma or not rates_vary:

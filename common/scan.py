@@ -64,7 +64,8 @@ def _multiplying_trace(
         trace -= value
 
     # No decay links one row of the batch to the next, so the batch is scanned as one contiguous line.
-    line, decay = trace.reshape(-1), decay.reshape(-1)
+    line = trace.reshape(-1)
+    decay = decay.reshape(-1)
     spare = np.empty_like(decay)
     reach = math.prod(trace.shape[dim + 1 :])
     row_length = reach * trace.shape[dim]

@@ -60,7 +60,8 @@ class Part(BaseModel, frozen=True):
         return channels_first.astype(np.uint8, order="C").reshape(self.encoded_shape)
 
     def _one_hot(self, value: np.ndarray) -> np.ndarray:
-        index, counts = value.reshape(-1).astype(np.int64) - self.starts, np.array(self.counts)
+        index = value.reshape(-1).astype(np.int64) - self.starts
+        counts = np.array(self.counts)
         if ((index < 0) | (index >= counts)).any():
             raise UserError(f"{self._name} is {value}, outside its space. Fix the env's observation_space.")
         encoded = np.zeros(counts.sum(), np.float32)
@@ -179,7 +180,8 @@ class ActionSpec(BaseModel, frozen=True):
         """The same env actions, for an agent that acts within the other's bounds."""
         if self.kind != "continuous":
             return actions + np.subtract(self.low, other.low).astype(np.int64)
-        (centre, scale, *_), (other_centre, other_scale, *_) = self.affine, other.affine
+        (centre, scale, *_) = self.affine
+        (other_centre, other_scale, *_) = other.affine
         return ((centre + scale * actions.clip(-1, 1) - other_centre) / other_scale).astype(np.float32)
 
     @cached_property
@@ -188,10 +190,12 @@ class ActionSpec(BaseModel, frozen=True):
 
     @cached_property
     def affine(self) -> tuple[np.ndarray, ...]:
-        low, high = np.array(self.low), np.array(self.high)
+        low = np.array(self.low)
+        high = np.array(self.high)
         # A dimension with an open end is clipped, but not scaled.
         closed = np.isfinite(low) & np.isfinite(high)
-        start, end = np.where(closed, low, -1), np.where(closed, high, 1)
+        start = np.where(closed, low, -1)
+        end = np.where(closed, high, 1)
         return (start + end) / 2, (end - start) / 2, low, high
 
 
@@ -208,10 +212,10 @@ class Spec(BaseModel, frozen=True):
 
 
 # Arrays [envs, steps, ...] under TorchRL's keys. A TensorDict costs too much to build at every step.
-Transitions = dict[str | tuple[str, str], np.ndarray]
+TransitionArrays = dict[str | tuple[str, str], np.ndarray]
 
 
-def empty_transitions(spec: Spec, envs: int, steps: int) -> Transitions:
+def empty_transitions(spec: Spec, envs: int, steps: int) -> TransitionArrays:
     return {
         "observation": spec.observation.zeros(envs, steps),
         "action": spec.action.zeros(envs, steps),

@@ -11,14 +11,15 @@ from pathlib import Path
 import hydra
 import torch
 
+from sotarl.cli import launch
 from sotarl.common.config import EpisodicConfig, OfflineConfig, OffPolicyConfig, OnPolicyConfig
-from sotarl.common.run import job, launch
+from sotarl.common.config.validation import validate
+from sotarl.common.run import job
 from sotarl.common.run.assembly import assemble
-from sotarl.common.run.checkpoint import Checkpoints
-from sotarl.common.run.data import with_dataset_settled
-from sotarl.common.run.files import load_tensors
-from sotarl.common.run.scripts import SCRIPTS, Script
-from sotarl.common.run.validation import validate
+from sotarl.common.run.data import with_dataset_resolved
+from sotarl.common.storage.checkpoints import Checkpoints
+from sotarl.common.storage.files import load_tensors
+from sotarl.scripts import SCRIPTS, Script
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -51,7 +52,8 @@ def train(name, folder, *overrides):
 
 def main(name, *arguments):
     """Runs a script's `main` in this process, on exactly these arguments."""
-    typed, sys.argv = sys.argv, [f"{name}.py", *map(str, arguments)]
+    typed = sys.argv
+    sys.argv = [f"{name}.py", *map(str, arguments)]
     try:
         return launch.main(Script(name).load(), name)
     finally:
@@ -62,7 +64,7 @@ def main(name, *arguments):
 def open_loop(name, *overrides):
     with contextlib.ExitStack() as cleanup:
         agent_type = Script(name).load()
-        yield assemble(agent_type, with_dataset_settled(agent_type, compose(name, *overrides)), cleanup).loop
+        yield assemble(agent_type, with_dataset_resolved(agent_type, compose(name, *overrides)), cleanup).loop
 
 
 def script_path(name):
@@ -153,7 +155,8 @@ def assert_identical(left, right):
 
 
 def assert_same_training(folder, other):
-    left, right = checkpoint(folder), checkpoint(other)
+    left = checkpoint(folder)
+    right = checkpoint(other)
     assert left["loop"]["updates"] > 0
     assert_identical(left["loop"], right["loop"])
     assert_identical(left["random"], right["random"])

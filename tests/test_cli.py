@@ -11,10 +11,10 @@ from helpers import ROOT, compose
 from omegaconf import OmegaConf
 
 from sotarl import UserError, cli
-from sotarl.common.run.help import ROW, defaults_of, describe, meanings
-from sotarl.common.run.scripts import SCRIPTS, Script
-from sotarl.common.run.spellings import SPELLINGS, VALUES
-from sotarl.common.run.validation import flatten, keys_of
+from sotarl.cli.help import ROW, defaults_of, describe, meanings
+from sotarl.common.config.spellings import SPELLINGS, VALUES
+from sotarl.common.config.validation import flatten, keys_of
+from sotarl.scripts import SCRIPTS, Script
 
 QUICK = """
 import contextlib, sys

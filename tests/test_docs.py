@@ -126,7 +126,8 @@ def test_links_lead_to_files_and_headings():
     for page in (*pages, *ROOT.glob("sota-implementations/*/README.md")):
         for link in re.findall(r"\]\((?!http)([^)]+)\)", BLOCK.sub("", page.read_text())):
             name, _, anchor = link.partition("#")
-            target, anchors = page.parent / name if name else page, [""]
+            target = page.parent / name if name else page
+            anchors = [""]
             with contextlib.suppress(OSError, UnicodeDecodeError):
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 anchors += [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -19,7 +19,9 @@ def call(*command, cwd):
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_trains(source, tmp_path):
-    clone, prefix, work = tmp_path / "clone", tmp_path / "venv", tmp_path / "work"
+    clone = tmp_path / "clone"
+    prefix = tmp_path / "venv"
+    work = tmp_path / "work"
     call("git", "clone", ROOT, clone, cwd=tmp_path)
     venv.create(prefix)
     # Lends the dependencies, so that no network is needed, but not the editable sotarl among them.

@@ -28,7 +28,8 @@ class Cue(gymnasium.Env):
     """The first action should match one of four cues. A match pays 1, a step later."""
 
     def __init__(self, pixels=False, pairs=False):
-        self.pixels, self.pairs = pixels, pairs
+        self.pixels = pixels
+        self.pairs = pairs
         self.observation_space = spaces.Box(0, 255, (6, 6, 1), np.uint8) if pixels else spaces.Discrete(6)
         self.action_space = spaces.MultiDiscrete([2, 2]) if pairs else spaces.Discrete(4, start=-1)
 
@@ -80,7 +81,11 @@ class Steady(gymnasium.Env):
 
     def __init__(self, discrete=False, bound=1.0, centre=0.0, spread=0.0, fault=None, fault_at=0):
         self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-bound, bound, (1,))
-        self.centre, self.spread, self.fault, self.fault_at, self.steps = centre, spread, fault, fault_at, 0
+        self.centre = centre
+        self.spread = spread
+        self.fault = fault
+        self.fault_at = fault_at
+        self.steps = 0
 
     def observe(self):
         return self.np_random.normal(self.centre, self.spread, 2).astype(np.float32)

@@ -41,7 +41,8 @@ def test_estimator(measure, name, shape, contender):
     module, prefix = (
         (gae, "") if contender == "sotarl" else (functional, "vec_" * ("vectorised" in contender))
     )
-    estimate, inputs = getattr(module, prefix + function), rollout(*shape)
+    estimate = getattr(module, prefix + function)
+    inputs = rollout(*shape)
     work = f"{name}, {shape[0]} x {shape[1]:,}"
     slow = contender == "TorchRL loop" and shape[1] > 10_000
     measure(work, contender, lambda: estimate(*rates, *inputs), once=slow)

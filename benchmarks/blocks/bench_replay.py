@@ -8,7 +8,8 @@ from torchrl import data
 
 from sotarl.common.replay import ReplayBuffer
 
-SLICES, SLICE_LENGTH = 8, 32
+SLICES = 8
+SLICE_LENGTH = 32
 both = pytest.mark.parametrize("contender", ["sotarl", "TorchRL"])
 
 
@@ -39,12 +40,14 @@ def test_uniform_sample(measure, contender):
 
 @both
 def test_extend(measure, contender):
-    buffer, row = BUFFERS[contender](), rows(1)
+    buffer = BUFFERS[contender]()
+    row = rows(1)
     measure("Extend by one row", contender, lambda: buffer.extend(row))
 
 
 def test_extend_with_arrays(measure):
-    buffer, row = ours(), {key: leaf[None].numpy() for key, leaf in rows(1).items(True, True)}
+    buffer = ours()
+    row = {key: leaf[None].numpy() for key, leaf in rows(1).items(True, True)}
     measure("Extend by one row, as a dict of arrays", "sotarl", lambda: buffer.extend(row))
 
 

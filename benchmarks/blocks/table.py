@@ -31,7 +31,8 @@ def speed_row(work: str, results: dict[str, dict]) -> list[str]:
     if not peers:
         return [work, MODE, duration(ours), "not run" if target else "", "", f"{target}x" if target else ""]
     peer = min(peers, key=lambda result: result["seconds"])
-    ratio, path = peer["seconds"] / ours, peer["contender"].removeprefix("TorchRL")
+    ratio = peer["seconds"] / ours
+    path = peer["contender"].removeprefix("TorchRL")
     verdict = _verdict(f"{target}x", ratio >= target) if target else ""
     return [work, MODE, duration(ours), duration(peer["seconds"]) + path, f"{ratio:.1f}x", verdict]
 

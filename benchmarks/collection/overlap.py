@@ -47,7 +47,8 @@ def main() -> None:
     parser.add_argument("script", nargs="?", default="sac")
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     options = parser.parse_args()
-    script, overrides = options.script, options.overrides
+    script = options.script
+    overrides = options.overrides
     with pinned(2), contextlib.ExitStack() as cleanup:
         plain = warm_loop(script, overrides, cleanup)
         period = plain.agent.delay or 1

@@ -36,7 +36,8 @@ def make_env(cfg: EnvConfig) -> GymWrapper:
 
 def torchrl_batches(agent: Any, compiled: bool, cleanup: contextlib.ExitStack) -> Callable[[], object]:
     cfg = agent.cfg
-    key, mode = "pixels" if cfg.env.from_pixels else "observation", cfg.collector.mode
+    key = "pixels" if cfg.env.from_pixels else "observation"
+    mode = cfg.collector.mode
     env = functools.partial(make_env, cfg.env)
     collector = COLLECTORS[mode](
         [env] * cfg.env_count if mode == "parallel" else env,

@@ -17,7 +17,9 @@ def megabytes(run: Contender) -> str:
 
 def measure(name: str, old_folder: Path, young_folder: Path) -> list[str]:
     case = LONG_RUNS[name]
-    library, tenth, sizes = case.libraries[0], case.turns // 10, []
+    library = case.libraries[0]
+    tenth = case.turns // 10
+    sizes = []
     old = Contender.training(name, library, old_folder)
     for _ in range(9):
         for _ in range(tenth):

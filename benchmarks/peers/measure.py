@@ -27,7 +27,7 @@ def count_atari_frames() -> None:
 def train_sotarl(case: Case, library: str) -> tuple[float, float]:
     """The seconds spent compiling, and how many of them came before the first frame."""
     import sotarl
-    from sotarl.common.run.scripts import Script
+    from sotarl.scripts import Script
 
     settings = {
         "env.name": case.env,
@@ -72,7 +72,8 @@ def train_peer(case: Case, library: str) -> tuple[float, float]:
     import stable_baselines3
     from stable_baselines3.common.noise import NormalActionNoise
 
-    package, compiling = stable_baselines3, []
+    package = stable_baselines3
+    compiling = []
     if library == "sbx":
         import jax
         import sbx
@@ -83,7 +84,8 @@ def train_peer(case: Case, library: str) -> tuple[float, float]:
 
         package = sbx
         jax.monitoring.register_event_duration_secs_listener(note)
-    (policy, env), options = peer_policy_and_env(case), dict(case.peer)
+    (policy, env) = peer_policy_and_env(case)
+    options = dict(case.peer)
     if case.script == "td3":
         options["action_noise"] = NormalActionNoise(np.zeros(env.action_space.shape), 0.1)
     algorithm = getattr(package, case.script.removesuffix("_atari").upper())

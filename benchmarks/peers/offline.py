@@ -30,7 +30,8 @@ CASES = {
 }
 SETTINGS = ["env.name=HalfCheetah-v5", "device=cpu", "network.hidden_sizes=[256,256]", "optim.batch_size=256"]
 D3RLPY = ROOT / ".venv-d3rlpy/bin/python"
-STEPS, EPISODE = 100_000, 1_000
+STEPS = 100_000
+EPISODE = 1_000
 
 
 def write_dataset(path: Path) -> None:
@@ -46,7 +47,8 @@ def write_dataset(path: Path) -> None:
 
 
 def measure(name: str, dataset: Path, options: argparse.Namespace) -> list[str]:
-    case, contenders = CASES[name], {}
+    case = CASES[name]
+    contenders = {}
     modes = {"eager": EAGER} | ({} if options.eager else {"compiled": COMPILED})
     with contextlib.ExitStack() as cleanup:
         for mode, keys in modes.items():

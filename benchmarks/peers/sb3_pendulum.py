@@ -14,17 +14,20 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from benchmarks.peers.start import SOLVED
 
-EPISODES, FRAMES_BETWEEN_COPIES = 50, 500
+EPISODES = 50
+FRAMES_BETWEEN_COPIES = 500
 
 
 def main(frames: int, launched: float) -> None:
-    model, copies = SAC("MlpPolicy", "Pendulum-v1", learning_rate=1e-3, seed=0, device="cpu"), []
+    model = SAC("MlpPolicy", "Pendulum-v1", learning_rate=1e-3, seed=0, device="cpu")
+    copies = []
     while model.num_timesteps < frames:
         model.learn(FRAMES_BETWEEN_COPIES, reset_num_timesteps=False)
         row = {"step": model.num_timesteps, "seconds": time.time() - launched}
         copies.append((row, copy.deepcopy(model.actor.state_dict())))
 
-    envs, solved = make_vec_env("Pendulum-v1", EPISODES), False
+    envs = make_vec_env("Pendulum-v1", EPISODES)
+    solved = False
     for row, weights in copies:
         if not solved or row is copies[-1][0]:
             model.actor.load_state_dict(weights)

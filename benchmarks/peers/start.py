@@ -30,7 +30,10 @@ def watch(
         *arguments,
         f"hydra.run.dir={run}",
     ]
-    log, errors, rows, running = run / "metrics.jsonl", run.with_name("errors.txt"), [], True
+    log = run / "metrics.jsonl"
+    errors = run.with_name("errors.txt")
+    rows = []
+    running = True
     launched = time.time()
     with (
         errors.open("w") as output,

@@ -57,7 +57,9 @@ def warmed_up(period: Period, device: str) -> Period:
 
 
 def measure(case: Case, options: argparse.Namespace) -> list[str]:
-    device, contenders, tried = options.device, {}, "eager (the only one tried)"
+    device = options.device
+    contenders = {}
+    tried = "eager (the only one tried)"
     with contextlib.ExitStack() as cleanup:
         for mode in dict.fromkeys(["eager", *options.modes]):
             loop = open_loop(case.script, [*case.overrides, *MODES[mode], f"device={device}"], cleanup)

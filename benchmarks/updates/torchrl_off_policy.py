@@ -31,7 +31,8 @@ def _soft_update(agent: Any, loss: Any) -> objectives.SoftUpdate:
 def _all_at_once(agent: Any, loss: Any, optimizer: Any = None, targets: Any = None, rows: Any = None) -> Peer:
     """One backward pass and one optimiser for all of a loss's terms."""
     loss.make_value_estimator(gamma=agent.cfg.optim.gamma)
-    optimizer, targets = optimizer or adam(agent, trained(loss)), targets or _soft_update(agent, loss)
+    optimizer = optimizer or adam(agent, trained(loss))
+    targets = targets or _soft_update(agent, loss)
 
     def learn(batch: TensorDict) -> None:
         descend(optimizer, total(loss(batch)))
@@ -41,7 +42,8 @@ def _all_at_once(agent: Any, loss: Any, optimizer: Any = None, targets: Any = No
 
 
 def dqn(agent: Any) -> Peer:
-    choices, rows = agent.spec.action.counts[0], parts.transitions(agent, parts.ROWS)
+    choices = agent.spec.action.counts[0]
+    rows = parts.transitions(agent, parts.ROWS)
     rows["action"] = torch.randint(choices, rows.shape)
     network = QValueActor(mlp(agent, sizes(agent)[0], choices), spec=Categorical(choices))
     loss = objectives.DQNLoss(network, loss_function="smooth_l1", action_space="categorical")
@@ -53,10 +55,8 @@ def dqn(agent: Any) -> Peer:
 
 
 def ddpg(agent: Any) -> Peer:
-    loss, optim = (
-        objectives.DDPGLoss(_deterministic_actor(agent), _critic(agent), delay_actor=True),
-        agent.cfg.optim,
-    )
+    loss = objectives.DDPGLoss(_deterministic_actor(agent), _critic(agent), delay_actor=True)
+    optim = agent.cfg.optim
     groups = [
         {"params": trained(loss.actor_network_params), "lr": optim.lr * optim.actor_lr_ratio},
         {"params": trained(loss.value_network_params), "weight_decay": optim.weight_decay},
@@ -79,7 +79,8 @@ def redq(agent: Any) -> Peer:
 
 
 def iql(agent: Any) -> Peer:
-    value, settings = ValueOperator(mlp(agent, sizes(agent)[0], 1)), agent.cfg.loss
+    value = ValueOperator(mlp(agent, sizes(agent)[0], 1))
+    settings = agent.cfg.loss
     loss = objectives.IQLLoss(
         gaussian_actor(agent),
         _critic(agent),
@@ -101,7 +102,8 @@ def cql(agent: Any) -> Peer:
         num_random=settings.num_random,
     )
     loss.make_value_estimator(gamma=agent.cfg.optim.gamma)
-    optimizer, targets = adam(agent, trained(loss)), _soft_update(agent, loss)
+    optimizer = adam(agent, trained(loss))
+    targets = _soft_update(agent, loss)
 
     def learn(batch: TensorDict) -> None:
         # Term by term, as calling the module would add a cloning loss that ours leaves out.
@@ -114,11 +116,13 @@ def cql(agent: Any) -> Peer:
 
 
 def td3(agent: Any) -> Peer:
-    actor, spec = _deterministic_actor(agent), parts.action_spec(agent)
+    actor = _deterministic_actor(agent)
+    spec = parts.action_spec(agent)
     loss = objectives.TD3Loss(actor, _critic(agent), action_spec=spec, loss_function="l2")
     loss.make_value_estimator(gamma=agent.cfg.optim.gamma)
     critic_optimizer = adam(agent, trained(loss.qvalue_network_params))
-    actor_optimizer, targets = adam(agent, trained(loss.actor_network_params)), _soft_update(agent, loss)
+    actor_optimizer = adam(agent, trained(loss.actor_network_params))
+    targets = _soft_update(agent, loss)
 
     def learn(batch: TensorDict, delayed: bool) -> None:
         descend(critic_optimizer, loss.value_loss(batch)[0])
@@ -141,7 +145,8 @@ class _RenormNetwork(nn.Sequential):
 
 
 def crossq(agent: Any) -> Peer:
-    (observation, action), network = sizes(agent), agent.cfg.network
+    (observation, action) = sizes(agent)
+    network = agent.cfg.network
     policy = _RenormNetwork([observation, *network.hidden_sizes, 2 * action], network.renorm_warmup)
     critic = _RenormNetwork([observation + action, *network.critic_hidden_sizes, 1], network.renorm_warmup)
     actor = parts.stochastic_actor(agent, nn.Sequential(policy, NormalParamExtractor()))

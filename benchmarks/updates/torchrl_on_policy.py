@@ -22,12 +22,14 @@ def gaussian_actor(agent: Any) -> ProbabilisticActor:
 
 
 def _rollout(agent: Any) -> TensorDict:
-    envs, frames = agent.cfg.collector.env_per_collector, agent.cfg.collector.frames_per_batch
+    envs = agent.cfg.collector.env_per_collector
+    frames = agent.cfg.collector.frames_per_batch
     return parts.transitions(agent, envs, frames // envs)
 
 
 def _actor_critic(agent: Any, loss_type: type, **options: Any) -> tuple[Any, GAE]:
-    settings, critic = agent.cfg.loss, ValueOperator(mlp(agent, sizes(agent)[0], 1))
+    settings = agent.cfg.loss
+    critic = ValueOperator(mlp(agent, sizes(agent)[0], 1))
     loss = loss_type(
         gaussian_actor(agent),
         critic,
@@ -43,11 +45,9 @@ def _actor_critic(agent: Any, loss_type: type, **options: Any) -> tuple[Any, GAE
 
 
 def a2c(agent: Any) -> Peer:
-    (loss, advantages), rollout, optim = (
-        _actor_critic(agent, objectives.A2CLoss),
-        _rollout(agent),
-        agent.cfg.optim,
-    )
+    (loss, advantages) = _actor_critic(agent, objectives.A2CLoss)
+    rollout = _rollout(agent)
+    optim = agent.cfg.optim
     optimizer = torch.optim.RMSprop(trained(loss), optim.lr, eps=1e-5, foreach=True)
 
     def learn(batch: TensorDict) -> None:
@@ -60,7 +60,8 @@ def a2c(agent: Any) -> Peer:
 
 def ppo(agent: Any) -> Peer:
     loss, advantages = _actor_critic(agent, objectives.ClipPPOLoss, normalize_advantage=True)
-    optimizer, optim = adam(agent, trained(loss), eps=1e-5), agent.cfg.optim
+    optimizer = adam(agent, trained(loss), eps=1e-5)
+    optim = agent.cfg.optim
     with torch.no_grad():
         rows = advantages(loss.actor_network(_rollout(agent))).reshape(-1).exclude("next", "loc", "scale")
     order = torch.randperm(len(rows)).view(-1, optim.batch_size)
@@ -82,7 +83,9 @@ class _Constant(nn.Module):
 
 def reinforce(agent: Any) -> Peer:
     loss = objectives.ReinforceLoss(gaussian_actor(agent), ValueOperator(_Constant()), functional=False)
-    optimizer, rollout, gamma = adam(agent, trained(loss)), _rollout(agent), agent.cfg.optim.gamma
+    optimizer = adam(agent, trained(loss))
+    rollout = _rollout(agent)
+    gamma = agent.cfg.optim.gamma
 
     def learn(batch: TensorDict) -> None:
         batch["value_target"] = returns = reward2go(batch["next", "reward"], batch["next", "done"], gamma)

@@ -14,7 +14,8 @@ from torchrl.envs import DreamerEnv
 from benchmarks.updates import torchrl_parts as parts
 from benchmarks.updates.torchrl_parts import ROWS, Peer, adam, descend, mlp, sampled, sizes, total, trained
 
-LATENT, NEXT_LATENT = ["state", "belief"], [("next", "state"), ("next", "belief")]
+LATENT = ["state", "belief"]
+NEXT_LATENT = [("next", "state"), ("next", "belief")]
 
 
 class _ActionPredictor(nn.Module):
@@ -27,9 +28,11 @@ class _ActionPredictor(nn.Module):
 
 
 def dt(agent: Any) -> Peer:
-    optim, steps = agent.cfg.optim, agent.cfg.network.context
+    optim = agent.cfg.optim
+    steps = agent.cfg.network.context
     rows = parts.transitions(agent, ROWS, steps).exclude("next")
-    rows["return_to_go"], rows["timestep"] = torch.rand(ROWS, steps, 1), torch.arange(steps).repeat(ROWS, 1)
+    rows["return_to_go"] = torch.rand(ROWS, steps, 1)
+    rows["timestep"] = torch.arange(steps).repeat(ROWS, 1)
     rows["visible"] = torch.ones(ROWS, steps, dtype=torch.bool)
     keys = ["timestep", "visible", "return_to_go", "observation", "action"]
     loss = objectives.DTLoss(TensorDictModule(_ActionPredictor(copy.deepcopy(agent.actor)), keys, ["action"]))
@@ -43,12 +46,16 @@ def dt(agent: Any) -> Peer:
 
 def _world(agent: Any) -> tuple[modules.WorldModelWrapper, DreamerEnv]:
     """The world model as it learns from sequences, and as an env to imagine in."""
-    (observation, action), network = sizes(agent), agent.cfg.network
-    belief, state, hidden = network.deterministic_size, network.latent_size, network.head_hidden_sizes
+    (observation, action) = sizes(agent)
+    network = agent.cfg.network
+    belief = network.deterministic_size
+    state = network.latent_size
+    hidden = network.head_hidden_sizes
     prior = modules.RSSMPrior(parts.action_spec(agent), belief, belief, state, action_dim=action)
     posterior = modules.RSSMPosterior(belief, state, rnn_hidden_dim=belief, obs_embed_dim=hidden[-1])
     encoder = nn.Sequential(mlp(agent, observation, hidden[-1], hidden[:-1]), nn.SiLU())
-    decoder, reward = mlp(agent, state + belief, observation, hidden), mlp(agent, state + belief, 1, hidden)
+    decoder = mlp(agent, state + belief, observation, hidden)
+    reward = mlp(agent, state + belief, 1, hidden)
 
     def after(*names: str) -> list[tuple[str, str]]:
         return [("next", name) for name in names]
@@ -72,14 +79,19 @@ def _world(agent: Any) -> tuple[modules.WorldModelWrapper, DreamerEnv]:
     )
     env = DreamerEnv(imagining, (state,), (belief,), device=agent.device)
     latent = Composite(state=Unbounded(state), belief=Unbounded(belief))
-    env.observation_spec, env.state_spec = latent, latent.clone()
-    env.action_spec, env.reward_spec = parts.action_spec(agent), Unbounded(1)
+    env.observation_spec = latent
+    env.state_spec = latent.clone()
+    env.action_spec = parts.action_spec(agent)
+    env.reward_spec = Unbounded(1)
     return modules.WorldModelWrapper(observing, TensorDictModule(reward, NEXT_LATENT, after("reward"))), env
 
 
 def dreamer(agent: Any) -> Peer:
-    optim, network, settings = agent.cfg.optim, agent.cfg.network, agent.cfg.loss
-    (world_model, env), size = _world(agent), network.latent_size + network.deterministic_size
+    optim = agent.cfg.optim
+    network = agent.cfg.network
+    settings = agent.cfg.loss
+    (world_model, env) = _world(agent)
+    size = network.latent_size + network.deterministic_size
     policy = mlp(agent, size, 2 * agent.spec.action.size)
     policy.append(NormalParamExtractor())
     actor = modules.ProbabilisticActor(

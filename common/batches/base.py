@@ -7,17 +7,17 @@ from typing import Any
 from tensordict import TensorDict
 
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.spec import Transitions
+from sotarl.common.spec import TransitionArrays
 
 
 class Batches(ABC):
-    """`sample` and `learnt` run inside the update's graph."""
+    """`sample` and `update_priorities` run inside the update's graph."""
 
     @abstractmethod
     def sample(self) -> TensorDict:
         """A batch as the networks see it, normalised."""
 
-    def learnt(self, batch: TensorDict) -> None:  # noqa: B027
+    def update_priorities(self, batch: TensorDict) -> None:  # noqa: B027
         """Takes what the update wrote into the batch."""
 
 
@@ -25,7 +25,7 @@ class Replay(Batches):
     """Batches of what the agent collects."""
 
     @abstractmethod
-    def add(self, transitions: Transitions) -> None:
+    def add(self, transitions: TransitionArrays) -> None:
         """One step of every env."""
 
     @abstractmethod

@@ -12,10 +12,10 @@ from sotarl.common.agent import Agent
 from sotarl.common.batches.base import Replay
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
-from sotarl.common.spec import Transitions
+from sotarl.common.spec import TransitionArrays
 
 
-class Episodes(Replay):
+class EpisodeWindows(Replay):
     """A batch is [B, context]: `observation`, `action`, `return_to_go`, `timestep` and `mask`.
 
     Every step is as likely to start a window. One that meets its episode's end is padded on the left,
@@ -24,7 +24,8 @@ class Episodes(Replay):
 
     def __init__(self, cfg: Any, agent: Agent, dataset: Dataset, room: int = 0) -> None:
         """`room` is the most steps to hold. Without any, the dataset's arrays are used as they are."""
-        self.cfg, self.normalizer = cfg, agent.normalizer
+        self.cfg = cfg
+        self.normalizer = agent.normalizer
         dataset = dataset.whole
         self.capacity = max(room, len(dataset))
         # The first stored step's place, and the count of steps.
@@ -43,7 +44,8 @@ class Episodes(Replay):
             self.span[1] = len(dataset)
 
     def sample(self) -> TensorDict:
-        (oldest, count), context = self.span, self.cfg.network.context
+        (oldest, count) = self.span
+        context = self.cfg.network.context
         drawn = torch.randint(2**62, (self.cfg.optim.batch_size, 1), device=self.span.device)
         start = (oldest + drawn % count) % self.capacity
         padding = (context - self.columns["remaining"][start]).clamp(min=0)
@@ -56,7 +58,7 @@ class Episodes(Replay):
         batch["observation"] = self.normalizer(batch["observation"])
         return TensorDict(batch | {"mask": offset >= 0}, offset.shape)
 
-    def add(self, transitions: Transitions) -> None:
+    def add(self, transitions: TransitionArrays) -> None:
         for env, steps in enumerate(self.running):
             keys: list[Any] = ["observation", "action", ("next", "reward")]
             steps.append([transitions[key][env, 0].copy() for key in keys])
@@ -75,10 +77,12 @@ class Episodes(Replay):
             self._append(dataset.observation[rows], dataset.action[rows], dataset.reward[rows], np.inf)
 
     def _append(self, observation: np.ndarray, action: np.ndarray, reward: np.ndarray, most: float) -> None:
-        (oldest, count), length = self.span.tolist(), len(reward)
+        (oldest, count) = self.span.tolist()
+        length = len(reward)
         while len(self.lengths) >= most or count + length > self.capacity:
             dropped = self.lengths.popleft()
-            oldest, count = (oldest + dropped) % self.capacity, count - dropped
+            oldest = (oldest + dropped) % self.capacity
+            count = count - dropped
         rows = (oldest + count + torch.arange(length)) % self.capacity
         for key, column in _steps(observation, action, reward, np.array([length])).items():
             self.columns[key][rows] = column.to(self.span.device)
@@ -110,7 +114,8 @@ def _steps(
     observation: np.ndarray, action: np.ndarray, reward: np.ndarray, lengths: np.ndarray
 ) -> dict[str, torch.Tensor]:
     """The stored columns of episodes that lie one after another."""
-    ends, rows = np.repeat(lengths.cumsum(), lengths), np.arange(len(reward))
+    ends = np.repeat(lengths.cumsum(), lengths)
+    rows = np.arange(len(reward))
     from_here = np.append(reward[::-1].cumsum(dtype=np.float64)[::-1], 0)
     columns = {
         "observation": observation,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sotarl.common.agent import Agent
 from sotarl.common.batches.transitions import BufferReplay
-from sotarl.common.spec import Transitions
+from sotarl.common.spec import TransitionArrays
 
 
 class SequenceReplay(BufferReplay):
@@ -23,7 +23,7 @@ class SequenceReplay(BufferReplay):
         images = agent.spec.observation.image_shape is not None
         super().__init__(cfg, agent, slice_length=cfg.optim.sequence_length - 1, share_frames=images)
 
-    def rows(self, transitions: Transitions) -> Transitions:
+    def rows(self, transitions: TransitionArrays) -> TransitionArrays:
         # The buffer's slices stop at `done`. Short episodes would never be sampled, and endings seldom.
         done = transitions["next", "done"]
         return transitions | {"ended": done, ("next", "done"): np.zeros_like(done)}

@@ -15,7 +15,7 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.nn.normalizer import Normalizer
 from sotarl.common.replay import ReplayBuffer
-from sotarl.common.spec import Transitions, empty_transitions
+from sotarl.common.spec import TransitionArrays, empty_transitions
 
 STEPS_COPIED_AT_ONCE = 4096
 
@@ -24,7 +24,8 @@ class BufferReplay(Replay):
     """What the replays that keep their steps in a `ReplayBuffer` share."""
 
     def __init__(self, cfg: OffPolicyConfig, agent: Agent, **options: Any) -> None:
-        self.cfg, self.normalizer = cfg, agent.normalizer
+        self.cfg = cfg
+        self.normalizer = agent.normalizer
         self.buffer = ReplayBuffer(
             cfg.replay_buffer.size,
             cfg.optim.batch_size,
@@ -37,18 +38,19 @@ class BufferReplay(Replay):
         )
         self.buffer.allocate(self.rows(empty_transitions(agent.spec, cfg.env_count, 1)))
 
-    def rows(self, transitions: Transitions) -> Transitions:
+    def rows(self, transitions: TransitionArrays) -> TransitionArrays:
         """What the buffer stores."""
         return transitions
 
-    def add(self, transitions: Transitions) -> None:
+    def add(self, transitions: TransitionArrays) -> None:
         self.buffer.extend(self.rows(transitions))
         self.normalizer.observe_observations(transitions["observation"])
         self.normalizer.observe_rewards(transitions["next", "reward"], transitions["next", "done"])
 
     def add_dataset(self, dataset: Dataset) -> None:
         """Each env's stream gets an equal stretch of it."""
-        rows, envs = np.flatnonzero(dataset.has_next), self.cfg.env_count
+        rows = np.flatnonzero(dataset.has_next)
+        envs = self.cfg.env_count
         if len(rows) > self.cfg.replay_buffer.size:
             raise UserError(
                 f"The dataset's {len(rows):,} transitions do not fit in replay_buffer.size="
@@ -93,7 +95,7 @@ class TransitionReplay(BufferReplay):
         weight = batch["priority_weight"].unsqueeze(-1) if self.options.prb else None
         return _for_learning(batch, self.normalizer, gamma, weight)
 
-    def learnt(self, batch: TensorDict) -> None:
+    def update_priorities(self, batch: TensorDict) -> None:
         if self.options.prb:
             self.buffer.update_priority(batch["index"], batch["td_error"])
 
@@ -102,7 +104,8 @@ class DatasetTransitions(Batches):
     """Uniform draws from a dataset's own arrays, which a CPU does not copy."""
 
     def __init__(self, cfg: OfflineConfig, agent: Agent, dataset: Dataset) -> None:
-        self.optim, self.normalizer = cfg.optim, agent.normalizer
+        self.optim = cfg.optim
+        self.normalizer = agent.normalizer
         self.rows = torch.from_numpy(np.flatnonzero(dataset.has_next)).to(agent.device)
         if not len(self.rows):
             raise UserError("No step of the dataset has a next observation. Add next_observations to it.")
@@ -114,7 +117,7 @@ class DatasetTransitions(Batches):
         return _for_learning(batch, self.normalizer, self.optim.gamma, None)
 
 
-def _columns(dataset: Dataset) -> Transitions:
+def _columns(dataset: Dataset) -> TransitionArrays:
     return {
         "observation": dataset.observation,
         "action": dataset.action,
@@ -132,5 +135,6 @@ def _for_learning(
     after["observation"] = normalizer(after["observation"])
     after["reward"] = normalizer.reward(after["reward"])
     batch["discount"] = discount = gamma * ~after["terminated"]
+    batch["discounted_steps"] = torch.ones_like(discount)
     batch["weight"] = torch.ones_like(discount) if weight is None else weight
     return batch

@@ -38,7 +38,8 @@ class Compiler:
     """Prepares the steps of one agent, as the run's settled `precision` and `compile` keys say."""
 
     def __init__(self, cfg: Config, agent: nn.Module) -> None:
-        self.cfg, self.agent = cfg, agent
+        self.cfg = cfg
+        self.agent = agent
         self.device = torch.device(cfg.device or "cpu")
         self.kernels = KernelBatch(CPU_OPTIONS)
 

@@ -48,7 +48,8 @@ class _Hoister(ast.NodeTransformer):
     """Moves into `kept` what is the same on every call. Each buffer's name is assigned only once."""
 
     def __init__(self, scope: dict[str, Any], kept: dict[str, Tensor]) -> None:
-        self.scope, self.kept = scope, kept
+        self.scope = scope
+        self.kept = kept
 
     def is_kept(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id in self.kept

@@ -68,7 +68,8 @@ class KernelBatch:
     def gathering(self) -> Iterator[None]:
         from torch._inductor.async_compile import AsyncCompile
 
-        build_alone, wait = AsyncCompile.cpp_pybinding, AsyncCompile.wait
+        build_alone = AsyncCompile.cpp_pybinding
+        wait = AsyncCompile.wait
 
         def defer(compiler: Any, types: list[str], source: str) -> Any:
             if not all(kind.endswith("*") for kind in types) or source.count("#include") > 1:
@@ -89,7 +90,8 @@ class KernelBatch:
         from torch._inductor import codecache, config
 
         sources = dict.fromkeys((kernel.source, kernel.arguments) for _, _, kernel in self.waiting)
-        bodies, methods = [], []
+        bodies = []
+        methods = []
         for index, (source, count) in enumerate(sources):
             bodies.append(f"namespace k{index} {{{OWN_FILE.sub('', source)}}}\n")
             methods.append(

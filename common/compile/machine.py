@@ -16,7 +16,8 @@ from sotarl.common.errors import UserError
 
 # Compiling a small network takes some 20 s, or 5 s once cached, and saves some 2 ms an update.
 UPDATES_TO_REPAY_COMPILING = 7_500
-GLIBC_TRIM_THRESHOLD, GLIBC_MMAP_MAX = -1, -4
+GLIBC_TRIM_THRESHOLD = -1
+GLIBC_MMAP_MAX = -4
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -53,9 +54,10 @@ def missing_for_compiling(device: torch.device) -> str | None:
     return None
 
 
-def settle(cfg: Config, earlier_choice: bool | None) -> Config:
+def resolve_auto(cfg: Config, earlier_choice: bool | None) -> Config:
     """`cfg` with the device and every `auto` decided. Says in one line what it chose."""
-    device, updates = choose_device(cfg.device), cfg.planned_updates
+    device = choose_device(cfg.device)
+    updates = cfg.planned_updates
     compiled, reason = _choose_compiling(cfg, device, updates, earlier_choice)
     cudagraphs = _choose_cuda_graphs(cfg, device)
     path = ("compiled" if compiled else "eager") + (" with CUDA graphs" if cudagraphs else "")

@@ -56,7 +56,9 @@ class Recurrence:
     def __init__(
         self, step: Callable[..., Tensor], state: Tensor, inputs: Sequence[Tensor], weights: Sequence[Tensor]
     ) -> None:
-        self.step, self.weights, self.tape = step, weights, list[Sequence[Tensor]]()
+        self.step = step
+        self.weights = weights
+        self.tape = list[Sequence[Tensor]]()
         forms = [(state.shape, state.dtype, True), *((x.shape[1:], x.dtype, x.requires_grad) for x in inputs)]
         number = next(_numbers)
         _by_number[number] = self
@@ -69,7 +71,8 @@ class Recurrence:
             ]
 
     def compile(self, trace: Callable[..., Traced], compile_graph: Callable[..., Any]) -> None:
-        example, gradient = self.example, torch.zeros_like(self.example[0])
+        example = self.example
+        gradient = torch.zeros_like(self.example[0])
         totals = [torch.zeros_like(weight) for weight in self.weights]
         learning = [x for x in example if x.requires_grad]
 
@@ -88,7 +91,8 @@ class Recurrence:
         self.fixed = list(fixed.values())
         outputs: Any = graph.graph.output_node().args[0]
         state, *grads = outputs
-        now, later = varying[: len(example)], varying[len(example) :]
+        now = varying[: len(example)]
+        later = varying[len(example) :]
         kept = _worth_keeping(graph.graph, state, grads, now)
         first = [*(x.detach() for x in example), *self.fixed]
         self.forward_step = compile_graph(_subgraph([*now, *fixed], [state, *kept]), first)
@@ -97,7 +101,8 @@ class Recurrence:
         self.backward_step = compile_graph(_subgraph([*now, *fixed, state, *kept, *later], grads), second)
 
     def forward(self, state: Tensor, inputs: list[Tensor]) -> Tensor:
-        self.tape, states = [], []
+        self.tape = []
+        states = []
         for now in zip(*inputs, strict=True):
             given = [state, *now, *self.fixed]
             outputs = self.forward_step(*given)
@@ -107,8 +112,10 @@ class Recurrence:
 
     def backward(self, gradients: Tensor) -> list[Tensor]:
         """The gradients of the inputs that take one, then of the weights."""
-        count, by_step = sum(x.requires_grad for x in self.example[1:]), []
-        totals, carried = [torch.zeros_like(weight) for weight in self.weights], gradients.new_zeros(())
+        count = sum(x.requires_grad for x in self.example[1:])
+        by_step = []
+        totals = [torch.zeros_like(weight) for weight in self.weights]
+        carried = gradients.new_zeros(())
         for gradient in reversed(gradients.unbind()):
             carried, *rest = self.backward_step(*self.tape.pop(), gradient + carried, *totals)
             by_step.append(rest[:count])
@@ -118,7 +125,8 @@ class Recurrence:
 
 def _worth_keeping(graph: Graph, state: Node, grads: Sequence[Node], now: list[Node]) -> list[Node]:
     """The results of the forward pass that the backward pass reads. Views are cheaper to make again."""
-    forward, varies = _ancestors([state], set()), set(now)
+    forward = _ancestors([state], set())
+    varies = set(now)
     for node in graph.nodes:
         if varies.intersection(node.all_input_nodes):
             varies.add(node)
@@ -133,7 +141,8 @@ def _is_view(node: Node) -> bool:
 
 
 def _ancestors(nodes: Sequence[Node], stops: set[Node]) -> set[Node]:
-    found, waiting = set(), list(nodes)
+    found = set()
+    waiting = list(nodes)
     while waiting:
         if (node := waiting.pop()) not in found:
             found.add(node)
@@ -142,7 +151,8 @@ def _ancestors(nodes: Sequence[Node], stops: set[Node]) -> set[Node]:
 
 
 def _subgraph(inputs: list[Node], outputs: Sequence[Node]) -> GraphModule:
-    graph, needed = Graph(), _ancestors(outputs, set(inputs))
+    graph = Graph()
+    needed = _ancestors(outputs, set(inputs))
     copies = {node: graph.placeholder(f"input_{index}") for index, node in enumerate(inputs)}
     for node in outputs[0].graph.nodes:
         if node in needed and node not in copies:

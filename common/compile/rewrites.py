@@ -18,7 +18,8 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     """A product that is tiny, or one row, column or term, fuses with its neighbours and saves a call."""
     if left.dtype != torch.float32:
         return NotImplemented
-    (rows, terms), columns = left.shape[-2:], right.shape[-1]
+    (rows, terms) = left.shape[-2:]
+    columns = right.shape[-1]
     tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT or rows * terms * columns < SMALLEST_BLAS_PRODUCT
     if tiny or 1 in (rows, terms, columns):
         return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)

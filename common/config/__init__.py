@@ -1,15 +1,7 @@
 """The types and ranges of the config keys that algorithms share. Their values are in `configs/`."""
 
-from sotarl.common.config.base import (
-    CompileConfig,
-    Config,
-    EnvConfig,
-    Fraction,
-    NetworkConfig,
-    OptimConfig,
-    Section,
-    Seed,
-)
+from sotarl.common.config.base import Config
+from sotarl.common.config.env import EnvConfig
 from sotarl.common.config.offline import (
     DatasetConfig,
     EpisodicConfig,
@@ -26,8 +18,18 @@ from sotarl.common.config.online import (
     OnPolicyConfig,
     PolyakOptim,
 )
+from sotarl.common.config.sections import (
+    ActorOptim,
+    CompileConfig,
+    Fraction,
+    NetworkConfig,
+    OptimConfig,
+    Section,
+    Seed,
+)
 
 __all__ = [
+    "ActorOptim",
     "BufferConfig",
     "CompileConfig",
     "Config",

@@ -1,128 +1,72 @@
-"""The keys that every script has."""
+"""What every script's config has, and what the shared code may ask of it."""
 
 from abc import ABC, abstractmethod
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
+from pydantic import Field, PositiveInt, ValidationError, model_validator
+
+from sotarl.common.config.env import EnvConfig
+from sotarl.common.config.sections import (
+    CheckpointConfig,
+    CompileConfig,
+    LoggerConfig,
+    NetworkConfig,
+    OptimConfig,
+    Section,
+    Seed,
+    StopConfig,
 )
+from sotarl.common.errors import did_you_mean
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
-
-
-class EnvConfig(Section):
-    name: str
-    library: Literal["gymnasium", "gym", "dm_control", "torchrl"]
-    task: str | None
-    from_pixels: bool | None
-    image_size: PositiveInt | None
-    frame_skip: PositiveInt | None
-    frame_stack: PositiveInt | None
-    kwargs: dict[str, Any]
-    wrappers: list[str | dict[str, dict[str, Any]]]
-    max_episode_steps: PositiveInt | None
-    seed: Seed
-    normalize_observation: bool
-    normalize_reward: bool
-
-    @model_validator(mode="after")
-    def _task_fits_library(self) -> Self:
-        if self.task is not None and self.library != "dm_control":
-            raise ValueError(f"env.task={self.task} needs env.library=dm_control. Set that, or env.task=null")
-        return self
-
-    @property
-    def pixel_size(self) -> int:
-        return self.image_size or 84
-
-    @property
-    def stacked_frames(self) -> int:
-        return self.frame_stack or (3 if self.from_pixels else 1)
-
-    @property
-    def simulator_step_limit(self) -> int | None:
-        """`max_episode_steps` counts the agent's steps, each of which is `frame_skip` of these."""
-        return self.max_episode_steps and self.max_episode_steps * (self.frame_skip or 1)
-
-    @property
-    def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
-        """Each wrapper's name and arguments."""
-        entries: list[dict] = [{entry: {}} if isinstance(entry, str) else entry for entry in self.wrappers]
-        return [call for entry in entries for call in entry.items()]
-
-
-class OptimConfig(Section):
-    lr: NonNegativeFloat
-    anneal_lr: bool
-    gamma: Fraction
-    max_grad_norm: PositiveFloat | None
-
-
-class SampledOptim(OptimConfig):
-    batch_size: PositiveInt
-
-
-class NetworkConfig(Section):
-    hidden_sizes: list[PositiveInt]
-    activation: Literal["relu", "tanh", "elu", "silu", "gelu", "leaky_relu"]
-    conv_channels: tuple[PositiveInt, PositiveInt, PositiveInt]
-
-
-class LoggerConfig(Section):
-    backend: Literal["wandb", "tensorboard", "csv"] | None
-    mode: Literal["online", "offline"]
-    project_name: str
-    group_name: str | None
-    exp_name: str | None
-    log_iter: PositiveInt
-    eval_iter: PositiveInt
-    num_test_episodes: PositiveInt
-    num_test_envs: PositiveInt
-    max_test_steps: PositiveInt
-    test_epsilon: Fraction
-    video: bool
-
-
-class CompileConfig(Section):
-    compile: Literal["auto", True, False]
-    compile_mode: Literal["default", "reduce-overhead", "max-autotune"] | None
-    cudagraphs: Literal["auto", True, False]
-
-
-class CheckpointConfig(Section):
-    interval: PositiveInt
+# These belong to the policy or to the run, so evaluation cannot have its own.
+SAME_IN_EVALUATION = ("seed", "normalize_observation", "normalize_reward")
 
 
 class Config(Section, ABC):
-    seed: Seed
-    device: str | None
-    precision: Literal["fp32", "bf16"]
-    threads: PositiveInt
-    preset: str | None = None
-    budget: str | None = None
-    resume: str | None
+    seed: Seed = Field(
+        description="Seeds the networks, the noise, the buffer and the envs. env.seed works too."
+    )
+    device: str | None = Field(description="cpu, cuda or cuda:N. null takes the first GPU if there is one.")
+    precision: Literal["fp32", "bf16"] = Field(
+        description="fp32, or bf16 for matrix products and convolutions. Weights, last layers and losses "
+        "stay "
+        "in float32."
+    )
+    threads: PositiveInt = Field(
+        description="PyTorch's CPU threads. With 1, parallel jobs do not compete. Other counts round "
+        "differently."
+    )
+    preset: str | None = Field(
+        default=None, description="Settings tuned for one task. `sotarl list` shows them."
+    )
+    budget: str | None = Field(
+        default=None, description="full, or smoke, which runs every code path in seconds and learns nothing."
+    )
+    resume: str | None = Field(description="A run folder to continue.")
+    pretrained: str | None = Field(
+        default=None,
+        description="Another run's folder. This run starts from its last checkpoint, with its env, network, "
+        "loss and optimiser keys, apart from those that you type.",
+    )
     env: EnvConfig
     optim: OptimConfig
     network: NetworkConfig
     logger: LoggerConfig
+    stop: StopConfig = StopConfig()
     compile: CompileConfig
     checkpoint: CheckpointConfig
 
+    # The loop that trains with these keys, unless the agent names another.
+    loop: ClassVar[str]
     # The key to raise for a longer run.
     budget_key: ClassVar[str] = "collector.total_frames"
     # What compiling saves on an update, in small networks' updates.
     update_cost: ClassVar[int] = 1
+    # Whether it has a `collector` section, and so training envs.
+    collects: ClassVar[bool] = False
+    # Whether it has the key `replay_buffer.dataset`, and whether it cannot train with no data.
+    takes_dataset: ClassVar[bool] = False
+    needs_dataset: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -136,3 +80,47 @@ class Config(Section, ABC):
     @property
     def env_count(self) -> int:
         return 1
+
+    @property
+    def dataset_name(self) -> str | None:
+        return self.replay_buffer.dataset if self.takes_dataset else None  # type: ignore[attr-defined]
+
+    @property
+    def samples_from_disk(self) -> bool:
+        return False
+
+    @property
+    def evaluates(self) -> bool:
+        return self.logger.num_test_episodes > 0 and self.evaluation_env.name is not None
+
+    @property
+    def evaluates_on_training_envs(self) -> bool:
+        return self.collects and self.evaluates and self.logger.num_test_envs == 0
+
+    @property
+    def evaluation_env(self) -> EnvConfig:
+        return self.env.with_keys(self.logger.test_env) if self.logger.test_env else self.env
+
+    @model_validator(mode="after")
+    def _evaluation_env_is_valid(self) -> Self:
+        free = [key for key in EnvConfig.model_fields if key not in SAME_IN_EVALUATION]
+        for key in self.logger.test_env:
+            if key not in free:
+                raise ValueError(
+                    f"Unknown key 'logger.test_env.{key}'.{did_you_mean(key, free)} It takes: "
+                    f"{', '.join(free)}"
+                )
+        try:
+            self.env.with_keys(self.logger.test_env)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(map(str, ("logger.test_env", *problem["loc"][:1])))
+            raise ValueError(f"{key} is not allowed: {problem['msg']}") from None
+        return self
+
+    @model_validator(mode="after")
+    def _stopping_has_its_evaluations(self) -> Self:
+        for key in ("reward", "patience"):
+            if getattr(self.stop, key) is not None and not self.logger.num_test_episodes:
+                raise ValueError(f"stop.{key} needs evaluations. Raise logger.num_test_episodes above 0")
+        return self

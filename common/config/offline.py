@@ -1,30 +1,38 @@
 """The keys of the scripts that begin with updates on a dataset."""
 
-from typing import ClassVar
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from pydantic import NonNegativeInt, PositiveInt
-
-from sotarl.common.config.base import Config, EnvConfig, Fraction, SampledOptim, Section
+from sotarl.common.config.base import Config
+from sotarl.common.config.env import EnvConfig
 from sotarl.common.config.online import CollectorConfig, OnlineConfig
+from sotarl.common.config.sections import SampledOptim, Section, TargetOptim
 
 USUAL_EPISODE_STEPS = 1_000
 
 
 class DatasetEnvConfig(EnvConfig):
-    name: str | None  # type: ignore[assignment]
+    name: str | None = Field(  # type: ignore[assignment]
+        description=f"{EnvConfig.model_fields['name'].description} null takes the env that the dataset "
+        f"records. "
+        "Without one, nothing is evaluated."
+    )
 
 
 class DatasetConfig(Section):
-    dataset: str | None
-    example_frames: PositiveInt
+    dataset: str | None = Field(
+        description="A Minari id or folder, or a file in D4RL's layout. null makes a small example from "
+        "random "
+        "actions."
+    )
+    example_frames: PositiveInt = Field(description="The steps in that example dataset.")
 
 
 class OfflineOptim(SampledOptim):
-    gradient_steps: PositiveInt
+    gradient_steps: PositiveInt = Field(description="The budget: updates on the dataset.")
 
 
-class OfflinePolyakOptim(OfflineOptim):
-    target_update_polyak: Fraction
+class OfflinePolyakOptim(OfflineOptim, TargetOptim):
+    pass
 
 
 class OfflineConfig(Config):
@@ -32,7 +40,10 @@ class OfflineConfig(Config):
     replay_buffer: DatasetConfig
     optim: OfflineOptim
 
+    loop = "offline"
     budget_key = "optim.gradient_steps"
+    takes_dataset = True
+    needs_dataset = True
 
     @property
     def total_steps(self) -> int:
@@ -44,16 +55,18 @@ class OfflineConfig(Config):
 
 
 class EpisodicCollector(CollectorConfig):
-    total_frames: NonNegativeInt
+    total_frames: NonNegativeInt = Field(
+        description="The frames to collect after the updates on the dataset."
+    )
 
 
 class EpisodicReplayConfig(DatasetConfig):
-    size: PositiveInt
-    num_episodes: PositiveInt
+    size: PositiveInt = Field(description="The most steps kept.")
+    num_episodes: PositiveInt = Field(description="The most episodes kept, once it collects.")
 
 
 class EpisodicOptim(OfflineOptim):
-    updates_per_episode: PositiveInt
+    updates_per_episode: PositiveInt = Field(description="Updates after each episode that it collects.")
 
 
 class EpisodicConfig(OnlineConfig):
@@ -64,7 +77,9 @@ class EpisodicConfig(OnlineConfig):
     replay_buffer: EpisodicReplayConfig
     optim: EpisodicOptim
 
-    random_frames: ClassVar[int] = 0
+    loop = "episodic"
+    takes_dataset = True
+    needs_dataset = True
 
     @property
     def total_steps(self) -> int:

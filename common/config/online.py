@@ -3,19 +3,28 @@
 import math
 from typing import Literal, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from sotarl.common.config.base import CheckpointConfig, Config, Fraction, SampledOptim, Section
+from sotarl.common.config.base import Config
+from sotarl.common.config.sections import CheckpointConfig, Fraction, SampledOptim, Section, TargetOptim
 
 
 class CollectorConfig(Section):
-    total_frames: PositiveInt
-    env_per_collector: PositiveInt
-    mode: Literal["inline", "parallel", "async"]
+    total_frames: PositiveInt = Field(
+        description="The budget. It is rounded up to a whole step of every env or, on-policy, to a whole "
+        "rollout."
+    )
+    env_per_collector: PositiveInt = Field(description="How many envs step together.")
+    mode: Literal["inline", "parallel", "async"] = Field(
+        description="inline, parallel (a process for each env) or async (collection overlaps learning)."
+    )
 
 
 class BatchedCollector(CollectorConfig):
-    frames_per_batch: PositiveInt
+    frames_per_batch: PositiveInt = Field(
+        description="Frames between rounds of updates: on-policy, the rollout. A multiple of "
+        "env_per_collector."
+    )
 
     @model_validator(mode="after")
     def _whole_steps(self) -> Self:
@@ -30,6 +39,8 @@ class BatchedCollector(CollectorConfig):
 class OnlineConfig(Config):
     collector: CollectorConfig
 
+    collects = True
+
     @property
     def total_steps(self) -> int:
         return self.collector.total_frames
@@ -38,9 +49,33 @@ class OnlineConfig(Config):
     def env_count(self) -> int:
         return self.collector.env_per_collector
 
+    @property
+    def random_frames(self) -> int:
+        """How many frames take random actions before the policy acts."""
+        return 0
+
+    @model_validator(mode="after")
+    def _training_envs_can_evaluate(self) -> Self:
+        if self.logger.num_test_envs or not self.logger.num_test_episodes:
+            return self
+        if self.logger.test_env:
+            raise ValueError(
+                "logger.num_test_envs=0 evaluates on the training env, so logger.test_env cannot apply. "
+                "Leave one of them out"
+            )
+        if self.collector.mode == "async":
+            raise ValueError(
+                "logger.num_test_envs=0 evaluates on the training env, which collector.mode=async keeps "
+                "busy. "
+                "Use collector.mode=inline, or logger.num_test_episodes=0"
+            )
+        return self
+
 
 class OnPolicyConfig(OnlineConfig):
     collector: BatchedCollector
+
+    loop = "on_policy"
 
     @model_validator(mode="after")
     def _fresh_rollouts(self) -> Self:
@@ -62,31 +97,41 @@ class OnPolicyConfig(OnlineConfig):
 
 
 class OffPolicyCollector(BatchedCollector):
-    init_random_frames: NonNegativeInt
+    init_random_frames: NonNegativeInt = Field(
+        description="Frames of uniformly random actions before the first update."
+    )
 
 
 class OffPolicyOptim(SampledOptim):
-    utd_ratio: PositiveFloat
+    utd_ratio: PositiveFloat = Field(
+        description="Updates for each frame after the random ones. It may be a fraction."
+    )
 
 
-class PolyakOptim(OffPolicyOptim):
-    target_update_polyak: Fraction
+class PolyakOptim(OffPolicyOptim, TargetOptim):
+    pass
 
 
 class OffPolicyCheckpoint(CheckpointConfig):
-    replay_buffer: bool
+    replay_buffer: bool = Field(
+        description="Whether a checkpoint holds the buffer. Without it, a resume is not exact."
+    )
 
 
 class BufferConfig(Section):
-    size: PositiveInt
-    scratch_dir: str | None
+    size: PositiveInt = Field(description="Transitions kept. A size that does not fit in memory is refused.")
+    scratch_dir: str | None = Field(description="Keeps the buffer in memory-mapped files there.")
 
 
 class ReplayConfig(BufferConfig):
-    prb: bool
-    alpha: NonNegativeFloat
-    beta: Fraction
-    n_step: PositiveInt
+    prb: bool = Field(description="Prioritised replay. The critic's loss uses the importance weights.")
+    alpha: NonNegativeFloat = Field(description="The priority exponent.")
+    beta: Fraction = Field(description="The first importance exponent. It rises to 1 over the budget.")
+    n_step: PositiveInt = Field(
+        description="Steps of reward in a target. There is no off-policy correction, and SAC's entropy "
+        "counts "
+        "only at the last step."
+    )
 
 
 class OffPolicyConfig(OnlineConfig):
@@ -94,6 +139,8 @@ class OffPolicyConfig(OnlineConfig):
     replay_buffer: ReplayConfig
     optim: OffPolicyOptim
     checkpoint: OffPolicyCheckpoint
+
+    loop = "off_policy"
 
     @property
     def random_frames(self) -> int:
@@ -103,13 +150,20 @@ class OffPolicyConfig(OnlineConfig):
     def planned_updates(self) -> float:
         return max(self.collector.total_frames - self.random_frames, 0) * self.optim.utd_ratio
 
+    @property
+    def samples_from_disk(self) -> bool:
+        return self.replay_buffer.scratch_dir is not None
+
 
 class SeededReplayConfig(ReplayConfig):
-    dataset: str | None
+    dataset: str | None = Field(
+        description="A Minari id or folder, or a file in D4RL's layout, to fill the buffer with at the start."
+    )
 
 
 class FineTuningConfig(OffPolicyConfig):
     """Off-policy, and able to start from an offline run or a dataset."""
 
-    pretrained: str | None
     replay_buffer: SeededReplayConfig
+
+    takes_dataset = True

@@ -36,7 +36,8 @@ def read_actions(
 
 
 def _infer(column: Column, values: np.ndarray, discrete: bool) -> ActionSpec:
-    low, high = tuple(values.min(0).tolist()), tuple(values.max(0).tolist())
+    low = tuple(values.min(0).tolist())
+    high = tuple(values.max(0).tolist())
     if not discrete:
         return ActionSpec(
             kind="continuous", shape=column.shape[1:] or (1,), dtype="float32", low=low, high=high
@@ -57,15 +58,19 @@ def _count_from_zero(column: Column, values: np.ndarray, spec: ActionSpec) -> np
 
 def _scale(column: Column, values: np.ndarray, spec: ActionSpec, notes: list[str]) -> np.ndarray:
     """The inverse of `ActionSpec.decode`, in place."""
-    low, high = np.array(spec.low, np.float32), np.array(spec.high, np.float32)
+    low = np.array(spec.low, np.float32)
+    high = np.array(spec.high, np.float32)
     closed = np.isfinite(low) & np.isfinite(high)
-    first, last = np.where(closed, spec.low, -1), np.where(closed, spec.high, 1)
-    centre, half_range = (first + last) / 2, np.where(last > first, (last - first) / 2, 1)
+    first = np.where(closed, spec.low, -1)
+    last = np.where(closed, spec.high, 1)
+    centre = (first + last) / 2
+    half_range = np.where(last > first, (last - first) / 2, 1)
     limit = np.where(closed, 1, np.inf)
     why = (
         f"far outside the env's bounds, {_bounds(spec)}. Check env.name, or clip the actions if the env did."
     )
-    clipped, noisy = 0, 0
+    clipped = 0
+    noisy = 0
     for start, stop in blocks(len(values), 32 * spec.size):
         block = values[start:stop]
         inside = np.clip(block, low, high)

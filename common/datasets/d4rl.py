@@ -37,13 +37,12 @@ def read_d4rl(
         _check_lengths([rewards, *observations, actions, terminals, *following, *filter(None, [timeouts])])
         check_memory(len(rewards), seen, 1 + logs_next, actions.width)
 
-        reward, terminated = rewards.scalars(), terminals.flags()
+        reward = rewards.scalars()
+        terminated = terminals.flags()
         timed_out = timeouts.flags() if timeouts else np.zeros_like(terminated)
         buffer = _encode(seen, observations)
-        observation, next_observation = (
-            buffer[:-1],
-            _encode(seen, following)[:-1] if logs_next else buffer[1:],
-        )
+        observation = buffer[:-1]
+        next_observation = _encode(seen, following)[:-1] if logs_next else buffer[1:]
         action, action_spec = read_actions(actions, spec.action if spec else None, discrete, notes)
 
     done = terminated | timed_out
@@ -53,7 +52,8 @@ def read_d4rl(
         _end_at_jumps(done, observation, next_observation, notes)
     elif not timed_out.any():
         _end_at_limit(done, max_episode_steps, notes)
-    stops_unmarked, done[-1] = not done[-1], True
+    stops_unmarked = not done[-1]
+    done[-1] = True
     has_next = terminated | ~done | logs_next
     known = D4RL_FILE.fullmatch(path.stem)
     dataset = Dataset(
@@ -104,7 +104,8 @@ def _encode(spec: ObservationSpec, columns: list[Column]) -> np.ndarray:
 def _end_at_jumps(done: np.ndarray, observation: np.ndarray, following: np.ndarray, notes: list[str]) -> None:
     before = np.count_nonzero(done)
     for start, stop in blocks(len(done) - 1, observation[0].nbytes):
-        left, right = following[start:stop], observation[start + 1 : stop + 1]
+        left = following[start:stop]
+        right = observation[start + 1 : stop + 1]
         # The two keys may have been rounded differently, as by a normalisation.
         differs = left != right if left.dtype == np.uint8 else ~np.isclose(left, right, 1e-6, 1e-7)
         done[start:stop] |= differs.reshape(stop - start, -1).any(1)

@@ -41,13 +41,15 @@ class Episodes:
 
     def _join(self, key: str, episode: Callable[[int], np.ndarray], lengths: np.ndarray) -> Column:
         starts = np.cumsum(lengths) - lengths
-        row_shape, dtype = episode(0).shape[1:], episode(0).dtype
+        row_shape = episode(0).shape[1:]
+        dtype = episode(0).dtype
 
         def holding(row: int) -> int:
             return int(np.searchsorted(starts, row, "right")) - 1
 
         def checked(index: int) -> np.ndarray:
-            array, shape = episode(index), (int(lengths[index]), *row_shape)
+            array = episode(index)
+            shape = (int(lengths[index]), *row_shape)
             if array.shape != shape:
                 raise UserError(
                     f"'{key}' of episode {index} has shape {array.shape}, but its "
@@ -72,7 +74,8 @@ def open_episodes(folder: Path, data_format: str, count: int) -> Iterator[Episod
             with open_hdf5(folder / "main_data.hdf5") as file:
                 # Left alone, HDF5 keeps 50 MB of notes on arrays that are never opened again.
                 cache = file.id.get_mdc_config()
-                cache.set_initial_size, cache.initial_size = 1, 2**18
+                cache.set_initial_size = 1
+                cache.initial_size = 2**18
                 cache.min_size = cache.max_size = cache.initial_size
                 file.id.set_mdc_config(cache)
                 yield Episodes(functools.partial(_read_hdf5, file.id), count)

@@ -38,10 +38,12 @@ def read_metadata(folder: Path) -> dict[str, Any]:
 def read_minari(folder: Path, spec: Spec | None, discrete: bool, notes: list[str]) -> Dataset:
     metadata = read_metadata(folder)
     with malformed():
-        data_format, count = metadata["data_format"], int(metadata["total_episodes"])
+        data_format = metadata["data_format"]
+        count = int(metadata["total_episodes"])
         if data_format not in ("hdf5", "arrow", "parquet"):
             raise ValueError(f"data_format is {data_format}")
-        logged, references = _logged_spec(metadata), _reference_returns(metadata)
+        logged = _logged_spec(metadata)
+        references = _reference_returns(metadata)
     if spec and logged:
         _check_spaces(logged, spec)
     known = spec or logged
@@ -53,7 +55,8 @@ def read_minari(folder: Path, spec: Spec | None, discrete: bool, notes: list[str
 
     with open_episodes(folder, data_format, count) as episodes:
         check_memory(len(episodes.rewards), known.observation, 2, known.action.size)
-        reward, terminated = episodes.rewards.scalars(), episodes.column("terminations").flags()
+        reward = episodes.rewards.scalars()
+        terminated = episodes.column("terminations").flags()
         bounds = known.action if spec or known.action.bounded else None
         action, action_spec = read_actions(episodes.column("actions"), bounds, discrete, notes)
         observation, next_observation = _observations(episodes, known.observation)
@@ -74,7 +77,8 @@ def _logged_spec(metadata: dict[str, Any]) -> Spec | None:
 
 
 def _reference_returns(metadata: dict[str, Any]) -> tuple[float, float] | None:
-    low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
+    low = metadata.get("ref_min_score")
+    high = metadata.get("ref_max_score")
     if low is None or high is None or not 0 < abs(float(high) - float(low)) < np.inf:
         return None
     return float(low), float(high)
@@ -111,7 +115,9 @@ def _observations(episodes: Episodes, spec: ObservationSpec) -> tuple[np.ndarray
     # Every row but an episode's last is an observation, and every row but its first is a next observation.
     acted_on = np.ones(len(columns[0]), bool)
     acted_on[np.cumsum(episodes.lengths + 1) - 1] = False
-    masks, arrays, filled = (acted_on, np.roll(acted_on, 1)), (spec.zeros(steps), spec.zeros(steps)), [0, 0]
+    masks = (acted_on, np.roll(acted_on, 1))
+    arrays = (spec.zeros(steps), spec.zeros(steps))
+    filled = [0, 0]
     for start, stop, rows in encoded_blocks(spec, columns):
         for side, (mask, array) in enumerate(zip(masks, arrays, strict=True)):
             kept = rows[mask[start:stop]]

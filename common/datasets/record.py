@@ -32,6 +32,7 @@ def random_dataset(envs: Envs, steps: int) -> Dataset:
         done = step.done[0, 0] or length >= max(steps, LONGEST_EPISODE)
         outcome = step.next_observation[0], step.reward[0, 0], step.terminated[0, 0], done
         rows.append((observation[0], action[0], *outcome))
-        observation, length = step.observation, 0 if done else length
+        observation = step.observation
+        length = 0 if done else length
     seen, actions, following, reward, terminated, ended = map(np.array, zip(*rows, strict=True))
     return Dataset(envs.spec, seen, actions, following, reward, terminated, ended, np.ones_like(ended))

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.envs.base import Envs, Episode, Role, Step
+from sotarl.common.envs.base import Envs, EnvSeeding, EnvStep, Episode
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 
@@ -41,24 +41,27 @@ def is_atari(name: str) -> bool:
 class AtariEnvs(Envs):
     """Learning sees the signs of rewards, and a lost life as a termination. Episodes are whole games."""
 
-    def __init__(self, cfg: EnvConfig, indices: range, role: Role) -> None:
-        self.indices, self.count, self.role = indices, len(indices), role
+    def __init__(self, cfg: EnvConfig, indices: range, seeding: EnvSeeding) -> None:
+        self.indices = indices
+        self.count = len(indices)
+        self.seeding = seeding
         kwargs = dict(cfg.kwargs)
         self.clip_rewards = kwargs.pop("reward_clipping", True)
         self.life_ends_episode = kwargs.pop("episodic_life", True)
-        self.env = _make_vector_env(cfg, kwargs, self.count, role)
+        self.env = _make_vector_env(cfg, kwargs, self.count, seeding)
         depth, *shape = self.env.single_observation_space.shape or ()
         frame = gymnasium.spaces.Box(0, 255, shape, np.uint8)
         self.spec = read_spaces(frame, self.env.single_action_space).stacked(depth)
 
     def reset(self, first_episode: int = 0) -> np.ndarray:
-        seeds: Any = np.array([self.role.episode_seed(index, first_episode) for index in self.indices])
+        seeds: Any = np.array([self.seeding.episode_seed(index, first_episode) for index in self.indices])
         observation, info = self.env.reset(seed=seeds)
         self.lives = info["lives"].copy()
-        self.scores, self.lengths = np.zeros(self.count), np.zeros(self.count, int)
+        self.scores = np.zeros(self.count)
+        self.lengths = np.zeros(self.count, int)
         return self._encode(observation)
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray) -> EnvStep:
         frames, reward, terminated, truncated, info = self.env.step(actions[:, 0])
         self.scores += reward
         self.lengths += 1
@@ -71,14 +74,15 @@ class AtariEnvs(Envs):
         if episodes:
             next_observation = observation.copy()
             next_observation[game_over] = self._encode(info["final_obs"][game_over])
-            self.scores[game_over], self.lengths[game_over] = 0, 0
+            self.scores[game_over] = 0
+            self.lengths[game_over] = 0
         if self.life_ends_episode:
             # Some games show no lives for a few frames before they end, which is one death, not two.
             terminated = terminated | ((info["lives"] < self.lives) & (info["lives"] > 0) & ~game_over)
         self.lives = info["lives"].copy()
         reward = (np.sign(reward) if self.clip_rewards else reward).astype(np.float32)
         flags = terminated[:, None].copy(), (terminated | game_over)[:, None]
-        return Step(next_observation, reward[:, None], *flags, observation, episodes)
+        return EnvStep(next_observation, reward[:, None], *flags, observation, episodes)
 
     def close(self) -> None:
         self.env.close()
@@ -87,7 +91,9 @@ class AtariEnvs(Envs):
         return np.array([self.spec.observation.encode(stack) for stack in stacks])
 
 
-def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int, role: Role) -> gymnasium.vector.VectorEnv:
+def _make_vector_env(
+    cfg: EnvConfig, kwargs: dict, count: int, seeding: EnvSeeding
+) -> gymnasium.vector.VectorEnv:
     require_extra("ale_py", "atari", cfg.name)
     from ale_py.vector_env import AtariVectorEnv
 
@@ -101,7 +107,8 @@ def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int, role: Role) -> gy
     _check_options(kwargs, set(inspect.signature(AtariVectorEnv).parameters))
     # The id gives the game and its sticky actions. Its own frame skip is not applied on top of ours.
     registered = gymnasium.spec(name).kwargs
-    skip, size = cfg.frame_skip or 4, cfg.pixel_size
+    skip = cfg.frame_skip or 4
+    size = cfg.pixel_size
     frame_limit = skip * cfg.max_episode_steps if cfg.max_episode_steps else HALF_AN_HOUR_OF_FRAMES
     defaults = {"repeat_action_probability": registered["repeat_action_probability"], "num_threads": 1}
     return AtariVectorEnv(
@@ -111,7 +118,7 @@ def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int, role: Role) -> gy
         stack_num=cfg.frame_stack or 4,
         img_height=size,
         img_width=size,
-        max_num_frames_per_episode=min(frame_limit, skip * (role.step_limit or frame_limit)),
+        max_num_frames_per_episode=min(frame_limit, skip * (seeding.step_limit or frame_limit)),
         **(defaults | kwargs | FIXED_OPTIONS),
     )
 

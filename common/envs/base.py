@@ -12,7 +12,7 @@ from sotarl.common.spec import Spec
 
 
 @dataclass(frozen=True)
-class Role:
+class EnvSeeding:
     """What a set of envs is for. Envs that differ in seed or purpose share no random stream."""
 
     seed: int
@@ -33,7 +33,7 @@ class Episode(NamedTuple):
     length: int
 
 
-class Step(NamedTuple):
+class EnvStep(NamedTuple):
     """One step of every env. Observations are encoded; `reward` and the flags are [envs, 1]."""
 
     next_observation: np.ndarray  # Where the action led, even if the episode ended there.
@@ -60,7 +60,7 @@ class Envs(ABC):
         """Starts new episodes, seeded by their number, and returns the observations."""
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray) -> EnvStep:
         """`actions` is [count, size], in the agent's terms: see `ActionSpec`."""
 
     @abstractmethod

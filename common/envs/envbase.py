@@ -10,11 +10,11 @@ from torchrl.envs import EnvBase
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs import envbase_specs as specs
-from sotarl.common.envs.base import Envs, Episode, Role, Step
-from sotarl.common.envs.gym import resolve
+from sotarl.common.envs.base import Envs, EnvSeeding, EnvStep, Episode
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.spaces import read_action_space, read_spaces
 from sotarl.common.errors import UserError
+from sotarl.common.imports import resolve
 
 
 def make_envbase(cfg: EnvConfig) -> EnvBase:
@@ -40,7 +40,8 @@ def make_envbase(cfg: EnvConfig) -> EnvBase:
 
 class SingleEnvBase(gymnasium.Env):
     def __init__(self, env: EnvBase) -> None:
-        self.env, self.randomness = env, PrivateRandomness()
+        self.env = env
+        self.randomness = PrivateRandomness()
         self.observation_space = specs.observation_space(env)
         self.action_spec = env.full_action_spec[env.action_key]
         self.action_space = specs.action_space(env.full_action_spec_unbatched[env.action_key])
@@ -58,8 +59,10 @@ class SingleEnvBase(gymnasium.Env):
         self.current[self.env.action_key] = specs.to_action(self.action_spec, action)
         with self.randomness.active():
             stepped = self.env.step(self.current)
-        after, self.current = stepped["next"], self.env.step_mdp(stepped)
-        terminated, done = bool(after["terminated"]), bool(after["done"])
+        after = stepped["next"]
+        self.current = self.env.step_mdp(stepped)
+        terminated = bool(after["terminated"])
+        done = bool(after["done"])
         observation = specs.to_observation(after, self.observation_space)
         return observation, float(after[self.env.reward_key]), terminated, done and not terminated, {}
 
@@ -70,10 +73,12 @@ class SingleEnvBase(gymnasium.Env):
 class BatchedEnvBase(Envs):
     """Each row of the batch is one env. The rows share a random stream, so episodes are not replayed."""
 
-    def __init__(self, env: EnvBase, cfg: EnvConfig, role: Role) -> None:
-        self.env, self.role, self.count = env, role, env.batch_size.numel()
+    def __init__(self, env: EnvBase, cfg: EnvConfig, seeding: EnvSeeding) -> None:
+        self.env = env
+        self.seeding = seeding
+        self.count = env.batch_size.numel()
         self.randomness = PrivateRandomness()
-        self.longest = min(cfg.max_episode_steps or np.inf, role.step_limit or np.inf)
+        self.longest = min(cfg.max_episode_steps or np.inf, seeding.step_limit or np.inf)
         self.observation_space = specs.observation_space(env)
         one_action = specs.action_space(env.full_action_spec_unbatched[env.action_key])
         self.spec = read_spaces(self.observation_space, one_action)
@@ -82,20 +87,22 @@ class BatchedEnvBase(Envs):
 
     @torch.no_grad()
     def reset(self, first_episode: int = 0) -> np.ndarray:
-        seed = self.role.episode_seed(0, first_episode)
+        seed = self.seeding.episode_seed(0, first_episode)
         with self.randomness.active(seed):
             self.env.set_seed(seed)
             self.current = self.env.reset()
-        self.scores, self.lengths = np.zeros(self.count), np.zeros(self.count, int)
+        self.scores = np.zeros(self.count)
+        self.lengths = np.zeros(self.count, int)
         return self._encode(self.current)
 
     @torch.no_grad()
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray) -> EnvStep:
         action = self.all_actions.decode(actions.reshape(-1))
         self.current[self.env.action_key] = specs.to_action(self.action_spec, action)
         with self.randomness.active():
             stepped = self.env.step(self.current)
-        after, self.current = stepped["next"], self.env.step_mdp(stepped)
+        after = stepped["next"]
+        self.current = self.env.step_mdp(stepped)
         reward, terminated, done = (
             after[key].numpy(force=True).reshape(self.count, 1).copy()
             for key in (self.env.reward_key, "terminated", "done")
@@ -107,12 +114,13 @@ class BatchedEnvBase(Envs):
         ended = np.flatnonzero(done)
         episodes = [Episode(int(row), float(self.scores[row]), int(self.lengths[row])) for row in ended]
         if episodes:
-            self.scores[ended], self.lengths[ended] = 0, 0
+            self.scores[ended] = 0
+            self.lengths[ended] = 0
             self.current["done"] = torch.tensor(done).to(after["done"]).view_as(after["done"])
             with self.randomness.active():
                 self.current = self.env.maybe_reset(self.current)
             observation = self._encode(self.current)
-        return Step(next_observation, reward.astype(np.float32), terminated, done, observation, episodes)
+        return EnvStep(next_observation, reward.astype(np.float32), terminated, done, observation, episodes)
 
     def close(self) -> None:
         self.env.close(raise_if_closed=False)

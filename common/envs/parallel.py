@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sotarl.common.envs.base import Envs, Step
+from sotarl.common.envs.base import Envs, EnvStep
 from sotarl.common.envs.workers import SECONDS_TO_CLOSE, become_worker, died, kill_group, portable
 
 # Not multiprocessing's spawn, which would import the main script, and so torch, in every worker.
@@ -41,12 +41,12 @@ class ParallelEnvs(Envs):
     def reset(self, first_episode: int = 0) -> np.ndarray:
         return np.concatenate(self._call("reset", first_episode))
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray) -> EnvStep:
         for worker, action in zip(self.workers, actions, strict=True):
             worker.send(("step", action[None]))
         *columns, episodes = zip(*(worker.receive() for worker in self.workers), strict=True)
         arrays: list[Any] = [np.concatenate(column) for column in columns]
-        return Step._make([*arrays, [episode for ended in episodes for episode in ended]])
+        return EnvStep._make([*arrays, [episode for ended in episodes for episode in ended]])
 
     def state_dict(self) -> dict[str, Any]:
         return {index: state for states in self._call("state_dict") for index, state in states.items()}
@@ -57,7 +57,8 @@ class ParallelEnvs(Envs):
 
     def close(self) -> None:
         deadline = time.monotonic() + SECONDS_TO_CLOSE
-        workers, self.workers = self.workers, []
+        workers = self.workers
+        self.workers = []
         for worker in workers:
             worker.connection.close()
         for worker in workers:

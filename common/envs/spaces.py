@@ -62,10 +62,13 @@ def read_action_space(space: Space) -> ActionSpec:
         kind = "continuous"
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts, starts = _choices(space)
-        low, high = np.array(starts), np.add(starts, counts) - 1
+        low = np.array(starts)
+        high = np.add(starts, counts) - 1
         kind = "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
     elif isinstance(space, spaces.MultiBinary):
-        kind, low, high = "multi_discrete", np.zeros(space.shape), np.ones(space.shape)
+        kind = "multi_discrete"
+        low = np.zeros(space.shape)
+        high = np.ones(space.shape)
     else:
         raise UserError(
             f"The action space {space} is not supported. Use env.wrappers to turn it into a Box of floats, "

@@ -16,9 +16,9 @@ from torchrl.collectors import AsyncCollector
 from sotarl.common.agent import Agent
 from sotarl.common.envs.base import Episode
 from sotarl.common.envs.workers import SECONDS_TO_CLOSE, died, kill_group
-from sotarl.common.loops.async_worker import Assignment, ChunkCollector, acting_state
+from sotarl.common.loops.async_worker import ChunkCollector, WorkerSetup, acting_state
 from sotarl.common.loops.collector import BaseCollector
-from sotarl.common.spec import Transitions
+from sotarl.common.spec import TransitionArrays
 
 # Handing a chunk over takes some 2 ms, which this many frames share.
 FEWEST_CHUNK_FRAMES = 32
@@ -41,7 +41,7 @@ class OverlappedCollector(BaseCollector):
         ]
         self.failures, report = multiprocessing.Pipe(duplex=False)
         first_frame = torch.zeros((), dtype=torch.long).share_memory_()
-        self.assignment = Assignment(
+        self.setup = WorkerSetup(
             load_agent, cfg.model_dump(), steps, copies, first_frame, report, os.getpid()
         )
         self.processes: list[Any] = []
@@ -53,10 +53,10 @@ class OverlappedCollector(BaseCollector):
         others = multiprocessing.active_children()
         try:
             self.collector = AsyncCollector(
-                dict,  # In place of an env's constructor: the worker builds its envs from the assignment.
-                create_env_kwargs={"assignment": self.assignment},
+                dict,  # In place of an env's constructor: the worker builds its envs from the setup.
+                create_env_kwargs={"setup": self.setup},
                 collector_class=ChunkCollector,
-                frames_per_batch=self.assignment.steps * self.count,
+                frames_per_batch=self.setup.steps * self.count,
                 num_threads=torch.get_num_threads(),
                 use_buffers=True,
             )
@@ -67,22 +67,23 @@ class OverlappedCollector(BaseCollector):
         finally:
             self.processes = [child for child in multiprocessing.active_children() if child not in others]
 
-    def step(self) -> Transitions:
+    def step(self) -> TransitionArrays:
         self.frames += self.count
         return next(self.steps)
 
-    def _steps(self) -> Iterator[Transitions]:
+    def _steps(self) -> Iterator[TransitionArrays]:
         assert self.collector is not None
-        current, following = self.assignment.copies
-        self.assignment.first_frame.fill_(self.frames - self.count)
+        current, following = self.setup.copies
+        self.setup.first_frame.fill_(self.frames - self.count)
         self._publish(current)
         chunks = iter(self.collector)
         while True:
             self._publish(following)  # Taking a chunk starts the worker on the next one.
             chunk = self._take(chunks)
             current, following = following, current
-            rewards, lengths = chunk.pop("episode_reward"), chunk.pop("episode_length")
-            for step in range(self.assignment.steps):
+            rewards = chunk.pop("episode_reward")
+            lengths = chunk.pop("episode_length")
+            for step in range(self.setup.steps):
                 for env in np.flatnonzero(lengths[:, step]):
                     self.episodes.append(
                         Episode(int(env), float(rewards[env, step]), int(lengths[env, step]))
@@ -93,7 +94,7 @@ class OverlappedCollector(BaseCollector):
         for name, value in self.state.items():
             copy[name].copy_(value)
 
-    def _take(self, chunks: Iterator[Any]) -> Transitions:
+    def _take(self, chunks: Iterator[Any]) -> TransitionArrays:
         try:
             chunk = next(chunks)
         except (RuntimeError, OSError, EOFError):

@@ -18,7 +18,9 @@ class Loop(ABC):
     """Advances training a little at a time. Between calls to `iterate`, the run may save or stop."""
 
     def __init__(self, cfg: Config, agent: Agent, collector: BaseCollector | None) -> None:
-        self.agent, self.collector, self.total_steps = agent, collector, cfg.total_steps
+        self.agent = agent
+        self.collector = collector
+        self.total_steps = cfg.total_steps
         self.optimizers = [module for module in agent.modules() if isinstance(module, Optimizer)]
         self.updates = 0
         self.latest_metrics: dict[str, float] = {}
@@ -54,7 +56,8 @@ class Loop(ABC):
         """The latest update's metrics, and the means of the episodes that ended since the last call."""
         metrics = self.latest_metrics | {"updates": self.updates}
         if self.collector and self.collector.episodes:
-            episodes, self.collector.episodes = self.collector.episodes, []
+            episodes = self.collector.episodes
+            self.collector.episodes = []
             metrics["reward"] = sum(episode.reward for episode in episodes) / len(episodes)
             metrics["episode_length"] = sum(episode.length for episode in episodes) / len(episodes)
         return {f"train/{name}": value for name, value in metrics.items()}
@@ -71,7 +74,8 @@ class Loop(ABC):
     def restore(self, state: dict[str, Any], folder: Path) -> bool:
         """Whether the running episodes continue."""
         self.agent.load_state_dict(state["agent"])
-        self.updates, self.latest_metrics = state["updates"], state["latest_metrics"]
+        self.updates = state["updates"]
+        self.latest_metrics = state["latest_metrics"]
         if self.collector is None or self.collector.restore(state["collector"]):
             return True
         tqdm.write(f"This resume is not exact: {self.collector.what_restarts}.")

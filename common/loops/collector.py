@@ -11,19 +11,20 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.envs.base import Envs, Episode, all_finite, check_finite
 from sotarl.common.errors import NonFiniteError
-from sotarl.common.spec import Transitions
+from sotarl.common.spec import TransitionArrays
 
 
 class BaseCollector(ABC):
     what_restarts = "the running episodes cannot be replayed, so they restart"
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self.frames = device, 0
+        self.device = device
+        self.frames = 0
         # The episodes that ended since the run last logged.
         self.episodes: list[Episode] = []
 
     @abstractmethod
-    def step(self) -> Transitions:
+    def step(self) -> TransitionArrays:
         """One step of every env."""
 
     def state_dict(self) -> dict[str, Any]:
@@ -41,7 +42,9 @@ class Collector(BaseCollector):
 
     def __init__(self, agent: Agent, envs: Envs, compiler: Compiler, random_frames: int = 0) -> None:
         super().__init__(compiler.device)
-        self.agent, self.envs, self.random_frames = agent, envs, random_frames
+        self.agent = agent
+        self.envs = envs
+        self.random_frames = random_frames
         self.observation = envs.reset()
         check_finite(envs.spec, self.observation, None, "at step 0")
         self.policy_input = torch.tensor(self.observation, device=self.device)
@@ -78,8 +81,9 @@ class Collector(BaseCollector):
             )
         return actions
 
-    def step(self) -> Transitions:
-        observation, actions = self.observation, self._choose_actions()
+    def step(self) -> TransitionArrays:
+        observation = self.observation
+        actions = self._choose_actions()
         step = self.envs.step(actions)
         self.frames += self.envs.count
         check_finite(self.envs.spec, step.next_observation, step.reward, f"at step {self.frames}")

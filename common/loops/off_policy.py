@@ -13,7 +13,7 @@ from sotarl.common.loops.base import Loop
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.offline import update_offline
 from sotarl.common.loops.updates import SampledUpdates
-from sotarl.common.spec import Transitions
+from sotarl.common.spec import TransitionArrays
 from sotarl.common.timing import timeit
 
 
@@ -24,7 +24,8 @@ class OffPolicyLoop(Loop):
         self, cfg: Any, agent: OffPolicyAgent, replay: Replay, collector: BaseCollector, compiler: Compiler
     ) -> None:
         super().__init__(cfg, agent, collector)
-        self.cfg, self.replay = cfg, replay
+        self.cfg = cfg
+        self.replay = replay
         # Updates are owed for the frames after this one.
         self.learn_from = cfg.random_frames
         self.learner = SampledUpdates(agent, replay, compiler)
@@ -40,7 +41,7 @@ class OffPolicyLoop(Loop):
                 self.updates += owed
                 self.record(self.learner.run(self.updates - owed, owed))
 
-    def updates_owed(self, transitions: Transitions) -> int:
+    def updates_owed(self, transitions: TransitionArrays) -> int:
         batch_frames = self.cfg.collector.frames_per_batch
         if self.frames % batch_frames:
             return 0
@@ -86,5 +87,5 @@ class EpisodicLoop(OffPolicyLoop):
         else:
             super().iterate()
 
-    def updates_owed(self, transitions: Transitions) -> int:
+    def updates_owed(self, transitions: TransitionArrays) -> int:
         return int(transitions["next", "done"].sum()) * self.cfg.optim.updates_per_episode

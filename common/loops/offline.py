@@ -16,7 +16,8 @@ ROUND = 16
 class OfflineLoop(Loop):
     def __init__(self, cfg: Any, agent: OffPolicyAgent, batches: Batches, compiler: Compiler) -> None:
         super().__init__(cfg, agent, None)
-        self.cfg, self.learner = cfg, SampledUpdates(agent, batches, compiler)
+        self.cfg = cfg
+        self.learner = SampledUpdates(agent, batches, compiler)
 
     @property
     def step(self) -> int:

@@ -23,7 +23,8 @@ class OnPolicyLoop(Loop):
     collector: Collector
 
     def __init__(self, cfg: OnPolicyConfig, agent: OnPolicyAgent, envs: Envs, compiler: Compiler) -> None:
-        frames, device = cfg.collector.frames_per_batch, compiler.device
+        frames = cfg.collector.frames_per_batch
+        device = compiler.device
         self.steps = frames // envs.count
         self.epochs, self.minibatches = cfg.passes
         self.collected = empty_transitions(envs.spec, envs.count, self.steps)
@@ -44,7 +45,8 @@ class OnPolicyLoop(Loop):
         self.update = Update(self._update_on_minibatch, compiler)
 
     def iterate(self) -> None:
-        normalizer, collected = self.agent.normalizer, self.collected
+        normalizer = self.agent.normalizer
+        collected = self.collected
         self.advance_schedules(self.step)
         with timeit("collect"):
             for start in range(0, self.steps, STEPS_JOINED_AT_ONCE):
@@ -76,7 +78,8 @@ class OnPolicyLoop(Loop):
     @torch.no_grad()
     def _training_data(self) -> TensorDict:
         """One row a frame: the raw observation, the action and the agent's targets."""
-        rollout, normalizer = self.rollout.copy(), self.agent.normalizer
+        rollout = self.rollout.copy()
+        normalizer = self.agent.normalizer
         rollout["observation"] = normalizer(rollout["observation"])
         rollout["next", "observation"] = normalizer(rollout["next", "observation"])
         rollout["next", "reward"] = normalizer.reward(rollout["next", "reward"])

@@ -20,7 +20,8 @@ class Update:
         self.values = torch.zeros(0)
 
         def step() -> Tensor:
-            metrics = update()
+            with compiler.agent.train_mode():  # type: ignore[operator]
+                metrics = update()
             self.names = list(metrics)
             return torch.stack([value.detach().float().reshape(()) for value in metrics.values()])
 
@@ -37,7 +38,8 @@ class SampledUpdates:
     """Updates on drawn batches. A graph holds sampling, losses, gradients, optimisers and targets."""
 
     def __init__(self, agent: OffPolicyAgent, batches: Batches, compiler: Compiler) -> None:
-        self.agent, self.batches = agent, batches
+        self.agent = agent
+        self.batches = batches
         self.plain = Update(functools.partial(self._sample_and_update, delayed=False), compiler)
         if agent.delay is not None:
             self.with_delayed = Update(functools.partial(self._sample_and_update, delayed=True), compiler)
@@ -46,7 +48,8 @@ class SampledUpdates:
     def run(self, done: int, count: int) -> dict[str, float]:
         """Runs `count` updates after the `done` so far, and returns the latest value of each metric."""
         ran: dict[Update, int] = {}
-        delay, stages = self.agent.delay, self.agent.stages
+        delay = self.agent.delay
+        stages = self.agent.stages
         for number in range(done + 1, done + count + 1):
             update = self.with_delayed if delay and number % delay == 0 else self.plain
             ran[update] = number
@@ -64,5 +67,5 @@ class SampledUpdates:
         metrics = self.agent.update(batch)
         if delayed:
             metrics |= self.agent.delayed_update(batch)
-        self.batches.learnt(batch)
+        self.batches.update_priorities(batch)
         return metrics

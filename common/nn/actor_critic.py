@@ -61,9 +61,12 @@ class ActorCritic(PolicyNetwork):
 
     def estimate(self, rollout: TensorDict, gamma: float, gae_lambda: float) -> dict[str, Tensor]:
         """Each frame's log-probability, value, GAE advantage and value target, as [envs, steps, 1]."""
-        rows, after, shape = rollout.reshape(-1), rollout["next"], (*rollout.shape, 1)
+        rows = rollout.reshape(-1)
+        after = rollout["next"]
+        shape = (*rollout.shape, 1)
         policy, value = self(rows["observation"])
-        value, next_value = value.reshape(shape), self.value(rows["next", "observation"]).reshape(shape)
+        value = value.reshape(shape)
+        next_value = self.value(rows["next", "observation"]).reshape(shape)
         advantage, value_target = generalized_advantage_estimate(
             gamma, gae_lambda, value, next_value, after["reward"], after["done"], after["terminated"]
         )

@@ -7,8 +7,10 @@ from torch import Tensor, nn
 
 from sotarl.common.nn.networks import Network
 
-MOMENTUM, EPSILON = 0.01, 1e-3
-MAX_SCALE, MAX_SHIFT = 3.0, 5.0
+MOMENTUM = 0.01
+EPSILON = 1e-3
+MAX_SCALE = 3.0
+MAX_SHIFT = 5.0
 
 
 class BatchRenorm(nn.Module):
@@ -21,13 +23,15 @@ class BatchRenorm(nn.Module):
     def __init__(self, shape: tuple[int, ...], warmup: int) -> None:
         super().__init__()
         self.warmup = warmup
-        self.weight, self.bias = nn.Parameter(torch.ones(shape)), nn.Parameter(torch.zeros(shape))
+        self.weight = nn.Parameter(torch.ones(shape))
+        self.bias = nn.Parameter(torch.zeros(shape))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("batches", torch.zeros((), dtype=torch.long))
 
     def forward(self, x: Tensor, train: bool) -> Tensor:
-        x, running_std = x.float(), (self.variance + EPSILON).sqrt()
+        x = x.float()
+        running_std = (self.variance + EPSILON).sqrt()
         if not train:
             return (x - self.mean) * (self.weight / running_std) + self.bias
         mean = x.mean(-2, keepdim=True)

@@ -28,7 +28,8 @@ class Penalty(nn.Module):
 
     def forward(self, gap: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """`gap` has one value for each critic. The multiplier takes its own step, up the same term."""
-        penalty, metrics = self.cfg.cql_weight * gap, {"cql_gap": gap.mean()}
+        penalty = self.cfg.cql_weight * gap
+        metrics = {"cql_gap": gap.mean()}
         if not self.cfg.with_lagrange:
             return penalty.sum(), metrics
         excess = penalty - self.cfg.lagrange_thresh

@@ -42,7 +42,8 @@ class Gaussian:
     """Independent, unsquashed normal variables."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
-        self.mean, self.log_std = mean, log_std.expand_as(mean)
+        self.mean = mean
+        self.log_std = log_std.expand_as(mean)
 
     def mode(self) -> Tensor:
         return self.mean

@@ -36,7 +36,8 @@ class ImageDecoder(nn.Module):
 
     def __init__(self, inputs: int, shape: Sequence[int], channels: Sequence[int]) -> None:
         super().__init__()
-        self.layers, size = nn.Sequential(), list(shape[1:])
+        self.layers = nn.Sequential()
+        size = list(shape[1:])
         widths = [shape[0], *channels[:-1], 4 * channels[-1]]
         for outputs, width in itertools.pairwise(widths):
             height_kernel, width_kernel = (min(6 - side % 2, side) for side in size)

@@ -24,7 +24,8 @@ class Linear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, ensemble: int | None = None) -> None:
         super().__init__()
-        members, bound = () if ensemble is None else (ensemble,), inputs**-0.5
+        members = () if ensemble is None else (ensemble,)
+        bound = inputs**-0.5
         self.weight = nn.Parameter(torch.empty(*members, inputs, outputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(*members, 1, outputs).uniform_(-bound, bound))
 
@@ -62,7 +63,9 @@ class Encoder(nn.Module):
 
     def __init__(self, spec: ObservationSpec, channels: Sequence[int]) -> None:
         super().__init__()
-        self.state_size, self.image_shape, self.size = spec.state_size, spec.image_shape, spec.state_size
+        self.state_size = spec.state_size
+        self.image_shape = spec.image_shape
+        self.size = spec.state_size
         self.convolutions = nn.Sequential()
         if spec.image_shape is None:
             return
@@ -105,7 +108,8 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = Encoder(spec, cfg.conv_channels)
-        self.activation, self.action_layer = getattr(functional, cfg.activation), action_layer
+        self.activation = getattr(functional, cfg.activation)
+        self.action_layer = action_layer
         inputs = [self.encoder.size, *cfg.hidden_sizes]
         inputs[action_layer] += action_size
         hidden = [Linear(*size, ensemble) for size in zip(inputs, cfg.hidden_sizes, strict=False)]
@@ -134,7 +138,8 @@ class MLP(nn.Module):
 
     def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, activation: str) -> None:
         super().__init__()
-        sizes, self.activation = [inputs, *hidden], getattr(functional, activation)
+        sizes = [inputs, *hidden]
+        self.activation = getattr(functional, activation)
         self.hidden = nn.ModuleList(itertools.starmap(Linear, itertools.pairwise(sizes)))
         self.head = Head(sizes[-1], outputs)
 

@@ -35,7 +35,8 @@ class RunningMoments(nn.Module):
         rows = values.astype(np.float64).reshape(-1, *self.mean.shape)
         mean, variance = (torch.from_numpy(x).to(self.mean.device) for x in (rows.mean(0), rows.var(0)))
         self.count += len(rows)
-        share, shift = len(rows) / self.count, mean - self.mean
+        share = len(rows) / self.count
+        shift = mean - self.mean
         self.mean += share * shift
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)
         self.centre.copy_(self.mean)
@@ -58,7 +59,8 @@ class Normalizer(nn.Module):
 
     def __init__(self, cfg: Config, spec: ObservationSpec) -> None:
         super().__init__()
-        self.spec, self.gamma = spec, cfg.optim.gamma
+        self.spec = spec
+        self.gamma = cfg.optim.gamma
         has_state = cfg.env.normalize_observation and spec.state_size
         # A state that a dataset never varies may still move in the env.
         least_spread = 1e-3 if hasattr(getattr(cfg, "replay_buffer", None), "dataset") else 1e-4
@@ -116,7 +118,8 @@ class Normalizer(nn.Module):
         """Both are [envs, steps, 1]. Rewards are scaled by the spread of their discounted sum."""
         if self.returns is None:
             return
-        returns, running = np.empty_like(rewards), self.running_return[: len(rewards)].cpu().numpy()
+        returns = np.empty_like(rewards)
+        running = self.running_return[: len(rewards)].cpu().numpy()
         carried = np.where(done, 0, self.gamma).astype(np.float32)
         for step in range(rewards.shape[1]):
             returns[:, step] = running + rewards[:, step]

@@ -45,7 +45,8 @@ class Optimizer(nn.Module, ABC):
         super().__init__()
         self.params = list(parameters)
         self.base_lr = cfg.lr if lr is None else lr
-        self.anneal_lr, self.max_grad_norm = cfg.anneal_lr, cfg.max_grad_norm
+        self.anneal_lr = cfg.anneal_lr
+        self.max_grad_norm = cfg.max_grad_norm
         # A tensor, so that a new rate needs no new graph.
         self.register_buffer("lr", torch.tensor(self.base_lr), persistent=False)
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
@@ -85,12 +86,16 @@ class Adam(Optimizer):
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(parameters, cfg, lr)
-        self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
-        self.means, self.squares = PerParameter(self.params, 0), PerParameter(self.params, 0)
+        self.betas = betas
+        self.eps = eps
+        self.weight_decay = weight_decay
+        self.means = PerParameter(self.params, 0)
+        self.squares = PerParameter(self.params, 0)
 
     def apply_gradients(self, grads: list[Tensor]) -> None:
         beta1, beta2 = self.betas
-        means, squares = list(self.means.buffers()), list(self.squares.buffers())
+        means = list(self.means.buffers())
+        squares = list(self.squares.buffers())
         if not torch.compiler.is_compiling():
             # The same step as below, in one kernel, which the compiler cannot see into.
             torch._fused_adam_(
@@ -126,7 +131,8 @@ class RMSProp(Optimizer):
         initial: float = 0.0,
     ) -> None:
         super().__init__(parameters, cfg, None)
-        self.decay, self.eps = decay, eps
+        self.decay = decay
+        self.eps = eps
         self.squares = PerParameter(self.params, initial)
         self.means = PerParameter(self.params, 0) if centered else None
 
@@ -142,12 +148,15 @@ class RMSProp(Optimizer):
 class AdamW(Optimizer):
     """Adam with decoupled weight decay, and a rate that rises linearly over the first `warmup` steps."""
 
-    betas, eps = (0.9, 0.999), 1e-8
+    betas = (0.9, 0.999)
+    eps = 1e-8
 
     def __init__(self, parameters: Iterable[Tensor], cfg: OptimConfig, *, decay: float, warmup: int) -> None:
         super().__init__(parameters, cfg, None)
-        self.decay, self.warmup = decay, warmup
-        self.means, self.squares = PerParameter(self.params, 0), PerParameter(self.params, 0)
+        self.decay = decay
+        self.warmup = warmup
+        self.means = PerParameter(self.params, 0)
+        self.squares = PerParameter(self.params, 0)
 
     def apply_gradients(self, grads: list[Tensor]) -> None:
         beta1, beta2 = self.betas
@@ -167,5 +176,6 @@ class LAMB(AdamW):
 
     def direction(self, parameter: Tensor, mean: Tensor, square: Tensor, biases: list[Tensor]) -> Tensor:
         step = mean / (square.sqrt() + self.eps) + self.decay * parameter
-        size, step_size = parameter.norm().clamp(max=10), step.norm()
+        size = parameter.norm().clamp(max=10)
+        step_size = step.norm()
         return step * torch.where((size > 0) & (step_size > 0), size / step_size, 1)

@@ -38,10 +38,16 @@ def _dropout(x: Tensor, rate: float) -> Tensor:
 class Block(nn.Module):
     def __init__(self, cfg: TransformerConfig, inner: int) -> None:
         super().__init__()
-        width, self.heads, self.activation = cfg.width, cfg.heads, getattr(functional, cfg.activation)
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.query, self.key_and_value = Linear(width, width), Linear(width, 2 * width)
-        self.mix, self.widen, self.narrow = Linear(width, width), Linear(width, inner), Linear(inner, width)
+        width = cfg.width
+        self.heads = cfg.heads
+        self.activation = getattr(functional, cfg.activation)
+        self.attention_norm = nn.LayerNorm(width)
+        self.mlp_norm = nn.LayerNorm(width)
+        self.query = Linear(width, width)
+        self.key_and_value = Linear(width, 2 * width)
+        self.mix = Linear(width, width)
+        self.widen = Linear(width, inner)
+        self.narrow = Linear(inner, width)
         for layer in self.children():
             if isinstance(layer, Linear):
                 nn.init.normal_(layer.weight, std=0.02)
@@ -63,11 +69,13 @@ class StepTransformer(nn.Module):
 
     def __init__(self, spec: Spec, outputs: int, cfg: TransformerConfig) -> None:
         super().__init__()
-        self.encoder, self.dropout = Encoder(spec.observation, cfg.conv_channels), cfg.dropout
+        self.encoder = Encoder(spec.observation, cfg.conv_channels)
+        self.dropout = cfg.dropout
         sizes = 1, self.encoder.size, spec.action.size
         self.embeddings = nn.ModuleList(Linear(size, cfg.width) for size in sizes)
         self.timesteps = nn.Embedding(cfg.timesteps, cfg.width) if cfg.timesteps else None
-        self.first_norm, self.last_norm = nn.LayerNorm(cfg.width), nn.LayerNorm(cfg.width)
+        self.first_norm = nn.LayerNorm(cfg.width)
+        self.last_norm = nn.LayerNorm(cfg.width)
         self.blocks = nn.ModuleList(Block(cfg, inner) for inner in cfg.hidden_sizes)
         self.head = Head(cfg.width, outputs)
 
@@ -78,7 +86,8 @@ class StepTransformer(nn.Module):
             tokens = tokens + self.timesteps(timestep.clamp(0, self.timesteps.num_embeddings - 1))[:, :, None]
         dropout = self.dropout if train else 0.0
         x = _dropout(self.first_norm(tokens.flatten(1, 2)), dropout)
-        order, real = torch.arange(x.shape[1], device=x.device), mask[:, :, None].expand(-1, -1, 3).flatten(1)
+        order = torch.arange(x.shape[1], device=x.device)
+        real = mask[:, :, None].expand(-1, -1, 3).flatten(1)
         # Padding sees itself, so that no row of the softmax is empty.
         visible = ((order[:, None] > order) & real[:, None]) | (order[:, None] == order)
         for block in self.blocks:

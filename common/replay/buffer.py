@@ -198,7 +198,8 @@ class ReplayBuffer:
 
     def _draw(self, count: int) -> tuple[Array, Rows]:
         """The slots of a batch, and the keys that a prioritised batch adds."""
-        sampler, steps = self._sampler, self._options.slice_length
+        sampler = self._sampler
+        steps = self._options.slice_length
         if not isinstance(sampler, WeightedSampler):
             return sampler.draw(count), {}
         if steps:

@@ -16,7 +16,8 @@ from sotarl.common.errors import UserError
 
 FORMAT_VERSION = 1
 CHUNK_BYTES = 2**23
-HEADER, TENSORS = "buffer.json", "tensors.bin"
+HEADER = "buffer.json"
+TENSORS = "tensors.bin"
 
 
 def write(folder: Path, header: dict[str, Any], tensors: Iterable[Tensor]) -> None:
@@ -43,7 +44,8 @@ def read_verified_header(folder: Path) -> dict[str, Any]:
     """The header, once both files are known to be whole."""
     try:
         header = json.loads((folder / HEADER).read_text())
-        version, expected = header["format_version"], header.pop("crc32", None)
+        version = header["format_version"]
+        expected = header.pop("crc32", None)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise _damaged(folder, f"{HEADER} is unreadable ({error})") from error
     if version != FORMAT_VERSION:

@@ -31,7 +31,9 @@ class FrameStore:
             )
         if stack.dtype not in NUMPY_DTYPES:
             raise UserError(f"frame_stack cannot hold {key!r} as {stack.dtype}. Use uint8 or float32 frames.")
-        self._stack, self._depth, self._ring = stack, depth, ring
+        self._stack = stack
+        self._depth = depth
+        self._ring = ring
         most_per_step = 2 * depth * ring.num_envs
         spare = max(ring.size // 25, min(2 * depth * ring.size, MIN_SPARE_FRAMES), most_per_step)
         # A row stays while its last frame is in the newest `_kept`. Its others are up to `depth` steps older.
@@ -55,8 +57,11 @@ class FrameStore:
 
     def encode(self, rows: Leaves, count: int) -> Leaves:
         """Store the frames that are new, and return the rows with frame numbers in place of stacks."""
-        depth, envs = self._depth, self._ring.num_envs
-        frames, total, latest = self._frames(), self.count(), self._latest()
+        depth = self._depth
+        envs = self._ring.num_envs
+        frames = self._frames()
+        total = self.count()
+        latest = self._latest()
         xp = library(frames)
         stack, next_stack = (
             matching(as_tensor(rows[key], self._ring.device), frames).reshape(count // envs, envs, depth, -1)
@@ -82,9 +87,13 @@ class FrameStore:
 
     def _number_stacks(self, is_new: Array, numbers: Array) -> Array:
         """[steps, envs, 2, depth]. A stack is always the last `depth` frames that its env stored."""
-        steps, envs, depth, xp = is_new.shape[0], is_new.shape[1], self._depth, library(numbers)
+        steps = is_new.shape[0]
+        envs = is_new.shape[1]
+        depth = self._depth
+        xp = library(numbers)
         is_new, numbers = (x.swapaxes(0, 1).reshape(envs, -1) for x in (is_new, numbers))
-        env, stored = arange(0, envs, numbers)[:, None], is_new.cumsum(1)
+        env = arange(0, envs, numbers)[:, None]
+        stored = is_new.cumsum(1)
         packed = xp.zeros_like(numbers)
         # A frame that is not new has the place, and here takes the number, of the new frame after it.
         packed[env, xp.where(is_new, stored - 1, stored)] = xp.where(is_new, numbers, numbers + 1)
@@ -94,7 +103,8 @@ class FrameStore:
 
     def drop_stale_rows(self, next_numbers: Tensor, count: int) -> tuple[Array, Array]:
         """Drop the oldest rows if short episodes used up the spare frames. Returns slots, and which went."""
-        ring, length = self._ring, self._ring.length()
+        ring = self._ring
+        length = self._ring.length()
         ages = arange(0, min(2 * self._depth * count, ring.size), length)
         slots = ring.slots_by_age(ages)
         last_frames = matching(next_numbers, slots)[slots, -1]

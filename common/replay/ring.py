@@ -23,7 +23,8 @@ class Ring:
         return not isinstance(self.written(), Tensor)
 
     def advance(self, count: int) -> None:
-        written, length = self.written(), self.length()
+        written = self.written()
+        length = self.length()
         if isinstance(written, Tensor):
             written.add_(count)
             length.copy_((length + count).clamp(max=self.size))

@@ -16,7 +16,9 @@ from sotarl.common.replay.tree import WeightTree
 
 class UniformSampler:
     def __init__(self, ring: Ring, random: RandomStream, may_drop_rows: bool) -> None:
-        self._ring, self._random, self._may_drop_rows = ring, random, may_drop_rows
+        self._ring = ring
+        self._random = random
+        self._may_drop_rows = may_drop_rows
 
     def draw(self, count: int) -> Array:
         drawn = self._random.integers(count) % self._ring.length()
@@ -41,12 +43,15 @@ class EpochSampler:
     PRIME = 2**31 - 1
 
     def __init__(self, ring: Ring, random: RandomStream) -> None:
-        self._ring, self._random = ring, random
+        self._ring = ring
+        self._random = random
         self._keys = Cell(torch.zeros(3, self.ROUNDS, dtype=torch.int64, device=ring.device))
         self._taken = Cell(torch.tensor(ring.size, device=ring.device))
 
     def draw(self, count: int) -> Array:
-        length, keys, taken = self._ring.length(), self._keys(), self._taken()
+        length = self._ring.length()
+        keys = self._keys()
+        taken = self._taken()
         _require(length >= count, f"The replay buffer has too few rows to draw {count} without replacement.")
         xp = library(length)
         exhausted = taken + count > length
@@ -74,7 +79,10 @@ class WeightedSampler:
     """Draws in proportion to priority ** alpha. A slot that must not be drawn has weight zero."""
 
     def __init__(self, ring: Ring, random: RandomStream, alpha: float, eps: float) -> None:
-        self._ring, self._random, self._alpha, self._eps = ring, random, alpha, eps
+        self._ring = ring
+        self._random = random
+        self._alpha = alpha
+        self._eps = eps
         self.tree = WeightTree(ring.size, ring.device)
         # Not 0-d, which torch.compile would take for a Python float and trace twice.
         self._largest = Cell(torch.ones(1, dtype=torch.float64, device=ring.device))
@@ -89,7 +97,8 @@ class WeightedSampler:
     def update(self, index: Tensor, priority: Tensor) -> None:
         largest = self._largest()
         xp = library(largest)
-        slots, priorities = matching(index, largest), abs(cast(matching(priority, largest), "float64"))
+        slots = matching(index, largest)
+        priorities = abs(cast(matching(priority, largest), "float64"))
         if self._ring.on_host() and np.count_nonzero(slots // self._ring.size):
             raise UserError("An index lies outside the replay buffer. Pass a batch's 'index'.")
         old = self.tree.get(slots)
@@ -104,7 +113,9 @@ class WeightedSampler:
 
     def added_to_slices(self, count: int, ends_run: Callable[[Array], Array], steps: int) -> None:
         """Let a slice start `steps - 1` steps before each new row, unless an episode ends on the way."""
-        ring, envs, largest = self._ring, self._ring.num_envs, self._largest()
+        ring = self._ring
+        envs = self._ring.num_envs
+        largest = self._largest()
         self.tree.set(ring.newest(count) % ring.size, largest * 0)
         starts = min(count, ring.size - (steps - 1) * envs)
         whole_steps = math.ceil(starts / envs)

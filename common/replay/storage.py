@@ -50,10 +50,8 @@ class TensorStorage:
         ends = matching(self.column(DONE), slots)[slots].reshape(slots.shape)
         if TRAJECTORY not in self.fields:
             return ends
-        ids, following = (
-            matching(self.column(TRAJECTORY), slots),
-            (slots + self._ring.num_envs) % self._ring.size,
-        )
+        ids = matching(self.column(TRAJECTORY), slots)
+        following = (slots + self._ring.num_envs) % self._ring.size
         return ends | (ids[slots] != ids[following]).reshape(slots.shape)
 
     def column(self, key: Key) -> Tensor:
@@ -95,7 +93,8 @@ class TensorStorage:
                 else self.blocks[number].index_select(0, to_tensor(slots))
             )
             for key, (start, stop) in spans.items():
-                part, shape = packed[:, start:stop], self.fields[key].shape
+                part = packed[:, start:stop]
+                shape = self.fields[key].shape
                 if len(shape) != 1:
                     part = part.reshape(len(slots), *shape)
                 rows[key] = torch.from_numpy(np.ascontiguousarray(part)) if on_numpy else part.contiguous()

@@ -19,7 +19,10 @@ from sotarl.common.replay.storage import TensorStorage
 
 class Transitions:
     def __init__(self, layout: Layout, options: Options, ring: Ring, sampler: Sampler) -> None:
-        self.layout, self._options, self._ring, self._sampler = layout, options, ring, sampler
+        self.layout = layout
+        self._options = options
+        self._ring = ring
+        self._sampler = sampler
         if options.n_step > 1:
             layout.require(REWARD, "n_step")
         if options.n_step > 1 or options.slice_length:
@@ -42,7 +45,8 @@ class Transitions:
 
     def add(self, leaves: Leaves, lead: tuple[int, ...]) -> int:
         """Store a batch, and return its number of rows. Nothing changes until it has passed every check."""
-        ring, sampler = self._ring, self._sampler
+        ring = self._ring
+        sampler = self._sampler
         self.layout.check(leaves, lead)
         count = math.prod(lead)
         if count == 0:

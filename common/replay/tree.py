@@ -47,7 +47,8 @@ class WeightTree:
         Every read of the tree feeds the slots. Otherwise the compiler may put a read off until after the
         `set` that follows, and copy the whole tree to keep the old values.
         """
-        xp, top = library(fractions), self._sums[-1]()
+        xp = library(fractions)
+        top = self._sums[-1]()
         smallest = (self._minima[-1]() if self._minima else _ignoring_zeros(top)).min()
         running = matching(self._sums[-1].tensor.cumsum(0), top)  # torch's is the faster
         # Raising the mass to this changes no choice, but keeps it off leading empty nodes.
@@ -56,14 +57,16 @@ class WeightTree:
         nodes = xp.searchsorted(running, mass)
         if not self._minima:
             return nodes, take(top, nodes) / smallest
-        draws, upper_end = arange(0, len(nodes), nodes), take(running, nodes)
+        draws = arange(0, len(nodes), nodes)
+        upper_end = take(running, nodes)
         for sums in self._sums[-2::-1]:
             children = _children(sums, nodes)
             running = _running_sums(children)
             # Measured down from its node's upper end, the mass cannot round past the last filled child.
             mass = xp.maximum(running[-1] - (upper_end - mass), floor)
             child = (running[:-1] < mass).sum(0)
-            nodes, upper_end = nodes * FANOUT + child, running[child, draws]
+            nodes = nodes * FANOUT + child
+            upper_end = running[child, draws]
         return nodes, children[draws, child] / smallest
 
     def total(self) -> Array:

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 from sotarl.common.agent import Agent
 from sotarl.common.batches.base import Replay
-from sotarl.common.batches.episodes import Episodes
+from sotarl.common.batches.episodes import EpisodeWindows
 from sotarl.common.batches.sequences import SequenceReplay
 from sotarl.common.batches.transitions import DatasetTransitions, TransitionReplay
 from sotarl.common.compile.compiler import Compiler
-from sotarl.common.compile.machine import choose_device, settle, tune_process
+from sotarl.common.compile.machine import choose_device, resolve_auto, tune_process
 from sotarl.common.config import Config, EpisodicConfig, OfflineConfig, OnPolicyConfig
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.envs.base import Envs, Role
+from sotarl.common.envs.base import Envs, EnvSeeding
 from sotarl.common.envs.make import make_envs, make_parallel_envs
 from sotarl.common.envs.randomness import seed_everything
 from sotarl.common.loops.base import Loop
@@ -21,7 +21,7 @@ from sotarl.common.loops.off_policy import EpisodicLoop, OffPolicyLoop
 from sotarl.common.loops.offline import OfflineLoop
 from sotarl.common.loops.on_policy import OnPolicyLoop
 from sotarl.common.run.data import open_dataset
-from sotarl.common.run.scripts import Script
+from sotarl.scripts import Script
 
 
 class Assembly(NamedTuple):
@@ -38,10 +38,10 @@ def assemble(
     dataset = open_dataset(agent_type, cfg)
     seed_everything(cfg.seed)
     envs: Any = None if isinstance(cfg, OfflineConfig) else _make_training_envs(agent_type, cfg, cleanup)
-    agent: Any = agent_type(cfg, dataset.spec if dataset and not envs else envs.spec).to(device)
+    agent: Any = agent_type(cfg, dataset.spec if dataset and not envs else envs.spec).to(device).eval()
     if dataset is not None:
         agent.study(dataset)
-    cfg = settle(cfg, earlier_choice)
+    cfg = resolve_auto(cfg, earlier_choice)
     compiler = Compiler(cfg, agent)
     loop = _make_loop(cfg, agent, envs, dataset, compiler, cleanup)
     cleanup.callback(loop.close)
@@ -55,10 +55,10 @@ def _make_loop(
     if isinstance(cfg, OnPolicyConfig):
         return OnPolicyLoop(cfg, agent, envs, compiler)
     if isinstance(cfg, OfflineConfig):
-        kind = Episodes if agent.learns_from == "episodes" else DatasetTransitions
+        kind = EpisodeWindows if agent.learns_from == "episodes" else DatasetTransitions
         return OfflineLoop(cfg, agent, kind(cfg, agent, dataset), compiler)
     if isinstance(cfg, EpisodicConfig):
-        episodes = Episodes(cfg, agent, dataset, cfg.replay_buffer.size)
+        episodes = EpisodeWindows(cfg, agent, dataset, cfg.replay_buffer.size)
         return EpisodicLoop(cfg, agent, episodes, _make_collector(cfg, envs, compiler, cleanup), compiler)
     replay: Replay = (SequenceReplay if agent.learns_from == "sequences" else TransitionReplay)(cfg, agent)
     if dataset is not None:
@@ -67,13 +67,14 @@ def _make_loop(
 
 
 def _make_training_envs(agent_type: type[Agent], cfg: Any, cleanup: contextlib.ExitStack) -> Envs:
-    count, role = cfg.env_count, Role(cfg.seed)
+    count = cfg.env_count
+    seeding = EnvSeeding(cfg.seed)
     if cfg.collector.mode == "parallel":
         # A user's own script may register the env, so the workers import it.
         prepare = None if agent_type.__module__.startswith("sotarl.") else Script.by_file(agent_type).load
-        envs = make_parallel_envs(cfg.env, count, role, prepare)
+        envs = make_parallel_envs(cfg.env, count, seeding, prepare)
     else:
-        envs = make_envs(cfg.env, count, role)
+        envs = make_envs(cfg.env, count, seeding)
     if cfg.collector.mode == "async":
         envs.close()  # These only tell their spaces. The worker builds its own.
     else:

@@ -7,19 +7,19 @@ from tqdm import tqdm
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config, DatasetConfig, OfflineConfig
+from sotarl.common.config.validation import validate
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.load import dataset_env, load_dataset, locate
 from sotarl.common.datasets.record import random_dataset
-from sotarl.common.envs.base import Role
+from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_envs
 from sotarl.common.envs.randomness import seed_everything
 from sotarl.common.errors import UserError
-from sotarl.common.run.validation import validate
 
 EXAMPLE_ENVS = {"continuous": "Pendulum-v1", "discrete": "CartPole-v1"}
 
 
-def with_dataset_settled(agent_type: type[Agent], cfg: Config) -> Config:
+def with_dataset_resolved(agent_type: type[Agent], cfg: Config) -> Config:
     """`cfg` with an absolute path to its dataset and, if it names no env, that dataset's."""
     config = cfg.model_dump()
     if "dataset" not in config.get("replay_buffer", {}):
@@ -38,16 +38,17 @@ def with_dataset_settled(agent_type: type[Agent], cfg: Config) -> Config:
 
 def open_dataset(agent_type: type[Agent], cfg: Any) -> Dataset | None:
     options = getattr(cfg, "replay_buffer", None)
-    name, discrete = getattr(options, "dataset", None), "continuous" not in agent_type.action_kinds
+    name = getattr(options, "dataset", None)
+    discrete = "continuous" not in agent_type.action_kinds
     if name is None and not isinstance(options, DatasetConfig):
         return None
     if cfg.env.name is None:
         tqdm.write("There is no env, so nothing is evaluated. env.name gives one.")
         return load_dataset(str(name), None, discrete, cfg.env.max_episode_steps)
     # Neither training nor evaluation has an env with this seed's stream.
-    role = Role(Role(cfg.seed).episode_seed(cfg.env_count, 0))
-    seed_everything(role.seed)
-    with contextlib.closing(make_envs(cfg.env, 1, role)) as envs:
+    seeding = EnvSeeding(EnvSeeding(cfg.seed).episode_seed(cfg.env_count, 0))
+    seed_everything(seeding.seed)
+    with contextlib.closing(make_envs(cfg.env, 1, seeding)) as envs:
         if name is not None:
             return load_dataset(name, envs.spec, discrete, cfg.env.max_episode_steps or envs.step_limit)
         agent_type.check_actions(cfg, envs.spec)

@@ -8,13 +8,13 @@ from tqdm import tqdm
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
-from sotarl.common.envs.base import Envs, Episode, Role, check_finite
+from sotarl.common.envs.base import Envs, EnvSeeding, Episode, check_finite
 from sotarl.common.envs.make import make_envs
 
 
 def make_evaluation_envs(cfg: Config) -> Envs:
-    role = Role(cfg.seed, evaluation=True, step_limit=cfg.logger.max_test_steps)
-    return make_envs(cfg.env, min(cfg.logger.num_test_episodes, cfg.logger.num_test_envs), role)
+    seeding = EnvSeeding(cfg.seed, evaluation=True, step_limit=cfg.logger.max_test_steps)
+    return make_envs(cfg.env, min(cfg.logger.num_test_episodes, cfg.logger.num_test_envs), seeding)
 
 
 @torch.no_grad()
@@ -29,8 +29,9 @@ def evaluate(
     # A policy that was trained without an env has its dataset's bounds.
     other_bounds = agent.spec.action.model_dump() != envs.spec.action.model_dump()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(Role(cfg.seed, evaluation=True).episode_seed(envs.count, 0))
-        observation, carry = envs.reset(), agent.first_carry(envs.count)
+        torch.default_generator.manual_seed(EnvSeeding(cfg.seed, evaluation=True).episode_seed(envs.count, 0))
+        observation = envs.reset()
+        carry = agent.first_carry(envs.count)
         reward = torch.zeros(envs.count, 1, device=device)
         while owed.any():
             if stop():
@@ -47,13 +48,15 @@ def evaluate(
             check_finite(envs.spec, observation, step.reward, f"in the evaluation{where}")
             if agent.carry_size:
                 goes_on = torch.from_numpy(~step.done).to(device)
-                carry, reward = carry * goes_on, torch.from_numpy(step.reward).to(device) * goes_on
+                carry = carry * goes_on
+                reward = torch.from_numpy(step.reward).to(device) * goes_on
             for episode in step.episodes:
                 if owed[episode.env]:
                     owed[episode.env] -= 1
                     episodes.append(episode)
     _, rewards, lengths = np.array(episodes).T
-    limit, own_limit = cfg.logger.max_test_steps, cfg.env.max_episode_steps or envs.step_limit
+    limit = cfg.logger.max_test_steps
+    own_limit = cfg.env.max_episode_steps or envs.step_limit
     if lengths.max() >= limit and own_limit != limit:
         tqdm.write(f"Evaluation episodes were cut at logger.max_test_steps={limit}.")
     return {

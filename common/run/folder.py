@@ -17,11 +17,11 @@ from omegaconf import OmegaConf
 from yaml import YAMLError
 
 from sotarl.common.config import Config, EpisodicConfig
+from sotarl.common.config.validation import flatten
 from sotarl.common.errors import UserError
-from sotarl.common.run.files import write_atomically, writing
-from sotarl.common.run.scripts import Script
-from sotarl.common.run.validation import flatten
-from sotarl.common.versions import FORMAT_VERSION, check_version
+from sotarl.common.storage.files import write_atomically, writing
+from sotarl.common.storage.versions import FORMAT_VERSION, check_version
+from sotarl.scripts import Script
 
 # Keys, and whole sections, that leave the meaning of the saved state as it is.
 MAY_CHANGE_ON_RESUME = {
@@ -136,7 +136,8 @@ def check_same_config(folder: Path, saved: Config, cfg: Config) -> None:
     free = MAY_CHANGE_ON_RESUME | (MAY_CHANGE_ON_PURPOSE if failed or cfg.resume else set())
     if isinstance(cfg, EpisodicConfig):
         free = free - {"optim.gradient_steps"}  # It says where collecting began.
-    before, now = flatten(saved.model_dump()), flatten(cfg.model_dump())
+    before = flatten(saved.model_dump())
+    now = flatten(cfg.model_dump())
     changes = [
         f"{key} was {before[key]} and is now {now[key]}"
         for key in now

@@ -7,27 +7,28 @@ from typing import Any
 
 from tqdm import tqdm
 
+from sotarl.common.config.validation import validate
 from sotarl.common.errors import UserError, counted
 from sotarl.common.run import folder as files
 from sotarl.common.run.assembly import assemble
-from sotarl.common.run.checkpoint import Checkpoints
-from sotarl.common.run.data import with_dataset_settled
+from sotarl.common.run.data import with_dataset_resolved
 from sotarl.common.run.evaluation import make_evaluation_envs
 from sotarl.common.run.metrics import MetricsLog
 from sotarl.common.run.pretrained import load_pretrained
-from sotarl.common.run.scripts import Script
 from sotarl.common.run.trainer import Trainer
-from sotarl.common.run.validation import validate
+from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.timing import timeit
+from sotarl.scripts import Script
 
 
 def train(script: Script, config: dict[str, Any], folder: Path, command: str | None = None) -> float | None:
     """Trains to the end of the budget, and returns the last evaluation's mean return, if there is an env."""
     timeit.reset()
     agent_type = script.load()
-    cfg = with_dataset_settled(agent_type, validate(agent_type.config_type, config))
+    cfg = with_dataset_resolved(agent_type, validate(agent_type.config_type, config))
     with files.locked(folder), contextlib.ExitStack() as cleanup:
-        earlier, checkpoint = files.read_summary(folder), Checkpoints(folder).latest()
+        earlier = files.read_summary(folder)
+        checkpoint = Checkpoints(folder).latest()
         finished = earlier is not None and earlier["status"] == "finished"
         earlier_choice = None
         if checkpoint or finished:
@@ -65,7 +66,8 @@ def train(script: Script, config: dict[str, Any], folder: Path, command: str | N
 
 
 def _run_and_report(trainer: Trainer, summary: dict[str, Any]) -> float | None:
-    folder, progress = trainer.folder, trainer.progress
+    folder = trainer.folder
+    progress = trainer.progress
 
     def report(status: str, **more: Any) -> None:
         summary.update(status=status, step=trainer.loop.step, seconds=progress.seconds, **more)

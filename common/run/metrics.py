@@ -11,15 +11,16 @@ from tqdm import tqdm
 
 from sotarl.common.config import Config
 from sotarl.common.errors import require_extra
-from sotarl.common.run.files import write_atomically, writing
-from sotarl.common.versions import FORMAT_VERSION
+from sotarl.common.storage.files import write_atomically, writing
+from sotarl.common.storage.versions import FORMAT_VERSION
 
 
 class MetricsLog:
     """Keeps the first `size` bytes of the file: a resumed run writes the rows after them again."""
 
     def __init__(self, folder: Path, cfg: Config, name: str, run_id: str, size: int) -> None:
-        self.path, self.backend = folder / "metrics.jsonl", cfg.logger.backend
+        self.path = folder / "metrics.jsonl"
+        self.backend = cfg.logger.backend
         self.logger: Any = None
         self.failures: set[str] = set()
         if self.backend == "tensorboard":
@@ -52,7 +53,8 @@ class MetricsLog:
                 self.logger.log({name: wandb.Video(str(path), format="mp4")}, step=step)
 
     def close(self, succeeded: bool) -> None:
-        logger, self.logger = self.logger, None
+        logger = self.logger
+        self.logger = None
         with self._surviving("to close"):
             if logger is not None and self.backend == "wandb":
                 logger.finish(exit_code=0 if succeeded else 1)

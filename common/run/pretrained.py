@@ -6,11 +6,11 @@ from typing import Any
 from tqdm import tqdm
 
 from sotarl.common.agent import Agent
+from sotarl.common.config.validation import flatten
 from sotarl.common.errors import UserError, counted
 from sotarl.common.nn.optim import Optimizer
-from sotarl.common.run.checkpoint import Checkpoints
 from sotarl.common.run.folder import read_config, read_summary
-from sotarl.common.run.validation import flatten
+from sotarl.common.storage.checkpoints import Checkpoints
 
 INHERITED = ("env", "network", "loss", "optim", "replay_buffer")
 # The seed is the new run's own, and a schedule belongs to the budget that it ran over.
@@ -21,7 +21,8 @@ PART_OF_THE_STATE = ("loss.alpha_init", "loss.scale_rewards")
 def inherit_settings(name: str, config: dict[str, Any], typed: list[str]) -> dict[str, Any]:
     """`config` with the offline run's task, data, networks and loss, but for the keys that were `typed`."""
     folder = Path(config["pretrained"]).expanduser().resolve()
-    summary, wanted = read_summary(folder), name.replace("_online", "_offline")
+    summary = read_summary(folder)
+    wanted = name.replace("_online", "_offline")
     if summary is None or summary["algorithm"] != wanted:
         found = f"a run of {summary['algorithm']}" if summary else "no run"
         raise UserError(f"pretrained={folder} holds {found}. Give the folder of a run of {wanted}.")
@@ -59,7 +60,8 @@ def load_pretrained(agent: Agent, folder: Path) -> None:
             f"The spaces of {agent.cfg.env.name} differ from those that {folder} was trained with. "
             "Train offline with this env.name."
         )
-    weights, own = state["loop"]["agent"], agent.state_dict()
+    weights = state["loop"]["agent"]
+    own = agent.state_dict()
     weights["normalizer.running_return"] = own["normalizer.running_return"]  # One row for each env.
     # CQL's multiplier may be switched on or off.
     penalty = {key: weights.get(key, value) for key, value in own.items() if key.startswith("penalty.")}

@@ -11,17 +11,17 @@ from tqdm import tqdm
 
 from sotarl.common.config import Config, EpisodicConfig
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.deploy.video import TrainingVideos
 from sotarl.common.envs.base import Envs
 from sotarl.common.errors import NonFiniteError, UserError
 from sotarl.common.loops.base import Loop
-from sotarl.common.run.checkpoint import Checkpoints
 from sotarl.common.run.evaluation import evaluate
 from sotarl.common.run.metrics import MetricsLog
-from sotarl.common.run.policy import save_policy
-from sotarl.common.run.scripts import Script
 from sotarl.common.run.signals import StopRequest
+from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.timing import timeit
+from sotarl.deploy.video import TrainingVideos
+from sotarl.policy import save_policy
+from sotarl.scripts import Script
 
 
 @dataclasses.dataclass
@@ -48,15 +48,23 @@ class Trainer:
         test_envs: Envs | None,
         log: MetricsLog,
     ) -> None:
-        self.script, self.cfg, self.folder = script, cfg, folder
-        self.loop, self.dataset, self.test_envs, self.log = loop, dataset, test_envs, log
-        self.progress, self.stop = Progress(), StopRequest()
+        self.script = script
+        self.cfg = cfg
+        self.folder = folder
+        self.loop = loop
+        self.dataset = dataset
+        self.test_envs = test_envs
+        self.log = log
+        self.progress = Progress()
+        self.stop = StopRequest()
         self.videos = TrainingVideos(cfg, folder)
 
     def run(self) -> int | None:
         """The signal that interrupted the run, or None if it finished."""
-        loop, total = self.loop, self.cfg.total_steps
-        self.clock, self.clock_step = time.perf_counter(), loop.step
+        loop = self.loop
+        total = self.cfg.total_steps
+        self.clock = time.perf_counter()
+        self.clock_step = loop.step
         bar = tqdm(
             total=total, initial=min(loop.step, total), unit="step", dynamic_ncols=True, mininterval=0.5
         )
@@ -74,7 +82,9 @@ class Trainer:
 
     def _serve(self, bar: tqdm, finished: bool) -> bool:
         """Runs the services that are due. False if a stop request cut the evaluation short."""
-        step, progress, logger = self.loop.step, self.progress, self.cfg.logger
+        step = self.loop.step
+        progress = self.progress
+        logger = self.cfg.logger
 
         def due(last: int, interval: int) -> bool:
             return step > last if finished else step // interval > last // interval
@@ -98,14 +108,16 @@ class Trainer:
 
     def _evaluate(self, envs: Envs) -> dict[str, float] | None:
         self._check_weights()
-        loop, progress = self.loop, self.progress
+        loop = self.loop
+        progress = self.progress
         with timeit("eval"):
             where = f" at step {loop.step}"
             scores = evaluate(self.cfg, loop.agent, envs, where, lambda: self.stop.signal)
             for name, path in self.videos.record(loop.agent, loop.step, lambda: self.stop.signal).items():
                 self.log.add_video(loop.step, name, path)
         if scores is not None:
-            progress.evaluated, progress.reward = loop.step, scores["eval/reward"]
+            progress.evaluated = loop.step
+            progress.reward = scores["eval/reward"]
             if self.dataset and self.dataset.reference_returns:
                 low, high = self.dataset.reference_returns
                 scores["eval/normalized_score"] = 100 * (progress.reward - low) / (high - low)
@@ -117,12 +129,15 @@ class Trainer:
 
     def _pop_times(self) -> dict[str, float]:
         """The seconds in each timer since the last row, and the steps a second over that time."""
-        seconds, now, progress = timeit.todict(percall=False), time.perf_counter(), self.progress
+        seconds = timeit.todict(percall=False)
+        now = time.perf_counter()
+        progress = self.progress
         timeit.erase()
         speed = (self.loop.step - self.clock_step) / (now - self.clock)
         progress.elapsed += now - self.clock + seconds.get("compile", 0)
         progress.seconds = dict(collections.Counter(progress.seconds) + collections.Counter(seconds))
-        self.clock, self.clock_step = now, self.loop.step
+        self.clock = now
+        self.clock_step = self.loop.step
         return {
             f"time/{name}": value
             for name, value in (seconds | {"speed": speed, "elapsed": progress.elapsed}).items()

@@ -9,6 +9,7 @@ device: null  # null takes a GPU if there is one
 precision: fp32
 threads: 1
 resume: null
+pretrained: null
 
 env:
   name: ???
@@ -28,6 +29,7 @@ env:
 optim:
   lr: 3.0e-4
   anneal_lr: false
+  cosine_lr: false
   gamma: 0.99
   max_grad_norm: null
 
@@ -35,6 +37,8 @@ network:
   hidden_sizes: [256, 256]
   activation: relu
   conv_channels: [32, 64, 64]
+  encoder: auto
+  layer_norm: false
 
 logger:
   backend: null
@@ -48,7 +52,15 @@ logger:
   num_test_envs: 10
   max_test_steps: 10_000
   test_epsilon: 0.0
+  test_sample: false
+  test_env: {}
+  info_keys: []
   video: false
+
+stop:
+  reward: null
+  patience: null
+  minutes: null
 
 compile:
   compile: auto
@@ -69,4 +81,4 @@ hydra:
     name: ${hydra.job.config_name}
   callbacks:
     sweep:
-      _target_: sotarl.common.sweeps.sweep.SweepStart
+      _target_: sotarl.sweeps.sweep.SweepStart

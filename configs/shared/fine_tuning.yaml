@@ -3,7 +3,5 @@ defaults:
   - off_policy
   - _self_
 
-pretrained: null
-
 replay_buffer:
   dataset: null

@@ -41,7 +41,8 @@ class A2C(OnPolicyAgent):
         policy, value = self.model(batch["observation"])
         policy_loss = -(policy.log_prob(batch["action"]) * batch["advantage"]).mean()
         value_loss = (value - batch["value_target"]).square().mean()
-        entropy, weights = policy.entropy().mean(), self.cfg.loss
+        entropy = policy.entropy().mean()
+        weights = self.cfg.loss
         loss = policy_loss + weights.critic_coeff * value_loss - weights.entropy_coeff * entropy
         return loss, {"actor_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
 

@@ -54,7 +54,8 @@ class CQL(SAC):
     @torch.no_grad()
     def proposals(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Actions [3 * num_random, B, size] with their log-densities: uniform, from pi(s) and from pi(s')."""
-        count, size = self.cfg.loss.num_random, self.spec.action.size
+        count = self.cfg.loss.num_random
+        size = self.spec.action.size
         uniform = 2 * torch.rand(count, len(batch), size, device=self.device) - 1
         here, here_log_prob = self.policy(batch["observation"]).sample(count)
         later, later_log_prob = self.policy(batch["next", "observation"]).sample(count)

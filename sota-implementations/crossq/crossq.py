@@ -37,11 +37,13 @@ class CrossQConfig(OffPolicyConfig):
 class CrossQ(SAC):
     """The networks use their running statistics unless a call says `train=True`."""
 
-    config_type = CrossQConfig  # type: ignore[assignment]
+    config_type = CrossQConfig  # type: ignore[setup]
     cfg: Any
 
     def build_networks(self) -> None:
-        network, observation, size = self.cfg.network, self.spec.observation, self.spec.action.size
+        network = self.cfg.network
+        observation = self.spec.observation
+        size = self.spec.action.size
         wide = network.model_copy(update={"hidden_sizes": network.critic_hidden_sizes})
         warmup = network.renorm_warmup
         self.actor = RenormNetwork(observation, 2 * size, network, warmup=warmup)

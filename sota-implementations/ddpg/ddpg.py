@@ -51,12 +51,16 @@ class DDPG(OffPolicyAgent):
 
     def __init__(self, cfg: DDPGConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        observation, size, network, optim = spec.observation, spec.action.size, cfg.network, cfg.optim
+        observation = spec.observation
+        size = spec.action.size
+        network = cfg.network
+        optim = cfg.optim
         self.actor = Network(observation, size, network)
         self.critic = Network(observation, 1, network, action_size=size, action_layer=network.action_layer)
         for parameter in (*self.actor.layers[-1].parameters(), *self.critic.layers[-1].parameters()):
             nn.init.uniform_(parameter, -3e-3, 3e-3)
-        self.target_actor, self.target_critic = frozen_copy(self.actor), frozen_copy(self.critic)
+        self.target_actor = frozen_copy(self.actor)
+        self.target_critic = frozen_copy(self.critic)
         self.actor_optim = Adam(self.actor.parameters(), optim, lr=optim.lr * optim.actor_lr_ratio)
         self.critic_optim = Adam(self.critic.parameters(), optim, weight_decay=optim.weight_decay)
         self.carry_size = size
@@ -70,7 +74,8 @@ class DDPG(OffPolicyAgent):
         """The carry is Ornstein-Uhlenbeck noise. With theta = 1 it is plain Gaussian noise."""
         if not exploring:
             return self.act(observation), carry
-        theta, sigma = self.cfg.loss.ou_theta, self.cfg.loss.exploration_noise
+        theta = self.cfg.loss.ou_theta
+        sigma = self.cfg.loss.exploration_noise
         noise = (1 - theta) * carry + sigma * torch.randn_like(carry)
         return (self.act(observation) + noise).clamp(-1, 1), noise
 

@@ -60,7 +60,8 @@ class DecisionTransformer(OffPolicyAgent):
         super().__init__(cfg, spec)
         self.actor: Any = StepTransformer(spec, self.outputs_per_action * spec.action.size, cfg.network)
         self.actor.register_buffer("best_return", torch.zeros(()))  # There, a saved policy holds it.
-        decay, warmup = cfg.optim.weight_decay, cfg.optim.warmup_steps
+        decay = cfg.optim.weight_decay
+        warmup = cfg.optim.warmup_steps
         self.optim = self.optimizer_type(self.actor.parameters(), cfg.optim, decay=decay, warmup=warmup)
         self.step_sizes = [1, self.actor.encoder.size, spec.action.size]
         # The reward so far, the timestep, and the last steps' return-to-go, state and action.
@@ -74,7 +75,8 @@ class DecisionTransformer(OffPolicyAgent):
         return self.cfg.network.context
 
     def target_return(self, exploring: bool) -> Tensor:
-        given, best = self.cfg.loss.target_return, self.actor.best_return
+        given = self.cfg.loss.target_return
+        best = self.actor.best_return
         return best if given is None else torch.full_like(best, given)
 
     def choose(self, outputs: Tensor, exploring: bool) -> Tensor:
@@ -83,7 +85,9 @@ class DecisionTransformer(OffPolicyAgent):
     def recur(
         self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
     ) -> tuple[Tensor, Tensor]:
-        earned, now, context = carry[:, :1] + reward, carry[:, 1:2], self.acting_context()
+        earned = carry[:, :1] + reward
+        now = carry[:, 1:2]
+        context = self.acting_context()
         return_to_go = (self.target_return(exploring) - earned) / self.cfg.loss.return_scale
         past = torch.cat([carry[:, 2:], return_to_go, self.actor.encoder(observation)], 1)
         # The newest action comes after the token that predicts it, so its value does not matter.

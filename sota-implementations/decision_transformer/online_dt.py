@@ -70,7 +70,8 @@ class OnlineDecisionTransformer(DecisionTransformer):
         return self.cfg.network.acting_context
 
     def target_return(self, exploring: bool) -> Tensor:
-        target, given = super().target_return(exploring), self.cfg.loss.exploration_return
+        target = super().target_return(exploring)
+        given = self.cfg.loss.exploration_return
         if not exploring:
             return target
         return torch.maximum(2 * target, target / 2) if given is None else torch.full_like(target, given)
@@ -83,7 +84,8 @@ class OnlineDecisionTransformer(DecisionTransformer):
         return self.policy(outputs).sample()[0] if exploring else self.policy(outputs).mode()
 
     def update(self, batch: TensorDict) -> Metrics:
-        policy, temperature = self.policy(self.predict(batch)), self.log_temperature.exp()
+        policy = self.policy(self.predict(batch))
+        temperature = self.log_temperature.exp()
         surprise = -mean_over_real_steps(policy.log_prob(batch["action"]), batch)
         entropy = -mean_over_real_steps(policy.sample()[1], batch)
         self.optim.minimize(surprise - temperature.detach() * entropy)

@@ -35,11 +35,12 @@ class DiscreteSACConfig(SACConfig):
 
 class DiscreteSAC(SAC):
     config_type = DiscreteSACConfig
-    action_kinds = ("discrete",)  # type: ignore[assignment]
+    action_kinds = ("discrete",)  # type: ignore[setup]
     cfg: DiscreteSACConfig
 
     def build_networks(self) -> None:
-        cfg, (actions,) = self.cfg, self.spec.action.counts
+        cfg = self.cfg
+        (actions,) = self.spec.action.counts
         self.actor = Network(self.spec.observation, actions, cfg.network)
         self.critics = Network(self.spec.observation, actions, cfg.network, ensemble=2)
         self.target_critics = frozen_copy(self.critics)

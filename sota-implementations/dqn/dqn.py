@@ -64,7 +64,8 @@ class DQN(OffPolicyAgent):
         outputs = network(observation)
         if not self.cfg.network.dueling:
             return outputs
-        value, advantage = outputs[:, :1], outputs[:, 1:]
+        value = outputs[:, :1]
+        advantage = outputs[:, 1:]
         return value + advantage - advantage.mean(-1, keepdim=True)
 
     @property

@@ -60,7 +60,7 @@ class DreamerLossConfig(Section):
 
 class DreamerConfig(OffPolicyConfig):
     env: DreamerEnvConfig
-    replay_buffer: BufferConfig  # type: ignore[assignment]
+    replay_buffer: BufferConfig  # type: ignore[setup]
     optim: DreamerOptim
     network: DreamerNetworkConfig
     loss: DreamerLossConfig
@@ -84,7 +84,8 @@ class Dreamer(OffPolicyAgent):
     learns_from = "sequences"
     policy_modules = ("world_model", "actor")
     stages = ("world_model", "actor", "critic")
-    world_model_type, critic_type = WorldModel, GaussianHead
+    world_model_type = WorldModel
+    critic_type = GaussianHead
     # What one stage leaves for the next.
     starts: Tensor
     alive: Tensor
@@ -94,20 +95,25 @@ class Dreamer(OffPolicyAgent):
 
     def __init__(self, cfg: DreamerConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        network, optim, self.discrete = cfg.network, cfg.optim, spec.action.kind == "discrete"
+        network = cfg.network
+        optim = cfg.optim
+        self.discrete = spec.action.kind == "discrete"
         self.action_size = spec.action.counts[0] if self.discrete else spec.action.size
         can_end = cfg.loss.continue_coeff > 0 and cfg.env.library != "dm_control"
         self.world_model = self.world_model_type(spec.observation, self.action_size, network, can_end)
-        size, outputs = self.world_model.size, self.action_size * (1 if self.discrete else 2)
+        size = self.world_model.size
+        outputs = self.action_size * (1 if self.discrete else 2)
         self.actor = MLP(size, network.hidden_sizes, outputs, network.activation)
         self.critic = self.critic_type(size, network.critic_hidden_sizes, 1, network.activation)
         glorot_init(self)
         self.model_optim = Adam(self.world_model.parameters(), optim, eps=1e-7)
-        actor_lr, critic_lr = optim.lr * optim.actor_lr_ratio, optim.lr * optim.critic_lr_ratio
+        actor_lr = optim.lr * optim.actor_lr_ratio
+        critic_lr = optim.lr * optim.critic_lr_ratio
         self.actor_optim = Adam(self.actor.parameters(), optim, lr=actor_lr, eps=1e-7)
         self.critic_optim = Adam(self.critic.parameters(), optim, lr=critic_lr, eps=1e-7)
         self.carry_size = size + self.action_size
-        rows, steps = optim.batch_size * optim.sequence_length, cfg.loss.horizon - 1
+        rows = optim.batch_size * optim.sequence_length
+        steps = cfg.loss.horizon - 1
         shapes = {"starts": (rows, size), "alive": (rows, 1), "imagined": (steps, rows, size)}
         for name, shape in (shapes | dict.fromkeys(["returns", "weights"], (steps, rows, 1))).items():
             self.register_buffer(name, torch.zeros(shape), persistent=False)
@@ -137,7 +143,9 @@ class Dreamer(OffPolicyAgent):
     def recur(
         self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
     ) -> tuple[Tensor, Tensor]:
-        model, count, amount = self.world_model, len(carry), self.cfg.loss.exploration_noise
+        model = self.world_model
+        count = len(carry)
+        amount = self.cfg.loss.exploration_noise
         state, last_action = carry.split([model.size, self.action_size], 1)
         noise = model.latent.noise(count, device=self.device) if exploring else None
         state = model.observe_step(state, last_action, model.embed(*model.split(observation)), noise)
@@ -159,7 +167,8 @@ class Dreamer(OffPolicyAgent):
 
     def imagine(self, starts: Tensor) -> Tensor:
         """The states [horizon, rows, size] that the actor reaches. Gradients flow through the dynamics."""
-        model, shape = self.world_model, (self.cfg.loss.horizon, len(starts))
+        model = self.world_model
+        shape = (self.cfg.loss.horizon, len(starts))
 
         def step(state: Tensor, action_noise: Tensor, latent_noise: Tensor) -> Tensor:
             return model.imagine_step(state, self.policy(state.detach(), action_noise), latent_noise)
@@ -169,10 +178,13 @@ class Dreamer(OffPolicyAgent):
 
     def lambda_returns(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """Of every state but the last, and the discount that leads up to each."""
-        model, early, gamma = self.world_model, states[:-1], self.cfg.optim.gamma
+        model = self.world_model
+        early = states[:-1]
+        gamma = self.cfg.optim.gamma
         reward = model.reward(early)
         discount = torch.full_like(reward, gamma) if model.discount is None else model.discount(early)
-        never, value = torch.zeros_like(reward, dtype=torch.bool), self.critic(states[1:])
+        never = torch.zeros_like(reward, dtype=torch.bool)
+        value = self.critic(states[1:])
         returns = td_lambda_return_estimate(discount, self.cfg.loss.lmbda, value, reward, never, time_dim=0)
         return returns, torch.cat([self.alive[None], discount[:-1].detach()]).cumprod(0)
 

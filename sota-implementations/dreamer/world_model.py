@@ -18,7 +18,7 @@ from sotarl.common.spec import ObservationSpec
 
 
 class WorldModelConfig(NetworkConfig):
-    conv_channels: list[PositiveInt] = Field(min_length=1)  # type: ignore[assignment]
+    conv_channels: list[PositiveInt] = Field(min_length=1)  # type: ignore[setup]
     deterministic_size: PositiveInt
     latent_size: PositiveInt
     head_hidden_sizes: list[PositiveInt] = Field(min_length=1)
@@ -28,7 +28,8 @@ class GaussianLatent:
     """A diagonal Gaussian, given by `statistics`: the means, then the spreads before their softplus."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.statistics_size = size, 2 * size
+        self.size = size
+        self.statistics_size = 2 * size
 
     def moments(self, statistics: Tensor) -> tuple[Tensor, Tensor]:
         mean, spread = statistics.chunk(2, -1)
@@ -43,7 +44,8 @@ class GaussianLatent:
         return mean if noise is None else mean + std * noise
 
     def kl(self, posterior: Tensor, prior: Tensor) -> Tensor:
-        (mean, std), (prior_mean, prior_std) = self.moments(posterior), self.moments(prior)
+        (mean, std) = self.moments(posterior)
+        (prior_mean, prior_std) = self.moments(prior)
         squares = (std.square() + (mean - prior_mean).square()) / prior_std.square()
         return ((prior_std / std).log() + 0.5 * (squares - 1)).sum(-1)
 
@@ -69,15 +71,20 @@ class Recurrence(nn.Module):
 
     def __init__(self, inputs: int, cfg: WorldModelConfig) -> None:
         super().__init__()
-        self.size, self.activation = cfg.deterministic_size, getattr(functional, cfg.activation)
+        self.size = cfg.deterministic_size
+        self.activation = getattr(functional, cfg.activation)
         self.dense = Linear(inputs, self.size)
-        self.from_input, self.from_memory = Linear(self.size, 3 * self.size), Linear(self.size, 3 * self.size)
+        self.from_input = Linear(self.size, 3 * self.size)
+        self.from_memory = Linear(self.size, 3 * self.size)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
-        memory, latent = state[:, : self.size], state[:, self.size :]
+        memory = state[:, : self.size]
+        latent = state[:, self.size :]
         x = self.activation(self.dense(torch.cat([latent, action], -1)))
-        new, old = self.from_input(x).chunk(3, -1), self.from_memory(memory).chunk(3, -1)
-        reset, keep = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
+        new = self.from_input(x).chunk(3, -1)
+        old = self.from_memory(memory).chunk(3, -1)
+        reset = (new[0] + old[0]).sigmoid()
+        keep = (new[1] + old[1]).sigmoid()
         return keep * memory + (1 - keep) * (new[2] + reset * old[2]).tanh()
 
 
@@ -88,9 +95,14 @@ class WorldModel(nn.Module):
 
     def __init__(self, spec: ObservationSpec, action_size: int, cfg: WorldModelConfig, can_end: bool) -> None:
         super().__init__()
-        self.spec, self.latent = spec, self.latent_type(cfg.latent_size)
-        width, hidden, activation = cfg.deterministic_size, cfg.head_hidden_sizes, cfg.activation
-        self.size, self.activation, embedding = width + self.latent.size, getattr(functional, activation), 0
+        self.spec = spec
+        self.latent = self.latent_type(cfg.latent_size)
+        width = cfg.deterministic_size
+        hidden = cfg.head_hidden_sizes
+        activation = cfg.activation
+        self.size = width + self.latent.size
+        self.activation = getattr(functional, activation)
+        embedding = 0
         if spec.state_size:
             self.vector_encoder = MLP(spec.state_size, hidden[:-1], hidden[-1], activation)
             self.vector_decoder = self.decoder_type(self.size, hidden, spec.state_size, activation)
@@ -102,14 +114,16 @@ class WorldModel(nn.Module):
         self.recurrence = Recurrence(self.latent.size + action_size, cfg)
         self.prior = MLP(width, [width], self.latent.statistics_size, activation)
         # The posterior's first layer is in two parts, so that the observations' runs on all steps at once.
-        self.from_observation, self.from_memory = Linear(embedding, width), Linear(width, width)
+        self.from_observation = Linear(embedding, width)
+        self.from_memory = Linear(width, width)
         self.posterior_head = Head(width, self.latent.statistics_size)
         self.reward = self.reward_type(self.size, hidden, 1, activation)
         self.discount = self.discount_type(self.size, hidden, 1, activation) if can_end else None
 
     def split(self, observation: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """A batch's vectors, and its images in [-0.5, 0.5]."""
-        size, shape = self.spec.state_size, self.spec.image_shape
+        size = self.spec.state_size
+        shape = self.spec.image_shape
         if shape is None:
             return observation, None
         images = observation[:, size:].unflatten(1, shape) if size else observation
@@ -148,7 +162,8 @@ class WorldModel(nn.Module):
         vectors, images = self.split(batch["observation"].flatten(0, 1))
         embedding = self.embed(vectors, images)
         state = self.observe(action, embedding.unflatten(0, batch.shape), batch["first"]).flatten(0, 1)
-        memory, reconstruction = state[:, : self.recurrence.size], state.new_zeros(())
+        memory = state[:, : self.recurrence.size]
+        reconstruction = state.new_zeros(())
         if vectors is not None:
             reconstruction = reconstruction + self.vector_decoder.loss(state, vectors).mean()
         if images is not None:

@@ -45,7 +45,8 @@ class IQL(OffPolicyAgent):
 
     def __init__(self, cfg: IQLConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        observation, size = spec.observation, spec.action.size
+        observation = spec.observation
+        size = spec.action.size
         self.actor = Network(observation, size, cfg.network)
         self.log_std = nn.Parameter(torch.zeros(size))
         self.value = Network(observation, 1, cfg.network)
@@ -73,7 +74,8 @@ class IQL(OffPolicyAgent):
         return self.policy(observation).sample().clamp(-1, 1)
 
     def value_loss(self, batch: TensorDict, target_q: Tensor) -> tuple[Tensor, Metrics]:
-        value, expectile = self.value(batch["observation"]), self.cfg.loss.expectile
+        value = self.value(batch["observation"])
+        expectile = self.cfg.loss.expectile
         error = target_q - value
         loss = (batch["weight"] * torch.where(error > 0, expectile, 1 - expectile) * error.square()).mean()
         return loss, {"value_loss": loss, "value": value.mean()}

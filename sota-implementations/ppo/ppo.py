@@ -44,7 +44,8 @@ class PPOConfig(OnPolicyConfig):
 
     @model_validator(mode="after")
     def _whole_minibatches(self) -> Self:
-        frames, size = self.collector.frames_per_batch, self.optim.batch_size
+        frames = self.collector.frames_per_batch
+        size = self.optim.batch_size
         if frames % size:
             raise ValueError(
                 f"collector.frames_per_batch={frames} must be a multiple of optim.batch_size={size}"
@@ -73,7 +74,8 @@ class PPO(OnPolicyAgent):
         return self.cfg.loss.clip_epsilon * share
 
     def policy_loss(self, batch: TensorDict, log_prob: Tensor) -> tuple[Tensor, Metrics]:
-        advantage, clip = batch["advantage"], self.clip
+        advantage = batch["advantage"]
+        clip = self.clip
         if self.cfg.loss.normalize_advantage:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         log_ratio = log_prob - batch["log_prob"]
@@ -95,7 +97,9 @@ class PPO(OnPolicyAgent):
     def update(self, batch: TensorDict) -> Metrics:
         policy, value = self.model(batch["observation"])
         policy_loss, metrics = self.policy_loss(batch, policy.log_prob(batch["action"]))
-        value_loss, entropy, weights = self.value_loss(batch, value), policy.entropy().mean(), self.cfg.loss
+        value_loss = self.value_loss(batch, value)
+        entropy = policy.entropy().mean()
+        weights = self.cfg.loss
         self.optim.minimize(policy_loss + weights.critic_coeff * value_loss - weights.entropy_coeff * entropy)
         return metrics | {"value_loss": value_loss, "entropy": entropy}
 

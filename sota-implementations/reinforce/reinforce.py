@@ -51,7 +51,8 @@ class REINFORCE(OnPolicyAgent):
         if self.cfg.loss.normalize_advantage:  # The batch's mean is the baseline.
             advantage = (returns - returns.mean()) / (returns.std(correction=0) + 1e-8)
         policy = self.model.policy(batch["observation"])
-        policy_loss, entropy = -(policy.log_prob(batch["action"]) * advantage).mean(), policy.entropy().mean()
+        policy_loss = -(policy.log_prob(batch["action"]) * advantage).mean()
+        entropy = policy.entropy().mean()
         loss = policy_loss - self.cfg.loss.entropy_coeff * entropy
         return loss, {"actor_loss": policy_loss, "entropy": entropy, "mean_return": returns.mean()}
 

@@ -47,7 +47,9 @@ class SAC(OffPolicyAgent):
         return 2
 
     def build_networks(self) -> None:
-        cfg, observation, size = self.cfg, self.spec.observation, self.spec.action.size
+        cfg = self.cfg
+        observation = self.spec.observation
+        size = self.spec.action.size
         self.actor = Network(observation, 2 * size, cfg.network)
         self.critics = Network(observation, 1, cfg.network, action_size=size, ensemble=self.num_critics())
         self.target_critics = frozen_copy(self.critics)

@@ -41,7 +41,8 @@ class TD3(OffPolicyAgent):
         self.delay = cfg.loss.policy_delay
         self.actor = Network(spec.observation, spec.action.size, cfg.network)
         self.critics = Network(spec.observation, 1, cfg.network, action_size=spec.action.size, ensemble=2)
-        self.target_actor, self.target_critics = frozen_copy(self.actor), frozen_copy(self.critics)
+        self.target_actor = frozen_copy(self.actor)
+        self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam(self.actor.parameters(), cfg.optim)
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
 
@@ -54,7 +55,8 @@ class TD3(OffPolicyAgent):
 
     @torch.no_grad()
     def next_value(self, next_observation: Tensor) -> Tensor:
-        action, clip = self.target_actor(next_observation).tanh(), self.cfg.loss.noise_clip
+        action = self.target_actor(next_observation).tanh()
+        clip = self.cfg.loss.noise_clip
         noise = (self.cfg.loss.policy_noise * torch.randn_like(action)).clamp(-clip, clip)
         return self.target_critics(next_observation, (action + noise).clamp(-1, 1)).amin(0)
 

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 from sotarl.common.errors import UserError
 
 if TYPE_CHECKING:
-    from sotarl.common.run.launch import main
-    from sotarl.common.run.policy import Policy, load_policy
+    from sotarl.cli.launch import main
+    from sotarl.policy import Policy, load_policy
 
 __all__ = ["Policy", "UserError", "load_policy", "main"]
 
 # Imported on first use, so that `sotarl --help` does not wait for torch.
-_MODULES = {"main": "launch", "Policy": "policy", "load_policy": "policy"}
+_MODULES = {"main": "cli.launch", "Policy": "policy", "load_policy": "policy"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'sotarl' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"sotarl.common.run.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(f"sotarl.{_MODULES[name]}"), name)

@@ -9,10 +9,12 @@ from tensordict import TensorDict
 from torch import distributions
 
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.run.scripts import Script
 from sotarl.common.spec import ActionSpec, ObservationSpec, Part, Spec
+from sotarl.scripts import Script
 
-ROWS, STATE, ACTIONS = 16, 5, 3
+ROWS = 16
+STATE = 5
+ACTIONS = 3
 
 
 def make_agent(name, *overrides):
@@ -34,7 +36,8 @@ class Reference:
     """Works on its own copy of an agent's networks. `step` returns the metrics that it checks."""
 
     def __init__(self, agent):
-        self.nets, self.optimizers = copy.deepcopy(agent), {}
+        self.nets = copy.deepcopy(agent)
+        self.optimizers = {}
 
     def descend(self, name, loss, lr=1e-2, **options):
         owner = getattr(self.nets, name)
@@ -52,12 +55,11 @@ class Reference:
 
     def check(self, agent, step, updates=6):
         for count in range(1, updates + 1):
-            self.s, self.s2, self.a = (
-                torch.randn(ROWS, STATE),
-                torch.randn(ROWS, STATE),
-                agent.spec.action.random(ROWS),
-            )
-            self.r, self.w = 3 * torch.randn(ROWS, 1), torch.rand(ROWS, 1)
+            self.s = torch.randn(ROWS, STATE)
+            self.s2 = torch.randn(ROWS, STATE)
+            self.a = agent.spec.action.random(ROWS)
+            self.r = 3 * torch.randn(ROWS, 1)
+            self.w = torch.rand(ROWS, 1)
             self.discount = 0.9 * (torch.rand(ROWS, 1) > 0.3)
             rows = {"observation": self.s, "action": self.a, "discount": self.discount, "weight": self.w}
             batch = TensorDict(rows | {"next": {"observation": self.s2, "reward": self.r}}, [ROWS])
@@ -68,7 +70,8 @@ class Reference:
             for key, value in step(self, self.nets, count).items():
                 torch.testing.assert_close(found[key], value, rtol=1e-3, atol=1e-4, msg=key)
             torch.testing.assert_close(batch["td_error"], self.td_error, rtol=1e-3, atol=1e-3)
-        ours, theirs = dict(agent.named_parameters()), dict(self.nets.named_parameters())
+        ours = dict(agent.named_parameters())
+        theirs = dict(self.nets.named_parameters())
         torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-3)
 
     def squared_errors(self, q_values, next_value):
@@ -97,5 +100,6 @@ def dataset_of(rewards):
     reward = np.concatenate(rewards, dtype=np.float32)
     rows = np.arange(len(reward), dtype=np.float32)[:, None]
     done = np.isin(rows[:, 0] + 1, np.cumsum([len(episode) for episode in rewards]))
-    observation, action = rows.repeat(STATE, 1), np.sin(rows).repeat(ACTIONS, 1)
+    observation = rows.repeat(STATE, 1)
+    action = np.sin(rows).repeat(ACTIONS, 1)
     return Dataset(None, observation, action, observation + 1, reward, done, done, np.ones_like(done))

@@ -20,14 +20,16 @@ def statistics(means, stds):
 
 
 def test_kl():
-    posterior, prior = statistics([1, 0], [1, 0.5]), statistics([0, 0], [2, 0.5])
+    posterior = statistics([1, 0], [1, 0.5])
+    prior = statistics([0, 0], [2, 0.5])
     # log(2 / 1) + (1 + 1) / (2 * 4) - 1 / 2, and nothing from the second dimension.
     assert GaussianLatent(2).kl(posterior, prior).item() == pytest.approx(math.log(2) - 0.25, abs=1e-6)
 
 
 @pytest.mark.parametrize(("kls", "term", "slope"), [([1.0, 4.0], 3, 0), ([1.0, 7.0], 4, 0.5)])
 def test_free_nats_apply_to_the_batchs_mean(kls, term, slope, monkeypatch):
-    agent, kls = make_agent("dreamer", "loss.kl_coeff=2"), torch.tensor(kls, requires_grad=True)
+    agent = make_agent("dreamer", "loss.kl_coeff=2")
+    kls = torch.tensor(kls, requires_grad=True)
     monkeypatch.setattr(agent.world_model.latent, "kl", lambda *_: kls)
     _, losses = agent.world_model.losses(batch := sequences(2, 1), batch["action"], 0.99)
     loss = agent.model_loss(losses) - losses["reconstruction_loss"] - losses["reward_loss"]
@@ -53,7 +55,9 @@ class Column(nn.Module):
 
 def test_lambda_returns_and_their_weights():
     agent = make_agent("dreamer", "loss.lmbda=0.5")
-    agent.world_model.reward, agent.critic, agent.world_model.discount = Column(0), Column(1), Column(2)
+    agent.world_model.reward = Column(0)
+    agent.critic = Column(1)
+    agent.world_model.discount = Column(2)
     agent.alive = torch.tensor([[1.0], [0.0]])
     states = torch.tensor([[1, 10, 0.5], [2, 20, 0.8], [3, 30, 0.9], [4, 40, 0.1]])[:, None].repeat(1, 2, 1)
     returns, weights = agent.lambda_returns(states)
@@ -63,12 +67,16 @@ def test_lambda_returns_and_their_weights():
 
 
 def test_likelihoods_are_half_the_squared_error_and_a_first_step_has_no_reward():
-    agent, batch = make_agent("dreamer", *small_task("dreamer")), sequences(2, 1)
+    agent = make_agent("dreamer", *small_task("dreamer"))
+    batch = sequences(2, 1)
     model = agent.world_model
     for head in (model.vector_decoder, model.reward, model.discount):
         nn.init.zeros_(head.head.weight)
     nn.init.constant_(model.discount.head.bias, math.log(3))  # A chance of 0.75.
-    batch["observation"][:], batch["reward"][:], batch["first"][0], batch["terminated"][1] = 2, 3, True, True
+    batch["observation"][:] = 2
+    batch["reward"][:] = 3
+    batch["first"][0] = True
+    batch["terminated"][1] = True
     _, losses = model.losses(batch, batch["action"], 0.9)
     assert losses["reconstruction_loss"].item() == pytest.approx(STATE * 2)
     assert losses["reward_loss"].item() == pytest.approx(4.5 / 2)
@@ -77,8 +85,11 @@ def test_likelihoods_are_half_the_squared_error_and_a_first_step_has_no_reward()
 
 
 def test_the_state_is_reset_where_an_episode_starts_and_acting_filters_alike(monkeypatch):
-    agent, batch = make_agent("dreamer"), sequences(4, 1)
-    model, carry, acted = agent.world_model, agent.first_carry(1), []
+    agent = make_agent("dreamer")
+    batch = sequences(4, 1)
+    model = agent.world_model
+    carry = agent.first_carry(1)
+    acted = []
     monkeypatch.setattr(model.latent, "noise", lambda *shape, device: torch.zeros(*shape, model.latent.size))
     for step in (2, 3):
         action, carry = agent.step(batch["observation"][step], None, carry)
@@ -103,13 +114,13 @@ def test_the_noisy_action_feeds_the_state_and_the_collector_clears_it():
 
 
 def test_the_recurrence_is_a_gru():
-    recurrence, gru = make_agent("dreamer").world_model.recurrence, nn.GRUCell(16, 16)
+    recurrence = make_agent("dreamer").world_model.recurrence
+    gru = nn.GRUCell(16, 16)
     for ours, side in ((recurrence.from_input, "ih"), (recurrence.from_memory, "hh")):
-        ours.weight.data, ours.bias.data = (
-            getattr(gru, f"weight_{side}").T,
-            getattr(gru, f"bias_{side}")[None],
-        )
-    state, action = torch.randn(2, 20), torch.randn(2, ACTIONS)
+        ours.weight.data = getattr(gru, f"weight_{side}").T
+        ours.bias.data = getattr(gru, f"bias_{side}")[None]
+    state = torch.randn(2, 20)
+    action = torch.randn(2, ACTIONS)
     x = nn.functional.elu(recurrence.dense(torch.cat([state[:, 16:], action], 1)))
     torch.testing.assert_close(recurrence(state, action), gru(x, state[:, :16]))
 

@@ -17,7 +17,7 @@ from helpers import (
 
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.errors import UserError
-from sotarl.common.run.scripts import Script
+from sotarl.scripts import Script
 
 
 @pytest.fixture
@@ -58,10 +58,8 @@ def assert_agrees_with_eager(name, fast, *overrides):
     assert found_metrics == pytest.approx(expected_metrics, rel=1e-3, abs=1e-4)
     for key in expected:
         # Measured against how far the updates moved it, so that a skipped write cannot pass.
-        moved, gap = (
-            (expected[key] - before[key]).double().norm(),
-            (found[key] - expected[key]).double().norm(),
-        )
+        moved = (expected[key] - before[key]).double().norm()
+        gap = (found[key] - expected[key]).double().norm()
         assert gap <= 0.02 * moved + 1e-6, key
 
 
@@ -95,7 +93,8 @@ def test_cuda_graphs_agree_with_eager(name, compiled):
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, replayed, monkeypatch):
     with open_loop(name, *small_task(name), *every_option(name), "compile.compile=true") as loop:
-        traced, before = len(replayed), copy.deepcopy(loop.agent.state_dict())
+        traced = len(replayed)
+        before = copy.deepcopy(loop.agent.state_dict())
         for method in ("update", "step"):
             monkeypatch.setattr(loop.agent, method, None)
         while loop.step < 256:

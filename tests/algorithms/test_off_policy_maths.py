@@ -59,7 +59,8 @@ def test_crossq():
 
 def test_discrete_sac():
     def step(ref, nets, count):
-        alpha, p2 = nets.log_alpha.exp().detach(), nets.actor(ref.s2).softmax(1)
+        alpha = nets.log_alpha.exp().detach()
+        p2 = nets.actor(ref.s2).softmax(1)
         next_value = (p2 * (torch.min(*nets.target_critics(ref.s2)) - alpha * p2.log())).sum(1, keepdim=True)
         loss = ref.squared_errors([q.gather(1, ref.a) for q in nets.critics(ref.s)], next_value) / 2
         ref.descend("critics", loss, eps=1e-4)
@@ -116,7 +117,8 @@ def test_ddpg_noise_is_correlated_within_an_episode_of_one_env():
     agent = make_agent("ddpg", "collector.env_per_collector=2", "loss.exploration_noise=0.01")
     observation = torch.zeros(2, STATE)
     torch.manual_seed(0)
-    first, second = 0.01 * torch.randn(2, ACTIONS), 0.01 * torch.randn(2, ACTIONS)
+    first = 0.01 * torch.randn(2, ACTIONS)
+    second = 0.01 * torch.randn(2, ACTIONS)
     torch.manual_seed(0)
     _, carry = agent.step(observation, None, agent.first_carry(2), exploring=True)
     carry[0] = 0  # As the collector does when the episode ends.

@@ -69,7 +69,8 @@ def test_ppo_losses(normalize, clip_value):
 
 
 def test_ppo_adds_its_terms_with_their_weights(monkeypatch):
-    agent, losses = make_agent("ppo", "loss.entropy_coeff=0.1", "loss.critic_coeff=0.3"), []
+    agent = make_agent("ppo", "loss.entropy_coeff=0.1", "loss.critic_coeff=0.3")
+    losses = []
     monkeypatch.setattr(agent.optim, "minimize", losses.append)
     found = agent.update(ROLLOUT.copy().update(agent.targets(ROLLOUT))[0])
     torch.testing.assert_close(losses, [found["actor_loss"] + 0.3 * found["value_loss"] - 0.1 * ENTROPY])
@@ -101,7 +102,8 @@ def test_reinforce_loss(normalize, first, second):
 
 def test_each_epoch_visits_each_frame_once_in_a_new_order(monkeypatch):
     with open_loop("ppo", "env.name=tiny_envs:Steady-v0", "env.kwargs.spread=1") as loop:
-        seen, update = [], loop.agent.update
+        seen = []
+        update = loop.agent.update
         monkeypatch.setattr(loop.agent, "update", lambda batch: seen.append(batch) or update(batch))
         loop.iterate()
 
@@ -116,7 +118,10 @@ def test_each_epoch_visits_each_frame_once_in_a_new_order(monkeypatch):
 def test_the_first_update_of_a_rollout_sees_the_policy_that_acted(monkeypatch):
     task = ["env.name=tiny_envs:Steady-v0", "env.kwargs.spread=9", "env.normalize_observation=true"]
     with open_loop("ppo", *task, "optim.batch_size=64", "optim.epochs=1") as loop:
-        acted, learnt, explore, update = [], [], loop.agent.explore, loop.agent.update
+        acted = []
+        learnt = []
+        explore = loop.agent.explore
+        update = loop.agent.update
         loop.iterate()
         monkeypatch.setattr(loop.agent, "explore", lambda seen: acted.append(seen) or explore(seen))
         monkeypatch.setattr(loop.agent, "update", lambda batch: learnt.append(batch) or update(batch))

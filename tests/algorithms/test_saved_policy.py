@@ -7,8 +7,8 @@ import torch
 from helpers import ALGORITHMS, small_task, train
 
 import sotarl
-from sotarl.common.envs.base import Role
-from sotarl.common.run.scoring import score_policy
+from sotarl.common.envs.base import EnvSeeding
+from sotarl.deploy.scoring import score_policy
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -18,11 +18,13 @@ def test_the_saved_policy_repeats_the_last_evaluation(name, tmp_path):
     stream = torch.get_rng_state()
     policy = sotarl.load_policy(tmp_path)
 
-    env, returns = gymnasium.make(task[0].removeprefix("env.name="), max_episode_steps=30), np.zeros(2)
+    env = gymnasium.make(task[0].removeprefix("env.name="), max_episode_steps=30)
+    returns = np.zeros(2)
     for index in range(2):
-        observation, _ = env.reset(seed=Role(0, evaluation=True).episode_seed(index, 0))
+        observation, _ = env.reset(seed=EnvSeeding(0, evaluation=True).episode_seed(index, 0))
         policy.reset()
-        reward, done = 0.0, False
+        reward = 0.0
+        done = False
         while not done:
             action = policy(observation, reward=reward)
             assert env.action_space.contains(action)

@@ -7,8 +7,8 @@ import sys
 import pytest
 from helpers import ROOT, compose, is_offline, metrics, run_script, script_path, summary
 
-from sotarl.common.run.presets import hint_at_preset, presets, root_config
-from sotarl.common.run.scripts import SCRIPTS
+from sotarl.scripts import SCRIPTS
+from sotarl.settings.presets import hint_at_preset, presets, root_config
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

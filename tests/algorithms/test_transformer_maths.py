@@ -8,7 +8,7 @@ import torch
 from reference import ACTIONS, STATE, dataset_of, make_agent
 from torch import distributions, nn
 
-from sotarl.common.batches.episodes import Episodes
+from sotarl.common.batches.episodes import EpisodeWindows
 
 RAW = ["env.normalize_observation=false", "network.dropout=0", "network.context=3", "optim.batch_size=400"]
 
@@ -16,7 +16,7 @@ RAW = ["env.normalize_observation=false", "network.dropout=0", "network.context=
 def agent_and_episodes(name, rewards, *overrides, room=0):
     agent = make_agent(name, *RAW, *["network.acting_context=3"] * (name == "online_dt"), *overrides)
     agent.study(dataset := dataset_of(rewards))
-    return agent, Episodes(agent.cfg, agent, dataset, room)
+    return agent, EpisodeWindows(agent.cfg, agent, dataset, room)
 
 
 def windows(episodes, key="return_to_go"):
@@ -54,7 +54,9 @@ def test_collected_episodes_are_relabelled_and_push_out_the_worst_and_then_the_o
 
 def test_acting_sees_what_training_sees():
     agent, episodes = agent_and_episodes("dt", [[2, 3, 5, 0]], "loss.return_scale=10")
-    seen, carry, actions = [], agent.first_carry(1), []
+    seen = []
+    carry = agent.first_carry(1)
+    actions = []
     agent.actor.register_forward_pre_hook(
         lambda _, arguments: seen.append(arguments[0][0].flatten().tolist())
     )
@@ -63,7 +65,8 @@ def test_acting_sees_what_training_sees():
         actions.append(action)
     assert seen[2] == pytest.approx([1, 0.8, 0.5]) and seen[3] == pytest.approx([0.8, 0.5, 0])
 
-    batch, actions = episodes.sample(), torch.cat(actions)
+    batch = episodes.sample()
+    actions = torch.cat(actions)
     for start, steps in ((0, slice(0, 3)), (1, slice(2, 3))):
         window = batch[(batch["timestep"][:, 0] == start) & batch["mask"][:, 0]][:1]
         window["action"] = actions[None, start : start + 3]
@@ -81,14 +84,18 @@ def torch_layer(block, heads):
         (layer.linear1, block.widen),
         (layer.linear2, block.narrow),
     ):
-        theirs.weight.data, theirs.bias.data = ours.weight.T, ours.bias[0]
-    layer.norm1, layer.norm2 = block.attention_norm, block.mlp_norm
+        theirs.weight.data = ours.weight.T
+        theirs.bias.data = ours.bias[0]
+    layer.norm1 = block.attention_norm
+    layer.norm2 = block.mlp_norm
     return layer
 
 
 def test_the_loss_is_that_of_torchs_transformer_on_unpadded_windows():
     agent, episodes = agent_and_episodes("dt", [[2, 3, 5, 1], [7]], "network.heads=2", "optim.batch_size=12")
-    network, batch, errors = agent.actor, episodes.sample(), []
+    network = agent.actor
+    batch = episodes.sample()
+    errors = []
     for parameter in network.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
     for window in batch:
@@ -128,7 +135,8 @@ def test_online_dts_loss_temperature_and_lamb_step():
     agent, episodes = agent_and_episodes(
         "online_dt", [[2, 3, 5, 1]], "optim.warmup_steps=0", "optim.temperature_lr=0.1"
     )
-    twin, batch = copy.deepcopy(agent), episodes.sample()
+    twin = copy.deepcopy(agent)
+    batch = episodes.sample()
     with torch.random.fork_rng():
         found = agent.update(batch)
     mean, spread = twin.predict(batch).chunk(2, -1)
@@ -143,7 +151,8 @@ def test_online_dts_loss_temperature_and_lamb_step():
         -0.1 * np.sign(entropy.item() + ACTIONS), abs=1e-4
     )
 
-    before, after = twin.actor.head.weight, agent.actor.head.weight
+    before = twin.actor.head.weight
+    after = agent.actor.head.weight
     (gradient,) = torch.autograd.grad(surprise - 0.1 * entropy, before)
     assert (after - before).norm().item() == pytest.approx(1e-2 * before.norm().item(), rel=1e-4)
     assert torch.equal((after - before).sign(), -gradient.sign())

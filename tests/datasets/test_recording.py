@@ -15,10 +15,10 @@ from helpers import compose, train
 from minari.dataset._storages.hdf5_storage import HDF5Storage
 
 import sotarl
-from sotarl.common.datasets import command
+from sotarl.cli import collect as command
 from sotarl.common.datasets.load import dataset_env, load_dataset
 from sotarl.common.datasets.record import LONGEST_EPISODE, random_dataset
-from sotarl.common.envs.base import Role
+from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_envs
 from sotarl.common.errors import UserError
 
@@ -119,7 +119,7 @@ def test_the_env_comes_back_with_its_preprocessing(keys):
         assert_replays(dataset)
     assert dataset.recover_environment().observation_space == dataset.observation_space
     cfg = compose("sac").env.model_copy(update=dataset_env(ID))
-    with contextlib.closing(make_envs(cfg, 1, Role(0))) as envs:
+    with contextlib.closing(make_envs(cfg, 1, EnvSeeding(0))) as envs:
         data = load_dataset(ID, envs.spec, False)
         assert np.array_equal(envs.reset()[0], data.observation[0])
         assert np.array_equal(envs.step(data.action[:1]).next_observation[0], data.next_observation[0])
@@ -187,7 +187,7 @@ def test_bad_arguments_are_refused(run, words, message):
 
 
 def random_data(name, seed, steps):
-    with contextlib.closing(make_envs(compose("sac", f"env.name={name}").env, 1, Role(seed))) as envs:
+    with contextlib.closing(make_envs(compose("sac", f"env.name={name}").env, 1, EnvSeeding(seed))) as envs:
         return random_dataset(envs, steps)
 
 
@@ -205,7 +205,7 @@ def test_a_random_dataset_has_whole_episodes_and_its_own_random_stream():
 
 def test_an_env_that_never_ends_is_cut_off():
     endless = ["env.name=tiny_envs:Steady-v0", "env.max_episode_steps=1000000000"]
-    with contextlib.closing(make_envs(compose("sac", *endless).env, 1, Role(0))) as envs:
+    with contextlib.closing(make_envs(compose("sac", *endless).env, 1, EnvSeeding(0))) as envs:
         data = random_dataset(envs, 10)
     assert data.lengths.tolist() == [LONGEST_EPISODE]
     assert data.done[-1]

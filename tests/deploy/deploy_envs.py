@@ -40,10 +40,12 @@ class Fading(gymnasium.Env):
     """Its picture is 20 grey levels brighter at each step. It draws from the global generators."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
-    observation_space, action_space = spaces.Box(-9, 9, (2,)), spaces.Box(-1, 1, (1,))
+    observation_space = spaces.Box(-9, 9, (2,))
+    action_space = spaces.Box(-1, 1, (1,))
 
     def __init__(self, render_mode=None, breaks_at=None):
-        self.render_mode, self.breaks_at = render_mode, breaks_at
+        self.render_mode = render_mode
+        self.breaks_at = breaks_at
 
     def reset(self, *, seed=None, options=None):
         self.steps = 0

@@ -16,9 +16,9 @@ from deploy_envs import ACTIONS
 from helpers import ALGORITHMS, compose, small_task, train
 
 import sotarl
-from sotarl.common.deploy import program
 from sotarl.common.envs.make import make_single_env
-from sotarl.common.run.policy import load_agent
+from sotarl.deploy import program
+from sotarl.policy import load_agent
 
 RECURRENT = {"dt", "online_dt", "dreamer"}
 BOTH, PT2, SLOW = ("pt2", "onnx"), ("pt2",), pytest.mark.slow  # Converting to ONNX takes seconds.
@@ -55,10 +55,14 @@ assert not {{"torch", "sotarl"}} & set(sys.modules)
 def play(run, paths, env_config=None, **options):
     """Saves 100 steps of the original policy, and returns its actions."""
     env = make_single_env(env_config or load_agent(run)[1].env)
-    policy, rows, actions, done = sotarl.load_policy(run, **options), [], [], True
+    policy = sotarl.load_policy(run, **options)
+    rows = []
+    actions = []
+    done = True
     for step in range(100):
         if done:
-            observation, reward = env.reset(seed=step)[0], 0.0
+            observation = env.reset(seed=step)[0]
+            reward = 0.0
             policy.reset()
         row = {"first": done, "reward": np.float32(reward)}
         for name, path in paths.items():
@@ -75,7 +79,8 @@ def play(run, paths, env_config=None, **options):
 
 def replay_pt2():
     exported = torch.export.load("policy.pt2")
-    module, state = exported.module(), exported.example_inputs[0][0].get("state")
+    module = exported.module()
+    state = exported.example_inputs[0][0].get("state")
 
     def run(inputs):
         outputs = module({name: torch.from_numpy(inputs[name]) for name in reversed(inputs)})
@@ -153,7 +158,8 @@ def test_stacked_images(name, sotarl_command):
 def test_a_transformer_with_no_env_and_another_target(sotarl_command):
     random = np.random.default_rng(0)
     with h5py.File("data.hdf5", "w") as file:
-        file["observations"], file["rewards"] = random.normal(size=(200, 3)), random.normal(size=200)
+        file["observations"] = random.normal(size=(200, 3))
+        file["rewards"] = random.normal(size=200)
         file["actions"] = random.uniform(-2, 2, (200, 1)).astype(np.float32)
         file["terminals"] = file["timeouts"] = np.arange(200) % 20 == 19
     train("dt", "run", "replay_buffer.dataset=data.hdf5")

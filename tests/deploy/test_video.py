@@ -9,12 +9,12 @@ import torch
 from helpers import assert_same_training, compose, train, untimed_metrics
 from PIL import Image
 
-from sotarl.common.deploy import predictions, video
-from sotarl.common.envs.base import Role
+from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_envs
 from sotarl.common.run.evaluation import evaluate
 from sotarl.common.run.metrics import MetricsLog
-from sotarl.common.run.scripts import Script
+from sotarl.deploy import predictions, video
+from sotarl.scripts import Script
 
 FADING = "env.name=deploy_envs:Fading-v0"
 FADING_PIXELS = [FADING, "env.from_pixels=true", "env.image_size=24", "env.frame_stack=2", "env.frame_skip=1"]
@@ -29,7 +29,7 @@ def read(path):
 
 def untrained(name, *overrides):
     cfg = compose(name, *overrides)
-    envs = make_envs(cfg.env, 1, Role(cfg.seed, evaluation=True))
+    envs = make_envs(cfg.env, 1, EnvSeeding(cfg.seed, evaluation=True))
     return Script(name).load()(cfg, envs.spec), cfg, envs
 
 

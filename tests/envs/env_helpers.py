@@ -7,25 +7,26 @@ from helpers import ROOT
 from omegaconf import OmegaConf
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.envs.base import Role
+from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_envs
 
 DEFAULTS = dict(OmegaConf.load(ROOT / "configs/shared/base.yaml").env.items_ex(resolve=False))
 COUNTER = "probe_envs:ProbeCounter-v0"
-TRAINING = Role(0)
+TRAINING = EnvSeeding(0)
 
 
 def env_config(name, **keys):
     return EnvConfig(**DEFAULTS | {"name": name, "kwargs": {}, "wrappers": []} | keys)
 
 
-def open_envs(name, count=1, role=TRAINING, **keys):
-    return contextlib.closing(make_envs(env_config(name, **keys), count, role))
+def open_envs(name, count=1, seeding=TRAINING, **keys):
+    return contextlib.closing(make_envs(env_config(name, **keys), count, seeding))
 
 
 def play(envs, steps):
     """The same random actions on every call."""
-    generator, action = np.random.default_rng(0), envs.spec.action
+    generator = np.random.default_rng(0)
+    action = envs.spec.action
     size = (steps, envs.count, action.size)
     if action.kind == "continuous":
         return [envs.step(row) for row in generator.uniform(-1, 1, size).astype(np.float32)]

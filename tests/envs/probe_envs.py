@@ -19,7 +19,9 @@ class Counter(gymnasium.Env):
     action_space = spaces.Box(-1, 1, (1,), np.float32)
 
     def __init__(self, length=None, offset=0.0, render_mode=None):
-        self.length, self.offset, self.render_mode = length, offset, render_mode
+        self.length = length
+        self.offset = offset
+        self.render_mode = render_mode
         self.state = np.zeros(3, np.float32)  # One array for every observation, as some envs have.
 
     def reset(self, *, seed=None, options=None):
@@ -30,7 +32,8 @@ class Counter(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
-        self.state[0], self.state[2] = self.offset + self.steps, action[0]
+        self.state[0] = self.offset + self.steps
+        self.state[2] = action[0]
         return self.state, 1.0, self.steps == self.length, False, {}
 
     def render(self):
@@ -75,7 +78,8 @@ class WithSimulator(Counter):
 
     def __init__(self, hang=False):
         super().__init__(length=50)
-        self.hang, self.simulator = hang, None
+        self.hang = hang
+        self.simulator = None
 
     def step(self, action):
         if self.steps == 20 and self.simulator is None:
@@ -105,7 +109,8 @@ class Spaces(gymnasium.Env):
     """Observes samples of any of `SPACES`, and keeps the last action."""
 
     def __init__(self, observation="box", action="box"):
-        self.observation_space, self.action_space = SPACES[observation], SPACES[action]
+        self.observation_space = SPACES[observation]
+        self.action_space = SPACES[action]
 
     def reset(self, *, seed=None, options=None):
         self.observation_space.seed(seed)

@@ -3,7 +3,7 @@ import pytest
 from env_helpers import assert_same_steps, open_envs, play
 from helpers import metrics, open_loop, train
 
-from sotarl.common.envs.base import Role
+from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.errors import UserError
 
 BREAKOUT = "ALE/Breakout-v5"
@@ -29,9 +29,11 @@ def test_scores_are_whole_unclipped_games():
         open_envs("ALE/SpaceInvaders-v5", kwargs=raw_options) as raw,
     ):
         envs.reset(), raw.reset()
-        steps, raw_steps = play(envs, 900), play(raw, 900)
+        steps = play(envs, 900)
+        raw_steps = play(raw, 900)
     game = next(episode for step in steps for episode in step.episodes)
-    steps, raw_steps = steps[: game.length], raw_steps[: game.length]
+    steps = steps[: game.length]
+    raw_steps = raw_steps[: game.length]
     assert game.reward == sum(step.reward.item() for step in raw_steps)
     assert {step.reward.item() for step in steps} == {0, 1}
     assert game.reward >= 5 * sum(step.reward.item() for step in steps)
@@ -41,7 +43,7 @@ def test_scores_are_whole_unclipped_games():
 
 
 def test_the_step_limit_truncates_at_the_true_last_stack():
-    with open_envs(BREAKOUT, role=Role(0, step_limit=6), max_episode_steps=9) as envs:
+    with open_envs(BREAKOUT, seeding=EnvSeeding(0, step_limit=6), max_episode_steps=9) as envs:
         envs.reset()
         *_, before, last = play(envs, 6)
     assert last.episodes == [(0, 0, 6)] and last.done.item() and not last.terminated.item()
@@ -62,7 +64,8 @@ def test_a_seed_repeats_and_envs_differ():
 @pytest.mark.filterwarnings("error")
 def test_the_buffer_returns_the_stacks_around_lost_lives():
     with open_loop("dqn", f"env.name={BREAKOUT}", "collector.init_random_frames=300", *TINY) as loop:
-        keys, seen = ("observation", ("next", "observation"), ("next", "terminated")), set()
+        keys = ("observation", ("next", "observation"), ("next", "terminated"))
+        seen = set()
         for _ in range(300):
             transitions = loop.collector.step()
             loop.replay.buffer.extend(transitions)

@@ -11,7 +11,7 @@ from env_helpers import COUNTER, assert_same_steps, env_config, open_envs, play
 from helpers import compose, metrics, train, untimed_metrics
 from probe_agents import Echo
 
-from sotarl.common.envs.base import Role
+from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_parallel_envs
 from sotarl.common.envs.workers import WorkerError
 from sotarl.common.errors import UserError
@@ -52,7 +52,7 @@ def test_parallel_gives_inlines_numbers_across_a_resume(tmp_path):
 )
 def test_every_library_steps_alike_in_workers(name, keys):
     keys = keys | {"max_episode_steps": 8}
-    parallel = make_parallel_envs(env_config(name, **keys), 2, Role(0), None)
+    parallel = make_parallel_envs(env_config(name, **keys), 2, EnvSeeding(0), None)
     with contextlib.closing(parallel), open_envs(name, 2, **keys) as inline:
         np.testing.assert_array_equal(parallel.reset(), inline.reset())
         assert_same_steps(play(parallel, 20), play(inline, 20))

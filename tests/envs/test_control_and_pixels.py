@@ -56,7 +56,8 @@ def test_pixels_are_small_stacked_frames_of_the_skipped_env():
 def test_an_envs_frames_move_and_do_not_depend_on_its_neighbours(name, keys):
     keys = keys | {"from_pixels": True, "image_size": 32, "frame_stack": 1, "frame_skip": 4}
     with open_envs(name, **keys) as envs:
-        first, alone = envs.reset(), play(envs, 3)
+        first = envs.reset()
+        alone = play(envs, 3)
         with open_envs(name, **keys | {"image_size": 16}) as neighbour:
             neighbour.reset(5)
             envs.reset()

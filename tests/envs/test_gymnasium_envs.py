@@ -9,7 +9,7 @@ from helpers import compose, metrics, open_loop, train
 from probe_envs import SPACES
 
 import sotarl
-from sotarl.common.envs.base import Role
+from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.spaces import read_observation_space
 from sotarl.common.errors import UserError
 
@@ -24,7 +24,8 @@ def test_no_stored_transition_joins_two_episodes():
             loop.iterate()
         batch = torch.cat([loop.replay.buffer.sample() for _ in range(10)])
         assert sorted({episode.length for episode in loop.collector.episodes}) == [2, 3]
-    before, after = batch["observation"], batch["next", "observation"]
+    before = batch["observation"]
+    after = batch["next", "observation"]
     assert torch.equal(after[:, 0], before[:, 0] + 1)
     assert torch.equal(after[:, 1], before[:, 1])
     assert set(after[batch["next", "terminated"][:, 0], 0].tolist()) == {2, 3}
@@ -62,8 +63,13 @@ def test_a_time_limit_truncates_at_the_true_last_observation():
 
 def test_no_stream_is_shared_between_envs_seeds_or_evaluation():
     tags = []
-    for role in (Role(0), Role(1), Role(0, evaluation=True), Role(1, evaluation=True)):
-        with open_envs(COUNTER, 4, role, kwargs={"length": 1}) as envs:
+    for seeding in (
+        EnvSeeding(0),
+        EnvSeeding(1),
+        EnvSeeding(0, evaluation=True),
+        EnvSeeding(1, evaluation=True),
+    ):
+        with open_envs(COUNTER, 4, seeding, kwargs={"length": 1}) as envs:
             tags += [*envs.reset()[:, 1], *play(envs, 1)[0].observation[:, 1]]
     assert len(set(tags)) == 32
 
@@ -81,7 +87,7 @@ def test_the_env_gets_its_own_values_and_dtype(space, action, expected):
     with open_envs(SPACES_ENV, kwargs={"action": space}) as envs:
         envs.reset()
         envs.step(np.array([action], envs.spec.action.zeros().dtype))
-        received = envs.players[0].env.unwrapped.action
+        received = envs.runners[0].env.unwrapped.action
     assert (received.tolist(), received.dtype) == (expected, SPACES[space].dtype)
 
 
@@ -113,7 +119,8 @@ def test_images_stay_bytes_beside_an_exact_state():
 
 @pytest.mark.parametrize("space", ["box", "multi", "nested", "image", "mixed"])
 def test_rows_encode_as_they_do_one_by_one(space):
-    spec, batched = read_observation_space(SPACES[space]), batch_space(SPACES[space], 3)
+    spec = read_observation_space(SPACES[space])
+    batched = batch_space(SPACES[space], 3)
     rows = batched.sample()
     expected = np.array([spec.encode(row) for row in iterate(batched, rows)])
     np.testing.assert_array_equal(spec.encode_rows(rows, 3), expected, strict=True)

@@ -4,17 +4,17 @@ import torch
 from env_helpers import assert_resumes_exactly, assert_same_steps, open_envs, play
 from helpers import metrics, train, untimed_metrics
 
-from sotarl.common.envs.base import Role
+from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.errors import UserError
-from sotarl.common.run.scoring import score_policy
+from sotarl.deploy.scoring import score_policy
 
 NOISY = "probe_envbases:Noisy"
 SHORT = ("env.library=torchrl", "collector.init_random_frames=12", "logger.max_test_steps=8")
 
 
-def open_noisy(rows, role=Role(0), action="bounded", **keys):  # noqa: B008
+def open_noisy(rows, seeding=EnvSeeding(0), action="bounded", **keys):  # noqa: B008
     return open_envs(
-        NOISY, rows or 1, role, library="torchrl", kwargs={"rows": rows, "action": action}, **keys
+        NOISY, rows or 1, seeding, library="torchrl", kwargs={"rows": rows, "action": action}, **keys
     )
 
 
@@ -22,8 +22,9 @@ def open_noisy(rows, role=Role(0), action="bounded", **keys):  # noqa: B008
 def test_an_env_neither_moves_nor_reads_the_global_stream(rows):
     torch.manual_seed(0)
     untouched = torch.get_rng_state()
-    with open_noisy(rows) as envs, open_noisy(rows, Role(0, evaluation=True)) as evaluation:
-        first, quiet = envs.reset(), play(envs, 1) + play(envs, 4)
+    with open_noisy(rows) as envs, open_noisy(rows, EnvSeeding(0, evaluation=True)) as evaluation:
+        first = envs.reset()
+        quiet = play(envs, 1) + play(envs, 4)
         assert not np.array_equal(evaluation.reset(), first)
         assert torch.equal(torch.get_rng_state(), untouched)
         envs.reset()
@@ -72,7 +73,7 @@ def test_actions_arrive_in_the_envs_own_spec(kind, action, expected, rows):
     with open_noisy(rows, action=kind) as envs:
         envs.reset()
         envs.step(np.array([action] * envs.count, envs.spec.action.zeros().dtype))
-        env = envs.env if rows else envs.players[0].env.env
+        env = envs.env if rows else envs.runners[0].env.env
     assert env.last_action.tolist() == ([expected] * rows if rows else expected)
 
 

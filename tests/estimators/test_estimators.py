@@ -93,7 +93,8 @@ def test_any_shape_and_rates_match_a_float64_loop(general, name, others, steps, 
 @pytest.mark.parametrize("form", [float, int, torch.tensor, lambda rate: torch.full((2, 9, 1), rate)])
 def test_rates_of_zero_half_and_one_with_a_truncation_inside(general, form):
     inputs = rollout(2, 9, 1, general=general)
-    inputs["done"][0, 4], inputs["terminated"][0, 4] = True, False
+    inputs["done"][0, 4] = True
+    inputs["terminated"][0, 4] = False
     for name, gamma, lmbda in itertools.product(gae.__all__, [0, 0.5, 1], [0, 0.5, 1]):
         inputs |= {"gamma": form(gamma), "lmbda": form(lmbda)}
         assert_near(call(name, **inputs), by_loop(name, **inputs))
@@ -149,7 +150,8 @@ def test_a_truncation_bootstraps_from_the_true_last_observation(general):
 @pytest.mark.parametrize("rolling_gamma", [True, False])
 def test_no_nan_crosses_an_episodes_end(general, name, bad, rolling_gamma):
     inputs = {"gamma": 0.9, "lmbda": 0.8, **rollout(2, 12, 1, general=general, done_rate=0)}
-    inputs["done"][1, [3, 7]], inputs["terminated"][1, 3] = True, True
+    inputs["done"][1, [3, 7]] = True
+    inputs["terminated"][1, 3] = True
     expected = by_loop(name, **inputs)
     inputs["next_state_value"].data[1, 3] = bad
     inputs["reward"][1, 8] = bad
@@ -175,7 +177,8 @@ class CountedBytes(TorchDispatchMode):
 @pytest.mark.parametrize("gamma", [1.0, torch.ones(55_000, 1)], ids=["scalar", "tensor"])
 def test_one_long_episode_beside_thousands_of_short_ones_takes_linear_memory(general, gamma):
     done = (torch.arange(55_000) >= 49_999)[:, None]
-    value, reward = torch.zeros(55_000, 1, requires_grad=general), torch.ones(55_000, 1)
+    value = torch.zeros(55_000, 1, requires_grad=general)
+    reward = torch.ones(55_000, 1)
     gae.generalized_advantage_estimate(gamma, 1.0, value, value, reward, done)
     with CountedBytes() as counted:
         torch.zeros(1)  # the mode's own first-use imports are not the estimator's

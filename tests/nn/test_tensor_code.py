@@ -30,7 +30,9 @@ def seeded():
 def test_an_ensemble_is_independent_mlps(outputs):
     cfg = NetworkConfig(hidden_sizes=[8], activation="relu", conv_channels=(1, 1, 1))
     network = Network(STATE, outputs, cfg, action_size=2, ensemble=3)
-    state, action, (first, last) = torch.randn(5, 3), torch.randn(5, 2), network.layers
+    state = torch.randn(5, 3)
+    action = torch.randn(5, 2)
+    (first, last) = network.layers
     inputs = torch.cat([state, action], 1)
     expected = [
         (inputs @ first.weight[i] + first.bias[i]).relu() @ last.weight[i] + last.bias[i] for i in range(3)
@@ -57,8 +59,10 @@ def test_a_saturated_tanh_has_a_finite_log_probability():
 
 
 def test_gaussian():
-    mean, log_std = torch.randn(4000, 2), torch.tensor([-1.0, 0.5])
-    ours, theirs = Gaussian(mean, log_std), distributions.Normal(mean, log_std.exp())
+    mean = torch.randn(4000, 2)
+    log_std = torch.tensor([-1.0, 0.5])
+    ours = Gaussian(mean, log_std)
+    theirs = distributions.Normal(mean, log_std.exp())
     action = ours.sample()
     torch.testing.assert_close((action - mean).std(0), log_std.exp(), rtol=0.05, atol=0)
     torch.testing.assert_close(ours.log_prob(action), theirs.log_prob(action).sum(1, keepdim=True))
@@ -67,10 +71,8 @@ def test_gaussian():
 
 def test_categorical_with_two_dimensions():
     logits = torch.randn(5).expand(20_000, 5)
-    ours, theirs = (
-        Categorical(logits, [2, 3]),
-        [distributions.Categorical(logits=x) for x in logits.split([2, 3], 1)],
-    )
+    ours = Categorical(logits, [2, 3])
+    theirs = [distributions.Categorical(logits=x) for x in logits.split([2, 3], 1)]
     action = ours.sample()
     for column, expected in zip(action.T, theirs, strict=True):
         torch.testing.assert_close(column.bincount() / 20_000, expected.probs[0], rtol=0, atol=0.015)
@@ -82,7 +84,8 @@ def test_categorical_with_two_dimensions():
 @pytest.mark.parametrize("as_traced", [False, True])
 def test_adam_with_clipping_decay_and_annealing(as_traced):
     ours = nn.Linear(4, 3)
-    theirs, options = copy.deepcopy(ours), {"betas": (0.5, 0.9), "eps": 1e-2, "weight_decay": 0.1}
+    theirs = copy.deepcopy(ours)
+    options = {"betas": (0.5, 0.9), "eps": 1e-2, "weight_decay": 0.1}
     adam = Adam(ours.parameters(), OPTIM.model_copy(update={"max_grad_norm": 0.5}), **options)
     expected = torch.optim.Adam(theirs.parameters(), **options)
     for step in range(10):
@@ -108,7 +111,8 @@ def test_rmsprop_has_eps_inside_the_root(centered, initial, spread):
 
 
 def test_batch_renorm_is_batch_norm_until_warm_then_does_not_drift():
-    norm, x = BatchRenorm((1, 3), warmup=10), 2 * torch.randn(64, 3) + 3
+    norm = BatchRenorm((1, 3), warmup=10)
+    x = 2 * torch.randn(64, 3) + 3
     expected = nn.functional.batch_norm(x, None, None, training=True, eps=1e-3)
     torch.testing.assert_close(norm(x, train=True), expected)
     for _ in range(1500):
@@ -125,7 +129,8 @@ def test_batch_renorm_follows_the_running_statistics_within_its_limits():
 
 def test_the_normaliser_tracks_states_and_discounted_returns():
     cfg = compose("ppo", "env.normalize_observation=true", "env.normalize_reward=true", "optim.gamma=0.5")
-    normalizer, states = Normalizer(cfg, STATE), np.random.default_rng(0).normal(1000, 2, (2, 30, 3))
+    normalizer = Normalizer(cfg, STATE)
+    states = np.random.default_rng(0).normal(1000, 2, (2, 30, 3))
     for chunk in np.split(states, [1, 7], 1):
         normalizer.observe_observations(chunk)
     expected = (states - states.mean((0, 1))) / states.std((0, 1))

@@ -8,7 +8,7 @@ import pytest
 from helpers import TESTS, main, metrics, summary
 
 import sotarl
-from sotarl.common.run.scoring import score_policy
+from sotarl.deploy.scoring import score_policy
 
 STORED = sorted(file.parent for file in TESTS.glob("stored/*/*/summary.json"))
 
@@ -24,7 +24,8 @@ def test_each_loop_and_kind_of_batch_has_one():
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
 def test_a_stored_run_scores_as_it_did_and_trains_on(stored, tmp_path):
-    folder, before = shutil.copytree(stored, tmp_path / "run"), summary(stored)
+    folder = shutil.copytree(stored, tmp_path / "run")
+    before = summary(stored)
     assert score_policy(folder, [], None, True)["eval/reward"] == pytest.approx(before["objective"], rel=1e-3)
     assert score_policy(folder / "best_policy.pt", [], None, True)["eval/reward"] == pytest.approx(
         before["best_objective"], rel=1e-3

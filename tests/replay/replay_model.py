@@ -35,7 +35,10 @@ class Model:
     """Plays `envs` streams of stacked frames with every kind of ending, and keeps each row as a dict."""
 
     def __init__(self, size, envs, depth=1, seed=0, end_rate=0.3):
-        self.size, self.envs, self.depth, self.end_rate = size, envs, depth, end_rate
+        self.size = size
+        self.envs = envs
+        self.depth = depth
+        self.end_rate = end_rate
         self.random = random.Random(seed)
         self.rows = []
         self.stacks = [self._reset() for _ in range(envs)]

@@ -73,7 +73,8 @@ def test_extend_sample_and_update_compile_once_through_fill_and_wrap(name, backe
 
 
 def test_extending_and_sampling_in_one_graph_draws_the_new_rows():
-    buffer, counter = ReplayBuffer(7, 200, seed=0), CompileCounterWithBackend("aot_eager")
+    buffer = ReplayBuffer(7, 200, seed=0)
+    counter = CompileCounterWithBackend("aot_eager")
     buffer.allocate(numbered(0, 1))
 
     @torch.compile(backend=counter, fullgraph=True)
@@ -106,7 +107,8 @@ def test_a_traced_step_follows_eager_extends_and_a_load(name, tmp_path):
 @pytest.mark.parametrize("part", ["extend", "learn"])
 def test_compiled_code_copies_neither_the_rows_nor_the_tree(monkeypatch, part):
     monkeypatch.undo()
-    model, buffer = Model(1, 2, 2), ReplayBuffer(1_000_000, 32, num_envs=2, **EVERYTHING)
+    model = Model(1, 2, 2)
+    buffer = ReplayBuffer(1_000_000, 32, num_envs=2, **EVERYTHING)
     buffer.extend(model.play(20))
     rows = model.play(1)
     # This loss tempts the compiler to read the weights only after the priorities have changed.

@@ -30,7 +30,8 @@ def assert_every_stack_comes_back(steps):
 def test_a_three_step_time_limit_keeps_the_true_next_observation(padding):
     env = gym.make("CartPole-v1", max_episode_steps=3)
     env = gym.wrappers.FrameStackObservation(env, 4, padding_type=padding)
-    observation, steps = env.reset(seed=0)[0], []
+    observation = env.reset(seed=0)[0]
+    steps = []
     for _ in range(20):
         following, _, terminated, truncated, _ = env.step(0)
         steps.append((observation[None], following[None]))
@@ -48,12 +49,15 @@ def test_atari_stacks_survive_lost_lives_and_time_limits(tmp_path):
         max_num_frames_per_episode=400,
         autoreset_mode="SameStep",
     )
-    observation, steps, ends = envs.reset(seed=0)[0].copy(), [], 0
+    observation = envs.reset(seed=0)[0].copy()
+    steps = []
+    ends = 0
     for _ in range(150):
         following, _, terminated, truncated, info = envs.step(np.ones(2, np.int64))
         done = terminated | truncated
         steps.append((observation, np.where(done[:, None, None, None], info.get("final_obs", 0), following)))
-        observation, ends = following.copy(), ends + done.sum()
+        observation = following.copy()
+        ends = ends + done.sum()
     assert ends >= 4
     assert_every_stack_comes_back(steps).save(tmp_path)
     frames_stored = (tmp_path / "tensors.bin").stat().st_size // 84**2

@@ -39,7 +39,8 @@ def test_any_history_matches_the_model(
     folder = tmp_path_factory.mktemp("history")
     options = {"num_envs": envs, "frame_stack": depth, "n_step": n_step, "gamma": 0.5, **sampling}
     options["scratch_dir"] = folder if on_disk else None
-    model, buffer = Model(size, envs, depth, seed), ReplayBuffer(size, seed=seed, **options)
+    model = Model(size, envs, depth, seed)
+    buffer = ReplayBuffer(size, seed=seed, **options)
     for action in [1, *script]:
         if action == "restart":
             model.restart()
@@ -97,7 +98,9 @@ def test_priorities_match_a_list_of_weights(size, alpha, script):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tree, "MAX_TOP_WIDTH", 2)  # up to four levels
         buffer = ReplayBuffer(size, seed=0, prioritized=True, alpha=alpha, beta=0.7, eps=0.01)
-    weights, largest, written = {}, 1.0, 0
+    weights = {}
+    largest = 1.0
+    written = 0
     for action in [1, *script]:
         if isinstance(action, int):
             buffer.extend(numbered(written, action))

@@ -118,7 +118,8 @@ def slices(buffer):
 
 
 def test_no_slice_spans_episodes_or_the_write_cursor():
-    buffer, rows = ReplayBuffer(10, seed=0, slice_length=4), episodes([7, 7, 7, 7])[0]
+    buffer = ReplayBuffer(10, seed=0, slice_length=4)
+    rows = episodes([7, 7, 7, 7])[0]
     buffer.extend(rows[:3])
     for written in range(4, 29):
         buffer.extend(rows[written - 1 : written])

@@ -43,7 +43,8 @@ torch.save(buffer.sample().to_dict(), sys.argv[1] + "/batch.pt")
 @pytest.mark.parametrize("sampling", [{}, {"prioritized": True}, {"replacement": False}, {"slice_length": 2}])
 def test_loading_over_a_fuller_buffer_continues_as_the_saved_one_would(tmp_path, sampling):
     options = {"num_envs": 2, "frame_stack": 2, **sampling}
-    model, (buffer, other) = Model(40, 2, 2), (ReplayBuffer(40, 4, seed=seed, **options) for seed in (0, 1))
+    model = Model(40, 2, 2)
+    (buffer, other) = (ReplayBuffer(40, 4, seed=seed, **options) for seed in (0, 1))
     buffer.extend(model.play(8))
     buffer.sample()
     other.extend(Model(40, 2, 2, seed=1).play(50))
@@ -58,7 +59,8 @@ def test_loading_over_a_fuller_buffer_continues_as_the_saved_one_would(tmp_path,
 
 @pytest.mark.parametrize("allocated", [False, True])
 def test_an_empty_save_empties_the_buffer(tmp_path, allocated):
-    empty, buffer = ReplayBuffer(5000, prioritized=True), wrapped()
+    empty = ReplayBuffer(5000, prioritized=True)
+    buffer = wrapped()
     if allocated:
         empty.allocate(numbered(0, 1))
     empty.save(tmp_path)
@@ -77,7 +79,10 @@ def test_only_filled_rows_are_saved(tmp_path):
 
 
 def test_saving_and_loading_make_no_second_copy(tmp_path, monkeypatch):
-    buffer, process, crc32, resident = ReplayBuffer(100), psutil.Process(), zlib.crc32, []
+    buffer = ReplayBuffer(100)
+    process = psutil.Process()
+    crc32 = zlib.crc32
+    resident = []
     for _ in range(100):
         buffer.extend({"observation": np.ones((1, 1, 2_000_000), np.uint8)})
 

@@ -38,7 +38,8 @@ def test_nested_keys_of_any_dtype_and_shape_come_back(tmp_path, dtype, on_disk):
 
 @pytest.mark.parametrize("storage", ["tensor", "list"])
 def test_the_buffer_shares_no_memory_or_gradient_with_its_callers(storage):
-    rows, buffer = numbered(1, 1), ReplayBuffer(4, 1, storage=storage)
+    rows = numbered(1, 1)
+    buffer = ReplayBuffer(4, 1, storage=storage)
     rows["weight"] = torch.ones(1, requires_grad=True) * 2
     buffer.extend(rows)
     rows["number"].zero_()
@@ -232,6 +233,7 @@ def test_batches_of_two_collector_workers_are_not_joined(option):
             TensorDict(number=number, next=after, collector={"traj_ids": [worker] * 4}, batch_size=4)
         )
     batch = buffer.sample()
-    starts, ends = batch["number"].view(200, -1)[:, 0], batch["next", "number"].view(200, -1)[:, -1]
+    starts = batch["number"].view(200, -1)[:, 0]
+    ends = batch["next", "number"].view(200, -1)[:, -1]
     assert set(starts[ends - starts == 3].tolist()) == {0, 1, *range(100, 106)}
     assert (ends - starts).max() == 3

@@ -22,7 +22,8 @@ def test_the_documented_loop_runs_and_learns():
 
 def test_a_torchrl_loss_applies_the_importance_weights_and_the_n_step_discount():
     torch.manual_seed(0)
-    env, network = SerialEnv(2, lambda: GymEnv("CartPole-v1")), torch.nn.Linear(4, 2)
+    env = SerialEnv(2, lambda: GymEnv("CartPole-v1"))
+    network = torch.nn.Linear(4, 2)
     env.set_seed(0)
     actor = QValueActor(network, spec=env.action_spec_unbatched)
     loss = DQNLoss(actor, action_space="one_hot", loss_function="l2")

@@ -1,6 +1,6 @@
 import pytest
 
-from sotarl.common.report import build, figures
+from sotarl.report import build, figures
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import json
 
 import yaml
 
-from sotarl.common.report.command import add_arguments, run
+from sotarl.cli.report import add_arguments, run
 
 
 def write_run(folder, values=(0.0, 1.0), settings=(), steps=None, row=(), **summary):

@@ -7,7 +7,7 @@ import pytest
 from report_helpers import read_csv, report, write_run
 from scipy import stats
 
-from sotarl.common.report.estimates import estimate
+from sotarl.report.estimates import estimate
 
 STATISTICS = {"mean": np.mean, "iqm": lambda values, axis: stats.trim_mean(values, 0.25, axis=axis)}
 

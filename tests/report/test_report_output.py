@@ -8,7 +8,7 @@ import pytest
 from matplotlib.text import Text
 from report_helpers import read_csv, report, write_run
 
-from sotarl.common.report.build import FILES
+from sotarl.report.build import FILES
 
 NAME = r"=a_b|$\oops{$"
 

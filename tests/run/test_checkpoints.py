@@ -115,7 +115,8 @@ def test_a_newer_format_is_refused(run, capsys):
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(run, runs):
-    before, limits = contents(run / "checkpoint"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    before = contents(run / "checkpoint")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     # Room for a policy, but not for a checkpoint.
     resource.setrlimit(resource.RLIMIT_FSIZE, (2 * (run / "policy.pt").stat().st_size, limits[1]))
     try:
@@ -133,7 +134,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(run, runs):
 
 def test_a_kill_during_a_save_leaves_the_last_checkpoint(run, runs):
     program = (
-        "import os, sotarl, sotarl.algos.sac.sac as sac, sotarl.common.run.checkpoint as checkpoint;"
+        "import os, sotarl, sotarl.algos.sac.sac as sac, sotarl.common.storage.checkpoints as checkpoint;"
         "checkpoint.sync = lambda path: os.kill(os.getpid(), 9);"
         "sotarl.main(sac.SAC, 'sac')"
     )

@@ -8,7 +8,7 @@ from helpers import assert_identical, checkpoint, main, metrics, open_loop, summ
 
 import sotarl
 from sotarl.common.run.folder import read_config
-from sotarl.common.run.scoring import score_policy
+from sotarl.deploy.scoring import score_policy
 
 SHORT = ["optim.gradient_steps=16", "logger.max_test_steps=5"]
 

@@ -12,7 +12,7 @@ from helpers import environment, metrics, script_path, summary, train
 
 import sotarl
 from sotarl import cli
-from sotarl.common.run.scoring import score_policy
+from sotarl.deploy.scoring import score_policy
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,8 @@ class Payload:
 
 
 def test_files_that_are_not_whole_policies_are_refused(run, tmp_path):
-    file, whole = tmp_path / "policy.pt", (run / "policy.pt").read_bytes()
+    file = tmp_path / "policy.pt"
+    whole = (run / "policy.pt").read_bytes()
     with pytest.raises(sotarl.UserError, match="does not exist"):
         sotarl.load_policy(tmp_path)
     weight = whole.index(torch.load(run / "policy.pt")["weights"]["actor.layers.1.weight"].numpy().tobytes())

@@ -71,7 +71,8 @@ def wait_until(condition, describe=str):
 
 class Slurm:
     def __init__(self, folder, process, variables):
-        self.folder, self.variables = folder, variables
+        self.folder = folder
+        self.variables = variables
         namespaces = f"/proc/{process.pid}/ns"
         self.enter = ["nsenter", f"--pid={namespaces}/pid_for_children"]
         self.enter += [f"--{kind}={namespaces}/{name}" for kind, name in NAMESPACES.items()]

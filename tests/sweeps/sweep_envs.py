@@ -16,7 +16,8 @@ class Pole(CartPoleEnv):
 
     def __init__(self, die=False):
         super().__init__()
-        self.die, self.steps = die, 0
+        self.die = die
+        self.steps = 0
 
     def step(self, action):
         self.steps += 1

@@ -18,7 +18,7 @@ from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLaunche
 from one_node_slurm import wait_until
 
 from sotarl.common.run.signals import StopRequest
-from sotarl.common.sweeps import job, parallel
+from sotarl.sweeps import job, parallel
 
 TASK = ["budget=smoke", "device=cpu", "env.name=sweep_envs:Pole-v0"]
 JOBLIB = ["-m", "hydra/launcher=joblib", "hydra.sweep.dir=sweep"]

@@ -10,7 +10,7 @@ from helpers import ALGORITHMS, main, small_task, summary
 
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import read_config
-from sotarl.common.sweeps.index import Index
+from sotarl.sweeps.index import Index
 
 SMALL = ["budget=smoke", "device=cpu", "logger.num_test_episodes=1"]
 
@@ -92,7 +92,8 @@ def test_relative_paths_start_at_the_launch_folder_and_a_job_may_have_no_env(cap
     with h5py.File("data.hdf5", "w") as file:
         for name, width in {"observations": 3, "next_observations": 3, "actions": 1}.items():
             file[name] = np.random.default_rng(width).uniform(-1, 1, (64, width)).astype("f")
-        file["rewards"], file["terminals"] = np.ones(64, "f"), np.arange(64) % 8 == 7
+        file["rewards"] = np.ones(64, "f")
+        file["terminals"] = np.arange(64) % 8 == 7
     offline = ["replay_buffer.dataset=data.hdf5", "optim.gradient_steps=2", "hydra.job.chdir=true"]
     sweep(*offline, script="iql_offline")
     assert (summary("sweep/0")["status"], summary("sweep/0")["objective"]) == ("finished", None)

@@ -9,9 +9,9 @@ from helpers import assert_same_training, compose, main, summary
 from omegaconf import OmegaConf
 
 from sotarl.common.run.folder import read_config
-from sotarl.common.sweeps.index import Index
-from sotarl.common.sweeps.plugins import _searches
-from sotarl.common.sweeps.results import report_winner
+from sotarl.sweeps.index import Index
+from sotarl.sweeps.plugins import _searches
+from sotarl.sweeps.results import report_winner
 
 SMALL = ["budget=smoke", "device=cpu", "hydra.sweep.dir=sweep"]
 

@@ -14,12 +14,17 @@ from wandb.proto.wandb_internal_pb2 import Record
 from sotarl.common.run.metrics import MetricsLog
 
 WANDB = ["logger.backend=wandb", "logger.mode=offline"]
-BLOCK, HEADER, FULL, LAST = 32768, 7, 1, 4
+BLOCK = 32768
+HEADER = 7
+FULL = 1
+LAST = 4
 
 
 def records(path):
     """A .wandb file is a LevelDB log of protobuf records."""
-    data, position, pending = path.read_bytes(), HEADER, b""
+    data = path.read_bytes()
+    position = HEADER
+    pending = b""
     while position + HEADER <= len(data):
         if (left := -position % BLOCK) < HEADER:
             position += left

@@ -1,0 +1,80 @@
+"""The `env` section."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from sotarl.common.config.sections import Section, Seed
+
+
+class EnvConfig(Section):
+    name: str = Field(
+        description="A Gymnasium id, module:ID, module:function, a DeepMind Control domain, or a TorchRL "
+        "module:ClassOrFunction."
+    )
+    library: Literal["gymnasium", "gym", "dm_control", "torchrl", "python"] = Field(
+        description="gymnasium (or gym), dm_control or torchrl. python marks an env that was given to "
+        "sotarl.train."
+    )
+    task: str | None = Field(description="The DeepMind Control task.")
+    from_pixels: bool | None = Field(description="true replaces the observations with rendered frames.")
+    image_size: PositiveInt | None = Field(description="The side of rendered and Atari frames. null is 84.")
+    frame_skip: PositiveInt | None = Field(
+        description="Repeats each action this many times, and sums the rewards. null is 4 for Atari, "
+        "otherwise 1."
+    )
+    frame_stack: PositiveInt | None = Field(
+        description="How many of the latest observations the agent sees. null is 4 for Atari, 3 with "
+        "env.from_pixels, otherwise 1."
+    )
+    kwargs: dict[str, Any] = Field(
+        description="Arguments of the env's constructor, set as env.kwargs.NAME=VALUE."
+    )
+    wrappers: list[str | dict[str, dict[str, Any]]] = Field(
+        description="Gymnasium wrappers, innermost first."
+    )
+    max_episode_steps: PositiveInt | None = Field(
+        description="Truncates episodes after this many agent steps. null keeps the env's own limit."
+    )
+    seed: Seed = Field(description="The default of seed.")
+    normalize_observation: bool = Field(
+        description="Standardises each value, or each pixel. Where an observation has both, only the vectors."
+    )
+    normalize_reward: bool = Field(description="Divides rewards by the spread of their discounted sum.")
+
+    @model_validator(mode="after")
+    def _task_fits_library(self) -> Self:
+        if self.task is not None and self.library != "dm_control":
+            raise ValueError(f"env.task={self.task} needs env.library=dm_control. Set that, or env.task=null")
+        return self
+
+    @property
+    def pixel_size(self) -> int:
+        return self.image_size or 84
+
+    @property
+    def stacked_frames(self) -> int:
+        return self.frame_stack or (3 if self.from_pixels else 1)
+
+    @property
+    def simulator_step_limit(self) -> int | None:
+        """`max_episode_steps` counts the agent's steps, each of which is `frame_skip` of these."""
+        return self.max_episode_steps and self.max_episode_steps * (self.frame_skip or 1)
+
+    @property
+    def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each wrapper's name and arguments."""
+        entries: list[dict] = [{entry: {}} if isinstance(entry, str) else entry for entry in self.wrappers]
+        return [call for entry in entries for call in entry.items()]
+
+    def with_keys(self, keys: dict[str, Any]) -> Self:
+        """A copy with other values. Another env's name drops the arguments that built this one."""
+        values = self.model_dump()
+        if keys.get("name", self.name) != self.name:
+            values["kwargs"] = {}
+            if self.library == "python":
+                values["library"] = "gymnasium"
+        kwargs = keys.get("kwargs", {})
+        if isinstance(kwargs, dict):
+            kwargs = values["kwargs"] | kwargs
+        return self.model_validate(values | keys | {"kwargs": kwargs})

@@ -1,0 +1,40 @@
+"""Names of the form `module:attribute`, and the user's code that they stand for."""
+
+import importlib
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from sotarl.common.errors import UserError, did_you_mean
+
+
+def name_of(class_or_function: Any) -> str:
+    return f"{class_or_function.__module__}:{class_or_function.__qualname__}"
+
+
+def resolve(name: str, key: str) -> Any:
+    """The object called `package.module.name` or `package.module:name` in the config's `key`."""
+    module, _, attribute = name.rpartition(":" if ":" in name else ".")
+    if not module:
+        raise UserError(f"{key}: give '{name}' with its module, as in my_module:{name}.")
+    known = dir(import_user_module(module, key))
+    try:
+        return pkgutil.resolve_name(f"{module}:{attribute}")
+    except AttributeError:
+        raise UserError(f"{key}: {module} has no '{attribute}'.{did_you_mean(attribute, known)}") from None
+
+
+def import_user_module(module: str, wanted_by: str) -> Any:
+    """Looks in the launch folder too, which Python does not do for a script or an installed command."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # One of that module's own imports failed.
+        raise UserError(
+            f"{wanted_by} needs the module '{module}', which is neither installed nor in {Path.cwd()}. "
+            "Check its name, or launch from the folder that holds it."
+        ) from None

@@ -1,0 +1,35 @@
+"""The arguments of `sotarl report`."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folders", nargs="+", type=Path, metavar="FOLDER", help="a run, or a folder with runs at any depth")
+    add("-o", "--out", type=Path, default=Path("report"), metavar="FOLDER", help="default: report")
+    add("--metric", metavar="KEY", help="a key of metrics.jsonl (default: eval/reward)")
+    add("--x", choices=("frames", "time"), default="frames", help="the curves' x axis (default: frames)")
+    add("--statistic", choices=("mean", "iqm"), default="mean", help="what the curves show (default: mean)")
+    add(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="pool runs that differ in this config key or section, such as device; may be repeated",
+    )
+    add("--published", type=Path, metavar="FILE", help="a YAML file of figures to show beside the scores")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from sotarl.report.build import build_report  # Here, so that `--help` skips matplotlib.
+
+    build_report(
+        arguments.folders,
+        arguments.out,
+        metric=arguments.metric,
+        against_time=arguments.x == "time",
+        statistic=arguments.statistic,
+        ignored=arguments.ignore,
+        published_file=arguments.published,
+    )

@@ -1,0 +1,1 @@
+"""`sotarl collect`: records a dataset."""

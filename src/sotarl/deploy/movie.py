@@ -1,0 +1,84 @@
+"""Writes frames to an MP4 or a GIF as they come, through ffmpeg."""
+
+import contextlib
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import imageio_ffmpeg  # type: ignore[import-untyped]
+import numpy as np
+
+from sotarl.common.errors import UserError
+from sotarl.common.storage.files import writing
+
+SUFFIXES = (".mp4", ".gif")
+SMALLEST_SIDE = 256
+FASTEST_GIF = 50  # Browsers slow a faster one down to 10 frames a second.
+
+
+def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise UserError(f"Cannot write {path}. Give a file whose name ends in {' or '.join(suffixes)}.")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
+class Movie:
+    """Takes uint8 [height, width, 3] frames. `path` changes only in `finish`."""
+
+    def __init__(self, path: Path, fps: float, cleanup: contextlib.ExitStack) -> None:
+        self.path = path
+        self.fps = fps
+        self.cleanup = cleanup
+        self.frames = 0
+        self.partial = path.absolute().with_name(f".{path.name}.partial")
+
+    def add(self, frame: Any) -> None:
+        if not isinstance(frame, np.ndarray) or frame.dtype != np.uint8 or frame.shape[2:] != (3,):
+            raise UserError("A video needs the env's render() to return uint8 [height, width, 3].")
+        if not self.frames:
+            self.shape = frame.shape
+            self.encoder = self._start(*frame.shape[:2])
+        if frame.shape != self.shape:
+            raise UserError(f"The env's frames changed from {self.shape} to {frame.shape}. Keep one size.")
+        self.frames += 1
+        try:
+            self.encoder.stdin.write(frame.tobytes())
+        except BrokenPipeError:
+            self.finish()  # It says why ffmpeg stopped.
+
+    def finish(self) -> None:
+        self.encoder.communicate()
+        if self.encoder.returncode:
+            self.messages.seek(0)
+            reason = self.messages.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise UserError(f"Could not write {self.path}. Check the disk and the folder. (ffmpeg: {reason})")
+        with writing(self.path):
+            self.partial.replace(self.path)
+
+    def _start(self, height: int, width: int) -> Any:
+        zoom = -(-SMALLEST_SIDE // max(height, width))
+        filters = f"scale=iw*{zoom}:ih*{zoom}:flags=neighbor"
+        if self.path.suffix.lower() == ".gif":
+            # One palette for the whole file would make ffmpeg hold every frame.
+            palettes = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
+            output = ["-vf", f"fps={min(self.fps, FASTEST_GIF)},{filters},{palettes}", "-f", "gif"]
+        else:
+            even = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
+            output = ["-vf", f"{filters},{even}", "-pix_fmt", "yuv420p", "-preset", "veryfast", "-f", "mp4"]
+        source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {self.fps} -i -".split()
+        command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", *source, *output, "-threads", "1"]
+        self.messages = self.cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        # In a session of its own, Ctrl-C reaches only us.
+        encoder = subprocess.Popen(
+            [*command, self.partial], stdin=subprocess.PIPE, stderr=self.messages, start_new_session=True
+        )
+        self.cleanup.callback(self._discard, encoder)
+        return encoder
+
+    def _discard(self, encoder: subprocess.Popen) -> None:
+        if encoder.returncode is None:
+            encoder.kill()
+            encoder.communicate()
+        self.partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""From presets, overrides and Python dicts to the settings of one run."""

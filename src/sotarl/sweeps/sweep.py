@@ -1,0 +1,166 @@
+"""A sweep as its launching process sees it, from the composed config to the last word."""
+
+import argparse
+import contextlib
+import dataclasses
+import os
+import shlex
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf
+
+from sotarl.common.errors import UserError, exit_on_user_error
+from sotarl.scripts import Script
+from sotarl.sweeps.index import Index
+from sotarl.sweeps.results import report_jobs, report_winner
+
+CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """What the jobs need to know of their launch. It is pickled to them."""
+
+    script: Script
+    id: str
+    folder: Path
+    launch_folder: Path
+    program: list[str]
+    swept: list[str]
+    numbered: bool  # hydra.sweep.subdir is Hydra's own.
+    parallel: bool
+    on_cluster: bool
+    compile_cache: str | None
+    direction: str | None  # Of an Optuna search.
+
+    @classmethod
+    def of(cls, script: Script, config: DictConfig) -> Self:
+        hydra = config.hydra
+        folder = Path(config.hydra.sweep.dir).absolute()
+        ranges = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
+        overrides = OverridesParser.create().parse_overrides([*ranges, *_unresolved(hydra.overrides)["task"]])
+        if hydra.sweeper._target_.endswith("BasicSweeper") and any(x.is_interval_sweep() for x in overrides):
+            raise UserError("interval() needs a search. Add hydra/sweeper=optuna, or list the values.")
+        typed = {override.lstrip("+").partition("=")[0] for override in _unresolved(hydra.overrides)["hydra"]}
+        if "hydra.run.dir" in typed and "hydra.sweep.dir" not in typed:
+            raise UserError("hydra.run.dir is for one run. Name a sweep's folder with hydra.sweep.dir.")
+        on_cluster = hydra.launcher._target_.endswith("SlurmLauncher")
+        direction = hydra.sweeper.get("direction")
+        return cls(
+            script=script,
+            id=uuid.uuid4().hex[:12],
+            folder=folder.resolve(),
+            launch_folder=Path.cwd(),
+            program=_program(script),
+            swept=[override.key_or_group for override in overrides if override.is_sweep_override()],
+            numbered=_unresolved(hydra.sweep)["subdir"] == "${hydra.job.num}",
+            parallel=hydra.launcher.get("n_jobs", 1) > 1,
+            on_cluster=on_cluster,
+            compile_cache=str(folder / ".compile-cache") if on_cluster and _cache_is_local() else None,
+            direction=getattr(direction, "name", direction),
+        )
+
+    def command_for(self, overrides: list[str]) -> str:
+        """The command that runs one job alone."""
+        own = [override.removeprefix("++") for override in overrides if not override.startswith("+search=")]
+        return shlex.join([*self.program, *own])
+
+
+class SweepStart(Callback):
+    """base.yaml names this class. It is how Hydra shows a sweep's config before the first job."""
+
+    listeners: ClassVar[list[Any]] = []
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        with exit_on_user_error():  # Hydra would turn an exception into a warning.
+            for listener in self.listeners:
+                listener(config)
+
+
+@contextlib.contextmanager
+def watching_for_sweep(script: Script) -> Iterator[list[Sweep]]:
+    """A list that gets the sweep, if Hydra starts one. At the end, this reports how it went."""
+    sweeps: list[Sweep] = []
+
+    def start(config: DictConfig) -> None:
+        launcher = config.hydra.launcher
+        try:
+            if launcher._target_.endswith("JoblibLauncher"):
+                from sotarl.sweeps import parallel
+
+                threads = config.threads if isinstance(config.threads, int) else 1
+                launcher.n_jobs = parallel.jobs_at_once(launcher.n_jobs, max(threads, 1))
+                # Skipped jobs are quick, and joblib would then bundle the long ones.
+                launcher.batch_size = "1"
+            sweep = Sweep.of(script, config)
+            Index(sweep.folder).read()
+        except (ValueError, OSError) as error:
+            raise UserError(f"Could not start the sweep: {error}") from None
+        print(f"Sweep folder: {sweep.folder}")
+        sweeps.append(sweep)
+        ending.enter_context(_reporting(sweep))
+        if sweep.parallel:
+            ending.enter_context(parallel.waiting_for_workers(sweep.id))
+
+    with contextlib.ExitStack() as ending:
+        SweepStart.listeners.append(start)
+        ending.callback(SweepStart.listeners.remove, start)
+        yield sweeps
+
+
+@contextlib.contextmanager
+def _reporting(sweep: Sweep) -> Iterator[None]:
+    def jobs() -> dict[str, dict[str, Any]]:
+        return {
+            name: job for name, job in Index(sweep.folder).read().items() if job.get("launch") == sweep.id
+        }
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        if sweep.on_cluster:
+            print("The submitted jobs go on. scancel stops them, and they save first.")
+        raise
+    except RuntimeError as error:
+        if not sweep.on_cluster:
+            raise
+        raise UserError(
+            f"Slurm did not run a job to its end: {error}\nOther jobs may still be running. Once they end, "
+            f"launch again with hydra.sweep.dir={shlex.quote(str(sweep.folder))} to continue."
+        ) from None
+    except ValueError as error:  # Optuna raises one if no trial has a value.
+        unscored = jobs() and all(job["objective"] is None for job in jobs().values())
+        if isinstance(error, UserError) or not (sweep.direction and unscored):
+            raise
+    if sweep.direction:
+        report_winner(sweep.folder, jobs(), sweep.direction)
+    else:
+        report_jobs(sweep.folder, jobs())
+
+
+def _unresolved(node: DictConfig) -> Any:
+    return OmegaConf.to_container(node, resolve=False)
+
+
+def _program(script: Script) -> list[str]:
+    """The start of the command line, with the arguments that say where configs are."""
+    program, *typed = sys.argv
+    words = [sys.orig_argv[0], program] if program.endswith(".py") else [program, "train", script.name]
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for short, name in (("-cd", "--config-dir"), ("-cn", "--config-name"), ("-cp", "--config-path")):
+        parser.add_argument(short, name, dest=name)
+    flags = [f"{name}={value}" for name, value in vars(parser.parse_known_args(typed)[0]).items() if value]
+    return [*words, *flags, *(word for word in typed if word.startswith("hydra.searchpath="))]
+
+
+def _cache_is_local() -> bool:
+    """Inductor's default, which torch writes into the variable, is in the temporary folder."""
+    cache = os.environ.get(CACHE_VARIABLE)
+    return not cache or Path(cache).parent == Path(tempfile.gettempdir())
