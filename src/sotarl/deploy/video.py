@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -100,8 +100,9 @@ def record_policy(agent: Agent, cfg: Config, video: Path | None, strip: Path | N
 class TrainingVideos:
     """Fills a run's `videos/`. Its first failure is its last try."""
 
-    def __init__(self, cfg: Config, folder: Path) -> None:
+    def __init__(self, cfg: Config, folder: Path, options: Any = None) -> None:
         self.cfg = cfg
+        self.options = options
         self.folder = folder / "videos"
         self.enabled = cfg.logger.video
 
