@@ -14,7 +14,7 @@ from sotarl.common.compile.kernels import KernelBatch
 from sotarl.common.compile.recurrence import recording
 from sotarl.common.compile.rewrites import CPU_REWRITES
 from sotarl.common.compile.trace import Step, Traced, trace
-from sotarl.common.config import Config
+from sotarl.common.config import CompileConfig, Config
 from sotarl.common.errors import UserError
 from sotarl.common.timing import timeit
 
@@ -37,8 +37,9 @@ CPU_OPTIONS = {
 class Compiler:
     """Prepares the steps of one agent, as the run's settled `precision` and `compile` keys say."""
 
-    def __init__(self, cfg: Config, agent: nn.Module) -> None:
+    def __init__(self, cfg: Config, agent: nn.Module, requested: CompileConfig | None = None) -> None:
         self.cfg = cfg
+        self.requested = requested or cfg.compile
         self.agent = agent
         self.device = torch.device(cfg.device or "cpu")
         self.kernels = KernelBatch(CPU_OPTIONS)

@@ -1,17 +1,22 @@
-"""Fits a run to this machine: the device, whether to compile, and the process's CPU settings."""
+"""Fits a run to this machine: the device, whether to compile, and the process's settings."""
 
+import contextlib
 import ctypes
 import importlib.util
 import os
 import platform
 import shutil
+import subprocess
+import sys
 import sysconfig
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from sotarl.common.config import CompileConfig, Config, OffPolicyConfig
+from sotarl.common.config import CompileConfig, Config
 from sotarl.common.errors import UserError
 
 # Compiling a small network takes some 20 s, or 5 s once cached, and saves some 2 ms an update.
@@ -21,26 +26,92 @@ GLIBC_MMAP_MAX = -4
 
 
 def choose_device(name: str | None) -> torch.device:
+    """The device that the `device` key names. For null: the first GPU if it works, or else the CPU."""
+    device, _ = _device_and_gpu_problem(name)
+    return device
+
+
+def _device_and_gpu_problem(name: str | None) -> tuple[torch.device, str | None]:
+    cpu = torch.device("cpu")
+    if name == "cpu":
+        return cpu, None
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if name is None:
-        return torch.device(gpus[0] if gpus else "cpu")
-    if name not in ["cpu", *gpus] and not (name == "cuda" and gpus):
+    if name is None and not gpus:
+        return cpu, None
+    gpu = "cuda:0" if name in (None, "cuda") else name
+    if gpu not in gpus:
         raise UserError(f"device={name} is not available. Choose from: {', '.join(['cpu', *gpus])}.")
-    return torch.device("cuda:0" if name == "cuda" else name)
+    problem = _gpu_problem(gpu)
+    if problem is None:
+        return torch.device(gpu), None
+    if name is not None:
+        raise UserError(f"device={name} cannot be used: {problem}. Mend that, or set device=cpu.")
+    return cpu, problem
 
 
-def tune_process(threads: int, device: torch.device) -> None:
+def _gpu_problem(gpu: str) -> str | None:
+    """torch counts a GPU even if its driver, or the GPU itself, is too old for this build of torch."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(1, device=gpu).add(1).item()
+    except Exception as error:
+        return str(error).partition("\n")[0].rstrip(".")
+    return None
+
+
+def usable_gpu_count() -> int:
+    """How many GPUs a job could use. Another process tries one, as CUDA does not survive a fork."""
+    count = torch.cuda.device_count()
+    if count == 0:
+        return 0
+    trial = "import torch; torch.ones(1, device='cuda').add(1).item()"
+    result = subprocess.run([sys.executable, "-P", "-c", trial], capture_output=True)
+    return count if result.returncode == 0 else 0
+
+
+@contextlib.contextmanager
+def torch_settings(threads: int, device: torch.device) -> Iterator[None]:
+    """Sets torch up for a run, and puts every setting back afterwards."""
+    with contextlib.ExitStack() as restore:
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        restore.callback(torch.set_flush_denormal, _flushes_denormals())
+        if device.type == "cuda":
+            cudnn = torch.backends.cudnn
+            restore.callback(torch.cuda.set_device, torch.cuda.current_device())
+            restore.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+        _set_up_torch(threads, device)
+        yield
+
+
+def _flushes_denormals() -> bool:
+    # torch has no getter. The setting is the CPU's, so Python's own arithmetic shows it.
+    return sys.float_info.min / 2 == 0
+
+
+def _set_up_torch(threads: int, device: torch.device) -> None:
     torch.set_num_threads(threads)
     # The moments of a dead unit decay into denormal numbers, which many CPUs handle very slowly.
     torch.set_flush_denormal(True)
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.deterministic = True  # Exact resume needs repeatable convolutions.
+
+
+def keep_freed_memory() -> None:
+    """Keeps freed activations in the heap, or every update faults their pages in again.
+
+    This cannot be undone, so it is only for a process that is ours.
+    """
     if platform.libc_ver()[0] == "glibc":
-        # Keep freed activations in the heap, or every update faults their pages in again.
         libc = ctypes.CDLL(None)
         libc.mallopt(GLIBC_MMAP_MAX, 0)
         libc.mallopt(GLIBC_TRIM_THRESHOLD, 1 << 30)
+
+
+def tune_process(threads: int, device: torch.device) -> None:
+    """`torch_settings` and `keep_freed_memory`, for the rest of a process that is ours."""
+    _set_up_torch(threads, device)
+    keep_freed_memory()
 
 
 def missing_for_compiling(device: torch.device) -> str | None:
@@ -54,17 +125,24 @@ def missing_for_compiling(device: torch.device) -> str | None:
     return None
 
 
-def resolve_auto(cfg: Config, earlier_choice: bool | None) -> Config:
-    """`cfg` with the device and every `auto` decided. Says in one line what it chose."""
-    device = choose_device(cfg.device)
-    updates = cfg.planned_updates
-    compiled, reason = _choose_compiling(cfg, device, updates, earlier_choice)
-    cudagraphs = _choose_cuda_graphs(cfg, device)
-    path = ("compiled" if compiled else "eager") + (" with CUDA graphs" if cudagraphs else "")
-    tqdm.write(f"Running {path} on {device}: {reason}.")
-    if not updates:
+def resolve_auto(cfg: Config, earlier_choice: bool | None, eager_because: str | None = None) -> Config:
+    """`cfg` with the device and every `auto` decided. Says in one line what it chose.
+
+    `eager_because` is a reason why this agent's steps cannot be replayed as graphs.
+    """
+    device, gpu_problem = _device_and_gpu_problem(cfg.device)
+    cudagraphs = _choose_cuda_graphs(cfg, device, eager_because)
+    compiled, reason = _choose_compiling(cfg, device, earlier_choice, eager_because)
+    path = "compiled" if compiled else "eager"
+    if cudagraphs:
+        path += " with CUDA graphs"
+    line = f"Running {path} on {device}: {reason}."
+    if gpu_problem:
+        line += f" The GPU cannot be used: {gpu_problem}."
+    tqdm.write(line)
+    if not cfg.planned_updates:
         tqdm.write("This run will not learn: collector.total_frames is within collector.init_random_frames.")
-    if cfg.precision == "bf16" and device.type == "cpu" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    if cfg.precision == "bf16" and device.type == "cpu" and not _cpu_has_bf16():
         tqdm.write(
             "This CPU has no bf16 instructions, so precision=bf16 will be many times slower than fp32."
         )
@@ -72,29 +150,42 @@ def resolve_auto(cfg: Config, earlier_choice: bool | None) -> Config:
     return cfg.model_copy(update={"device": str(device), "compile": choice})
 
 
-def _choose_cuda_graphs(cfg: Config, device: torch.device) -> bool:
-    obstacle = None if device.type == "cuda" else f"needs a GPU, but the device is {device}"
-    if isinstance(cfg, OffPolicyConfig) and cfg.replay_buffer.scratch_dir:
+def _cpu_has_bf16() -> bool:
+    # torch has no public way to ask. Builds without oneDNN, such as macOS's, lack this one too.
+    is_supported = getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", None)
+    return is_supported is not None and is_supported()
+
+
+def _choose_cuda_graphs(cfg: Config, device: torch.device, eager_because: str | None) -> bool:
+    if cfg.samples_from_disk:
         obstacle = "cannot replay the CPU's sampling from replay_buffer.scratch_dir"
-    if cfg.compile.cudagraphs is True and obstacle:
+    elif device.type != "cuda":
+        obstacle = f"needs a GPU, but the device is {device}"
+    elif eager_because:
+        obstacle = f"cannot be used, as {eager_because}"
+    else:
+        return cfg.compile.cudagraphs is not False
+    if cfg.compile.cudagraphs is True:
         raise UserError(f"compile.cudagraphs=true {obstacle}. Set it to auto.")
-    return cfg.compile.cudagraphs is not False and obstacle is None
+    return False
 
 
 def _choose_compiling(
-    cfg: Config, device: torch.device, updates: float, earlier_choice: bool | None
+    cfg: Config, device: torch.device, earlier_choice: bool | None, eager_because: str | None
 ) -> tuple[bool, str]:
+    """Whether to compile, and why."""
     if cfg.compile.compile is False:
         return False, "compile.compile=false"
-    missing = missing_for_compiling(device)
+    obstacle = eager_because or missing_for_compiling(device)
     if cfg.compile.compile is True:
-        if missing:
-            raise UserError(f"compile.compile=true, but {missing}. compile.compile=false runs without it.")
+        if obstacle:
+            raise UserError(f"compile.compile=true, but {obstacle}. compile.compile=false runs without it.")
         return True, "compile.compile=true"
-    if missing:
-        return False, missing
+    if obstacle:
+        return False, obstacle
     if earlier_choice is not None:
         return earlier_choice, "as before this resume"
+    updates = cfg.planned_updates
     if updates * cfg.update_cost < UPDATES_TO_REPAY_COMPILING:
         return False, f"{updates:,.0f} updates would not repay compiling"
     return True, f"{updates:,.0f} updates repay compiling"
