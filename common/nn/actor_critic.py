@@ -3,6 +3,7 @@
 import math
 
 import torch
+from pydantic import Field
 from tensordict import TensorDict
 from torch import Tensor, nn
 
@@ -14,11 +15,11 @@ from sotarl.common.spec import Spec
 
 
 class PolicyNetworkConfig(NetworkConfig):
-    log_std_init: float
+    log_std_init: float = Field(description="The log of a continuous policy's first standard deviation.")
 
 
 class ActorCriticConfig(PolicyNetworkConfig):
-    shared: bool
+    shared: bool = Field(description="Whether the policy and the value share one network.")
 
 
 class PolicyNetwork(nn.Module):

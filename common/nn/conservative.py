@@ -1,7 +1,7 @@
 """The weight of CQL's penalty: fixed, or a Lagrange multiplier."""
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from sotarl.common.config import OptimConfig, Section
@@ -11,9 +11,14 @@ LARGEST_MULTIPLIER = 1e6
 
 
 class PenaltyConfig(Section):
-    cql_weight: NonNegativeFloat
-    with_lagrange: bool
-    lagrange_thresh: float
+    cql_weight: NonNegativeFloat = Field(
+        description="Multiplies the gap between the soft maximum of Q and the data's Q."
+    )
+    with_lagrange: bool = Field(
+        description="Learns a multiplier, at most 1e6, that steers the weighted gap towards "
+        "loss.lagrange_thresh."
+    )
+    lagrange_thresh: float = Field(description="The weighted gap that the multiplier allows.")
 
 
 class Penalty(nn.Module):

@@ -25,9 +25,14 @@ class Linear(nn.Module):
     def __init__(self, inputs: int, outputs: int, ensemble: int | None = None) -> None:
         super().__init__()
         members = () if ensemble is None else (ensemble,)
-        bound = inputs**-0.5
-        self.weight = nn.Parameter(torch.empty(*members, inputs, outputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(*members, 1, outputs).uniform_(-bound, bound))
+        self.weight = nn.Parameter(torch.empty(*members, inputs, outputs))
+        self.bias = nn.Parameter(torch.empty(*members, 1, outputs))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = self.weight.shape[-2] ** -0.5
+        nn.init.uniform_(self.weight, -bound, bound)
+        nn.init.uniform_(self.bias, -bound, bound)
 
     def forward(self, x: Tensor, members: Tensor | slice | None = None) -> Tensor:
         weight: Tensor = self.weight if members is None else self.weight[members]
@@ -155,6 +160,15 @@ def glorot_init(network: nn.Module) -> None:
         if isinstance(module, Linear | nn.Conv2d | nn.ConvTranspose2d):
             nn.init.xavier_uniform_(module.weight)
             nn.init.zeros_(module.bias)  # type: ignore[arg-type]
+
+
+def reinitialize(module: nn.Module) -> None:
+    """Gives new weights, in place, to each layer that has `reset_parameters`. Frozen layers keep theirs."""
+    for child in module.children():
+        reinitialize(child)
+    is_frozen = any(not parameter.requires_grad for parameter in module.parameters())
+    if hasattr(module, "reset_parameters") and not is_frozen:
+        module.reset_parameters()
 
 
 def frozen_copy(network: Module) -> Module:

@@ -63,7 +63,7 @@ class Normalizer(nn.Module):
         self.gamma = cfg.optim.gamma
         has_state = cfg.env.normalize_observation and spec.state_size
         # A state that a dataset never varies may still move in the env.
-        least_spread = 1e-3 if hasattr(getattr(cfg, "replay_buffer", None), "dataset") else 1e-4
+        least_spread = 1e-3 if cfg.takes_dataset else 1e-4
         self.states = RunningMoments(spec.state_size, least_spread=least_spread) if has_state else None
         self.pixels = None
         if cfg.env.normalize_observation and spec.image_shape and not spec.state_size:

@@ -26,11 +26,16 @@ class PerParameter(nn.Module):
 
     def __init__(self, parameters: list[Tensor], fill: float) -> None:
         super().__init__()
+        self.first_value = fill
         for index, parameter in enumerate(parameters):
             self.register_buffer(str(index), torch.full_like(parameter, fill))
 
     def __getitem__(self, index: int) -> Tensor:
         return getattr(self, str(index))
+
+    def reset(self) -> None:
+        for buffer in self.buffers():
+            buffer.fill_(self.first_value)
 
 
 class Optimizer(nn.Module, ABC):
@@ -56,6 +61,13 @@ class Optimizer(nn.Module, ABC):
             self.lr.fill_(self.base_lr * (1 + math.cos(math.pi * progress)) / 2)
         elif self.anneal_lr:
             self.lr.fill_(self.base_lr * (1 - progress))
+
+    def reset(self) -> None:
+        """Forgets every step so far, in place. The rate keeps its place in the schedule."""
+        self.steps.zero_()
+        for state in self.children():
+            if isinstance(state, PerParameter):
+                state.reset()
 
     def minimize(self, loss: Tensor) -> None:
         """One step on `loss`. Only this optimiser's parameters get gradients."""

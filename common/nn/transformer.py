@@ -15,14 +15,17 @@ STATE_TOKENS = slice(1, None, 3)
 
 
 class TransformerConfig(NetworkConfig):
-    """`hidden_sizes` has the width of each block's MLP, and so the number of blocks."""
-
-    hidden_sizes: list[PositiveInt] = Field(min_length=1)
-    width: PositiveInt
-    heads: PositiveInt
-    context: PositiveInt
-    dropout: float = Field(ge=0, lt=1)
-    timesteps: NonNegativeInt
+    hidden_sizes: list[PositiveInt] = Field(
+        min_length=1, description="The width of each block's MLP, and so the number of blocks."
+    )
+    width: PositiveInt = Field(description="The width of a token.")
+    heads: PositiveInt = Field(description="The attention heads that share a token's width.")
+    context: PositiveInt = Field(description="The steps in a window.")
+    dropout: float = Field(ge=0, lt=1, description="The dropout rate in training.")
+    timesteps: NonNegativeInt = Field(
+        description="The size of the table of episode timesteps. Later steps share its last row. 0 has no "
+        "table."
+    )
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:

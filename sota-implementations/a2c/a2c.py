@@ -3,7 +3,7 @@
 It follows OpenAI's baselines. With loss.gae_lambda=1, the default, the targets are n-step returns.
 """
 
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -15,9 +15,9 @@ from sotarl.common.spec import Spec
 
 
 class A2CLossConfig(Section):
-    gae_lambda: Fraction
-    critic_coeff: NonNegativeFloat
-    entropy_coeff: NonNegativeFloat
+    gae_lambda: Fraction = Field(description="GAE's lambda. 1 gives the paper's n-step returns.")
+    critic_coeff: NonNegativeFloat = Field(description="The weight of the value loss.")
+    entropy_coeff: NonNegativeFloat = Field(description="The weight of the entropy bonus.")
 
 
 class A2CConfig(OnPolicyConfig):
@@ -27,6 +27,7 @@ class A2CConfig(OnPolicyConfig):
 
 class A2C(OnPolicyAgent):
     config_type = A2CConfig
+    fixed_by_pretraining = ("network.log_std_init",)
     cfg: A2CConfig
 
     def __init__(self, cfg: A2CConfig, spec: Spec) -> None:

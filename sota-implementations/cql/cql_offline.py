@@ -8,7 +8,7 @@ import math
 from typing import Any, ClassVar
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -20,14 +20,21 @@ from sotarl.common.nn.optim import Adam
 
 
 class CQLOptim(OfflinePolyakOptim):
-    actor_lr_ratio: PositiveFloat
+    actor_lr_ratio: PositiveFloat = Field(
+        description="The rate of the actor and the temperature, as a share of optim.lr."
+    )
 
 
 class CQLLossConfig(SACLossConfig, PenaltyConfig):
-    num_random: PositiveInt
-    temperature: PositiveFloat
-    deterministic_backup: bool
-    cloning_steps: NonNegativeInt
+    num_random: PositiveInt = Field(
+        description="The soft maximum is over this many actions from each of three sources: the uniform "
+        "distribution, the policy at this state, and the policy at the next state."
+    )
+    temperature: PositiveFloat = Field(description="The temperature of the soft maximum.")
+    deterministic_backup: bool = Field(description="true leaves the entropy out of the TD target.")
+    cloning_steps: NonNegativeInt = Field(
+        description="For this many updates, the actor maximises the data's likelihood in place of Q."
+    )
 
 
 class CQLConfig(OfflineConfig):
@@ -39,6 +46,7 @@ class CQLConfig(OfflineConfig):
 
 class CQL(SAC):
     config_type: ClassVar[Any] = CQLConfig
+    optional_modules = ("penalty",)  # Fine-tuning may switch the multiplier on or off.
     cfg: Any
 
     def build_networks(self) -> None:

@@ -1,13 +1,15 @@
 """CQL that collects its own data: from scratch, or to fine-tune a run of cql_offline.py."""
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from sotarl.algos.cql.cql_offline import CQL, CQLLossConfig
 from sotarl.common.config import FineTuningConfig, PolyakOptim
 
 
 class OnlineCQLOptim(PolyakOptim):
-    actor_lr_ratio: PositiveFloat
+    actor_lr_ratio: PositiveFloat = Field(
+        description="The rate of the actor and the temperature, as a share of optim.lr."
+    )
 
 
 class OnlineCQLConfig(FineTuningConfig):

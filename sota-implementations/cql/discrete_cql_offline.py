@@ -5,7 +5,7 @@ Departure from the paper: it builds on DQN, where the paper's Atari agent builds
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -18,12 +18,18 @@ from sotarl.common.spec import Spec
 
 
 class DiscreteCQLOptim(OfflinePolyakOptim):
-    optimizer: Literal["adam", "rmsprop"]
-    target_update_interval: PositiveInt
+    optimizer: Literal["adam", "rmsprop"] = Field(description="adam, or the paper's centred rmsprop.")
+    target_update_interval: PositiveInt = Field(
+        description="Updates, not frames, between moves of the target network. With "
+        "optim.target_update_polyak=0 a move is a copy."
+    )
 
 
 class DiscreteCQLLossConfig(PenaltyConfig):
-    double: bool
+    double: bool = Field(
+        description="Whether the online network chooses the next action, which the target network then "
+        "values."
+    )
 
 
 class DiscreteCQLConfig(OfflineConfig):
@@ -34,6 +40,7 @@ class DiscreteCQLConfig(OfflineConfig):
 
 class DiscreteCQL(DQN):
     config_type: ClassVar[Any] = DiscreteCQLConfig
+    optional_modules = ("penalty",)  # Fine-tuning may switch the multiplier on or off.
 
     def __init__(self, cfg: Any, spec: Spec) -> None:
         super().__init__(cfg, spec)

@@ -6,7 +6,7 @@ SAC with batch renormalisation in place of target networks. It shares SAC's depa
 from typing import Any
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -21,12 +21,18 @@ BETAS = (0.5, 0.999)
 
 
 class CrossQNetworkConfig(NetworkConfig):
-    critic_hidden_sizes: list[PositiveInt]
-    renorm_warmup: NonNegativeInt
+    critic_hidden_sizes: list[PositiveInt] = Field(
+        description="The widths of the critics' hidden layers. network.hidden_sizes is the actor's."
+    )
+    renorm_warmup: NonNegativeInt = Field(
+        description="How many of a network's own updates use plain batch norm."
+    )
 
 
 class CrossQLossConfig(SACLossConfig):
-    policy_delay: PositiveInt
+    policy_delay: PositiveInt = Field(
+        description="Critic updates for each update of the actor and the temperature."
+    )
 
 
 class CrossQConfig(OffPolicyConfig):
@@ -37,7 +43,7 @@ class CrossQConfig(OffPolicyConfig):
 class CrossQ(SAC):
     """The networks use their running statistics unless a call says `train=True`."""
 
-    config_type = CrossQConfig  # type: ignore[setup]
+    config_type = CrossQConfig  # type: ignore[assignment]
     cfg: Any
 
     def build_networks(self) -> None:

@@ -7,7 +7,7 @@ Actions and noise are in units of half each dimension's range.
 from typing import Self
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 from tensordict import TensorDict
 from torch import Tensor, nn
 
@@ -19,12 +19,14 @@ from sotarl.common.spec import Spec
 
 
 class DDPGOptim(PolyakOptim):
-    actor_lr_ratio: PositiveFloat
-    weight_decay: NonNegativeFloat
+    actor_lr_ratio: PositiveFloat = Field(description="The actor's rate, as a share of optim.lr.")
+    weight_decay: NonNegativeFloat = Field(description="The L2 penalty on the critic.")
 
 
 class DDPGNetworkConfig(NetworkConfig):
-    action_layer: NonNegativeInt
+    action_layer: NonNegativeInt = Field(
+        description="The critic's layer that the action joins, counted from 0."
+    )
 
     @model_validator(mode="after")
     def _layer_exists(self) -> Self:
@@ -34,8 +36,12 @@ class DDPGNetworkConfig(NetworkConfig):
 
 
 class DDPGLossConfig(Section):
-    exploration_noise: NonNegativeFloat
-    ou_theta: Fraction
+    exploration_noise: NonNegativeFloat = Field(
+        description="Sigma of the Ornstein-Uhlenbeck noise, which restarts with each episode."
+    )
+    ou_theta: Fraction = Field(
+        description="Theta of the Ornstein-Uhlenbeck noise. 1 gives plain Gaussian noise."
+    )
 
 
 class DDPGConfig(OffPolicyConfig):

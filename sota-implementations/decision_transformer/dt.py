@@ -7,7 +7,7 @@ are clipped to 10 standard deviations.
 from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -20,13 +20,15 @@ from sotarl.common.spec import Spec
 
 
 class DTOptim(OfflineOptim):
-    weight_decay: NonNegativeFloat
-    warmup_steps: NonNegativeInt
+    weight_decay: NonNegativeFloat = Field(description="The decoupled weight decay.")
+    warmup_steps: NonNegativeInt = Field(description="The updates over which the rate rises from 0.")
 
 
 class DTLossConfig(Section):
-    target_return: float | None
-    return_scale: PositiveFloat
+    target_return: float | None = Field(
+        description="The return to ask for, in the env's own rewards. null is the dataset's best."
+    )
+    return_scale: PositiveFloat = Field(description="Divides the returns-to-go.")
 
 
 class PlainReturns(Config):
@@ -53,6 +55,7 @@ class DecisionTransformer(OffPolicyAgent):
     action_kinds = ("continuous",)
     learns_from = "episodes"
     acting_keys = ("loss.target_return",)
+    fixed_by_pretraining: ClassVar[tuple[str, ...]] = ("loss.return_scale",)
     optimizer_type = AdamW
     outputs_per_action = 1
 

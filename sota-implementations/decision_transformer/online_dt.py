@@ -8,7 +8,7 @@ import math
 from typing import Self
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from tensordict import TensorDict
 from torch import Tensor, nn
 
@@ -28,11 +28,11 @@ from sotarl.common.spec import Spec
 
 
 class OnlineDTOptim(EpisodicOptim, DTOptim):
-    temperature_lr: NonNegativeFloat
+    temperature_lr: NonNegativeFloat = Field(description="The learning rate of the entropy's weight.")
 
 
 class OnlineDTNetworkConfig(TransformerConfig):
-    acting_context: PositiveInt
+    acting_context: PositiveInt = Field(description="The steps in a window when it acts.")
 
     @model_validator(mode="after")
     def _within_the_trained_context(self) -> Self:
@@ -42,9 +42,15 @@ class OnlineDTNetworkConfig(TransformerConfig):
 
 
 class OnlineDTLossConfig(DTLossConfig):
-    exploration_return: float | None
-    temperature_init: PositiveFloat
-    target_entropy: float | None
+    exploration_return: float | None = Field(
+        description="The return to ask for when it collects. null is twice the target, or half a negative "
+        "target."
+    )
+    temperature_init: PositiveFloat = Field(description="The entropy's first weight.")
+    target_entropy: float | None = Field(
+        description="The entropy that the temperature steers towards. null is minus the number of action "
+        "dimensions."
+    )
 
 
 class OnlineDTConfig(EpisodicConfig, PlainReturns):
@@ -55,6 +61,7 @@ class OnlineDTConfig(EpisodicConfig, PlainReturns):
 
 class OnlineDecisionTransformer(DecisionTransformer):
     config_type = OnlineDTConfig
+    fixed_by_pretraining = ("loss.return_scale", "loss.temperature_init")
     optimizer_type = LAMB
     outputs_per_action = 2
 

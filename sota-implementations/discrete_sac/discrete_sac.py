@@ -6,7 +6,7 @@ Each expectation over actions is an exact sum. It shares SAC's departures.
 import math
 
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -21,11 +21,14 @@ ADAM_EPS = 1e-4
 
 
 class DiscreteSACOptim(PolyakOptim):
-    target_update_interval: PositiveInt
+    target_update_interval: PositiveInt = Field(description="Updates between moves of the target critics.")
 
 
 class DiscreteSACLossConfig(SACLossConfig):
-    target_entropy_weight: Fraction
+    target_entropy: float | None = Field(
+        description="The target entropy in nats. null takes loss.target_entropy_weight."
+    )
+    target_entropy_weight: Fraction = Field(description="The target entropy, as a share of log(actions).")
 
 
 class DiscreteSACConfig(SACConfig):
@@ -35,7 +38,7 @@ class DiscreteSACConfig(SACConfig):
 
 class DiscreteSAC(SAC):
     config_type = DiscreteSACConfig
-    action_kinds = ("discrete",)  # type: ignore[setup]
+    action_kinds = ("discrete",)  # type: ignore[assignment]
     cfg: DiscreteSACConfig
 
     def build_networks(self) -> None:

@@ -4,10 +4,10 @@ With the options of double Q-learning (https://arxiv.org/abs/1509.06461) and a d
 (https://arxiv.org/abs/1511.06581). Departure: the dueling streams share every hidden layer.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 from torch.nn.functional import huber_loss
@@ -21,19 +21,29 @@ from sotarl.common.spec import Spec
 
 
 class DQNOptim(PolyakOptim):
-    optimizer: Literal["adam", "rmsprop"]
-    target_update_interval: PositiveInt
+    optimizer: Literal["adam", "rmsprop"] = Field(description="adam, or the paper's centred rmsprop.")
+    target_update_interval: PositiveInt = Field(
+        description="Updates, not frames, between moves of the target network. With "
+        "optim.target_update_polyak=0 a move is a copy."
+    )
 
 
 class DQNNetworkConfig(NetworkConfig):
-    dueling: bool
+    dueling: bool = Field(description="Whether Q is a state value plus an advantage whose mean is 0.")
 
 
 class DQNLossConfig(Section):
-    double: bool
-    eps_start: Fraction
-    eps_end: Fraction
-    annealing_frames: PositiveInt
+    double: bool = Field(
+        description="Whether the online network chooses the next action, which the target network then "
+        "values."
+    )
+    eps_start: Fraction = Field(description="The first chance of a random action.")
+    eps_end: Fraction = Field(
+        description="The last chance of a random action. A sampled policy uses this one."
+    )
+    annealing_frames: PositiveInt = Field(
+        description="The frames over which that chance falls linearly from loss.eps_start to loss.eps_end."
+    )
 
 
 class DQNConfig(OffPolicyConfig):
@@ -59,6 +69,13 @@ class DQN(OffPolicyAgent):
             # The paper's 0.01 goes with a loss that is summed over the batch. Ours is a mean.
             eps = 0.01 / cfg.optim.batch_size**2
             self.optim = RMSProp(self.network.parameters(), cfg.optim, decay=0.95, eps=eps, centered=True)
+
+    @classmethod
+    def settings_after_pretraining(cls, config: dict[str, Any]) -> dict[str, Any]:
+        """A policy that has learnt already needs few random actions."""
+        if "eps_end" not in config["loss"]:  # An offline script takes none.
+            return {}
+        return {"loss.eps_start": config["loss"]["eps_end"]}
 
     def q_values(self, network: Network, observation: Tensor) -> Tensor:
         outputs = network(observation)

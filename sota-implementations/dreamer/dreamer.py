@@ -38,29 +38,43 @@ class DreamerEnvConfig(EnvConfig):
 
 
 class DreamerOptim(OffPolicyOptim):
-    sequence_length: int = Field(ge=2)
-    actor_lr_ratio: PositiveFloat
-    critic_lr_ratio: PositiveFloat
+    sequence_length: int = Field(
+        ge=2, description="The steps in each sequence. optim.batch_size is the sequences in an update."
+    )
+    actor_lr_ratio: PositiveFloat = Field(
+        description="The actor's rate, as a share of optim.lr, which is the world model's."
+    )
+    critic_lr_ratio: PositiveFloat = Field(
+        description="The critic's rate, as a share of optim.lr, which is the world model's."
+    )
 
 
 class DreamerNetworkConfig(WorldModelConfig):
-    critic_hidden_sizes: list[PositiveInt]
-    init_std: PositiveFloat
+    critic_hidden_sizes: list[PositiveInt] = Field(
+        description="The widths of the critic's hidden layers. network.hidden_sizes is the actor's."
+    )
+    init_std: PositiveFloat = Field(description="The actor's first standard deviation, before the tanh.")
 
 
 class DreamerLossConfig(Section):
-    free_nats: NonNegativeFloat
-    kl_coeff: NonNegativeFloat
-    reward_coeff: NonNegativeFloat
-    continue_coeff: NonNegativeFloat
-    horizon: int = Field(ge=2)
-    lmbda: Fraction
-    exploration_noise: NonNegativeFloat
+    free_nats: NonNegativeFloat = Field(description="The batch's mean KL counts as at least this.")
+    kl_coeff: NonNegativeFloat = Field(description="The weight of the KL.")
+    reward_coeff: NonNegativeFloat = Field(description="The weight of the reward's loss.")
+    continue_coeff: NonNegativeFloat = Field(
+        description="The weight of the continue head's loss. With 0, or in DeepMind Control, there is no "
+        "such head, and the discount is optim.gamma."
+    )
+    horizon: int = Field(ge=2, description="The imagined steps.")
+    lmbda: Fraction = Field(description="The lambda of the imagined returns.")
+    exploration_noise: NonNegativeFloat = Field(
+        description="The standard deviation of the noise on a collected action. For discrete actions, the "
+        "chance of a random one."
+    )
 
 
 class DreamerConfig(OffPolicyConfig):
     env: DreamerEnvConfig
-    replay_buffer: BufferConfig  # type: ignore[setup]
+    replay_buffer: BufferConfig  # type: ignore[assignment]
     optim: DreamerOptim
     network: DreamerNetworkConfig
     loss: DreamerLossConfig

@@ -18,10 +18,18 @@ from sotarl.common.spec import ObservationSpec
 
 
 class WorldModelConfig(NetworkConfig):
-    conv_channels: list[PositiveInt] = Field(min_length=1)  # type: ignore[setup]
-    deterministic_size: PositiveInt
-    latent_size: PositiveInt
-    head_hidden_sizes: list[PositiveInt] = Field(min_length=1)
+    conv_channels: list[PositiveInt] = Field(
+        min_length=1,
+        description="The widths of the image encoder's layers, each of which halves the image. The "
+        "decoder mirrors them.",
+    )  # type: ignore[assignment]
+    deterministic_size: PositiveInt = Field(description="The size of a state's deterministic part.")
+    latent_size: PositiveInt = Field(description="The size of a state's sampled part.")
+    head_hidden_sizes: list[PositiveInt] = Field(
+        min_length=1,
+        description="The hidden layers of the reward and continue heads, and of a vector's encoder and "
+        "decoder.",
+    )
 
 
 class GaussianLatent:

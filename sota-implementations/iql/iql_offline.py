@@ -7,7 +7,7 @@ import math
 from typing import Any, ClassVar
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from tensordict import TensorDict
 from torch import Tensor, nn
 
@@ -23,14 +23,23 @@ LARGEST_WEIGHT = 100
 
 
 class IQLOptim(OfflinePolyakOptim):
-    cosine_actor_lr: bool
+    cosine_actor_lr: bool = Field(
+        description="Whether the actor's rate falls to 0 over the budget, along half a cosine."
+    )
 
 
 class IQLLossConfig(Section):
-    expectile: Fraction
-    temperature: NonNegativeFloat
-    scale_rewards: bool
-    reward_shift: float
+    expectile: Fraction = Field(description="0.5 makes V the mean of Q. Towards 1, V approaches the maximum.")
+    temperature: NonNegativeFloat = Field(
+        description="Beta: an action's weight is exp(beta * advantage), and at most 100."
+    )
+    scale_rewards: bool = Field(
+        description="Multiplies rewards by 1000 / (the dataset's best return - its worst). With no "
+        "dataset, or if those are equal, it does nothing."
+    )
+    reward_shift: float = Field(
+        description="Is added to each reward. For AntMaze the paper has -1, with no scaling."
+    )
 
 
 class IQLConfig(OfflineConfig):
@@ -41,6 +50,7 @@ class IQLConfig(OfflineConfig):
 class IQL(OffPolicyAgent):
     config_type: ClassVar[Any] = IQLConfig
     action_kinds = ("continuous",)
+    fixed_by_pretraining = ("loss.scale_rewards",)
     reward_scale: Tensor
 
     def __init__(self, cfg: IQLConfig, spec: Spec) -> None:

@@ -1,11 +1,15 @@
 """IQL that collects its own data: from scratch, or to fine-tune a run of iql_offline.py."""
 
+from pydantic import Field
+
 from sotarl.algos.iql.iql_offline import IQL, IQLLossConfig
 from sotarl.common.config import FineTuningConfig, PolyakOptim
 
 
 class OnlineIQLOptim(PolyakOptim):
-    cosine_actor_lr: bool
+    cosine_actor_lr: bool = Field(
+        description="Whether the actor's rate falls to 0 over the budget, along half a cosine."
+    )
 
 
 class OnlineIQLConfig(FineTuningConfig):

@@ -7,7 +7,7 @@ observation statistics move between rollouts, not within them.
 from typing import Self
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -19,18 +19,20 @@ from sotarl.common.spec import Spec
 
 
 class PPOOptim(OptimConfig):
-    batch_size: PositiveInt
-    epochs: PositiveInt
+    batch_size: PositiveInt = Field(
+        description="The frames in a minibatch. collector.frames_per_batch must be a multiple of it."
+    )
+    epochs: PositiveInt = Field(description="The passes over each rollout.")
 
 
 class PPOLossConfig(Section):
-    gae_lambda: Fraction
-    clip_epsilon: PositiveFloat
-    anneal_clip_epsilon: bool
-    clip_value: bool
-    normalize_advantage: bool
-    critic_coeff: NonNegativeFloat
-    entropy_coeff: NonNegativeFloat
+    gae_lambda: Fraction = Field(description="GAE's lambda.")
+    clip_epsilon: PositiveFloat = Field(description="The clip range of the probability ratio.")
+    anneal_clip_epsilon: bool = Field(description="Whether the clip range falls to 0 over the budget.")
+    clip_value: bool = Field(description="Whether the value's change is clipped to that range too.")
+    normalize_advantage: bool = Field(description="Whether each minibatch's advantages are standardised.")
+    critic_coeff: NonNegativeFloat = Field(description="The weight of the value loss.")
+    entropy_coeff: NonNegativeFloat = Field(description="The weight of the entropy bonus.")
 
 
 class PPOConfig(OnPolicyConfig):
@@ -57,6 +59,7 @@ class PPOConfig(OnPolicyConfig):
 
 class PPO(OnPolicyAgent):
     config_type = PPOConfig
+    fixed_by_pretraining = ("network.log_std_init",)
     cfg: PPOConfig
 
     def __init__(self, cfg: PPOConfig, spec: Spec) -> None:

@@ -7,7 +7,7 @@ defaults to SAC's, where the paper sets one for each task.
 from typing import Self
 
 import torch
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -17,8 +17,10 @@ from sotarl.common.spec import Spec
 
 
 class REDQLossConfig(SACLossConfig):
-    num_critics: PositiveInt
-    num_target_critics: PositiveInt
+    num_critics: PositiveInt = Field(description="The size of the ensemble.")
+    num_target_critics: PositiveInt = Field(
+        description="How many critics each target takes its minimum over."
+    )
 
     @model_validator(mode="after")
     def _subset_fits(self) -> Self:

@@ -6,7 +6,7 @@ return.
 """
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -19,8 +19,11 @@ from sotarl.common.spec import Spec
 
 
 class REINFORCELossConfig(Section):
-    normalize_advantage: bool
-    entropy_coeff: NonNegativeFloat
+    normalize_advantage: bool = Field(
+        description="true subtracts the batch's mean return and divides by its standard deviation. false "
+        "uses the raw returns."
+    )
+    entropy_coeff: NonNegativeFloat = Field(description="The weight of the entropy bonus.")
 
 
 class REINFORCEConfig(OnPolicyConfig):
@@ -30,6 +33,7 @@ class REINFORCEConfig(OnPolicyConfig):
 
 class REINFORCE(OnPolicyAgent):
     config_type = REINFORCEConfig
+    fixed_by_pretraining = ("network.log_std_init",)
     mean_return: Tensor
     cfg: REINFORCEConfig
 

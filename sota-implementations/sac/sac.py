@@ -7,7 +7,7 @@ the layers start from PyTorch's default initialisation.
 import math
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 from tensordict import TensorDict
 from torch import Tensor, nn
 
@@ -20,9 +20,12 @@ from sotarl.common.spec import Spec
 
 
 class SACLossConfig(Section):
-    alpha_init: PositiveFloat
-    learn_alpha: bool
-    target_entropy: float | None
+    alpha_init: PositiveFloat = Field(description="The first temperature.")
+    learn_alpha: bool = Field(description="false keeps the temperature fixed.")
+    target_entropy: float | None = Field(
+        description="The entropy that the temperature steers towards. null is minus the number of action "
+        "dimensions."
+    )
 
 
 class SACConfig(OffPolicyConfig):
@@ -33,6 +36,7 @@ class SACConfig(OffPolicyConfig):
 class SAC(OffPolicyAgent):
     config_type = SACConfig
     action_kinds = ("continuous",)
+    fixed_by_pretraining = ("loss.alpha_init",)
     cfg: SACConfig
 
     def __init__(self, cfg: SACConfig, spec: Spec) -> None:

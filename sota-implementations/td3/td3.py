@@ -5,7 +5,7 @@ noise are in units of half each dimension's range.
 """
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -17,13 +17,19 @@ from sotarl.common.spec import Spec
 
 
 class TD3TargetConfig(Section):
-    policy_noise: NonNegativeFloat
-    noise_clip: NonNegativeFloat
-    policy_delay: PositiveInt
+    policy_noise: NonNegativeFloat = Field(
+        description="The standard deviation of the noise on the target's action."
+    )
+    noise_clip: NonNegativeFloat = Field(description="The limit of the noise on the target's action.")
+    policy_delay: PositiveInt = Field(
+        description="Critic updates for each update of the actor and of all targets."
+    )
 
 
 class TD3LossConfig(TD3TargetConfig):
-    exploration_noise: NonNegativeFloat
+    exploration_noise: NonNegativeFloat = Field(
+        description="The standard deviation of the noise on collected actions."
+    )
 
 
 class TD3Config(OffPolicyConfig):

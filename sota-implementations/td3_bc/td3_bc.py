@@ -6,7 +6,7 @@ are clipped to 10 standard deviations.
 
 from typing import Any, ClassVar
 
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -16,7 +16,9 @@ from sotarl.common.config import OfflineConfig, OfflinePolyakOptim
 
 
 class TD3BCLossConfig(TD3TargetConfig):
-    alpha: NonNegativeFloat
+    alpha: NonNegativeFloat = Field(
+        description="The weight of Q against cloning. 0 is plain behaviour cloning."
+    )
 
 
 class TD3BCConfig(OfflineConfig):
