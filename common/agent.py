@@ -1,6 +1,7 @@
 """The contract between an algorithm and its training loop."""
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -31,7 +32,7 @@ class Agent(nn.Module, ABC):
 
     config_type: ClassVar[Any]  # A subclass of Config.
     action_kinds: ClassVar[tuple[ActionKind, ...]]
-    # The submodules that `act` uses. A saved policy holds these and the normaliser.
+    # The submodules, parameters and buffers that acting uses. A saved policy adds the normaliser.
     policy_modules: ClassVar[tuple[str, ...]] = ("actor",)
     # The config keys that a saved policy may be given new values for.
     acting_keys: ClassVar[tuple[str, ...]] = ()
@@ -48,6 +49,8 @@ class Agent(nn.Module, ABC):
     frames: Tensor
     # How many numbers a recurrent policy carries from one step to the next. All are 0 as an episode starts.
     carry_size = 0
+    # False for a policy from an older file, which lacks a weight that only sampling reads.
+    can_sample = True
 
     def __init__(self, cfg: Config, spec: Spec) -> None:
         super().__init__()
@@ -103,12 +106,26 @@ class Agent(nn.Module, ABC):
         """
         return self.explore(observation) if exploring else self.act(observation), carry
 
+    def recur_sampled(self, observation: Tensor, reward: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        """`recur` for a user who asks for a sampled action. A saved policy has only `policy_modules`."""
+        return self.recur(observation, reward, carry, True)
+
     def acting_extras(self, observation: Tensor, action: Tensor, carry: Tensor) -> dict[str, Tensor]:
         """Columns [B, ...] to store with each step, which batches then hold under these names.
 
         `carry` is the one that `action` was chosen with. This runs for random actions too.
         """
         return {}
+
+    @functools.cached_property
+    def remembers(self) -> bool:
+        """Whether the deterministic action depends on earlier steps. Noise in the carry is no memory."""
+        if not self.carry_size:
+            return False
+        carry = self.first_carry(1)
+        blank = torch.from_numpy(self.spec.observation.zeros(1)).to(self.device)
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            return self.step(blank, torch.zeros(1, 1, device=self.device), carry)[1] is not carry
 
     def first_carry(self, count: int) -> Tensor:
         return torch.zeros(count, self.carry_size, device=self.device)
@@ -118,6 +135,15 @@ class Agent(nn.Module, ABC):
     ) -> tuple[Tensor, Tensor]:
         """`recur`, on observations as the envs give them."""
         return self.recur(self.normalizer(observation), reward, carry, exploring)
+
+    def sample(self, observation: Tensor, reward: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        """`recur_sampled`, on observations as the envs give them."""
+        if not self.can_sample:
+            raise UserError(
+                "This policy's file lacks the spread of its actions, so it cannot sample. Resume its run for "
+                "a few more steps, which saves the file again."
+            )
+        return self.recur_sampled(self.normalizer(observation), reward, carry)
 
     def predict_images(self, observations: Tensor, actions: Tensor) -> Tensor | None:
         """What a world model expects to see in one episode, as [steps, C, H, W], for `logger.video`."""

@@ -41,6 +41,7 @@ RESULTS = (
     "csv",
     "tensorboard",
 )
+CODE_FOLDER = "saved_code"
 PACKAGES = ("sotarl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy", "hydra-core")
 
 

@@ -16,11 +16,11 @@ from sotarl.common.errors import NonFiniteError, UserError
 from sotarl.common.loops.base import Loop
 from sotarl.common.run.evaluation import evaluate
 from sotarl.common.run.metrics import MetricsLog
+from sotarl.common.run.policy_file import save_policy
 from sotarl.common.run.signals import StopRequest
 from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.timing import timeit
 from sotarl.deploy.video import TrainingVideos
-from sotarl.policy import save_policy
 from sotarl.scripts import Script
 
 
@@ -151,7 +151,7 @@ class Trainer:
                 )
 
     def _save_policy(self, name: str) -> None:
-        save_policy(self.folder / name, self.script, self.cfg, self.loop.agent, self.loop.step)
+        save_policy(self.folder / name, self.script.algorithm(), self.cfg, self.loop.agent, self.loop.step)
 
     def _save(self) -> None:
         self._check_weights()

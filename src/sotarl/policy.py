@@ -1,97 +1,149 @@
-"""Saved policies: one file with the weights, normaliser, spaces and config."""
+"""A trained policy, and loading one from its file."""
 
 import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
 from sotarl.common.errors import UserError
+from sotarl.common.run.policy_file import load_acting_weights, read_policy
 from sotarl.common.spec import Spec
-from sotarl.common.storage.files import load_tensors, save_tensors
-from sotarl.scripts import Script
+from sotarl.policy_code import PolicyCode
 
 
 class Policy:
-    """Takes one raw observation and gives a deterministic action that is ready for `env.step`."""
+    """Takes raw observations, and gives actions that are ready for `env.step`."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, *, trusted: bool = False) -> None:
         self._agent = agent
+        # Whether `sotarl.evaluate` may import what its config names.
+        self._trusted = trusted
         self.reset()
 
-    def reset(self) -> None:
-        """Call this at the start of each episode."""
-        self._carry = self._agent.first_carry(1)
+    def reset(self, rows: Any = None) -> None:
+        """Call this as each episode starts. For `batch`, `rows` flags the rows whose episodes start."""
+        if rows is None:
+            self._carry = self._agent.first_carry(1)
+            self._batch_carry: Tensor | None = None
+        elif self._batch_carry is not None:
+            starts = torch.as_tensor(np.asarray(rows, bool)).reshape(-1, 1)
+            self._check_row_count(len(starts))
+            self._batch_carry = self._batch_carry.masked_fill(starts, 0)
+
+    def __call__(self, observation: Any, reward: float = 0.0, *, sample: bool = False) -> Any:
+        """`reward` is that of the last step, for the algorithms that condition on it."""
+        spec = self._agent.spec
+        encoded = spec.observation.encode(observation)[None]
+        actions, self._carry = self._act(encoded, torch.tensor([[float(reward)]]), self._carry, sample)
+        return spec.action.decode(actions[0])
+
+    def batch(self, observations: Any, rewards: Any = None, *, sample: bool = False) -> Any:
+        """The actions for a list of observations, or for arrays with a first axis as a vector env gives."""
+        spec = self._agent.spec
+        encoded = _encode_batch(spec, observations)
+        count = len(encoded)
+        last_rewards = np.zeros(count) if rewards is None else np.ravel(rewards)
+        if len(last_rewards) != count:
+            raise UserError(
+                f"There are {count} observations and {len(last_rewards)} rewards. Give one for each."
+            )
+        self._check_row_count(count)
+        carry = self._agent.first_carry(count) if self._batch_carry is None else self._batch_carry
+        actions, next_carry = self._act(encoded, torch.tensor(last_rewards).float()[:, None], carry, sample)
+        if self._agent.remembers:
+            self._batch_carry = next_carry
+        return _stack([spec.action.decode(action) for action in actions])
 
     @torch.no_grad()
-    def __call__(self, observation: Any, reward: float = 0.0) -> Any:
-        """`reward` is that of the last step, for the algorithms that condition on it."""
-        agent = self._agent
-        encoded = torch.from_numpy(agent.spec.observation.encode(observation)).unsqueeze(0)
-        action, self._carry = agent.step(encoded, torch.tensor([[float(reward)]]), self._carry)
-        return agent.spec.action.decode(action[0].numpy())
+    def _act(
+        self, encoded: np.ndarray, reward: Tensor, carry: Tensor, sample: bool
+    ) -> tuple[np.ndarray, Tensor]:
+        act = self._agent.sample if sample else self._agent.step
+        actions, carry = act(torch.from_numpy(encoded), reward, carry)
+        return actions.numpy(), carry
+
+    def _check_row_count(self, count: int) -> None:
+        if self._batch_carry is not None and len(self._batch_carry) != count:
+            raise UserError(
+                f"This policy remembers {len(self._batch_carry)} rows, but was given {count}. Keep each env "
+                f"in "
+                "its row, or call policy.reset() first."
+            )
 
 
-def save_policy(path: Path, script: Script, cfg: Config, agent: Agent, step: int) -> None:
-    weights = {key: value.cpu() for key, value in _acting_parts(agent).state_dict().items()}
-    content = {"algorithm": script.name, "variant": script.variant, "step": step, "weights": weights}
-    save_tensors(path, content | {"config": cfg.model_dump(mode="json"), "spec": agent.spec.model_dump()})
+def _encode_batch(spec: Spec, observations: Any) -> np.ndarray:
+    first = observations
+    if not isinstance(observations, list):
+        try:
+            for key in spec.observation.parts[0].path:
+                first = first[key]
+        except (KeyError, IndexError, TypeError):
+            first = None
+    if not hasattr(first, "__len__") or getattr(first, "ndim", 1) == 0 or len(first) == 0:
+        raise UserError("policy.batch needs a list of observations, or arrays with one row for each.")
+    if isinstance(observations, list):
+        return np.stack([spec.observation.encode(observation) for observation in observations])
+    return spec.observation.encode_rows(observations, len(first))
+
+
+def _stack(actions: list[Any]) -> Any:
+    if isinstance(actions[0], dict):
+        return {key: _stack([action[key] for action in actions]) for key in actions[0]}
+    if isinstance(actions[0], tuple):
+        return tuple(_stack(list(parts)) for parts in zip(*actions, strict=True))
+    return np.stack(actions)
 
 
 def load_policy(
-    path: str | os.PathLike, script: str | os.PathLike | None = None, *, target_return: float | None = None
+    path: str | os.PathLike,
+    script: str | os.PathLike | None = None,
+    *,
+    target_return: float | None = None,
+    trust: bool = False,
 ) -> Policy:
     """Loads a policy file, or a run folder's latest policy, onto the CPU.
 
     A policy trained by your own copy of an algorithm needs that `script`, which is then imported.
+    `trust` imports the code that the policy names, and the run's own copy of your script.
     `target_return` asks a decision transformer for another return than it was saved with.
     """
-    agent, cfg = load_agent(path, script)
+    agent, cfg = load_agent(path, script, trust)
     if target_return is not None:
         if "loss.target_return" not in agent.acting_keys:
             raise UserError(f"{type(agent).__name__} takes no target_return. Leave it out.")
         config = cfg.model_dump()
         config["loss"]["target_return"] = target_return
         agent.cfg = validate(type(cfg), config)
-    return Policy(agent)
+    return Policy(agent, trusted=trust)
 
 
-def load_agent(path: str | os.PathLike, script: str | os.PathLike | None = None) -> tuple[Agent, Config]:
-    file = Path(path, "policy.pt") if Path(path).is_dir() else Path(path)
-    if not file.is_file():
-        raise UserError(f"{file} does not exist. Give a run folder, or its policy.pt or best_policy.pt.")
-    saved = load_tensors(file, "Use the run's other policy file, or resume the run to write it again.")
-    if "weights" not in saved:
-        raise UserError(f"{file} is not a policy. Give a run folder, or its policy.pt or best_policy.pt.")
-    agent_type = _script_of(saved, file, script).load()
-    cfg = validate(agent_type.config_type, saved["config"])
+def load_agent(
+    path: str | os.PathLike, script: str | os.PathLike | None = None, trust: bool = False
+) -> tuple[Agent, Config]:
+    agent = build_agent(open_policy_file(path, script, trust))
+    return agent, agent.cfg
+
+
+def open_policy_file(path: str | os.PathLike, script: str | os.PathLike | None, trust: bool) -> PolicyCode:
+    file = Path(path).expanduser()
+    if file.is_dir():
+        file /= "policy.pt"
+    return PolicyCode(file, read_policy(file), Path(script).expanduser().resolve() if script else None, trust)
+
+
+def build_agent(code: PolicyCode, agent_type: type[Agent] | None = None, encoder: Any = None) -> Agent:
+    """The saved agent, in eval mode. The classes that are not given are found by `code`."""
+    agent_type = agent_type or code.agent_type()
+    config = code.saved["config"]
+    config = config | {"network": config["network"] | {"encoder": encoder or code.encoder()}}
+    cfg = validate(agent_type.config_type, config)
     with torch.random.fork_rng(devices=[]):  # Building networks must not move the caller's random stream.
-        agent = agent_type(cfg, Spec(**saved["spec"])).eval()
-    try:
-        _acting_parts(agent).load_state_dict(saved["weights"])
-    except RuntimeError:
-        raise UserError(
-            f"The weights in {file} do not fit {agent_type.__name__}'s networks. Use the script as it was "
-            "when it trained them."
-        ) from None
-    return agent, cfg
-
-
-def _script_of(saved: dict[str, Any], file: Path, script: str | os.PathLike | None) -> Script:
-    if saved["variant"] is None:
-        return Script(saved["algorithm"])
-    file_name, _, class_name = saved["variant"].rpartition(":")
-    if script is None:
-        raise UserError(
-            f"{file} was trained by {file_name}, which is not one of sotarl's scripts. Name that file: "
-            f"load_policy(..., script=PATH), or sotarl eval --script PATH."
-        )
-    return Script(saved["algorithm"], Path(script).resolve(), class_name)
-
-
-def _acting_parts(agent: Agent) -> nn.Module:
-    return nn.ModuleDict({name: getattr(agent, name) for name in ("normalizer", *agent.policy_modules)})
+        agent = agent_type(cfg, Spec(**code.saved["spec"])).eval()
+    agent.can_sample = load_acting_weights(agent, code.saved["weights"], code.file)
+    return agent

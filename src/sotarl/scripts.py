@@ -1,15 +1,21 @@
-"""The table of scripts, and how an algorithm's class is found again in another process."""
+"""The table of scripts, and a user's variants of them."""
 
-import filecmp
+import contextlib
+import functools
 import importlib
 import importlib.util
-import inspect
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import cloudpickle
 
 from sotarl.common.errors import UserError, did_you_mean
+from sotarl.common.run.algorithm import Algorithm, plain_attributes, short_hash
+from sotarl.sources import NOTEBOOK_FILE, definitions_in_main, file_of, main_file_name
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
@@ -50,14 +56,18 @@ SCRIPTS = {
 
 @dataclass(frozen=True)
 class Script:
-    """One of the table's scripts or, with `file` and `class_name`, a user's variant of it."""
+    """An agent class, and the name of the YAML with its defaults. `Script(name)` is one of the table's."""
 
     name: str
+    # The class as it was given. None takes the table's.
+    agent_type: type["Agent"] | None = None
+    # The name and the text of the file that defines a user's variant.
+    own_source: tuple[str, str] | None = None
+    # A user's script. Another process imports it, as it may register envs.
     file: Path | None = None
-    class_name: str | None = None
 
     def __post_init__(self) -> None:
-        if self.file is None and self.name not in SCRIPTS:
+        if self.agent_type is None and self.name not in SCRIPTS:
             raise UserError(
                 f"There is no script '{self.name}'.{did_you_mean(self.name, SCRIPTS)} "
                 f"Choose from: {', '.join(SCRIPTS)}."
@@ -65,38 +75,122 @@ class Script:
 
     @classmethod
     def of(cls, agent_type: type["Agent"], name: str) -> Self:
-        """The table's script if the class is that one, or an unchanged copy of it. Otherwise a variant."""
-        if name in SCRIPTS:
-            ours = cls(name).load()
-            files = inspect.getfile(ours), inspect.getfile(agent_type)
-            if ours.__name__ == agent_type.__name__ and filecmp.cmp(*files, shallow=False):
-                return cls(name)
-        return cls.by_file(agent_type, name)
+        """For `main(agent_type, name)`. An unchanged copy of one of the table's scripts is no variant."""
+        file = file_of(agent_type)
+        if file is None:
+            return cls(name, agent_type, _source_of(agent_type))
+        if name in SCRIPTS and _is_same_code(agent_type, cls(name).load()):
+            return cls(name, agent_type)
+        return cls(name, agent_type, (file.name, _read(file)), file)
 
     @classmethod
-    def by_file(cls, agent_type: type["Agent"], name: str | None = None) -> Self:
-        """Another process cannot import a class that a script defines by its module's name."""
-        file = Path(inspect.getfile(agent_type)).resolve()
-        return cls(name or file.stem, file, agent_type.__name__)
+    def by_file(cls, agent_type: type["Agent"]) -> Self:
+        return cls.of(agent_type, "")
+
+    @classmethod
+    def of_class(cls, agent_type: type["Agent"]) -> Self:
+        """For `train(agent_type)`. It takes the YAML of the nearest of our algorithms that it builds on."""
+        name = _nearest_script(agent_type)
+        if name in SCRIPTS and _is_same_code(agent_type, cls(name).load()):
+            return cls(name, agent_type)
+        return cls(name, agent_type, _source_of(agent_type))
 
     @property
     def variant(self) -> str | None:
-        """How a run's files name a user's variant. It is shown to users, and never imported."""
-        return None if self.file is None else f"{self.file.name}:{self.class_name}"
+        """How a run's files name a user's variant."""
+        return self.own_source and f"{self.own_source[0]}:{self.load().__name__}"
 
     def load(self) -> type["Agent"]:
-        if self.file is None:
-            folder, stem, class_name = SCRIPTS[self.name]
-            return getattr(importlib.import_module(f"sotarl.algos.{folder}.{stem}"), class_name)
-        spec = importlib.util.spec_from_file_location(f"sotarl_variant_{self.file.stem}", self.file)
-        if spec is None or spec.loader is None or not self.file.is_file():
-            raise UserError(f"{self.file} is not a Python file. Give the script that trained this run.")
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        if str(self.file.parent) not in sys.path:
-            sys.path.append(str(self.file.parent))  # For the modules beside it, as when it is run.
-        spec.loader.exec_module(module)
-        if not hasattr(module, str(self.class_name)):
-            raise UserError(
-                f"{self.file} has no class {self.class_name}. Give the script that trained this run."
-            )
-        return getattr(module, str(self.class_name))
+        if self.agent_type is not None:
+            return self.agent_type
+        folder, stem, class_name = SCRIPTS[self.name]
+        return getattr(importlib.import_module(f"sotarl.algos.{folder}.{stem}"), class_name)
+
+    @functools.cached_property
+    def source(self) -> tuple[str, str]:
+        return self.own_source or _source_of(Script(self.name).load())
+
+    @property
+    def source_hash(self) -> str:
+        return short_hash(self.source[1], repr(plain_attributes(self.load())))
+
+    def algorithm(self, in_main: Sequence[str] = (), env_function: str | None = None) -> Algorithm:
+        """What a run records. `in_main` names more of the running script's or notebook's code to keep."""
+        agent_type = self.load()
+        sources = dict([self.source])
+        source_hash = self.source_hash
+        # A script that calls `main` is kept whole.
+        if in_main and self.file is None:
+            own_class = [agent_type.__name__] if agent_type.__module__ == "__main__" else []
+            sources[main_file_name()] = definitions_in_main([*own_class, *in_main])
+            source_hash = short_hash(source_hash, sources[main_file_name()])
+        return Algorithm(
+            agent_type, self.name, self.variant, sources, self.source_hash, env_function, source_hash
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Launchers send a script to their workers, which cannot import `__main__` by its name."""
+        if self.own_source is None:
+            return Script, (self.name,)
+        pickled_class = None
+        # A class that cannot be pickled, as when it holds a lock, is taken from its file instead.
+        with contextlib.suppress(Exception if self.file else ()):
+            pickled_class = cloudpickle.dumps(self.agent_type)
+        return _in_worker, (self.name, self.load().__name__, pickled_class, self.own_source, self.file)
+
+
+def _in_worker(
+    name: str, class_name: str, pickled_class: bytes | None, source: tuple[str, str], file: Path | None
+) -> Script:
+    module = import_script(file) if file else None
+    agent_type = cloudpickle.loads(pickled_class) if pickled_class else getattr(module, class_name)
+    return Script(name, agent_type, source, file)
+
+
+def import_script(file: Path) -> ModuleType:
+    """Runs a user's file, apart from what it keeps under `if __name__ == "__main__"`."""
+    spec = importlib.util.spec_from_file_location(f"sotarl_variant_{file.stem}", file)
+    if spec is None or spec.loader is None or not file.is_file():
+        raise UserError(f"{file} is not a Python file. Give the script that trained this run.")
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # For the modules beside it, as when it is run.
+    spec.loader.exec_module(module)
+    return module
+
+
+def _nearest_script(agent_type: type["Agent"]) -> str:
+    """By the class's name, so that a copy of a script finds its YAML too."""
+    for ancestor in agent_type.__mro__:
+        for name, location in SCRIPTS.items():
+            if ancestor.__name__ == location.class_name and _has_the_keys_of(agent_type, name):
+                return name
+    loop = agent_type.config_type.loop
+    return f"generic/{loop}"
+
+
+def _has_the_keys_of(agent_type: type["Agent"], name: str) -> bool:
+    """Whether every section of that script's YAML has a place in the class's config."""
+    return Script(name).load().config_type.model_fields.keys() <= agent_type.config_type.model_fields.keys()
+
+
+def _is_same_code(agent_type: type, ours: type) -> bool:
+    if agent_type is ours:
+        return True
+    file = file_of(agent_type)
+    same_class = agent_type.__name__ == ours.__name__ and plain_attributes(agent_type) == plain_attributes(
+        ours
+    )
+    return same_class and file is not None and _read(file) == _source_of(ours)[1]
+
+
+def _source_of(agent_type: type) -> tuple[str, str]:
+    if agent_type.__module__ == "__main__":
+        return main_file_name(), definitions_in_main([agent_type.__name__])
+    file = file_of(agent_type)
+    return (file.name, _read(file)) if file else (NOTEBOOK_FILE, "")
+
+
+def _read(file: Path) -> str:
+    return importlib.util.decode_source(file.read_bytes())

@@ -1,0 +1,59 @@
+"""A saved policy: one file with the weights that act, the normaliser, the spaces and the config."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sotarl.common.agent import Agent
+from sotarl.common.config import Config
+from sotarl.common.errors import UserError
+from sotarl.common.run.algorithm import Algorithm, plain_attributes
+from sotarl.common.storage.files import load_tensors, save_tensors
+
+
+def save_policy(path: Path, algorithm: Algorithm, cfg: Config, agent: Agent, step: int) -> None:
+    content = {
+        "algorithm": algorithm.name,
+        "variant": algorithm.variant,
+        "class_hash": algorithm.class_hash,
+        "class_attributes": plain_attributes(algorithm.agent_type) if algorithm.variant else {},
+        "env_function": algorithm.env_function,
+        "source_files": list(algorithm.sources),
+        "step": step,
+        "weights": {key: value.cpu() for key, value in acting_weights(agent).items()},
+        "config": cfg.model_dump(mode="json"),
+        "spec": agent.spec.model_dump(),
+    }
+    save_tensors(path, content)
+
+
+def read_policy(file: Path) -> dict[str, Any]:
+    if not file.is_file():
+        raise UserError(f"{file} does not exist. Give a run folder, or its policy.pt or best_policy.pt.")
+    saved = load_tensors(file, "Use the run's other policy file, or resume the run to write it again.")
+    if "weights" not in saved:
+        raise UserError(f"{file} is not a policy. Give a run folder, or its policy.pt or best_policy.pt.")
+    return saved
+
+
+def acting_weights(agent: Agent) -> dict[str, Tensor]:
+    names = ("normalizer", *agent.policy_modules)
+    prefixes = tuple(f"{name}." for name in names)
+    return {key: value for key, value in agent.state_dict().items() if f"{key}.".startswith(prefixes)}
+
+
+@torch.no_grad()
+def load_acting_weights(agent: Agent, weights: dict[str, Tensor], file: Path) -> bool:
+    """Whether the file has all that sampling needs. An older file holds whole submodules only."""
+    own = acting_weights(agent)
+    missing = own.keys() - weights.keys()
+    fits = all(key in own and own[key].shape == value.shape for key, value in weights.items())
+    if not fits or not missing <= set(agent.policy_modules):
+        raise UserError(
+            f"The weights in {file} do not fit {type(agent).__name__}'s networks. Use the script as it was "
+            "when it trained them."
+        )
+    agent.load_state_dict(weights, strict=False)
+    return not missing

@@ -1,0 +1,104 @@
+"""The one place that decides whether a run folder, a policy or a dataset may name code to import.
+
+Importing a module runs it. So a file may name one only if the user has typed that key again, or has
+said that they trust the file. `config` is a nested config, or the sections of it that will be used.
+"""
+
+import re
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sotarl.common.errors import UserError
+
+GYMNASIUM_WRAPPER = re.compile(r"gymnasium\.wrappers[.:]\w+")
+CONSENT = "add --trust (from Python, type that key again, or pass trust=True to load_policy)"
+
+
+class NamedCode(NamedTuple):
+    key: str
+    name: str
+
+    @property
+    def module(self) -> str:
+        return self.name.rpartition(":" if ":" in self.name else ".")[0]
+
+
+def code_named_by(config: Mapping[str, Any]) -> list[NamedCode]:
+    """What using `config` would import, apart from sotarl and Gymnasium."""
+    named = []
+    for prefix, env in _env_sections(config):
+        name = env.get("name")
+        library = env.get("library", config.get("env", {}).get("library"))
+        if name and library != "python" and (":" in str(name) or library == "torchrl"):
+            named.append(NamedCode(f"{prefix}.name", str(name)))
+        for entry in env.get("wrappers") or []:
+            wrappers = entry if isinstance(entry, dict) else [entry]
+            outside = [str(each) for each in wrappers if not GYMNASIUM_WRAPPER.fullmatch(str(each))]
+            named += [NamedCode(f"{prefix}.wrappers", wrapper) for wrapper in outside]
+    encoder = config.get("network", {}).get("encoder")
+    if isinstance(encoder, str) and ":" in encoder:
+        named.append(NamedCode("network.encoder", encoder))
+    return named
+
+
+def require_trust(
+    config: Mapping[str, Any], origin: str, *, typed: Collection[str] = (), trusted: bool = False
+) -> None:
+    """Refuses code that `origin`, such as "This policy", names. `typed` has the keys that the user gave."""
+    if trusted:
+        return
+    for key, name in code_named_by(config):
+        if key not in typed:
+            raise UserError(f"{origin}'s {key} would import '{name}'. If you trust that code, {CONSENT}.")
+    # A TorchRL factory may import whatever its arguments name, even if the user chose the factory.
+    for prefix, env in _env_sections(config):
+        library = env.get("library", config.get("env", {}).get("library"))
+        arguments = env.get("kwargs") or {}
+        untyped = [
+            name for name in arguments if not {f"{prefix}.kwargs", f"{prefix}.kwargs.{name}"} & set(typed)
+        ]
+        if library == "torchrl" and untyped:
+            raise UserError(
+                f"{origin} would call a TorchRL env with {arguments}. If you trust that, {CONSENT}."
+            )
+
+
+def require_trust_to_resume(
+    config: Mapping[str, Any], folder: Path, *, typed: Collection[str] = (), trusted: bool = False
+) -> None:
+    """A resumed run may name the user's modules, but not a module that came inside its own folder."""
+    if trusted:
+        return
+    for code in code_named_by(config):
+        if code.key not in typed and _imports_from(code.module, folder.resolve()):
+            raise UserError(
+                f"The {code.key} of {folder} would import '{code.name}', which is inside that folder. "
+                f"If you trust that code, {CONSENT}."
+            )
+
+
+def _env_sections(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    env = config.get("env") or {}
+    yield "env", env
+    test_env = config.get("logger", {}).get("test_env") or {}
+    if test_env:
+        yield "logger.test_env", test_env
+    if "library" in test_env and "name" not in test_env:
+        # The training env's name may be a harmless label, which another library would import.
+        yield "env", {"name": env.get("name"), "library": test_env["library"]}
+
+
+def _imports_from(module: str, folder: Path) -> bool:
+    """Whether importing `module` would run a file in `folder`. This finds it without importing it."""
+    places = [*sys.path, str(Path.cwd())]
+    for part in module.split("."):
+        spec = PathFinder.find_spec(part, places)
+        if spec is None:
+            return False
+        if spec.origin and Path(spec.origin).resolve().is_relative_to(folder):
+            return True
+        places = list(spec.submodule_search_locations or [])
+    return False
