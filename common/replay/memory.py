@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from sotarl.common.errors import UserError
+from sotarl.common.free_memory import free_gpu_memory, free_host_memory
 
 
 class Block(NamedTuple):
@@ -39,13 +39,11 @@ def allocate_blocks(blocks: list[Block], device: torch.device, scratch_dir: Path
                 "Set replay_buffer.scratch_dir to a writable folder with room for them."
             ) from error
     if device.type == "cpu":
-        _check_room(needed, psutil.virtual_memory().available, "memory", "to keep it on disk")
+        _check_room(needed, free_host_memory(), "memory", "to keep it on disk")
         # NumPy's zeros become resident only once written, and ask for huge pages, which speed up gathers.
         return [_typed(np.zeros(block.rows * block.row_bytes, np.uint8), block) for block in blocks]
     if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        free = torch.cuda.mem_get_info(device)[0] + cached
-        _check_room(needed, free, f"memory on {device}", "to keep it on disk")
+        _check_room(needed, free_gpu_memory(device), f"memory on {device}", "to keep it on disk")
     return [torch.zeros(block.rows, block.width, dtype=block.dtype, device=device) for block in blocks]
 
 

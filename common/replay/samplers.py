@@ -138,6 +138,8 @@ Sampler = UniformSampler | EpochSampler | WeightedSampler
 
 def _require(condition: Array, problem: str) -> None:
     message = f"{problem} Extend it first, or ask for less."
+    if isinstance(condition, Tensor) and condition.is_meta:
+        return
     on_gpu = isinstance(condition, Tensor) and condition.is_cuda
     if torch.compiler.is_compiling() or (on_gpu and torch.cuda.is_current_stream_capturing()):
         torch._assert_async(condition, message)

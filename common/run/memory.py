@@ -1,0 +1,229 @@
+"""One estimate of the memory that a run needs, made before any of it is allocated. See docs/limits.md.
+
+The estimate errs on the low side, so that a run which would fit is not refused.
+"""
+
+import contextlib
+import math
+import reprlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import psutil
+import torch
+
+from sotarl.common.agent import Agent
+from sotarl.common.compile.machine import choose_device
+from sotarl.common.config import Config
+from sotarl.common.config.limits import Setting, check_spaces, settings_of
+from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.errors import UserError
+from sotarl.common.free_memory import free_gpu_memory, free_host_memory, gigabytes
+from sotarl.common.run.memory_probe import measure
+from sotarl.common.spec import Spec
+
+HOST = torch.device("cpu")
+# The least that an env object takes, and that a worker process takes.
+ENV_BYTES = 1_000
+WORKER_BYTES = 10_000_000
+# A reward and two flags.
+OUTCOME_BYTES = 6
+# What one weight or one unit's value may take, with gradients, optimiser state and several networks.
+GENEROUS_BYTES = 32
+
+
+class Need(NamedTuple):
+    name: str
+    size: int  # In bytes.
+    device: torch.device
+    advice: str
+
+
+def check_env_memory(cfg: Config) -> None:
+    """Comes before the envs are built, so it knows only the config."""
+    frame_bytes = 3 * cfg.env.pixel_size**2 if cfg.env.from_pixels else 1
+    need = _envs(cfg, frame_bytes * cfg.env.stacked_frames)
+    processes = cfg.env_count if _values(cfg).get("collector.mode") == "parallel" else 0
+    _check([need._replace(size=need.size + _env_count(cfg) * ENV_BYTES)], HOST)
+    if processes * WORKER_BYTES > psutil.virtual_memory().available:
+        raise UserError(
+            f"collector.mode=parallel starts {processes:,} processes, which need at least "
+            f"{gigabytes(processes * WORKER_BYTES)} of memory, and less is free. Lower "
+            "collector.env_per_collector, or use collector.mode=inline."
+        )
+
+
+def check_memory(agent_type: type[Agent], cfg: Config, spec: Spec, dataset: Dataset | None) -> None:
+    """Comes before the agent is built."""
+    check_spaces(spec)
+    device = choose_device(cfg.device)
+    needs = stored_data(agent_type, cfg, spec, dataset, device)
+    _check(needs, HOST)
+    _check(needs, device)
+    room = _free(device) - sum(need.size for need in needs if need.device == device)
+    # Measuring builds the agent a second time, so it is only for sizes that might not fit.
+    if generous_guess(cfg, spec) > room:
+        _check(needs + networks_and_update(agent_type, cfg, spec, dataset, device), device)
+
+
+@contextlib.contextmanager
+def explaining_lack_of_memory(cfg: Config) -> Iterator[None]:
+    """For what the estimate cannot foresee: turns the allocator's error into one that names the keys."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        from_allocator = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not from_allocator and "DefaultCPUAllocator" not in str(error):
+            raise
+        keys = _listed(_sizes(cfg, "network", "optim", "loss", "replay_buffer", "collector"))
+        raise UserError(f"The run is out of memory. Lower one of {keys}.") from error
+
+
+def stored_data(
+    agent_type: type[Agent], cfg: Config, spec: Spec, dataset: Dataset | None, device: torch.device
+) -> list[Need]:
+    """The envs' observations, a rollout, a replay buffer and a dataset, which follow from their shapes."""
+    values = _values(cfg)
+    image_bytes = math.prod(spec.observation.image_shape or [0])
+    observation_bytes = 4 * spec.observation.state_size + image_bytes
+    other_bytes = spec.action.zeros().nbytes + OUTCOME_BYTES
+    needs = [_envs(cfg, observation_bytes)]
+
+    if cfg.loop == "on_policy":
+        size = values["collector.frames_per_batch"] * (2 * observation_bytes + other_bytes)
+        advice = "Lower collector.frames_per_batch."
+        needs += [Need("the rollout", size, place, advice) for place in {HOST, device}]
+
+    # A user's own sampler may store its steps in any form.
+    learns_from = getattr(agent_type, "learns_from", None)
+    if "replay_buffer.size" in values and isinstance(learns_from, str) and not cfg.samples_from_disk:
+        shares_frames = spec.observation.frame_stack > 1 or (learns_from == "sequences" and image_bytes > 0)
+        copies = 1 / spec.observation.frame_stack if shares_frames or learns_from == "episodes" else 2
+        size = int(values["replay_buffer.size"] * (copies * observation_bytes + other_bytes))
+        advice = "Lower replay_buffer.size."
+        if "replay_buffer.scratch_dir" in values:
+            advice = "Lower replay_buffer.size, or set replay_buffer.scratch_dir to keep it on disk."
+        needs.append(Need("the replay buffer", size, device, advice))
+
+    # The host holds the dataset already. A script that collects copies it into its replay buffer.
+    if dataset is not None and device != HOST and not cfg.collects:
+        copies = 1 if learns_from == "episodes" else 2
+        size = len(dataset) * (copies * observation_bytes + other_bytes)
+        advice = (
+            "Use device=cpu, or a smaller dataset. There is no replay_buffer.device yet, which would keep "
+            "only the dataset on the CPU."
+        )
+        needs.append(Need("the dataset", size, device, advice))
+    return needs
+
+
+def networks_and_update(
+    agent_type: type[Agent], cfg: Config, spec: Spec, dataset: Dataset | None, device: torch.device
+) -> list[Need]:
+    measured = measure(agent_type, cfg, spec, dataset, enough=_free(device))
+    update = measured.update
+    # Fused kernels and bf16 both keep fewer bytes than the eager float32 update that was measured.
+    if cfg.compile.compile is not False:
+        update //= 2
+    if cfg.precision == "bf16":
+        update //= 2
+    spaces = (
+        f"An observation has {_observation_values(spec):,} values, and an action {_action_values(spec):,}."
+    )
+    network_keys = _listed(_sizes(cfg, "network", "loss", "optim"))
+    update_sizes = _sizes(cfg, "optim", "loss", "network") + _batch_sizes(cfg)
+    return [
+        Need(
+            "the agent with its optimisers",
+            measured.networks,
+            device,
+            f"Lower one of {network_keys}. {spaces}",
+        ),
+        Need("an update", update, device, f"Lower one of {_listed(update_sizes)}. {spaces}"),
+    ]
+
+
+def generous_guess(cfg: Config, spec: Spec) -> float:
+    """More bytes than the networks and an update are likely to take, from the config's numbers alone."""
+    values = _values(cfg)
+    widths = [number for setting in _sizes(cfg, "network") for number in setting.whole_numbers]
+    inputs = _observation_values(spec) + _action_values(spec)
+    # The `loss` section counts the members of an ensemble, sampled actions and imagined steps.
+    repeats = _product(_sizes(cfg, "loss"))
+    weights = repeats * max(widths, default=1) * (sum(widths) + inputs)
+
+    on_policy = cfg.loop == "on_policy"
+    rows = values["collector.frames_per_batch"] if on_policy else _product(_sizes(cfg, "optim"))
+    values_in_a_row = repeats * sum(widths) + 4 * inputs + values.get("replay_buffer.n_step", 0)
+    if "network.context" in values:
+        # A transformer has three tokens for each step, and each of its heads scores every pair of them.
+        tokens = 3 * values["network.context"]
+        scores = tokens * values.get("network.heads", 1) * len(cfg.network.hidden_sizes)
+        values_in_a_row = tokens * (values_in_a_row + scores)
+    return GENEROUS_BYTES * (weights + rows * values_in_a_row)
+
+
+def _product(settings: list[Setting]) -> int:
+    return math.prod(max(*setting.whole_numbers, 1) for setting in settings)
+
+
+def _envs(cfg: Config, observation_bytes: int) -> Need:
+    advice = "Lower collector.env_per_collector, logger.num_test_envs, env.frame_stack or env.image_size."
+    return Need("the envs' observations", _env_count(cfg) * observation_bytes, HOST, advice)
+
+
+def _env_count(cfg: Config) -> int:
+    training = cfg.env_count if cfg.collects else 0
+    return training + min(cfg.logger.num_test_envs, cfg.logger.num_test_episodes)
+
+
+def _check(needs: list[Need], device: torch.device) -> None:
+    here = sorted((need for need in needs if need.device == device), key=lambda need: -need.size)
+    total = sum(need.size for need in here)
+    free = _free(device)
+    if total <= free:
+        return
+    place = "memory" if device == HOST else f"memory on {device}"
+    largest = here[0]
+    others = [f"{gigabytes(need.size)} for {need.name}" for need in here[1:] if need.size > total / 100]
+    also = f", with another {' and '.join(others)}" if others else ""
+    raise UserError(
+        f"The run needs at least {gigabytes(largest.size)} of {place} for {largest.name}{also}, but "
+        f"{gigabytes(free)} is free. {largest.advice}"
+    )
+
+
+def _free(device: torch.device) -> int:
+    return free_gpu_memory(device) if device.type == "cuda" else free_host_memory()
+
+
+def _values(cfg: Config) -> dict[str, Any]:
+    return {setting.key: setting.value for setting in settings_of(cfg)}
+
+
+def _sizes(cfg: Config, *sections: str) -> list[Setting]:
+    """The whole numbers in these sections, apart from those that count steps or updates."""
+    settings = [setting for setting in settings_of(cfg) if setting.key.partition(".")[0] in sections]
+    counts = [setting for setting in settings if setting.whole_numbers and not setting.counts_steps]
+    return [setting for setting in counts if setting.key != "optim.updates_per_episode"]
+
+
+def _batch_sizes(cfg: Config) -> list[Setting]:
+    """The keys of other sections that make a batch larger."""
+    key = "collector.frames_per_batch" if cfg.loop == "on_policy" else "replay_buffer.n_step"
+    return [setting for setting in settings_of(cfg) if setting.key == key]
+
+
+def _listed(settings: list[Setting]) -> str:
+    """The keys with their values, largest first."""
+    ordered = sorted(settings, key=lambda setting: -sum(setting.whole_numbers))
+    shown = [setting for setting in ordered if sum(setting.whole_numbers) > 1]
+    return ", ".join(f"{setting.key}={reprlib.repr(setting.value)}" for setting in shown)
+
+
+def _observation_values(spec: Spec) -> int:
+    return spec.observation.state_size + math.prod(spec.observation.image_shape or [0])
+
+
+def _action_values(spec: Spec) -> int:
+    return spec.action.size if spec.action.kind == "continuous" else sum(spec.action.counts)
