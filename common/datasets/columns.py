@@ -18,7 +18,7 @@ class Column:
     key: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    read: Callable[[int, int], np.ndarray]  # From one row up to another. It is asked for them in order.
+    read: Callable[[int, int], np.ndarray]  # Gives the rows from `start` up to `stop`.
     place: Callable[[int], str] = "row {}".format
 
     def __post_init__(self) -> None:
@@ -58,20 +58,55 @@ class Column:
             values[start:stop] = self.finite(start, stop, dtype)
         return values
 
-    def scalars(self) -> np.ndarray:
+    def scalars(self, dtype: type = np.float32) -> np.ndarray:
         if self.width != 1:
             raise UserError(f"'{self.key}' has shape {self.shape}. Save one value a step, as [N] or [N, 1].")
-        return self.numbers()[:, 0]
+        return self.numbers(dtype)[:, 0]
 
     def flags(self) -> np.ndarray:
         values = self.scalars()
         self.refuse((values != 0) & (values != 1), values, 0, "which is not a flag. Save only 0 and 1.")
         return values == 1
 
+    def select(self, rows: np.ndarray) -> "Column":
+        """Only these rows, whose numbers must rise."""
+
+        def read(start: int, stop: int) -> np.ndarray:
+            wanted = rows[start:stop]
+            return self.read(int(wanted[0]), int(wanted[-1]) + 1)[wanted - wanted[0]]
+
+        def place(row: int) -> str:
+            return self.place(int(rows[row]))
+
+        return Column(self.key, (len(rows), *self.shape[1:]), self.dtype, read, place)
+
+    def equals(self, other: "Column") -> bool:
+        if len(self) != len(other) or self.width != other.width:
+            return False
+        for start, stop in blocks(len(self), 8 * self.width):
+            if not np.array_equal(self.read(start, stop).ravel(), other.read(start, stop).ravel()):
+                return False
+        return True
+
+
+def array_column(key: str, array: np.ndarray) -> Column:
+    return Column(key, array.shape, array.dtype, lambda start, stop: array[start:stop])
+
 
 def blocks(rows: int, row_bytes: int) -> Iterator[tuple[int, int]]:
     size = max(1, BLOCK_BYTES // row_bytes)
     return ((start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def check_lengths(columns: list[Column]) -> None:
+    lengths = [len(column) for column in columns]
+    usual = max(columns, key=lambda column: lengths.count(len(column)))
+    for column in columns:
+        if len(column) != len(usual):
+            raise UserError(
+                f"'{column.key}' has {len(column)} rows, but '{usual.key}' has {len(usual)}. "
+                "Save one row for each step under every key."
+            )
 
 
 def check_memory(steps: int, observation: ObservationSpec, copies: int, action_width: int) -> None:

@@ -1,24 +1,47 @@
-"""Opens the arrays of an HDF5 or .npz file by key, and touches no others."""
+"""Opens the arrays of an HDF5 or .npz file by key, and reads no others."""
 
 import contextlib
+import functools
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import h5py
 import numpy as np
 from numpy.lib import format as npy
 
-from sotarl.common.datasets.columns import Column
+from sotarl.common.datasets.columns import Column, array_column
 from sotarl.common.errors import UserError
 
 
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 class Arrays(NamedTuple):
-    keys: list[str]  # Those at the top level.
-    find: Callable[[str], Column | None]
+    """Arrays by key. A key inside a group is written group/key."""
+
+    headers: Mapping[str, Header]
+    column: Callable[[str], Column]
+
+    def top_keys(self) -> list[str]:
+        return sorted({key.partition("/")[0] for key in self.headers})
+
+    def under(self, key: str) -> list[str]:
+        """The key itself if it is an array, or the arrays in it if it is a group."""
+        return [name for name in self.headers if name == key or name.startswith(f"{key}/")]
+
+    def per_step(self, steps: int) -> list[str]:
+        """The keys that have a row for each step, and perhaps one more for the end."""
+        return sorted(key for key in self.headers if self.headers[key].shape[:1] in [(steps,), (steps + 1,)])
+
+    def only(self, top_keys: Iterable[str]) -> "Arrays":
+        headers = {name: self.headers[name] for key in top_keys for name in self.under(key)}
+        return Arrays(headers, self.column)
 
 
 @contextlib.contextmanager
@@ -34,15 +57,14 @@ def reading() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def open_arrays(path: Path) -> Iterator[Arrays]:
+def open_file(path: Path) -> Iterator[h5py.File | zipfile.ZipFile]:
     with reading(), path.open("rb") as stream:
         if stream.read(2) == b"PK":
             with zipfile.ZipFile(stream) as archive:
-                keys = {name.removesuffix(".npy").partition("/")[0] for name in archive.namelist()}
-                yield Arrays(sorted(keys), lambda key: _npz_column(archive, key))
+                yield archive
         elif h5py.is_hdf5(path):
             with open_hdf5(path) as file:
-                yield Arrays(list(file), lambda key: _hdf5_column(file, key))
+                yield file
         else:
             raise UserError(
                 "it is neither an HDF5 file nor an .npz. Save the arrays with h5py or numpy.savez; "
@@ -55,38 +77,71 @@ def open_hdf5(path: Path) -> h5py.File:
     return h5py.File(path, "r", rdcc_nbytes=2**23, locking=False)
 
 
-def _hdf5_column(file: h5py.File, key: str) -> Column | None:
-    array = file.get(key)
-    if array is None:
-        return None
-    if not isinstance(array, h5py.Dataset):
-        raise _is_group(key)
+def file_arrays(file: h5py.File | zipfile.ZipFile) -> Arrays:
+    if isinstance(file, zipfile.ZipFile):
+        return Arrays(_npz_headers(file), functools.partial(_npz_column, file))
+    return Arrays(dict(hdf5_headers(file)), functools.partial(_hdf5_column, file))
+
+
+def memory_arrays(arrays: dict[str, np.ndarray]) -> Arrays:
+    headers = {key: Header(array.shape, array.dtype) for key, array in arrays.items()}
+    return Arrays(headers, lambda key: array_column(key, arrays[key]))
+
+
+def hdf5_headers(group: h5py.Group, parents: tuple[h5py.Group, ...] = ()) -> Iterator[tuple[str, Header]]:
+    """h5py's `visititems` would skip links, and a file may save one array under two keys by a link."""
+    for key, item in group.items():
+        if isinstance(item, h5py.Dataset):
+            yield key, Header(item.shape or (), item.dtype)
+        elif isinstance(item, h5py.Group) and item != group and item not in parents:
+            for inner_key, header in hdf5_headers(item, (*parents, group)):
+                yield f"{key}/{inner_key}", header
+
+
+def _hdf5_column(file: h5py.File, key: str) -> Column:
+    array = file[key]
     return Column(key, array.shape or (), array.dtype, lambda start, stop: array[start:stop])
 
 
-def _is_group(key: str) -> UserError:
-    return UserError(f"'{key}' is a group. Save one array, or name an env whose Dict observation it fits.")
+def _npz_headers(archive: zipfile.ZipFile) -> dict[str, Header]:
+    headers = {}
+    for name in archive.namelist():
+        # macOS adds a copy of each name, with other content, to the archives that it makes.
+        if name.endswith(".npy") and not name.startswith("__MACOSX/"):
+            with archive.open(name) as stream:
+                shape, _, dtype = _read_npy_header(stream)
+            headers[name.removesuffix(".npy")] = Header(shape, dtype)
+    return headers
 
 
-def _npz_column(archive: zipfile.ZipFile, key: str) -> Column | None:
+def _read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     """`numpy.load` would give a shape only after reading the whole array."""
-    if any(name.startswith(f"{key}/") for name in archive.namelist()):
-        raise _is_group(key)
-    if f"{key}.npy" not in archive.namelist():
-        return None
+    if npy.read_magic(stream) == (1, 0):
+        return npy.read_array_header_1_0(stream)
+    return npy.read_array_header_2_0(stream)
+
+
+def _npz_column(archive: zipfile.ZipFile, key: str) -> Column:
     stream = archive.open(f"{key}.npy")
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, column_major, dtype = read_header(stream)
-    whole: list[np.ndarray] = []
+    shape, column_major, dtype = _read_npy_header(stream)
+    first_byte = stream.tell()
+    row_bytes = math.prod(shape[1:]) * dtype.itemsize
 
-    def read(start: int, stop: int) -> np.ndarray:
-        if not column_major:
-            size = (stop - start) * math.prod(shape[1:]) * dtype.itemsize
-            return np.frombuffer(stream.read(size), dtype).reshape(stop - start, *shape[1:])
-        # As pandas gives them. No row is complete until the whole array is read.
-        if not whole:
-            stream.seek(0)
-            whole.append(npy.read_array(stream, allow_pickle=False))
-        return np.ascontiguousarray((whole.pop() if stop == shape[0] else whole[0])[start:stop])
+    def read_rows(start: int, stop: int) -> np.ndarray:
+        stream.seek(first_byte + start * row_bytes)
+        content = stream.read((stop - start) * row_bytes)
+        return np.frombuffer(content, dtype).reshape(stop - start, *shape[1:])
 
-    return Column(key, shape, dtype, read)
+    @functools.cache
+    def whole_array() -> np.ndarray:
+        stream.seek(0)
+        return npy.read_array(stream, allow_pickle=False)
+
+    def read_column_major(start: int, stop: int) -> np.ndarray:
+        """pandas gives such arrays. No row is complete until the whole array is read."""
+        rows = np.ascontiguousarray(whole_array()[start:stop])
+        if stop == shape[0]:
+            whole_array.cache_clear()
+        return rows
+
+    return Column(key, shape, dtype, read_column_major if column_major else read_rows)

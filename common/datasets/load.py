@@ -2,53 +2,118 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
-from sotarl.common.datasets.d4rl import read_d4rl
+from sotarl.common.datasets import d3rlpy, d4rl
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.minari_env import recorded_env
+from sotarl.common.datasets.files import file_arrays, open_file
+from sotarl.common.datasets.flat import read_flat
+from sotarl.common.datasets.keys import D4RL_KEYS, field_of
+from sotarl.common.datasets.minari_env import add_recorded_env
 from sotarl.common.datasets.minari_reader import read_metadata, read_minari
 from sotarl.common.datasets.names import find, locate
+from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError, counted
+from sotarl.common.numbers import number
 from sotarl.common.spec import Spec
 
 __all__ = ["dataset_env", "load_dataset", "locate"]
 
 
 def load_dataset(
-    name: str, spec: Spec | None, discrete: bool, max_episode_steps: int | None = None
+    name: str,
+    spec: Spec | None,
+    discrete: bool,
+    max_episode_steps: int | None = None,
+    *,
+    env_name: str | None = None,
+    stored_spec: Spec | None = None,
+    stored_fingerprint: str | None = None,
 ) -> Dataset:
-    """Reads a Minari id or folder, or an HDF5 or .npz file in D4RL's layout.
+    """Reads a Minari id or folder, or an HDF5 or .npz file.
 
     `spec` is the env's. With None, the data gives the spaces, and `discrete` is the kind of action wanted.
     `max_episode_steps` is used only for a file that marks its timeouts in no other way.
+    `env_name` lets it warn of an env that is known to differ from the data's.
+    A run that continues passes `stored_spec` and `stored_fingerprint`, to keep the reading that it had.
     """
-    notes: list[str] = []
+    request = Request(spec or stored_spec, spec is not None, discrete, max_episode_steps)
     with _naming(name):
         path = find(name)
         if path.is_dir():
-            dataset = read_minari(path, spec, discrete, notes)
+            dataset = read_minari(path, request)
         else:
-            dataset = read_d4rl(path, spec, discrete, max_episode_steps, notes)
+            dataset = _read_as_stored(path, request, stored_fingerprint) or _read_file(path, request)
+            dataset = replace(dataset, reference_returns=d4rl.reference_returns(path))
+            if note := d4rl.version_note(path, env_name):
+                request.notes.append(note)
+    tqdm.write("\n".join([_summary(name, dataset), *request.notes]))
+    return dataset
+
+
+def dataset_env(name: str, env: dict[str, Any] | None = None, *, build: bool = True) -> dict[str, Any] | None:
+    """The keys of the `env` section to change, so that a new run uses the env that the dataset records.
+
+    `env` is the section as the user gave it, and its values win. The result is None if there is nothing
+    to change: the dataset records no env, `env` names another one, or the recorded one cannot be used.
+    With `build`, an env that only the dataset names is built once, to learn whether it can be.
+    """
+    with _naming(name):
+        path = find(name)
+        return add_recorded_env(read_metadata(path), env or {}, build) if path.is_dir() else None
+
+
+def _read_file(path: Path, request: Request) -> Dataset:
+    with open_file(path) as file:
+        if d3rlpy.is_version_2(file):
+            return read_flat(d3rlpy.version_2_arrays(file, request), request)
+        arrays = file_arrays(file)
+        if d3rlpy.is_version_1_0(arrays):
+            return read_flat(d3rlpy.version_1_0_arrays(arrays, request), request)
+        return read_flat(arrays, request)
+
+
+def _read_as_stored(path: Path, request: Request, fingerprint: str | None) -> Dataset | None:
+    """The first release read only D4RL's keys. This gives that reading, if a run was trained on it."""
+    if fingerprint is None:
+        return None
+    attempt = replace(request, notes=[])
+    with open_file(path) as file:
+        if d3rlpy.is_version_2(file):
+            return None
+        arrays = file_arrays(file)
+        newer_keys = [key for key in arrays.top_keys() if field_of(key) and key not in D4RL_KEYS]
+        if not newer_keys:
+            return None
+        try:
+            dataset = read_flat(arrays.only(D4RL_KEYS), attempt)
+        except UserError:
+            return None
+    if dataset.fingerprint != fingerprint:
+        return None
+    request.notes.extend(attempt.notes)
+    request.notes.append(
+        f"The run's data is the same without {', '.join(newer_keys)}, so it continues without. "
+        "A new run reads every key that it knows."
+    )
+    return dataset
+
+
+def _summary(name: str, dataset: Dataset) -> str:
     summary = (
         f"Dataset {name}: {counted(len(dataset.starts), 'episode')}, {counted(len(dataset), 'step')}, "
-        f"mean return {dataset.whole.returns.mean():.1f}."
+        f"mean return {number(dataset.whole.returns.mean())}."
     )
     if dataset.whole is not dataset:
         summary += " The last episode breaks off, so its return is left out."
     if missing := np.count_nonzero(~dataset.has_next):
         summary += f" Rows with no next observation, dropped from TD updates: {missing:,}."
-    print(summary, *notes, sep="\n", flush=True)
-    return dataset
-
-
-def dataset_env(name: str) -> dict[str, Any] | None:
-    """Keys of the `env` section, if the dataset records its env."""
-    with _naming(name):
-        path = find(name)
-        return recorded_env(read_metadata(path)) if path.is_dir() else None
+    return summary
 
 
 @contextlib.contextmanager

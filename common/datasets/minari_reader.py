@@ -10,14 +10,16 @@ import numpy as np
 from minari.serialization import deserialize_space
 
 from sotarl.common.datasets.actions import read_actions
-from sotarl.common.datasets.columns import check_memory
+from sotarl.common.datasets.columns import Column, check_memory
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.files import reading
-from sotarl.common.datasets.minari_columns import Episodes, open_episodes
+from sotarl.common.datasets.joined import JoinedEpisodes
+from sotarl.common.datasets.minari_columns import image_column, open_episodes
 from sotarl.common.datasets.observations import encoded_blocks, part_key
+from sotarl.common.datasets.request import Request
 from sotarl.common.envs.spaces import read_action_space, read_observation_space
 from sotarl.common.errors import UserError
-from sotarl.common.spec import ActionSpec, ObservationSpec, Spec
+from sotarl.common.spec import ActionSpec, ObservationSpec, Part, Spec
 
 
 @contextlib.contextmanager
@@ -35,7 +37,7 @@ def read_metadata(folder: Path) -> dict[str, Any]:
         return dict(json.loads((folder / "metadata.json").read_bytes()))
 
 
-def read_minari(folder: Path, spec: Spec | None, discrete: bool, notes: list[str]) -> Dataset:
+def read_minari(folder: Path, request: Request) -> Dataset:
     metadata = read_metadata(folder)
     with malformed():
         data_format = metadata["data_format"]
@@ -44,27 +46,45 @@ def read_minari(folder: Path, spec: Spec | None, discrete: bool, notes: list[str
             raise ValueError(f"data_format is {data_format}")
         logged = _logged_spec(metadata)
         references = _reference_returns(metadata)
-    if spec and logged:
-        _check_spaces(logged, spec)
-    known = spec or logged
+    if request.has_env and request.spec and logged:
+        _check_spaces(logged, request.spec)
+    spec = request.spec or logged
     # Without the spaces, Minari's Arrow reader would build the env that the dataset names.
-    if known is None or (logged is None and data_format != "hdf5"):
+    if spec is None or (logged is None and data_format != "hdf5"):
         raise UserError("it does not record its spaces. Set env.name, with the data in Minari's hdf5 format.")
-    if spec is None and discrete == (known.action.kind == "continuous"):
-        raise UserError(f"its actions are {known.action.kind}. Use a script for that kind of action.")
+    if request.spec is None and request.discrete == (spec.action.kind == "continuous"):
+        raise UserError(f"its actions are {spec.action.kind}. Use a script for that kind of action.")
 
-    with open_episodes(folder, data_format, count) as episodes:
-        check_memory(len(episodes.rewards), known.observation, 2, known.action.size)
+    with open_episodes(folder, data_format, count) as (episodes, keys):
+        check_memory(len(episodes.rewards), spec.observation, 2, spec.action.size)
         reward = episodes.rewards.scalars()
         terminated = episodes.column("terminations").flags()
-        bounds = known.action if spec or known.action.bounded else None
-        action, action_spec = read_actions(episodes.column("actions"), bounds, discrete, notes)
-        observation, next_observation = _observations(episodes, known.observation)
-    done = np.zeros(len(reward), bool)
-    done[np.cumsum(episodes.lengths) - 1] = True
+        # With no env, unbounded actions get the data's range as their bounds.
+        wanted_action = spec.action if request.spec or spec.action.bounded else None
+        actions = episodes.column("actions")
+        action, action_spec = read_actions(actions, wanted_action, request.discrete, request.notes)
+        observations = [_observation_column(episodes, part) for part in spec.observation.parts]
+        observation, next_observation = _split_observations(observations, episodes.lengths, spec.observation)
+    # An episode's length says where it was cut short, so `truncations` holds nothing more.
+    read_keys = {
+        "rewards",
+        "terminations",
+        "truncations",
+        "actions",
+        *(column.key for column in observations),
+    }
+    request.note_unread([key for key in sorted(keys) if key not in read_keys])
+    done = terminated.copy()
+    done[episodes.last_rows] = True
     return Dataset(
-        spec or Spec(observation=known.observation, action=action_spec),
-        *(observation, action, next_observation, reward, terminated, done | terminated, np.ones_like(done)),
+        spec=request.spec or Spec(observation=spec.observation, action=action_spec),
+        observation=observation,
+        action=action,
+        next_observation=next_observation,
+        reward=reward,
+        terminated=terminated,
+        done=done,
+        has_next=np.ones_like(done),
         reference_returns=references,
     )
 
@@ -109,18 +129,27 @@ def _action_text(spec: ActionSpec) -> str:
     return f"{spec.kind} from [{low}] to [{high}]"
 
 
-def _observations(episodes: Episodes, spec: ObservationSpec) -> tuple[np.ndarray, np.ndarray]:
-    columns = [episodes.column(part_key("observations", part), 1, part.is_image) for part in spec.parts]
-    steps = len(episodes.rewards)
-    # Every row but an episode's last is an observation, and every row but its first is a next observation.
-    acted_on = np.ones(len(columns[0]), bool)
-    acted_on[np.cumsum(episodes.lengths + 1) - 1] = False
-    masks = (acted_on, np.roll(acted_on, 1))
-    arrays = (spec.zeros(steps), spec.zeros(steps))
-    filled = [0, 0]
+def _observation_column(episodes: JoinedEpisodes, part: Part) -> Column:
+    key = part_key("observations", part)
+    return image_column(episodes, key) if part.is_image else episodes.column(key, extra_rows=1)
+
+
+def _split_observations(
+    columns: list[Column], lengths: np.ndarray, spec: ObservationSpec
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every row but an episode's last is an observation. Every row but its first is a next observation."""
+    is_observation = np.ones(len(columns[0]), bool)
+    is_observation[np.cumsum(lengths + 1) - 1] = False
+    is_next_observation = np.roll(is_observation, 1)
+    observation = spec.zeros(int(lengths.sum()))
+    next_observation = spec.zeros(int(lengths.sum()))
+    observations_filled = 0
+    next_observations_filled = 0
     for start, stop, rows in encoded_blocks(spec, columns):
-        for side, (mask, array) in enumerate(zip(masks, arrays, strict=True)):
-            kept = rows[mask[start:stop]]
-            array[filled[side] : filled[side] + len(kept)] = kept
-            filled[side] += len(kept)
-    return arrays
+        kept = rows[is_observation[start:stop]]
+        observation[observations_filled : observations_filled + len(kept)] = kept
+        observations_filled += len(kept)
+        kept = rows[is_next_observation[start:stop]]
+        next_observation[next_observations_filled : next_observations_filled + len(kept)] = kept
+        next_observations_filled += len(kept)
+    return observation, next_observation

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sotarl.common.datasets.columns import Column, blocks
+from sotarl.common.datasets.files import Arrays
 from sotarl.common.envs.spaces import read_observation_space
 from sotarl.common.errors import UserError
 from sotarl.common.spec import ObservationSpec, Part
@@ -18,11 +19,24 @@ def part_key(key: str, part: Part) -> str:
     return "/".join([key, *(step if isinstance(step, str) else f"_index_{step}" for step in part.path)])
 
 
-def infer_observation(column: Column) -> ObservationSpec:
-    shape = column.shape[1:] or (1,)
-    if column.dtype == np.uint8:
-        return read_observation_space(spaces.Box(0, 255, shape, np.uint8))
-    return ObservationSpec(parts=(Part(kind="values", shape=shape),))
+def infer_observation(arrays: Arrays, key: str) -> ObservationSpec:
+    """For data with no env. Entries of a Dict observation that are not numbers are left out."""
+    return read_observation_space(_infer_space(arrays, key))
+
+
+def _infer_space(arrays: Arrays, key: str) -> spaces.Space:
+    if key in arrays.headers:
+        column = arrays.column(key)
+        shape = column.shape[1:] or (1,)
+        if column.dtype == np.uint8:
+            return spaces.Box(0, 255, shape, np.uint8)
+        return spaces.Box(-np.inf, np.inf, shape)
+    numeric = [name for name in arrays.under(key) if arrays.headers[name].dtype.kind in "biuf"]
+    entries = {name.removeprefix(f"{key}/").partition("/")[0] for name in numeric}
+    tuple_entries = [f"_index_{index}" for index in range(len(entries))]
+    if entries == set(tuple_entries):
+        return spaces.Tuple([_infer_space(arrays, f"{key}/{entry}") for entry in tuple_entries])
+    return spaces.Dict({entry: _infer_space(arrays, f"{key}/{entry}") for entry in entries})
 
 
 def encoded_blocks(spec: ObservationSpec, columns: list[Column]) -> Iterator[tuple[int, int, np.ndarray]]:

@@ -177,7 +177,8 @@ def test_discrete_and_dict_observations_are_encoded_as_the_envs_are(save):
     with pytest.raises(UserError, match=r"'observations/cell' has 7.* in row 5, outside"):
         load_dataset(save(observations=None, **parts | {"observations/cell": np.arange(2, 8)}), spec, False)
     with pytest.raises(UserError, match="'observations' is a group"):
-        load_dataset(save(observations=None, **parts), None, False)
+        load_dataset(save(observations=None, **parts), SPEC, False)
+    assert load_dataset(save(observations=None, **parts), None, False).observation[4].tolist() == [8, 9, 5]
 
 
 def test_with_no_env_the_spaces_come_from_the_data(save, capsys):

@@ -65,7 +65,10 @@ def test_each_action_makes_exactly_one_transition(monkeypatch, capsys, block_byt
     assert data.lengths.tolist() == list(LENGTHS)
     assert np.flatnonzero(data.terminated).tolist() == [3]
     assert data.has_next.all()
-    assert capsys.readouterr().out == f"Dataset {ID}: 3 episodes, 9 steps, mean return 3.0.\n"
+    assert capsys.readouterr().out.splitlines() == [
+        f"Dataset {ID}: 3 episodes, 9 steps, mean return 3.00.",
+        "Not read: infos/key3.",
+    ]
 
 
 def test_an_id_a_folder_and_its_files_are_one_dataset(minari_root):
@@ -156,12 +159,12 @@ def test_the_recorded_env_becomes_config_keys():
         {"kwargs": {"g": "${oc.env:HOME}"}},
     ],
 )
-def test_a_dataset_never_chooses_code_to_run(changes, monkeypatch, tmp_path):
+def test_a_dataset_never_chooses_code_to_run(changes, monkeypatch, tmp_path, capsys):
     Path("trap.py").write_text("open('sprung', 'w').close()")
     monkeypatch.syspath_prepend(tmp_path)
     edit_metadata(create(), env_spec=env_spec(**changes), observation_space=None, action_space=None)
-    with pytest.raises(UserError, match=r"give the env yourself: env\.name"):
-        dataset_env(ID)
+    assert dataset_env(ID) is None
+    assert "give the env yourself: env.name" in capsys.readouterr().out
     with pytest.raises(UserError, match="does not record its spaces"):
         load_dataset(ID, None, False)
     assert len(load_dataset(ID, SPEC, False)) == 9

@@ -71,7 +71,7 @@ def test_noise_is_in_half_ranges_and_stays_in_bounds(run):
     assert abs(collect(run, "--episodes", 1, "--noise", 5, output="loud")[0].actions).max() == 2
 
 
-def test_discrete_noise_is_a_chance_and_user_modules_need_trust():
+def test_discrete_noise_is_a_chance_and_user_modules_need_trust(capsys):
     train("dqn", "run", "env.name=tiny_envs:Cue-v0")
     with pytest.raises(UserError, match="--trust"):
         collect("run")
@@ -82,8 +82,9 @@ def test_discrete_noise_is_a_chance_and_user_modules_need_trust():
     differs = [policy(o) != a for e in dataset for o, a in zip(e.observations, e.actions, strict=False)]
     assert np.mean(differs) == pytest.approx(0.4 * 3 / 4, abs=0.1)
     assert_replays(dataset)
-    with pytest.raises(UserError, match="would import a module"):
-        dataset_env(ID)
+    assert dataset_env(ID) is None
+    assert "would run code that the dataset names" in capsys.readouterr().out
+    assert dataset_env(ID, {"name": "tiny_envs:Cue-v0"})["name"] == "tiny_envs:Cue-v0"
 
 
 def test_random_actions_fill_a_folder_with_whole_episodes():

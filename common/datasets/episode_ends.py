@@ -1,0 +1,146 @@
+"""Works out where the episodes of a flat dataset end, and which of those ends are terminals."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sotarl.common.datasets.columns import Column, blocks
+from sotarl.common.datasets.request import Request
+from sotarl.common.errors import UserError, counted
+
+
+class EpisodeEnds(NamedTuple):
+    terminated: np.ndarray
+    done: np.ndarray  # Terminated or cut short. The last row is always done.
+    stops_unmarked: bool
+
+
+def find_episode_ends(
+    columns: dict[str, Column], observation: np.ndarray, next_observation: np.ndarray | None, request: Request
+) -> EpisodeEnds:
+    """`columns` holds the flags and episode ids that the file has, by field."""
+    steps = len(observation)
+    terminals = _flags(columns.get("terminals"), steps)
+    timeouts = _flags(columns.get("timeouts"), steps)
+    dones = _flags(columns.get("dones"), steps)
+    flagged = terminals | timeouts | dones
+    boundaries = _episode_boundaries(columns, flagged)
+    done = flagged | boundaries
+
+    # People also fill `timeouts` with zeros, or save `terminated or truncated` as `terminals`.
+    only_terminals = np.array_equal(done, terminals if "terminals" in columns else dones & ~timeouts)
+    if not boundaries.any():
+        if next_observation is not None and only_terminals:
+            _end_at_jumps(done, observation, next_observation, request.notes)
+        elif only_terminals and not timeouts.any():
+            _end_at_limit(done, request.max_episode_steps, request.notes)
+    # Where episodes end with no flag, the last one needs none to be whole.
+    stops_unmarked = not done[-1] and not (boundaries & ~flagged).any()
+    done[-1] = True
+
+    at_limit = _at_limit(done, request.max_episode_steps)
+    if "terminals" in columns:
+        if only_terminals and (suspects := np.count_nonzero(terminals & at_limit)):
+            request.notes.append(
+                f"Terminals exactly at the env's time limit: {suspects:,}. If they are timeouts, save them "
+                "under that key alone: a terminal teaches that no more reward follows."
+            )
+        return EpisodeEnds(terminals, done, stops_unmarked)
+    if timeouts.any():
+        terminated = (dones | boundaries) & ~timeouts
+        assumption = f"each end that '{columns['timeouts'].key}' does not mark is a terminal"
+    elif request.max_episode_steps:
+        terminated = (dones | boundaries) & ~at_limit
+        assumption = (
+            f"an episode of the env's {request.max_episode_steps:,} steps timed out, and that any other "
+            "ended in a terminal"
+        )
+    elif "dones" in columns:
+        terminated = dones
+        assumption = f"each of '{columns['dones'].key}' is a terminal, as env.max_episode_steps is not set"
+    else:
+        terminated = terminals
+        assumption = "every episode was cut short, as env.max_episode_steps is not set"
+    request.notes.append(
+        f"The file has no 'terminals'. Assumed that {assumption}. That gives "
+        f"{counted(np.count_nonzero(terminated), 'terminal')}. Save terminals and timeouts to be exact."
+    )
+    return EpisodeEnds(terminated, done, stops_unmarked)
+
+
+def _flags(column: Column | None, steps: int) -> np.ndarray:
+    return np.zeros(steps, bool) if column is None else column.flags()
+
+
+def _episode_boundaries(columns: dict[str, Column], flagged: np.ndarray) -> np.ndarray:
+    """True at each row after which an episode start or another episode id follows."""
+    boundaries = np.zeros_like(flagged)
+    if "episode_starts" in columns:
+        boundaries[:-1] = columns["episode_starts"].flags()[1:]
+    if "episode" in columns:
+        boundaries[:-1] |= _id_changes(columns["episode"], flagged)
+    return boundaries
+
+
+def _id_changes(column: Column, flagged: np.ndarray) -> np.ndarray:
+    # Not as float32, which cannot tell large ids apart.
+    ids = column.scalars(column.dtype.type)
+    changes: np.ndarray = ids[1:] != ids[:-1]
+    starts = np.append(0, np.flatnonzero(changes) + 1)
+    # An id may be used again, as when logs are joined, if a flag ended its earlier episode.
+    unflagged_ends = np.flatnonzero(changes & ~flagged[:-1])
+    last_start = dict(zip(ids[starts].tolist(), starts.tolist(), strict=True))
+    for row in unflagged_ends:
+        if last_start[ids[row].item()] > row:
+            raise UserError(
+                f"'{column.key}' leaves an episode after {column.place(row)}, and comes back to it in "
+                f"{column.place(last_start[ids[row].item()])}. Sort the rows by episode, and then by time."
+            )
+    return changes
+
+
+def _at_limit(done: np.ndarray, limit: int | None) -> np.ndarray:
+    """True at the last row of each episode that is exactly `limit` steps long."""
+    ends = np.flatnonzero(done)
+    at_limit = np.zeros_like(done)
+    at_limit[ends] = np.diff(ends, prepend=-1) == limit
+    return at_limit
+
+
+def _end_at_jumps(
+    done: np.ndarray, observation: np.ndarray, next_observation: np.ndarray, notes: list[str]
+) -> None:
+    before = np.count_nonzero(done)
+    for start, stop in blocks(len(done) - 1, observation[0].nbytes):
+        logged = next_observation[start:stop]
+        following = observation[start + 1 : stop + 1]
+        if logged.dtype == np.uint8:
+            differs = logged != following
+        else:
+            # The two keys may have been rounded differently, as by a normalisation.
+            differs = ~np.isclose(logged, following, rtol=1e-6, atol=1e-7)
+        done[start:stop] |= differs.reshape(stop - start, -1).any(1)
+    if found := np.count_nonzero(done) - before:
+        notes.append(
+            f"The file marks no timeouts. Assumed one at each of the {found:,} rows whose next observation "
+            "is not the following row's observation."
+        )
+
+
+def _end_at_limit(done: np.ndarray, limit: int | None, notes: list[str]) -> None:
+    lacks = "The file marks no timeouts and has no next_observations."
+    if limit is None:
+        notes.append(
+            f"{lacks} Assumed that only terminals end an episode. If a time limit ended some, their last "
+            "step leads into the next episode: add timeouts, or set env.max_episode_steps."
+        )
+        return
+    ends = np.append(np.flatnonzero(done[:-1]) + 1, len(done))
+    lengths = np.diff(ends, prepend=0)
+    too_long = lengths > limit
+    for end, length in zip(ends[too_long], lengths[too_long], strict=True):
+        start = end - length
+        done[start + limit - 1 : end : limit] = True
+    notes.append(
+        f"{lacks} Assumed that an episode with no terminal times out after the env's {limit:,} steps."
+    )

@@ -1,0 +1,142 @@
+"""The flat layout, as D4RL has it: one array for each key, with a row a step and episodes end to end."""
+
+import numpy as np
+
+from sotarl.common.datasets.actions import read_actions
+from sotarl.common.datasets.columns import Column, check_lengths, check_memory
+from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.datasets.episode_ends import find_episode_ends
+from sotarl.common.datasets.files import Arrays
+from sotarl.common.datasets.keys import D4RL_KEYS, keys_by_field
+from sotarl.common.datasets.observations import encoded_blocks, infer_observation, part_key
+from sotarl.common.datasets.request import Request
+from sotarl.common.errors import UserError
+from sotarl.common.spec import ObservationSpec, Spec
+
+# Without `terminals`, one of these must say where the episodes end.
+OTHER_END_FIELDS = ("dones", "episode_starts", "episode")
+END_FIELDS = ("terminals", "timeouts", *OTHER_END_FIELDS)
+
+
+def read_flat(arrays: Arrays, request: Request) -> Dataset:
+    keys = _choose_keys(arrays, arrays.top_keys())
+    if request.spec:
+        observation_spec = request.spec.observation
+    else:
+        observation_spec = infer_observation(arrays, keys["observations"])
+    observations = _observation_columns(arrays, keys["observations"], observation_spec)
+    next_observations = []
+    if "next_observations" in keys:
+        next_observations = _observation_columns(arrays, keys["next_observations"], observation_spec)
+    actions = _column(arrays, keys["actions"])
+    rewards = _column(arrays, keys["rewards"])
+    end_columns = {field: _column(arrays, keys[field]) for field in END_FIELDS if field in keys}
+
+    columns = [rewards, *observations, actions, *end_columns.values(), *next_observations]
+    check_lengths(columns)
+    check_memory(len(rewards), observation_spec, 2 if next_observations else 1, actions.width)
+    read_keys = {column.key for column in columns}
+    request.note_unread([key for key in arrays.per_step(len(rewards)) if key not in read_keys])
+
+    reward = rewards.scalars()
+    encoded = _encode(observation_spec, observations)
+    observation = encoded[:-1]
+    logged_next = _encode(observation_spec, next_observations)[:-1] if next_observations else None
+    wanted_action = request.spec.action if request.spec else None
+    action, action_spec = read_actions(actions, wanted_action, request.discrete, request.notes)
+    ends = find_episode_ends(end_columns, observation, logged_next, request)
+    return Dataset(
+        spec=request.spec or Spec(observation=observation_spec, action=action_spec),
+        observation=observation,
+        action=action,
+        next_observation=encoded[1:] if logged_next is None else logged_next,
+        reward=reward,
+        terminated=ends.terminated,
+        done=ends.done,
+        has_next=ends.terminated | ~ends.done | (logged_next is not None),
+        stops_unmarked=ends.stops_unmarked,
+    )
+
+
+def check_layout(arrays: Arrays, other_keys: list[str]) -> None:
+    """The checks that need no env. `other_keys` are listed too, if a key is missing."""
+    keys = _choose_keys(arrays, arrays.top_keys() + other_keys)
+    columns = []
+    for key in keys.values():
+        for name in arrays.under(key):
+            is_text_entry = name != key and arrays.headers[name].dtype.kind in "SU"
+            if not is_text_entry:
+                columns.append(arrays.column(name))
+    check_lengths(columns)
+
+
+def _choose_keys(arrays: Arrays, listed: list[str]) -> dict[str, str]:
+    """For each field that the file has, the key to read."""
+    found = keys_by_field(arrays.top_keys())
+    required = ["observations", "actions", "rewards"]
+    if not any(field in found for field in OTHER_END_FIELDS):
+        required.append("terminals")
+    for field in required:
+        if field not in found:
+            raise UserError(
+                f"'{field}' is missing. The file has: {', '.join(listed[:30]) or 'nothing'}. It needs "
+                "observations, actions, rewards and one of terminals, dones, episode_starts and episode. "
+                "It may have timeouts and next_observations."
+            )
+    for matches in found.values():
+        _check_agreement(arrays, matches)
+    keys = {field: matches[0] for field, matches in found.items()}
+    if "terminals" in keys:
+        # These names are also used for other things, such as a list of each episode's first row.
+        for field in OTHER_END_FIELDS:
+            if field in keys and not _is_shaped_like(arrays, keys[field], keys["terminals"]):
+                del keys[field]
+    return keys
+
+
+def _is_shaped_like(arrays: Arrays, key: str, flags_key: str) -> bool:
+    """Whether `key` has one number for each of the flags."""
+    steps = len(_column(arrays, flags_key))
+    header = arrays.headers.get(key)
+    return header is not None and header.shape in [(steps,), (steps, 1)] and header.dtype.kind in "biuf"
+
+
+def _check_agreement(arrays: Arrays, matches: list[str]) -> None:
+    """Of keys that mean the same, D4RL's is read. Without that one, they must hold the same values."""
+    chosen = matches[0]
+    if chosen in D4RL_KEYS:
+        return
+    for other in matches[1:]:
+        # Beside an observation, a state is usually the simulator's own.
+        if "state" in other.lower() and "state" not in chosen.lower():
+            continue
+        both_arrays = chosen in arrays.headers and other in arrays.headers
+        if not both_arrays or not arrays.column(chosen).equals(arrays.column(other)):
+            raise UserError(
+                f"'{chosen}' and '{other}' mean the same, but their values differ. Remove or rename one."
+            )
+
+
+def _observation_columns(arrays: Arrays, key: str, spec: ObservationSpec) -> list[Column]:
+    return [_column(arrays, part_key(key, part)) for part in spec.parts]
+
+
+def _column(arrays: Arrays, key: str) -> Column:
+    if key in arrays.headers:
+        return arrays.column(key)
+    if arrays.under(key):
+        raise UserError(f"'{key}' is a group. Save one array, or name an env whose Dict space it fits.")
+    group = key.partition("/")[0]
+    raise UserError(
+        f"'{key}' is missing, and the env's space has that entry. The file has: "
+        f"{', '.join(arrays.under(group)[:30])}. Save one array for each entry, or check env.name."
+    )
+
+
+def _encode(spec: ObservationSpec, columns: list[Column]) -> np.ndarray:
+    """The last row is there twice, so that a view that starts one row later is as long as the data."""
+    encoded = spec.zeros(len(columns[0]) + 1)
+    for start, stop, rows in encoded_blocks(spec, columns):
+        encoded[start:stop] = rows
+    encoded[-1] = encoded[-2]
+    return encoded

@@ -1,0 +1,46 @@
+"""The names under which people save each array of a flat dataset."""
+
+import re
+from collections.abc import Iterable
+
+# For each field, its spellings in lower case. The first is the one that the docs and messages use.
+SPELLINGS = {
+    "observations": ("observations", "observation", "obs", "states", "state"),
+    "next_observations": (
+        *("next_observations", "next_observation", "next_obs", "next_states", "next_state"),
+        *("observations_next", "obs_next", "new_obs"),
+    ),
+    "actions": ("actions", "action", "acts", "act"),
+    "rewards": ("rewards", "reward", "rews", "rew"),
+    # The episode ended by itself.
+    "terminals": ("terminals", "terminal", "terminations", "termination", "terminated", "is_terminal"),
+    # The episode was cut short.
+    "timeouts": ("timeouts", "timeout", "time_outs", "truncations", "truncation", "truncated", "truncateds"),
+    # The episode ended, for either reason.
+    "dones": ("dones", "done", "episode_terminals", "is_last"),
+    "episode_starts": ("episode_starts", "episode_start", "is_first"),
+    "episode": ("episode", "episode_id", "episode_ids", "episode_index", "eps_id"),
+}
+D4RL_KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
+FIELD_OF_SPELLING = {spelling: field for field, spellings in SPELLINGS.items() for spelling in spellings}
+
+
+def field_of(key: str) -> str | None:
+    """The field that a key holds, or None if it is not known."""
+    return FIELD_OF_SPELLING.get(_plain(key))
+
+
+def keys_by_field(keys: Iterable[str]) -> dict[str, list[str]]:
+    """The keys that hold each field, with the most usual spelling first."""
+    found: dict[str, list[str]] = {}
+    for key in keys:
+        if field := field_of(key):
+            found.setdefault(field, []).append(key)
+    for field, matches in found.items():
+        matches.sort(key=lambda key: (SPELLINGS[field].index(_plain(key)), key != field))
+    return found
+
+
+def _plain(key: str) -> str:
+    """Letter case does not count, and a space or a hyphen is an underscore."""
+    return re.sub(r"[- ]", "_", key.strip().lower())
