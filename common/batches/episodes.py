@@ -9,42 +9,39 @@ import torch
 from tensordict import TensorDict
 
 from sotarl.common.agent import Agent
-from sotarl.common.batches.base import Replay
+from sotarl.common.batches.base import Batches, Replay
+from sotarl.common.datasets.columns import blocks
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.spec import TransitionArrays
 
 
-class EpisodeWindows(Replay):
+class EpisodeWindows(Batches):
     """A batch is [B, context]: `observation`, `action`, `return_to_go`, `timestep` and `mask`.
 
     Every step is as likely to start a window. One that meets its episode's end is padded on the left,
-    where `mask` is false. Collected episodes push out the oldest, and first the dataset's worst.
+    where `mask` is false.
     """
 
+    def __new__(cls, cfg: Any, agent: Agent, dataset: Dataset, room: int = 0) -> Any:
+        return super().__new__(EpisodeReplay if room else cls)
+
     def __init__(self, cfg: Any, agent: Agent, dataset: Dataset, room: int = 0) -> None:
-        """`room` is the most steps to hold. Without any, the dataset's arrays are used as they are."""
         self.cfg = cfg
         self.normalizer = agent.normalizer
         dataset = dataset.whole
-        self.capacity = max(room, len(dataset))
-        # The first stored step's place, and the count of steps.
-        self.span = torch.zeros(2, dtype=torch.long, device=agent.device)
-        self.lengths: collections.deque[int] = collections.deque()
-        self.running: list[list[list[np.ndarray]]] = [[] for _ in range(cfg.env_count)]
-        columns = _steps(dataset.observation, dataset.action, dataset.reward, dataset.lengths)
-        if room:
-            self.columns = {
-                key: torch.zeros(self.capacity, *x.shape[1:], dtype=x.dtype, device=agent.device)
-                for key, x in columns.items()
-            }
-            self.add_dataset(dataset)
-        else:
-            self.columns = {key: x.to(agent.device) for key, x in columns.items()}
-            self.span[1] = len(dataset)
+        self.columns = self.first_columns(dataset, agent.device)
+        self.capacity = len(self.columns["remaining"])
+        # The row of the oldest step, and the count of steps. It is a tensor because a graph reads it.
+        self.span = torch.tensor([0, len(dataset)], device=agent.device)
+
+    def first_columns(self, dataset: Dataset, device: torch.device) -> dict[str, torch.Tensor]:
+        """On the CPU, these share the dataset's memory."""
+        columns = _columns(dataset.observation, dataset.action, dataset.reward, dataset.lengths)
+        return {key: column.to(device) for key, column in columns.items()}
 
     def sample(self) -> TensorDict:
-        (oldest, count) = self.span
+        oldest, count = self.span
         context = self.cfg.network.context
         drawn = torch.randint(2**62, (self.cfg.optim.batch_size, 1), device=self.span.device)
         start = (oldest + drawn % count) % self.capacity
@@ -56,15 +53,44 @@ class EpisodeWindows(Replay):
             for key in ("observation", "action", "return_to_go", "timestep")
         }
         batch["observation"] = self.normalizer(batch["observation"])
-        return TensorDict(batch | {"mask": offset >= 0}, offset.shape)
+        batch["mask"] = offset >= 0
+        return TensorDict(batch, offset.shape)
+
+
+class EpisodeReplay(EpisodeWindows, Replay):
+    """It also takes collected episodes. They push out the dataset's, worst first, and then the oldest."""
+
+    def __init__(self, cfg: Any, agent: Agent, dataset: Dataset, room: int = 0) -> None:
+        self.room = room or cfg.replay_buffer.size
+        super().__init__(cfg, agent, dataset)
+        self.lengths = collections.deque(dataset.whole.lengths[_worst_first(dataset.whole)].tolist())
+        # For each env, the observation, action and reward of each step of its unfinished episode.
+        self.running: list[list[list[np.ndarray]]] = [[] for _ in range(cfg.env_count)]
+
+    def first_columns(self, dataset: Dataset, device: torch.device) -> dict[str, torch.Tensor]:
+        """The dataset's episodes from the worst to the best, and then empty rows."""
+        order = _worst_first(dataset)
+        lengths = dataset.lengths[order]
+        new_starts = lengths.cumsum() - lengths
+        shifts = np.repeat(dataset.starts[order] - new_starts, lengths)
+        source_rows = torch.from_numpy(np.arange(len(dataset)) + shifts)
+
+        capacity = max(self.room, len(dataset))
+        columns = {}
+        for key, source in super().first_columns(dataset, torch.device("cpu")).items():
+            columns[key] = torch.zeros(capacity, *source.shape[1:], dtype=source.dtype, device=device)
+            # In blocks, so that there is no third copy of the observations.
+            for start, stop in blocks(len(source), source[0].nbytes):
+                columns[key][start:stop] = source[source_rows[start:stop]].to(device)
+        return columns
 
     def add(self, transitions: TransitionArrays) -> None:
+        keys: list[Any] = ["observation", "action", ("next", "reward")]
         for env, steps in enumerate(self.running):
-            keys: list[Any] = ["observation", "action", ("next", "reward")]
             steps.append([transitions[key][env, 0].copy() for key in keys])
             if transitions["next", "done"][env, 0, 0]:
-                observation, action, reward = map(np.stack, zip(*steps, strict=True))
-                self._append(observation, action, reward[:, 0], self.cfg.replay_buffer.num_episodes)
+                observations, actions, rewards = zip(*steps, strict=True)
+                self._append(np.stack(observations), np.stack(actions), np.concatenate(rewards))
                 steps.clear()
             elif len(steps) >= self.capacity:
                 raise UserError(
@@ -72,19 +98,17 @@ class EpisodeWindows(Replay):
                 )
 
     def add_dataset(self, dataset: Dataset) -> None:
-        for episode in dataset.returns.argsort(kind="stable"):
-            rows = slice(dataset.starts[episode], dataset.starts[episode] + dataset.lengths[episode])
-            self._append(dataset.observation[rows], dataset.action[rows], dataset.reward[rows], np.inf)
+        raise NotImplementedError
 
-    def _append(self, observation: np.ndarray, action: np.ndarray, reward: np.ndarray, most: float) -> None:
-        (oldest, count) = self.span.tolist()
+    def _append(self, observation: np.ndarray, action: np.ndarray, reward: np.ndarray) -> None:
+        oldest, count = self.span.tolist()
         length = len(reward)
-        while len(self.lengths) >= most or count + length > self.capacity:
+        while len(self.lengths) >= self.cfg.replay_buffer.num_episodes or count + length > self.capacity:
             dropped = self.lengths.popleft()
             oldest = (oldest + dropped) % self.capacity
-            count = count - dropped
+            count -= dropped
         rows = (oldest + count + torch.arange(length)) % self.capacity
-        for key, column in _steps(observation, action, reward, np.array([length])).items():
+        for key, column in _columns(observation, action, reward, np.array([length])).items():
             self.columns[key][rows] = column.to(self.span.device)
         self.lengths.append(length)
         self.span.copy_(torch.tensor([oldest, count + length]))
@@ -103,25 +127,34 @@ class EpisodeWindows(Replay):
             self.columns[key][: len(column)] = column
         self.span.copy_(state["span"])
         self.lengths = collections.deque(state["lengths"])
-        self.running = [[[x.numpy() for x in step] for step in steps] for steps in state["running"]]
+        self.running = [[list(map(torch.Tensor.numpy, step)) for step in steps] for steps in state["running"]]
 
     def end_episodes(self) -> None:
         """A cut episode has no true return, so it is dropped."""
         self.running = [[] for _ in self.running]
 
 
-def _steps(
+def _worst_first(dataset: Dataset) -> np.ndarray:
+    """The episodes' numbers, in the order of their returns."""
+    return dataset.returns.argsort(kind="stable")
+
+
+def _columns(
     observation: np.ndarray, action: np.ndarray, reward: np.ndarray, lengths: np.ndarray
 ) -> dict[str, torch.Tensor]:
     """The stored columns of episodes that lie one after another."""
-    ends = np.repeat(lengths.cumsum(), lengths)
     rows = np.arange(len(reward))
-    from_here = np.append(reward[::-1].cumsum(dtype=np.float64)[::-1], 0)
+    # For each row, the first row of its episode, and the row after that episode's last.
+    ends = np.repeat(lengths.cumsum(), lengths)
+    starts = ends - np.repeat(lengths, lengths)
+    # The sum of the rewards from each row to the end of the last episode.
+    later_rewards = np.append(reward[::-1].cumsum(dtype=np.float64)[::-1], 0)
+    return_to_go = later_rewards[rows] - later_rewards[ends]
     columns = {
         "observation": observation,
         "action": action,
-        "return_to_go": (from_here[:-1] - from_here[ends]).astype(np.float32)[:, None],
-        "timestep": rows - ends + np.repeat(lengths, lengths),
+        "return_to_go": return_to_go.astype(np.float32)[:, None],
+        "timestep": rows - starts,
         "remaining": ends - rows,
     }
     return {key: torch.from_numpy(column) for key, column in columns.items()}

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 
 from sotarl.common.errors import UserError
+from sotarl.common.free_memory import free_host_memory, gigabytes
 from sotarl.common.spec import ObservationSpec
 
 BLOCK_BYTES = 2**22
@@ -111,9 +111,9 @@ def check_lengths(columns: list[Column]) -> None:
 
 def check_memory(steps: int, observation: ObservationSpec, copies: int, action_width: int) -> None:
     needed = steps * (copies * observation.zeros().nbytes + 8 * action_width + 16)
-    free = psutil.virtual_memory().available
+    free = free_host_memory()
     if needed > free:
         raise UserError(
-            f"its {steps:,} steps need {needed / 1e9:.2f} GB of memory, but {free / 1e9:.2f} GB is free. "
+            f"its {steps:,} steps need {gigabytes(needed)} of memory, but {gigabytes(free)} is free. "
             "Use fewer episodes or smaller observations."
         )

@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
-import minari
 from minari.storage.datasets_root_dir import get_dataset_path
 
+from sotarl.common.datasets.download import local_copy
 from sotarl.common.errors import UserError, did_you_mean
 
 MINARI_ID = re.compile(r"([-\w]{2,}(/[-\w]+)*/)?[-\w]+-v\d+")
@@ -27,8 +27,8 @@ def locate(name: str) -> str:
 
 
 def find(name: str) -> Path:
-    """A file in D4RL's layout, or the folder that holds a Minari dataset's metadata.json."""
-    path = _fetch(name) if is_minari_id(name) else Path(locate(name))
+    """An HDF5 or .npz file, or the folder that holds a Minari dataset's metadata.json."""
+    path = local_copy(name) if is_minari_id(name) else Path(locate(name))
     if path.is_file():
         in_minari = (
             path.name in ("main_data.hdf5", "metadata.json") and path.with_name("metadata.json").exists()
@@ -47,18 +47,3 @@ def find(name: str) -> Path:
         f"{path} is a folder with no data/metadata.json. Give a Minari dataset's folder, "
         "or an HDF5 or .npz file."
     )
-
-
-def _fetch(name: str) -> Path:
-    path = get_dataset_path(name)
-    if not path.is_dir():
-        print(f"{name} is not in {get_dataset_path()}. Asking Minari to download it.", flush=True)
-        try:
-            minari.download_dataset(name)
-        except Exception as error:  # Each of Minari's remotes has errors of its own.
-            raise UserError(
-                f"it is not in {get_dataset_path()}, and Minari could not download it: {error}"
-                f"{did_you_mean(name, minari.list_local_datasets())} "
-                "Check the id and the network, or give a path."
-            ) from None
-    return path
