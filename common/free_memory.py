@@ -1,14 +1,21 @@
 """How much more memory this process can take. Every check of a size asks here."""
 
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import psutil
+
+from sotarl.common.errors import UserError
 
 if TYPE_CHECKING:
     import torch
 
+Built = TypeVar("Built")
+
+# Less growth than this may be the noise of the allocator, and says nothing about one object.
+LEAST_MEASURED_GROWTH = 50_000_000
 OWN_CGROUPS = Path("/proc/self/cgroup")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -28,6 +35,26 @@ def free_gpu_memory(device: "torch.device") -> int:
 
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def build_within_memory(build: Callable[[int], Built], count: int, advice: str) -> Iterator[Built]:
+    """Builds envs 0, 1 and so on. Raises UserError once the first ones show that the rest cannot fit."""
+    process = psutil.Process()
+    # The first ones also pay for imports and caches, so they are not measured.
+    unmeasured = 2
+    start = 0
+    for index in range(count):
+        if index == unmeasured:
+            start = process.memory_info().rss
+        elif index > unmeasured and index.bit_count() == 1:  # At each power of two.
+            growth = process.memory_info().rss - start
+            needed = growth / (index - unmeasured) * (count - index)
+            if growth > LEAST_MEASURED_GROWTH and needed > free_host_memory():
+                raise UserError(
+                    f"{count:,} envs need about {gigabytes(needed)} more memory, judging by the first "
+                    f"{index:,}, but {gigabytes(free_host_memory())} is free. {advice}"
+                )
+        yield build(index)
 
 
 def gigabytes(size: float) -> str:

@@ -1,5 +1,6 @@
 """The replay buffer. See docs/replay-buffer.md."""
 
 from sotarl.common.replay.buffer import ReplayBuffer
+from sotarl.common.replay.files import DamagedSaveError
 
-__all__ = ["ReplayBuffer"]
+__all__ = ["DamagedSaveError", "ReplayBuffer"]

@@ -1,7 +1,8 @@
-"""One source for two array libraries.
+"""Lets the same code run on NumPy arrays and on tensors.
 
 Choosing rows takes many operations on a few numbers each, where eager torch spends several times as long
-as NumPy. So that code keeps to what the two share, and runs on NumPy when eager on a CPU, else on torch.
+as NumPy. So that code uses only what the two share. It runs on NumPy when eager on a CPU, and otherwise on
+torch. As in the array API standard, `xp` names whichever library is in use.
 """
 
 from typing import Any
@@ -11,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-Array = Any  # a tensor, or a NumPy array
+Array = Any  # A tensor, or a NumPy array.
 
 
-class Cell:
+class InPlaceTensor:
     """A tensor that only ever changes in place. Calling it gives the tensor or a NumPy view of it."""
 
     def __init__(self, tensor: Tensor) -> None:
@@ -37,7 +38,7 @@ def arange(start: int, stop: int, like: Array) -> Array:
 
 
 def take(array: Array, rows: Array) -> Array:
-    """array[rows], by each library's fastest way."""
+    """`array[rows]`, in the way that is fastest for its library."""
     return array.index_select(0, rows) if isinstance(array, Tensor) else array.take(rows, 0)
 
 
@@ -49,6 +50,5 @@ def to_tensor(array: Array) -> Tensor:
     return array if isinstance(array, Tensor) else torch.from_numpy(array)
 
 
-def matching(tensor: Tensor, like: Array) -> Array:
-    """The tensor in the library of `like`."""
+def in_library_of(tensor: Tensor, like: Array) -> Array:
     return tensor if isinstance(like, Tensor) else tensor.numpy()

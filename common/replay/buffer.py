@@ -1,4 +1,4 @@
-"""The replay buffer's public face."""
+"""The replay buffer: it joins a storage, a sampler and the ring of slots that they share."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,14 +10,15 @@ from torch import Tensor
 
 from sotarl.common.errors import UserError
 from sotarl.common.replay import files
-from sotarl.common.replay.arrays import Array, cast, matching, to_tensor
-from sotarl.common.replay.items import Items
-from sotarl.common.replay.layout import Batch, Key, Layout, Rows, flatten, nest
-from sotarl.common.replay.options import Options, check_count
+from sotarl.common.replay.arrays import Array, cast, in_library_of, to_tensor
+from sotarl.common.replay.contents import Contents
+from sotarl.common.replay.layout import Batch, Key, Rows
+from sotarl.common.replay.list_contents import ListContents
+from sotarl.common.replay.options import BufferOptions, check_count
 from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.rng import RandomStream
 from sotarl.common.replay.samplers import EpochSampler, Sampler, UniformSampler, WeightedSampler
-from sotarl.common.replay.transitions import Transitions
+from sotarl.common.replay.tensor_contents import TensorContents
 
 
 class ReplayBuffer:
@@ -50,7 +51,7 @@ class ReplayBuffer:
         share_frames: bool = False,
     ) -> None:
         folder = None if scratch_dir is None else Path(scratch_dir).expanduser()
-        self._options = Options(
+        self._options = BufferOptions(
             size=size,
             batch_size=batch_size,
             num_envs=num_envs,
@@ -68,11 +69,11 @@ class ReplayBuffer:
             frame_key=frame_key,
             share_frames=share_frames or frame_stack != 1,
         )
-        self._device = torch.empty(0, device=device).device
-        home = self._device if folder is None else torch.device("cpu")
-        self.beta = torch.tensor(float(beta), device=home)
-        self._ring = Ring(size, num_envs, home)
-        self._random = RandomStream(seed, home)
+        self._device = torch.empty(0, device=device).device  # With its index, as in "cuda:0".
+        storage_device = self._device if folder is None else torch.device("cpu")
+        self.beta = torch.tensor(float(beta), device=storage_device)
+        self._ring = Ring(size, num_envs, storage_device)
+        self._random = RandomStream(seed, storage_device)
         self._sampler: Sampler
         if prioritized or slice_length:
             self._sampler = WeightedSampler(self._ring, self._random, alpha, eps)
@@ -80,49 +81,31 @@ class ReplayBuffer:
             self._sampler = UniformSampler(self._ring, self._random, may_drop_rows=self._options.share_frames)
         else:
             self._sampler = EpochSampler(self._ring, self._random)
-        self._contents: Transitions | Items | None = Items(self._ring) if storage == "list" else None
-        self._empty = True  # known without reading a tensor, so compiled code can refuse too
+        self._contents: Contents
+        if storage == "list":
+            self._contents = ListContents(self._ring, self._sampler)
+        else:
+            self._contents = TensorContents(self._options, self._ring, self._sampler, self._device)
+        # Known without reading a tensor, so that compiled code can refuse to sample too.
+        self._empty = True
 
     def __len__(self) -> int:
         return int(self._ring.length())
 
     def allocate(self, example: Batch) -> None:
         """Reserve room for transitions like `example`'s, or refuse if there is none. Stores nothing."""
-        if not isinstance(self._contents, Items):
-            self._transitions(Layout.of(example))
+        self._contents.allocate(example)
 
     def extend(self, batch: Batch | Sequence[TensorDictBase]) -> None:
         """Copy in a TensorDict of [steps] or [envs, steps], or a flat dict of [envs, steps, ...] arrays."""
-        contents = self._contents
-        if isinstance(contents, Items):
-            count = contents.add(batch)
-            if count:
-                self._sampler.added(min(count, self._ring.size))
-        elif contents is not None:
-            count = contents.add(*flatten(batch))
-        elif torch.compiler.is_compiling():
-            raise UserError(
-                "A compiled extend cannot allocate the replay buffer. Call allocate(example) first."
-            )
-        else:
-            contents = Transitions(Layout.of(batch), self._options, self._ring, self._sampler)
-            count = contents.add(*flatten(batch))
-            self._contents = contents
+        count = self._contents.add(batch)
         if count:
             self._empty = False
 
     def sample(self, batch_size: int | None = None) -> TensorDictBase:
         """A new TensorDict of shape [batch_size], or [batch_size, slice_length]."""
         slots, extras = self._draw(self._count(batch_size))
-        contents = self._contents
-        assert contents is not None
-        if isinstance(contents, Items):
-            return contents.read(slots, extras)
-        rows = contents.read(slots)
-        rows.update(extras)
-        if self._device != self._ring.device:
-            rows = {key: leaf.to(self._device) for key, leaf in rows.items()}
-        return nest(rows, tuple(slots.shape), self._device, contents.layout.group_shapes)
+        return self._contents.read(slots, extras)
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         """Batches without end; with `replacement=False`, every row once, the last batch being short."""
@@ -147,50 +130,40 @@ class ReplayBuffer:
                 "priorities. Pass the batch's int64 'index' and one priority for each."
             )
         if self._options.slice_length and index.ndim == 2:
-            index, priority = index[:, 0], priority.reshape(index.shape).abs().amax(1)
+            # A slice has one priority, which is kept in its first slot.
+            priority = priority.reshape(index.shape).abs().amax(1)
+            index = index[:, 0]
         if priority.dtype == torch.bfloat16:
-            priority = priority.float()  # NumPy has no such dtype
+            priority = priority.float()  # NumPy has no such dtype.
         if index.numel():
             self._sampler.update(index.flatten(), priority.flatten())
 
     def end_episodes(self) -> None:
         """Mark each env's newest row as truncated. Call it when envs restart without having been done."""
-        if isinstance(self._contents, Transitions):
-            self._contents.end_episodes()
+        self._contents.end_episodes()
 
     def save(self, folder: Path | str) -> None:
         """Write the filled rows, cursor, priorities, beta and random state."""
-        contents = self._contents
         header = {
             "options": self._options.fixed_by_contents(),
             "filled": min(int(self._ring.written()), self._ring.size),
-            "frame_count": contents.frame_count() if isinstance(contents, Transitions) else 0,
-            "layout": contents.layout.to_json() if isinstance(contents, Transitions) else None,
-            "items": contents.to_json() if isinstance(contents, Items) else None,
+            **self._contents.describe(),
         }
         files.write(Path(folder), header, self._state(header))
 
     def load(self, folder: Path | str) -> None:
         """Restore a save in place, so compiled code stays valid. A refused save changes nothing."""
-        header = files.read_verified_header(Path(folder))
-        for name, value in self._options.fixed_by_contents().items():
-            if header["options"][name] != value:
-                raise UserError(
-                    f"The replay buffer in {folder} was saved with {name}={header['options'][name]}, but "
-                    f"this one has {name}={value}. Use the saved value, or start with an empty buffer."
-                )
-        if isinstance(self._contents, Items):
-            self._contents.reserve(header["items"])
-        elif header["layout"] is not None:
-            self._transitions(Layout.from_json(header["layout"]))
-        self._clear()
-        files.read_into(Path(folder), self._state(header))
-        self._empty = len(self) == 0
+        saved = files.SavedBuffer(Path(folder))
+        if self._empty:
+            self._load_or_stay_empty(saved)
+        else:
+            saved.verify()  # Loading overwrites the rows, so this takes a pass of its own.
+            self._load(saved)
 
     def close(self) -> None:
         """Empty the buffer and release its memory and scratch files."""
         self._clear()
-        self._contents = Items(self._ring) if isinstance(self._contents, Items) else None
+        self._contents.release()
 
     def __reduce__(self) -> NoReturn:
         # A copy's NumPy views would no longer share memory with its tensors.
@@ -204,21 +177,45 @@ class ReplayBuffer:
             return sampler.draw(count), {}
         if steps:
             sampler.require_slices(steps)
-        slots, odds = sampler.draw_weighted(count)
+        slots, relative_probability = sampler.draw_weighted(count)
         extras: Rows = {}
         if self._options.prioritized:
-            weights = cast(odds, "float32") ** -matching(self.beta, odds)
+            weights = cast(relative_probability, "float32") ** -in_library_of(self.beta, relative_probability)
             extras = {"index": to_tensor(slots), "priority_weight": to_tensor(weights)}
         if steps:
             slots = self._ring.following(slots, steps)
             extras = {key: extra[:, None].repeat(1, steps) for key, extra in extras.items()}
         return slots, extras
 
-    def _transitions(self, layout: Layout) -> None:
-        if isinstance(self._contents, Transitions):
-            self._contents.layout.check_same(layout)
-        else:
-            self._contents = Transitions(layout, self._options, self._ring, self._sampler)
+    def _load(self, saved: files.SavedBuffer) -> None:
+        for name, value in self._options.fixed_by_contents().items():
+            saved_value = saved.header["options"][name]
+            if saved_value != value:
+                raise UserError(
+                    f"The replay buffer in {saved.folder} was saved with {name}={saved_value}, but "
+                    f"this one has {name}={value}. Use the saved value, or start with an empty buffer."
+                )
+        self._contents.prepare_to_load(saved.header)
+        self._clear()
+        saved.read_into(self._state(saved.header))
+        self._empty = len(self) == 0
+
+    def _load_or_stay_empty(self, saved: files.SavedBuffer) -> None:
+        """Reads the file once. An empty buffer has little state, so it can be put back after a failure."""
+        was_allocated = self._contents.is_allocated
+        empty_header = {"filled": 0, **self._contents.describe()}
+        empty_state = [tensor.clone() for tensor in self._state(empty_header)]
+        try:
+            self._load(saved)
+        except Exception as error:
+            self._clear()
+            if not was_allocated:
+                self._contents.release()
+            for tensor, value in zip(self._state(empty_header), empty_state, strict=True):
+                tensor.copy_(value)
+            if not isinstance(error, files.DamagedSaveError):
+                saved.verify()  # A damaged header can cause any error. If so, that is the one to show.
+            raise
 
     def _count(self, batch_size: int | None) -> int:
         # A graph may be traced ahead of the first extend. torch.compile, though, runs what it traces.
@@ -241,10 +238,10 @@ class ReplayBuffer:
             self._sampler.tree.clear()
 
     def _state(self, header: dict[str, Any]) -> list[Tensor]:
-        state = [self.beta, self._random.lanes.tensor, *self._ring.state()]
-        state += self._sampler.state(header["filled"])
-        if isinstance(self._contents, Items):
-            state += self._contents.state()
-        elif self._contents is not None and header["layout"] is not None:
-            state += self._contents.state(header["filled"], header["frame_count"])
-        return state
+        return [
+            self.beta,
+            self._random.lanes.tensor,
+            *self._ring.state(),
+            *self._sampler.state(header["filled"]),
+            *self._contents.state(header),
+        ]

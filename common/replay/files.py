@@ -1,6 +1,7 @@
 """A saved buffer: `buffer.json`, which describes it, and `tensors.bin`, its tensors' bytes end to end.
 
 Bytes move in chunks straight between the file and the buffer's own tensors, so there is no second copy.
+One CRC-32 covers both files.
 """
 
 import json
@@ -20,59 +21,73 @@ HEADER = "buffer.json"
 TENSORS = "tensors.bin"
 
 
+class DamagedSaveError(UserError):
+    """A file of a saved buffer is missing, cut short or changed."""
+
+
 def write(folder: Path, header: dict[str, Any], tensors: Iterable[Tensor]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    drafts = {name: folder / f"{name}.partial" for name in (TENSORS, HEADER)}
+    partial_files = {name: folder / f"{name}.partial" for name in (TENSORS, HEADER)}
     header = {"format_version": FORMAT_VERSION, **header}
     checksum = _header_checksum(header)
     try:
-        with drafts[TENSORS].open("wb") as file:
+        with partial_files[TENSORS].open("wb") as file:
             for chunk in _chunks(tensors):
                 data = chunk.cpu().numpy().data
                 checksum = zlib.crc32(data, checksum)
                 file.write(data)
-        drafts[HEADER].write_text(json.dumps({**header, "crc32": checksum}))
+        partial_files[HEADER].write_text(json.dumps({**header, "crc32": checksum}))
         # Only now, so that a full disk leaves an earlier save as it was.
-        for name, draft in drafts.items():
-            draft.replace(folder / name)
+        for name, partial in partial_files.items():
+            partial.replace(folder / name)
     finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
+        for partial in partial_files.values():
+            partial.unlink(missing_ok=True)
 
 
-def read_verified_header(folder: Path) -> dict[str, Any]:
-    """The header, once both files are known to be whole."""
-    try:
-        header = json.loads((folder / HEADER).read_text())
-        version = header["format_version"]
-        expected = header.pop("crc32", None)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise _damaged(folder, f"{HEADER} is unreadable ({error})") from error
-    if version != FORMAT_VERSION:
-        raise UserError(
-            f"The replay buffer in {folder} has format_version {version}, but this sotarl reads "
-            f"{FORMAT_VERSION}. Load it with the version that saved it."
+class SavedBuffer:
+    """Until `verify` or `read_into` has returned, the header may be damaged."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self.header = json.loads((folder / HEADER).read_text())
+            version = self.header["format_version"]
+            self._checksum = self.header.pop("crc32", None)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise self._damaged(f"{HEADER} is unreadable ({error})") from error
+        if version != FORMAT_VERSION:
+            raise UserError(
+                f"The replay buffer in {folder} has format_version {version}, but this sotarl reads "
+                f"{FORMAT_VERSION}. Load it with the version that saved it."
+            )
+
+    def verify(self) -> None:
+        self.read_into([])
+
+    def read_into(self, tensors: Iterable[Tensor]) -> None:
+        """Fills the tensors, and checks the whole file in the same pass."""
+        checksum = _header_checksum(self.header)
+        staging = torch.empty(CHUNK_BYTES, dtype=torch.uint8)
+        try:
+            with (self.folder / TENSORS).open("rb") as file:
+                for chunk in _chunks(tensors):
+                    data = staging[: len(chunk)]
+                    if file.readinto(data.numpy().data) != len(chunk):
+                        raise self._damaged(f"{TENSORS} is cut short, or {HEADER} is damaged")
+                    checksum = zlib.crc32(data.numpy().data, checksum)
+                    chunk.copy_(data)
+                while rest := file.read(CHUNK_BYTES):
+                    checksum = zlib.crc32(rest, checksum)
+        except OSError as error:
+            raise self._damaged(f"{TENSORS} is unreadable ({error})") from error
+        if checksum != self._checksum:
+            raise self._damaged(f"{TENSORS} or {HEADER} is damaged or cut short")
+
+    def _damaged(self, cause: str) -> DamagedSaveError:
+        return DamagedSaveError(
+            f"Cannot load the replay buffer in {self.folder}: {cause}. Use another save, or start empty."
         )
-    checksum = _header_checksum(header)
-    try:
-        with (folder / TENSORS).open("rb") as file:
-            while data := file.read(CHUNK_BYTES):
-                checksum = zlib.crc32(data, checksum)
-    except OSError as error:
-        raise _damaged(folder, f"{TENSORS} is unreadable ({error})") from error
-    if checksum != expected:
-        raise _damaged(folder, f"{TENSORS} or {HEADER} is damaged or cut short")
-    return header
-
-
-def read_into(folder: Path, tensors: Iterable[Tensor]) -> None:
-    staging = torch.empty(CHUNK_BYTES, dtype=torch.uint8)
-    with (folder / TENSORS).open("rb") as file:
-        for chunk in _chunks(tensors):
-            data = staging[: len(chunk)]
-            if file.readinto(data.numpy().data) != len(chunk):
-                raise _damaged(folder, f"{TENSORS} is cut short")
-            chunk.copy_(data)
 
 
 def _chunks(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -83,7 +98,3 @@ def _chunks(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
 
 def _header_checksum(header: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(header).encode())
-
-
-def _damaged(folder: Path, cause: str) -> UserError:
-    return UserError(f"Cannot load the replay buffer in {folder}: {cause}. Use another save, or start empty.")

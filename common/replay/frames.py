@@ -1,7 +1,7 @@
 """Stacked observations with each frame stored once.
 
-Frames go into a ring of their own, and a row holds the numbers of its frames. Sharing is decided by
-comparing pixels, never by flags, so any padding, lost life or restart comes back exactly.
+Frames go into a ring of their own, and a row holds the numbers of its frames. Shared frames are found by
+comparing pixels, not from the episode's flags. So every stack is returned exactly, however it was padded.
 """
 
 import math
@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from sotarl.common.errors import UserError
-from sotarl.common.replay.arrays import Array, Cell, arange, library, matching, take, to_tensor
-from sotarl.common.replay.layout import NUMPY_DTYPES, Field, Key, Layout, Leaves, Rows, as_tensor, path_of
-from sotarl.common.replay.memory import Block
+from sotarl.common.replay.arrays import Array, InPlaceTensor, arange, in_library_of, library, take, to_tensor
+from sotarl.common.replay.layout import NUMPY_DTYPES, Key, Layout, LeafType, Leaves, Rows, as_tensor, path_of
+from sotarl.common.replay.memory import BlockPlan
 from sotarl.common.replay.ring import Ring
 
 # An episode's first stack takes extra frames. The ring has 4% to spare for them, and at least this many.
@@ -23,7 +23,8 @@ MIN_SPARE_FRAMES = 4096
 class FrameStore:
     def __init__(self, layout: Layout, key: Key, depth: int, ring: Ring) -> None:
         self.keys = (key, ("next", *path_of(key)))
-        stack, next_stack = (layout.require(key, f"frame_stack={depth}") for key in self.keys)
+        stack = layout.require(self.keys[0], f"frame_stack={depth}")
+        next_stack = layout.require(self.keys[1], f"frame_stack={depth}")
         if stack != next_stack or not stack.shape or stack.shape[0] % depth:
             raise UserError(
                 f"frame_stack={depth} needs {self.keys[0]!r} and {self.keys[1]!r} of one dtype and shape "
@@ -40,20 +41,20 @@ class FrameStore:
         self._kept = ring.size + spare
         self._capacity = self._kept + (depth + 1) * most_per_step
         # Frame 0 is blank, and stands for what each env showed before its first step.
-        self.count = Cell(torch.ones((), dtype=torch.int64, device=ring.device))
-        self._latest = Cell(torch.zeros(ring.num_envs, depth, dtype=torch.int64, device=ring.device))
+        self.count = InPlaceTensor(torch.ones((), dtype=torch.int64, device=ring.device))
+        self._latest = InPlaceTensor(torch.zeros(ring.num_envs, depth, dtype=torch.int64, device=ring.device))
         self._warned = False
 
-    def stored_fields(self) -> dict[Key, Field]:
-        return dict.fromkeys(self.keys, Field((self._depth,), torch.int64))
+    def stored_fields(self) -> dict[Key, LeafType]:
+        return dict.fromkeys(self.keys, LeafType((self._depth,), torch.int64))
 
-    def plan(self) -> Block:
+    def plan(self) -> BlockPlan:
         # The extra slot takes the frames that compiled code, with its fixed shapes, writes but does not keep.
-        return Block(self._capacity + 1, math.prod(self._stack.shape) // self._depth, self._stack.dtype)
+        return BlockPlan(self._capacity + 1, math.prod(self._stack.shape) // self._depth, self._stack.dtype)
 
     def attach(self, frames: Tensor) -> None:
         """Take the memory that `plan` asks for."""
-        self._frames = Cell(frames)
+        self._frames = InPlaceTensor(frames)
 
     def encode(self, rows: Leaves, count: int) -> Leaves:
         """Store the frames that are new, and return the rows with frame numbers in place of stacks."""
@@ -63,10 +64,10 @@ class FrameStore:
         total = self.count()
         latest = self._latest()
         xp = library(frames)
-        stack, next_stack = (
-            matching(as_tensor(rows[key], self._ring.device), frames).reshape(count // envs, envs, depth, -1)
-            for key in self.keys
-        )
+        shape = (count // envs, envs, depth, -1)
+        stack = in_library_of(as_tensor(rows[self.keys[0]], self._ring.device), frames).reshape(shape)
+        next_stack = in_library_of(as_tensor(rows[self.keys[1]], self._ring.device), frames).reshape(shape)
+        # Within an episode, a stack equals the step before's next stack, and moves on by one frame.
         restarted = _differs(stack, xp.concatenate([self._lookup(latest)[None], next_stack[:-1]]))
         jumped = _differs(next_stack[:, :, :-1], stack[:, :, 1:])
         # [steps, envs, 2 * depth]: which frames of the stack, then of the next stack, need storing.
@@ -77,6 +78,7 @@ class FrameStore:
         keep = is_new & (numbers >= total - self._capacity)
         slots = xp.where(keep, numbers % self._capacity, self._capacity)
         for pixels, half in ((stack, slice(depth)), (next_stack, slice(depth, None))):
+            # Compiled code needs fixed shapes, so it writes every frame.
             wanted = keep[..., half] if self._ring.on_host() else ...
             frames[slots[..., half][wanted]] = pixels[wanted]
 
@@ -91,23 +93,24 @@ class FrameStore:
         envs = is_new.shape[1]
         depth = self._depth
         xp = library(numbers)
-        is_new, numbers = (x.swapaxes(0, 1).reshape(envs, -1) for x in (is_new, numbers))
+        is_new = is_new.swapaxes(0, 1).reshape(envs, -1)
+        numbers = numbers.swapaxes(0, 1).reshape(envs, -1)
         env = arange(0, envs, numbers)[:, None]
         stored = is_new.cumsum(1)
         packed = xp.zeros_like(numbers)
-        # A frame that is not new has the place, and here takes the number, of the new frame after it.
+        # Moves each env's new frames to the front. An old frame writes the same value as the next new one.
         packed[env, xp.where(is_new, stored - 1, stored)] = xp.where(is_new, numbers, numbers + 1)
         history = xp.concatenate([self._latest(), packed], 1)
         windows = stored[:, depth - 1 :: depth, None] + arange(0, depth, numbers)
         return history[env[..., None], windows].reshape(envs, steps, 2, depth).swapaxes(0, 1)
 
     def drop_stale_rows(self, next_numbers: Tensor, count: int) -> tuple[Array, Array]:
-        """Drop the oldest rows if short episodes used up the spare frames. Returns slots, and which went."""
+        """Drop the oldest rows if their frames are overwritten. Returns slots, and which were dropped."""
         ring = self._ring
         length = self._ring.length()
         ages = arange(0, min(2 * self._depth * count, ring.size), length)
         slots = ring.slots_by_age(ages)
-        last_frames = matching(next_numbers, slots)[slots, -1]
+        last_frames = in_library_of(next_numbers, slots)[slots, -1]
         stale = (ages < length) & (last_frames < self.count() - self._kept)
         length -= stale.sum()
         if ring.on_host() and not self._warned and stale.any():
@@ -122,7 +125,7 @@ class FrameStore:
 
     def decode(self, rows: Rows) -> None:
         for key in self.keys:
-            numbers = matching(rows[key], self._frames())
+            numbers = in_library_of(rows[key], self._frames())
             rows[key] = to_tensor(self._lookup(numbers)).view(-1, *self._stack.shape)
 
     def _lookup(self, numbers: Array) -> Array:

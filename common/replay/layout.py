@@ -1,4 +1,4 @@
-"""The keys, shapes and dtypes of a transition, and the way between batches and flat dicts of leaves."""
+"""The keys, shapes and dtypes of a transition, and conversion between batches and flat dicts."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -11,7 +11,7 @@ from torch import Tensor
 from sotarl.common.errors import UserError
 
 Key = str | tuple[str, ...]
-Leaves = Mapping[Key, Any]  # tensors or NumPy arrays
+Leaves = Mapping[Key, Any]  # Tensors or NumPy arrays.
 Rows = dict[Key, Tensor]
 Batch: TypeAlias = TensorDictBase | Leaves
 
@@ -32,8 +32,8 @@ NUMPY_DTYPES = {
 _TORCH_DTYPES = {numpy_dtype: dtype for dtype, numpy_dtype in NUMPY_DTYPES.items()}
 
 
-class Field(NamedTuple):
-    """One key of one transition."""
+class LeafType(NamedTuple):
+    """The shape and dtype of one key, in one transition."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -42,25 +42,27 @@ class Field(NamedTuple):
 class Layout:
     """What every transition in a buffer looks like."""
 
-    def __init__(self, fields: dict[Key, Field], group_shapes: dict[Key, tuple[int, ...]]) -> None:
+    def __init__(self, fields: dict[Key, LeafType], group_shapes: dict[Key, tuple[int, ...]]) -> None:
         # Sorted, so that the order of a batch's keys does not decide where they are stored or saved.
         self.fields = dict(sorted(fields.items(), key=lambda entry: path_of(entry[0])))
-        self.group_shapes = group_shapes  # batch dimensions that a nested TensorDict adds, such as agents
+        # The batch dimensions that a nested TensorDict adds, such as one for agents.
+        self.group_shapes = group_shapes
 
     @classmethod
     def of(cls, batch: Batch) -> "Layout":
-        leaves, lead = flatten(batch)
+        leaves, batch_shape = flatten(batch)
         fields = {
-            key: Field(tuple(leaf.shape[len(lead) :]), dtype_of(key, leaf)) for key, leaf in leaves.items()
+            key: LeafType(tuple(leaf.shape[len(batch_shape) :]), dtype_of(key, leaf))
+            for key, leaf in leaves.items()
         }
         group_shapes: dict[Key, tuple[int, ...]] = {}
         if isinstance(batch, TensorDictBase):
             for key, group in batch.items(include_nested=True):
-                if isinstance(group, TensorDictBase) and group.ndim > len(lead):
-                    group_shapes[path_of(key)] = tuple(group.shape[len(lead) :])
+                if isinstance(group, TensorDictBase) and group.ndim > len(batch_shape):
+                    group_shapes[path_of(key)] = tuple(group.shape[len(batch_shape) :])
         return cls(fields, group_shapes)
 
-    def check(self, leaves: Leaves, lead: tuple[int, ...]) -> None:
+    def check(self, leaves: Leaves, batch_shape: tuple[int, ...]) -> None:
         check_keys(leaves, self.fields)
         for key, (shape, dtype) in self.fields.items():
             leaf = leaves[key]
@@ -68,17 +70,17 @@ class Layout:
                 raise UserError(
                     f"Key {key!r} has dtype {leaf.dtype}, but the replay buffer holds {dtype}. Convert it."
                 )
-            if leaf.shape != lead + shape:
+            if leaf.shape != batch_shape + shape:
                 raise UserError(
                     f"Key {key!r} has shape {list(leaf.shape)}, but the replay buffer expects "
-                    f"{list(lead + shape)}. For items of uneven shape, use storage='list'."
+                    f"{list(batch_shape + shape)}. For items of uneven shape, use storage='list'."
                 )
 
     def check_same(self, other: "Layout") -> None:
         empty = {key: torch.empty(0, *shape, dtype=dtype) for key, (shape, dtype) in other.fields.items()}
         self.check(empty, (0,))
 
-    def require(self, key: Key, option: str) -> Field:
+    def require(self, key: Key, option: str) -> LeafType:
         if key not in self.fields:
             raise UserError(f"{option} needs the key {key!r}. Add it to the transitions.")
         return self.fields[key]
@@ -90,8 +92,8 @@ class Layout:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Layout":
         dtypes = {str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
-        fields: dict[Key, Field] = {
-            key if isinstance(key, str) else tuple(key): Field(tuple(shape), dtypes[dtype])
+        fields: dict[Key, LeafType] = {
+            key if isinstance(key, str) else tuple(key): LeafType(tuple(shape), dtypes[dtype])
             for key, shape, dtype in saved["fields"]
         }
         return cls(fields, {tuple(key): tuple(shape) for key, shape in saved["group_shapes"]})
@@ -124,6 +126,7 @@ def check_keys(leaves: Leaves, known: Leaves) -> None:
 def flatten(batch: Batch) -> tuple[Leaves, tuple[int, ...]]:
     """A batch's leaves and its batch dimensions, which for a plain dict are [envs, steps]."""
     if isinstance(batch, dict):
+        # The first leaf gives the batch dimensions. `Layout.check` compares the others with it.
         for key, leaf in batch.items():
             if getattr(leaf, "ndim", 0) < 2:
                 raise UserError(
@@ -131,8 +134,10 @@ def flatten(batch: Batch) -> tuple[Leaves, tuple[int, ...]]:
                     "Reshape it, or pass a TensorDict."
                 )
             return batch, tuple(leaf.shape[:2])
-    elif isinstance(batch, TensorDictBase) and (leaves := _leaves(batch, ())):
-        return leaves, tuple(batch.batch_size)
+    elif isinstance(batch, TensorDictBase):
+        leaves = _leaves(batch, ())
+        if leaves:
+            return leaves, tuple(batch.batch_size)
     raise UserError(
         f"The replay buffer takes a non-empty TensorDict or dict, not this {type(batch).__name__}. "
         "For a list of items, use storage='list'."
@@ -151,7 +156,7 @@ def _leaves(group: TensorDictBase, prefix: tuple[str, ...]) -> dict[Key, Any]:
 
 def nest(
     rows: Rows,
-    lead: tuple[int, ...],
+    batch_shape: tuple[int, ...],
     device: torch.device,
     group_shapes: dict[Key, tuple[int, ...]],
     prefix: tuple[str, ...] = (),
@@ -167,13 +172,13 @@ def nest(
         else:
             groups.setdefault(key[0], {})[key[1:]] = leaf
     for name, group in groups.items():
-        entries[name] = nest(group, lead, device, group_shapes, (*prefix, name))
-    batch_size = torch.Size(lead + group_shapes.get(prefix, ()))
+        entries[name] = nest(group, batch_shape, device, group_shapes, (*prefix, name))
+    batch_size = torch.Size(batch_shape + group_shapes.get(prefix, ()))
     # The checks of the public constructor would cost as much as gathering the rows.
     return TensorDict._new_unsafe(entries, batch_size, device, non_blocking=True, nested=False)
 
 
 def as_tensor(leaf: Any, device: torch.device) -> Tensor:
     if isinstance(leaf, np.ndarray):
-        leaf = torch.from_numpy(leaf.copy())  # torch takes neither read-only nor reversed arrays
+        leaf = torch.from_numpy(leaf.copy())  # torch takes neither read-only nor reversed arrays.
     return leaf.detach().to(device)

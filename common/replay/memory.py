@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from sotarl.common.errors import UserError
-from sotarl.common.free_memory import free_gpu_memory, free_host_memory
+from sotarl.common.free_memory import free_gpu_memory, free_host_memory, gigabytes
 
 
-class Block(NamedTuple):
+class BlockPlan(NamedTuple):
     rows: int
     width: int
     dtype: torch.dtype
@@ -25,7 +25,7 @@ class Block(NamedTuple):
         return self.width * self.dtype.itemsize
 
 
-def allocate_blocks(blocks: list[Block], device: torch.device, scratch_dir: Path | None) -> list[Tensor]:
+def allocate_blocks(blocks: list[BlockPlan], device: torch.device, scratch_dir: Path | None) -> list[Tensor]:
     needed = sum(block.rows * block.row_bytes for block in blocks)
     if scratch_dir is not None:
         try:
@@ -50,23 +50,28 @@ def allocate_blocks(blocks: list[Block], device: torch.device, scratch_dir: Path
 def _check_room(needed: int, free: int, what: str, advice: str) -> None:
     if needed > free:
         raise UserError(
-            f"The replay buffer needs {needed / 1e9:.2f} GB of {what}, but {free / 1e9:.2f} GB is free. "
+            f"The replay buffer needs {gigabytes(needed)} of {what}, but {gigabytes(free)} is free. "
             f"Lower replay_buffer.size, or set replay_buffer.scratch_dir {advice}."
         )
 
 
-def _mapped_bytes(block: Block, folder: Path) -> np.ndarray:
+def _mapped_bytes(block: BlockPlan, folder: Path) -> np.ndarray:
     size = block.rows * block.row_bytes
     # A file with no name is private to this buffer, and disappears even if the process is killed.
     with tempfile.TemporaryFile(dir=folder) as file:
-        # Writing to a sparse mapping on a full disk would kill the process with SIGBUS.
-        os.posix_fallocate(file.fileno(), 0, size + 1)
-        mapping = mmap.mmap(file.fileno(), size + 1)  # a mapping cannot be empty
-    mapping.madvise(mmap.MADV_RANDOM)
+        file_size = max(size, 1)  # A mapping cannot be empty.
+        if hasattr(os, "posix_fallocate"):
+            # Writing to a sparse mapping on a full disk would kill the process with SIGBUS.
+            os.posix_fallocate(file.fileno(), 0, file_size)
+        else:  # macOS and Windows.
+            file.truncate(file_size)
+        mapping = mmap.mmap(file.fileno(), file_size)
+    if hasattr(mmap, "MADV_RANDOM"):
+        mapping.madvise(mmap.MADV_RANDOM)
     return np.frombuffer(mapping, np.uint8, size)
 
 
-def _typed(data: np.ndarray, block: Block) -> Tensor:
+def _typed(data: np.ndarray, block: BlockPlan) -> Tensor:
     if block.width == 0:
         return torch.zeros(block.rows, 0, dtype=block.dtype)
     return torch.from_numpy(data.reshape(block.rows, block.row_bytes)).view(block.dtype)

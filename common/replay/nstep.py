@@ -5,16 +5,18 @@ import torch
 from sotarl.common.replay.arrays import Array, arange, library, to_tensor
 from sotarl.common.replay.layout import REWARD, Rows, path_of
 from sotarl.common.replay.ring import Ring
-from sotarl.common.replay.storage import TensorStorage
+from sotarl.common.replay.storage import PackedRows
 
 
-def read_n_step(storage: TensorStorage, ring: Ring, slots: Array, n_step: int, gamma: float) -> Rows:
-    """The rows in `slots`, with "next" up to `n_step` steps on: fewer at an episode's or the data's end."""
+def read_n_step(storage: PackedRows, ring: Ring, slots: Array, n_step: int, gamma: float) -> Rows:
+    """The rows in `slots`. "next" is `n_step` steps later, or fewer where the episode or the data ends."""
     xp = library(slots)
     window = ring.following(slots, n_step)
     offsets = arange(0, n_step, slots)
-    done = storage.ends_run(window)
-    last = xp.minimum(xp.amin(xp.where(done, offsets, n_step - 1), 1), ring.steps_after(slots))
+    done = storage.ends_episode(window)
+    episode_end = xp.amin(xp.where(done, offsets, n_step - 1), 1)
+    # How many steps after each slot its transition ends.
+    last = xp.minimum(episode_end, ring.steps_after(slots))
 
     next_keys = [key for key in storage.fields if path_of(key)[0] == "next"]
     rows = storage.read(slots, [key for key in storage.fields if key not in next_keys])

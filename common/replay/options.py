@@ -13,7 +13,7 @@ MAX_SIZE = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Options:
+class BufferOptions:
     size: int
     batch_size: int | None
     num_envs: int
@@ -32,8 +32,10 @@ class Options:
     share_frames: bool
 
     def __post_init__(self) -> None:
-        for name in ("size", "batch_size", "num_envs", "slice_length", "n_step", "frame_stack"):
-            if getattr(self, name) is not None or name not in ("batch_size", "slice_length"):
+        for name in ("size", "num_envs", "n_step", "frame_stack"):
+            check_count(name, getattr(self, name))
+        for name in ("batch_size", "slice_length"):
+            if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         for name, top in (("alpha", 2), ("beta", 1), ("gamma", 1)):
             if not 0 <= getattr(self, name) <= top:

@@ -7,7 +7,7 @@ env's next step is `num_envs` positions on. Position p lives in slot p % size.
 import torch
 from torch import Tensor
 
-from sotarl.common.replay.arrays import Array, Cell, arange
+from sotarl.common.replay.arrays import Array, InPlaceTensor, arange
 
 
 class Ring:
@@ -15,8 +15,8 @@ class Ring:
         self.size = size
         self.num_envs = num_envs
         self.device = device
-        self.written = Cell(torch.zeros((), dtype=torch.int64, device=device))
-        self.length = Cell(torch.zeros((), dtype=torch.int64, device=device))
+        self.written = InPlaceTensor(torch.zeros((), dtype=torch.int64, device=device))
+        self.length = InPlaceTensor(torch.zeros((), dtype=torch.int64, device=device))
 
     def on_host(self) -> bool:
         """Whether this call runs on NumPy, and so may read values for free."""

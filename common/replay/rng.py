@@ -6,9 +6,9 @@ torch.Generator cannot be traced. This runs 256 Lehmer generators side by side, 
 import numpy as np
 import torch
 
-from sotarl.common.replay.arrays import Array, Cell, cast, library
+from sotarl.common.replay.arrays import Array, InPlaceTensor, cast, library
 
-MODULUS = 2**40 - 87  # a prime
+MODULUS = 2**40 - 87  # A prime.
 # A primitive root, picked by the spectral test. It is under 2**23, so no product overflows an int64.
 MULTIPLIER = 7162120
 LANES = 256
@@ -17,7 +17,7 @@ LANES = 256
 class RandomStream:
     def __init__(self, seed: int | None, device: torch.device) -> None:
         starts = np.random.default_rng(seed).integers(1, MODULUS, LANES)
-        self.lanes = Cell(torch.tensor(starts, device=device))
+        self.lanes = InPlaceTensor(torch.tensor(starts, device=device))
 
     def integers(self, count: int) -> Array:
         """`count` integers in [1, MODULUS)."""
@@ -26,7 +26,9 @@ class RandomStream:
         while len(draws) * LANES < count:
             draws.append(draws[-1] * MULTIPLIER % MODULUS)
         lanes[...] = draws[-1]
-        return (draws[0] if count <= LANES else library(lanes).concatenate(draws))[:count]
+        if count <= LANES:
+            return draws[0][:count]
+        return library(lanes).concatenate(draws)[:count]
 
     def fractions(self, count: int) -> Array:
         """`count` float64 numbers strictly between 0 and 1."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sotarl.common.errors import UserError
-from sotarl.common.replay.arrays import Array, Cell, arange, cast, library, matching
+from sotarl.common.replay.arrays import Array, InPlaceTensor, arange, cast, in_library_of, library
 from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.rng import RandomStream
 from sotarl.common.replay.tree import WeightTree
@@ -45,8 +45,8 @@ class EpochSampler:
     def __init__(self, ring: Ring, random: RandomStream) -> None:
         self._ring = ring
         self._random = random
-        self._keys = Cell(torch.zeros(3, self.ROUNDS, dtype=torch.int64, device=ring.device))
-        self._taken = Cell(torch.tensor(ring.size, device=ring.device))
+        self._keys = InPlaceTensor(torch.zeros(3, self.ROUNDS, dtype=torch.int64, device=ring.device))
+        self._taken = InPlaceTensor(torch.tensor(ring.size, device=ring.device))
 
     def draw(self, count: int) -> Array:
         length = self._ring.length()
@@ -85,10 +85,10 @@ class WeightedSampler:
         self._eps = eps
         self.tree = WeightTree(ring.size, ring.device)
         # Not 0-d, which torch.compile would take for a Python float and trace twice.
-        self._largest = Cell(torch.ones(1, dtype=torch.float64, device=ring.device))
+        self._largest = InPlaceTensor(torch.ones(1, dtype=torch.float64, device=ring.device))
 
     def draw_weighted(self, count: int) -> tuple[Array, Array]:
-        """Slots, and how many times likelier each was than the least likely."""
+        """Slots, and each one's probability divided by that of the least likely slot."""
         return self.tree.find(self._random.fractions(count))
 
     def require_slices(self, steps: int) -> None:
@@ -97,8 +97,8 @@ class WeightedSampler:
     def update(self, index: Tensor, priority: Tensor) -> None:
         largest = self._largest()
         xp = library(largest)
-        slots = matching(index, largest)
-        priorities = abs(cast(matching(priority, largest), "float64"))
+        slots = in_library_of(index, largest)
+        priorities = abs(cast(in_library_of(priority, largest), "float64"))
         if self._ring.on_host() and np.count_nonzero(slots // self._ring.size):
             raise UserError("An index lies outside the replay buffer. Pass a batch's 'index'.")
         old = self.tree.get(slots)
@@ -111,20 +111,23 @@ class WeightedSampler:
     def added(self, count: int) -> None:
         self.tree.set(self._ring.newest(count) % self._ring.size, self._largest())
 
-    def added_to_slices(self, count: int, ends_run: Callable[[Array], Array], steps: int) -> None:
+    def added_to_slices(self, count: int, ends_episode: Callable[[Array], Array], steps: int) -> None:
         """Let a slice start `steps - 1` steps before each new row, unless an episode ends on the way."""
         ring = self._ring
         envs = self._ring.num_envs
         largest = self._largest()
+        # The new rows cannot start a slice until their later steps have come.
         self.tree.set(ring.newest(count) % ring.size, largest * 0)
         starts = min(count, ring.size - (steps - 1) * envs)
         whole_steps = math.ceil(starts / envs)
         positions = ring.newest((whole_steps + steps - 1) * envs)
-        ends = ends_run(positions % ring.size).reshape(-1, envs) * 1
+        ends = ends_episode(positions % ring.size).reshape(-1, envs) * 1
         ends_before = ends.cumsum(0) - ends
-        unbroken = (ends_before[steps - 1 :] == ends_before[:whole_steps]).flatten()[-starts:]
+        # A slice lies in one episode if as many episodes have ended before its last step as before its first.
+        in_one_episode = (ends_before[steps - 1 :] == ends_before[:whole_steps]).flatten()[-starts:]
         positions = positions[: whole_steps * envs][-starts:]
-        self.tree.set(positions % ring.size, largest * (unbroken & (positions >= ring.oldest())))
+        can_start = in_one_episode & (positions >= ring.oldest())
+        self.tree.set(positions % ring.size, largest * can_start)
 
     def dropped(self, slots: Array, is_dropped: Array) -> None:
         self.tree.set(slots, self.tree.get(slots) * ~is_dropped)

@@ -7,33 +7,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sotarl.common.replay.arrays import Array, matching, to_tensor
-from sotarl.common.replay.layout import DONE, NUMPY_DTYPES, TRAJECTORY, Field, Key, Leaves, Rows, as_tensor
-from sotarl.common.replay.memory import Block
+from sotarl.common.replay.arrays import Array, in_library_of, to_tensor
+from sotarl.common.replay.layout import DONE, NUMPY_DTYPES, TRAJECTORY, Key, LeafType, Leaves, Rows, as_tensor
+from sotarl.common.replay.memory import BlockPlan
 from sotarl.common.replay.ring import Ring
 
 # A wider key gains nothing from sharing a block, and would be copied again to be split from it.
 MAX_PACKED_BYTES = 1024
 
 
-class TensorStorage:
+class PackedRows:
     """One [size, width] block per dtype, with the keys of that dtype side by side."""
 
-    def __init__(self, fields: dict[Key, Field], ring: Ring) -> None:
+    def __init__(self, fields: dict[Key, LeafType], ring: Ring) -> None:
         self.fields = fields
         self._ring = ring
         groups: dict[object, dict[Key, tuple[int, int]]] = {}
         widths: dict[object, int] = {}
+        dtypes: dict[object, torch.dtype] = {}
         for key, (shape, dtype) in fields.items():
             width = math.prod(shape)
             group = dtype if width * dtype.itemsize <= MAX_PACKED_BYTES else key
             start = widths.get(group, 0)
             widths[group] = start + width
             groups.setdefault(group, {})[key] = (start, start + width)
-        self._spans = list(groups.values())  # for each block, the columns of each of its keys
-        self.plan = [
-            Block(ring.size, widths[group], fields[next(iter(keys))].dtype) for group, keys in groups.items()
-        ]
+            dtypes[group] = dtype
+        # For each block, the columns of each of its keys.
+        self._spans = list(groups.values())
+        self.plan = [BlockPlan(ring.size, widths[group], dtypes[group]) for group in groups]
         self.blocks: list[Tensor] = []
         self._numpy_blocks: list[np.ndarray] = []
         self._numpy_columns: dict[Key, np.ndarray] = {}
@@ -45,12 +46,12 @@ class TensorStorage:
             self._numpy_blocks = [block.numpy() for block in blocks]
             self._numpy_columns = {key: self.column(key).numpy() for key in self.fields}
 
-    def ends_run(self, slots: Array) -> Array:
+    def ends_episode(self, slots: Array) -> Array:
         """Whether the row after each of `slots`, in its env's stream, belongs to another episode."""
-        ends = matching(self.column(DONE), slots)[slots].reshape(slots.shape)
+        ends = in_library_of(self.column(DONE), slots)[slots].reshape(slots.shape)
         if TRAJECTORY not in self.fields:
             return ends
-        ids = matching(self.column(TRAJECTORY), slots)
+        ids = in_library_of(self.column(TRAJECTORY), slots)
         following = (slots + self._ring.num_envs) % self._ring.size
         return ends | (ids[slots] != ids[following]).reshape(slots.shape)
 

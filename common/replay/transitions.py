@@ -1,4 +1,4 @@
-"""The contents of a buffer with tensor storage: rows, and the frames that they share."""
+"""The allocated part of tensor storage: the rows, and the frames that they share."""
 
 import math
 
@@ -11,14 +11,14 @@ from sotarl.common.replay.frames import FrameStore
 from sotarl.common.replay.layout import DONE, REWARD, TERMINATED, TRUNCATED, Layout, Leaves, Rows
 from sotarl.common.replay.memory import allocate_blocks
 from sotarl.common.replay.nstep import read_n_step
-from sotarl.common.replay.options import Options
+from sotarl.common.replay.options import BufferOptions
 from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.samplers import Sampler, WeightedSampler
-from sotarl.common.replay.storage import TensorStorage
+from sotarl.common.replay.storage import PackedRows
 
 
-class Transitions:
-    def __init__(self, layout: Layout, options: Options, ring: Ring, sampler: Sampler) -> None:
+class TransitionTable:
+    def __init__(self, layout: Layout, options: BufferOptions, ring: Ring, sampler: Sampler) -> None:
         self.layout = layout
         self._options = options
         self._ring = ring
@@ -36,22 +36,24 @@ class Transitions:
         if options.share_frames:
             self._frames = FrameStore(layout, options.frame_key, options.frame_stack, ring)
             fields = fields | self._frames.stored_fields()
-        self._storage = TensorStorage(fields, ring)
-        plan = self._storage.plan + ([self._frames.plan()] if self._frames else [])
+        self._storage = PackedRows(fields, ring)
+        plan = list(self._storage.plan)
+        if self._frames:
+            plan.append(self._frames.plan())
         blocks = allocate_blocks(plan, ring.device, options.scratch_dir)
         if self._frames:
             self._frames.attach(blocks.pop())
         self._storage.attach(blocks)
 
-    def add(self, leaves: Leaves, lead: tuple[int, ...]) -> int:
+    def add(self, leaves: Leaves, batch_shape: tuple[int, ...]) -> int:
         """Store a batch, and return its number of rows. Nothing changes until it has passed every check."""
         ring = self._ring
         sampler = self._sampler
-        self.layout.check(leaves, lead)
-        count = math.prod(lead)
+        self.layout.check(leaves, batch_shape)
+        count = math.prod(batch_shape)
         if count == 0:
             return 0
-        rows = self._in_time_order(leaves, lead, count)
+        rows = self._in_time_order(leaves, batch_shape, count)
         if self._frames is not None:
             rows = self._frames.encode(rows, count)
         kept = min(count, ring.size)
@@ -61,29 +63,30 @@ class Transitions:
         self._storage.write_newest(rows, kept)
 
         if self._options.slice_length and isinstance(sampler, WeightedSampler):
-            sampler.added_to_slices(kept, self._storage.ends_run, self._options.slice_length)
+            sampler.added_to_slices(kept, self._storage.ends_episode, self._options.slice_length)
         else:
             sampler.added(kept)
         if self._frames is not None:
-            slots, stale = self._frames.drop_stale_rows(self._storage.column(self._frames.keys[1]), count)
+            next_frame_numbers = self._storage.column(self._frames.keys[1])
+            slots, stale = self._frames.drop_stale_rows(next_frame_numbers, count)
             if isinstance(sampler, WeightedSampler) and (not ring.on_host() or stale.any()):
                 sampler.dropped(slots, stale)
         return count
 
-    def _in_time_order(self, leaves: Leaves, lead: tuple[int, ...], count: int) -> Leaves:
+    def _in_time_order(self, leaves: Leaves, batch_shape: tuple[int, ...], count: int) -> Leaves:
         envs = self._ring.num_envs
-        by_env = len(lead) == 2 and lead[0] == envs
-        if not by_env and self._options.sequential and (envs > 1 or len(lead) > 1):
+        by_env = len(batch_shape) == 2 and batch_shape[0] == envs
+        if not by_env and self._options.sequential and (envs > 1 or len(batch_shape) > 1):
             raise UserError(
-                f"The batch has shape {list(lead)}, but n_step, slice_length and frame_stack need "
+                f"The batch has shape {list(batch_shape)}, but n_step, slice_length and frame_stack need "
                 f"[num_envs={envs}, steps] to tell the envs apart. Set num_envs, or reshape the batch."
             )
-        if len(lead) == 1:
+        if len(batch_shape) == 1:
             return leaves
-        if by_env and lead[1] == 1:
+        if by_env and batch_shape[1] == 1:
             return {key: leaf[:, 0] for key, leaf in leaves.items()}
         return {
-            key: (leaf.swapaxes(0, 1) if by_env else leaf).reshape(count, *leaf.shape[len(lead) :])
+            key: (leaf.swapaxes(0, 1) if by_env else leaf).reshape(count, *leaf.shape[len(batch_shape) :])
             for key, leaf in leaves.items()
         }
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sotarl.common.replay.arrays import Array, Cell, arange, library, matching, take
+from sotarl.common.replay.arrays import Array, InPlaceTensor, arange, in_library_of, library, take
 
 FANOUT = 16
 MAX_TOP_WIDTH = 4096
@@ -25,8 +25,10 @@ class WeightTree:
         top_width = math.ceil(size / FANOUT**depth)
         widths = [top_width * FANOUT**level for level in range(depth, -1, -1)]
         # Leaves first. minima[i] holds the smallest positive weight under each node of sums[i + 1].
-        self._sums = [Cell(torch.zeros(width, dtype=torch.float64, device=device)) for width in widths]
-        self._minima = [Cell(torch.full_like(sums.tensor, math.inf)) for sums in self._sums[1:]]
+        self._sums = [
+            InPlaceTensor(torch.zeros(width, dtype=torch.float64, device=device)) for width in widths
+        ]
+        self._minima = [InPlaceTensor(torch.full_like(sums.tensor, math.inf)) for sums in self._sums[1:]]
 
     def get(self, slots: Array) -> Array:
         return take(self._sums[0](), slots)
@@ -38,7 +40,7 @@ class WeightTree:
             nodes = nodes // FANOUT
             children = _children(self._sums[level], nodes)
             self._sums[level + 1]()[nodes] = _row_sums(children)
-            smallest = _children(self._minima[level - 1], nodes) if level else _ignoring_zeros(children)
+            smallest = _ignoring_zeros(children) if level == 0 else _children(self._minima[level - 1], nodes)
             minima()[nodes] = _row_minima(smallest)
 
     def find(self, fractions: Array) -> tuple[Array, Array]:
@@ -49,8 +51,9 @@ class WeightTree:
         """
         xp = library(fractions)
         top = self._sums[-1]()
-        smallest = (self._minima[-1]() if self._minima else _ignoring_zeros(top)).min()
-        running = matching(self._sums[-1].tensor.cumsum(0), top)  # torch's is the faster
+        top_minima = self._minima[-1]() if self._minima else _ignoring_zeros(top)
+        smallest = top_minima.min()
+        running = in_library_of(self._sums[-1].tensor.cumsum(0), top)  # torch's cumsum is faster.
         # Raising the mass to this changes no choice, but keeps it off leading empty nodes.
         floor = smallest / 2
         mass = xp.maximum(fractions * running[-1], floor)
@@ -84,7 +87,7 @@ class WeightTree:
         return [nodes.tensor[: math.ceil(filled / FANOUT**level)] for level, nodes in levels]
 
 
-def _children(level: Cell, parents: Array) -> Array:
+def _children(level: InPlaceTensor, parents: Array) -> Array:
     return take(level().reshape(-1, FANOUT), parents)
 
 

@@ -11,6 +11,10 @@ from sotarl.common.errors import UserError
 from sotarl.common.storage.files import load_tensors, save_tensors, sync, writing
 
 CHECKSUMS = "checksums.json"
+STATE = "state.pt"
+# A replay buffer checks this file of its own while it loads it, so that the largest file is read only once.
+CHECKED_BY_ITS_READER = "replay/tensors.bin"
+FIX = "Restore it from a copy, or start again in a new run folder. policy.pt does not depend on it."
 
 
 class Checkpoints:
@@ -18,22 +22,23 @@ class Checkpoints:
         self.root = run_folder / "checkpoint"
 
     def latest(self) -> Path | None:
-        whole = (path for path in self.root.glob("*") if path.name.isdigit())
-        return max(whole, key=lambda path: int(path.name), default=None)
+        complete = [path for path in self.root.glob("*") if path.name.isdigit()]
+        return max(complete, key=lambda path: int(path.name), default=None)
 
     def save(self, make_state: Callable[[Path], dict[str, Any]]) -> None:
         """`make_state` may write files of its own into the folder it is given."""
         previous = self.latest()
+        number = int(previous.name) + 1 if previous else 1
         partial = self.root / "partial"
         with writing(self.root):
             shutil.rmtree(partial, ignore_errors=True)
             try:
                 partial.mkdir(parents=True)
-                save_tensors(partial / "state.pt", make_state(partial))
+                save_tensors(partial / STATE, make_state(partial))
                 (partial / CHECKSUMS).write_text(json.dumps(_checksums(partial)))
                 for path in [*partial.rglob("*"), partial]:
                     sync(path)
-                current = partial.rename(self.root / str(int(previous.name) + 1 if previous else 1))
+                current = partial.rename(self.root / str(number))
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
             sync(self.root)
@@ -42,26 +47,36 @@ class Checkpoints:
                     shutil.rmtree(path)
 
     def load(self, folder: Path) -> dict[str, Any]:
-        fix = (
-            "Restore it from a copy, or start again in a new hydra.run.dir. policy.pt does not depend on it."
-        )
         try:
             expected = json.loads((folder / CHECKSUMS).read_bytes())
         except (OSError, ValueError):
-            raise UserError(f"The checkpoint is damaged: {folder / CHECKSUMS} is unreadable. {fix}") from None
+            expected = None
+        if not isinstance(expected, dict) or STATE not in expected:
+            raise damaged_checkpoint(folder / CHECKSUMS)
+        expected.pop(CHECKED_BY_ITS_READER, None)  # The first release listed it.
         found = _checksums(folder)
         for name, checksum in expected.items():
             if found.get(name) != checksum:
-                raise UserError(f"The checkpoint is damaged: {folder / name} is missing or changed. {fix}")
-        return load_tensors(folder / "state.pt", fix)
+                raise damaged_checkpoint(folder / name)
+        return load_tensors(folder / STATE, FIX, verified=True)
+
+
+def damaged_checkpoint(file: Path) -> UserError:
+    return UserError(f"The checkpoint is damaged: {file} is missing or changed. {FIX}")
 
 
 def _checksums(folder: Path) -> dict[str, int]:
     checksums = {}
-    for path in filter(Path.is_file, folder.rglob("*")):
-        checksum = 0
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                checksum = zlib.crc32(block, checksum)
-        checksums[path.relative_to(folder).as_posix()] = checksum
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder).as_posix()
+        if path.is_file() and name != CHECKED_BY_ITS_READER:
+            checksums[name] = _crc32(path)
     return checksums
+
+
+def _crc32(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

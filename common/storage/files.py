@@ -1,6 +1,7 @@
 """Writing and reading a run's files: atomic, versioned, and without pickled code."""
 
 import contextlib
+import errno
 import io
 import os
 import pickle
@@ -13,6 +14,9 @@ import torch
 
 from sotarl.common.errors import UserError
 from sotarl.common.storage.versions import FORMAT_VERSION, check_version
+
+# What Windows, and some network drives, answer when asked to sync a folder.
+FOLDER_SYNC_UNSUPPORTED = (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP)
 
 
 @contextlib.contextmanager
@@ -28,11 +32,17 @@ def writing(path: Path) -> Iterator[None]:
 
 def sync(path: Path) -> None:
     """Puts a file, or a folder's list of files, on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    is_folder = path.is_dir()
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        # Windows syncs only a file that is open for writing.
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if not is_folder or error.errno not in FOLDER_SYNC_UNSUPPORTED:
+            raise
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -52,13 +62,20 @@ def save_tensors(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, stream.getvalue())
 
 
-def load_tensors(path: Path, fix: str) -> dict[str, Any]:
+def load_tensors(path: Path, fix: str, verified: bool = False) -> dict[str, Any]:
+    """`verified` says that the caller has compared the file with a checksum of its own."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is not None:  # torch.load does not look at the checksums.
-                raise zipfile.BadZipFile
+        if not verified:
+            _test_archive(path)
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, ValueError, EOFError, zipfile.BadZipFile, pickle.UnpicklingError):
         raise UserError(f"{path} is damaged, or was not written by sotarl. {fix}") from None
     check_version(content, path)
     return content
+
+
+def _test_archive(path: Path) -> None:
+    """A .pt file is a zip archive with checksums, but torch.load does not look at them."""
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip() is not None:
+            raise zipfile.BadZipFile

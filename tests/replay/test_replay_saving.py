@@ -13,7 +13,7 @@ import torch
 from replay_model import Model, assert_same, drawn, numbered
 
 from sotarl.common.errors import UserError
-from sotarl.common.replay import ReplayBuffer
+from sotarl.common.replay import DamagedSaveError, ReplayBuffer
 
 
 def wrapped(seed=0):
@@ -113,16 +113,45 @@ def test_saving_and_loading_make_no_second_copy(tmp_path, monkeypatch):
     ],
     ids=["cut", "altered", "emptied", "missing"],
 )
-def test_a_damaged_save_is_refused_and_changes_nothing(tmp_path, name, damage):
+@pytest.mark.parametrize("empty", [False, True])
+def test_a_damaged_save_is_refused_and_changes_nothing(tmp_path, name, damage, empty):
     wrapped(seed=1).save(tmp_path)
     if damage:
         (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
     else:
         (tmp_path / name).unlink()
-    buffer = wrapped()
-    with pytest.raises(UserError, match=name):
+    buffer, twin = (
+        ReplayBuffer(5000, 64, seed=0, prioritized=True) if empty else wrapped() for _ in range(2)
+    )
+    with pytest.raises(DamagedSaveError, match=name):
         buffer.load(tmp_path)
-    assert_same(buffer.sample(), wrapped().sample())
+    assert len(buffer) == len(twin)
+    if empty:
+        # It has not taken the save's keys either.
+        buffer.extend(numbered(0, 100).select("number"))
+        twin.extend(numbered(0, 100).select("number"))
+    assert buffer.beta == twin.beta
+    assert_same(buffer.sample(), twin.sample())
+
+
+@pytest.mark.parametrize("sampling", [{"n_step": 3}, {"replacement": False}, {"slice_length": 2}])
+def test_an_allocated_empty_buffer_is_as_new_after_a_damaged_save(tmp_path, sampling):
+    saved, buffer, twin = (
+        ReplayBuffer(40, 4, seed=0, num_envs=2, frame_stack=2, **sampling) for _ in range(3)
+    )
+    saved.extend(Model(40, 2, 2, seed=1).play(50))
+    saved.sample()
+    saved.save(tmp_path)
+    with (tmp_path / "tensors.bin").open("ab") as file:
+        file.write(b"more")
+    rows = Model(40, 2, 2).play(8)
+    buffer.allocate(rows)
+    with pytest.raises(DamagedSaveError):
+        buffer.load(tmp_path)
+    buffer.extend(rows)
+    twin.extend(rows)
+    for _ in range(5):
+        assert_same(buffer.sample(), twin.sample())
 
 
 def test_a_save_with_other_options_keys_or_version_is_refused_by_name(tmp_path):
