@@ -107,7 +107,7 @@ def test_a_run_reached_twice_is_read_once():
 
 def test_a_half_written_last_line_is_skipped_quietly_and_other_damage_is_shown(capsys):
     write_runs({}, {}, {}, {})
-    for seed, tail in enumerate(['{"step": 300, "eval/rew', "\0\0\n"]):
+    for seed, tail in enumerate(['{"step": 300, "eval/rew', '{"step": 3\0\0\n']):
         with Path(f"runs/{seed}/metrics.jsonl").open("a") as file:
             file.write(tail)
     Path("runs/2/summary.json").write_text("{")
@@ -164,3 +164,97 @@ def test_an_unclear_published_file_is_refused(text, message):
     Path("published.yaml").write_text(text)
     with pytest.raises(UserError, match=message):
         report("runs", "--published", "published.yaml")
+
+
+def test_runs_of_a_changed_script_are_pooled_only_on_purpose(capsys):
+    write_run(Path("runs/old"), settings={"seed": 0})
+    write_run(Path("runs/a"), settings={"seed": 1}, script_hash="a" * 64)
+    assert scores("Group", "Seeds") == [("sac", "2")]
+    assert capsys.readouterr().err == ""
+
+    write_run(Path("runs/b"), settings={"seed": 2}, script_hash="b" * 64)
+    labels = ["sac script=aaaaaaaa", "sac script=bbbbbbbb", "sac script=unknown"]
+    assert scores("Group", "Seeds") == [(label, "1") for label in labels]
+    assert "The script of sac changed" in capsys.readouterr().err
+    assert scores("Group", "Seeds", options=["--ignore", "script_hash"]) == [("sac", "3")]
+    assert capsys.readouterr().err == ""
+
+
+def test_a_changed_script_is_named_even_where_the_settings_differ_too():
+    write_run(Path("runs/a"), settings={"optim.lr": 1}, script_hash="a")
+    write_run(Path("runs/b"), settings={"optim.lr": 2}, script_hash="b")
+    assert scores("Group") == [("sac lr=1, script=a",), ("sac lr=2, script=b",)]
+
+
+def test_an_old_run_joins_a_new_one_whose_new_keys_are_at_their_defaults():
+    new_keys = {"network.layer_norm": False, "network.encoder": "auto", "logger.test_sample": False}
+    write_run(Path("runs/old"), settings={"seed": 0, "loss.weights": [1, 2], "env.library": "gym"})
+    same = {"loss.weights": [1.0, 2.0], "env.library": "gymnasium"} | new_keys
+    write_run(Path("runs/new"), settings={"seed": 1} | same, at_default=list(new_keys))
+    write_run(Path("runs/norm"), settings=same | {"network.layer_norm": True}, at_default=list(new_keys)[1:])
+    assert scores("Group", "Seeds") == [("sac layer_norm=false", "2"), ("sac layer_norm=true", "1")]
+
+
+def test_a_default_does_not_replace_a_null_that_an_old_run_chose():
+    write_run(Path("runs/old"))
+    with Path("runs/old/config.yaml").open("a") as file:
+        file.write("clip: null\n")
+    write_run(Path("runs/new"), settings={"seed": 1, "clip": 5}, at_default=["clip"])
+    assert scores("Group") == [("sac clip=5",), ("sac clip=null",)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "label"),
+    [
+        ({"stop.reward": 5}, "sac stop.reward=5"),
+        ({"pretrained": "teacher"}, "sac pretrained=teacher"),
+        ({"logger.test_env": {"kwargs": {"g": 5}}}, "sac test_env.kwargs.g=5"),
+        ({"logger.test_sample": True}, "sac test_sample=true"),
+        ({"logger.num_test_envs": 0}, "sac evaluation=training env"),
+        ({"logger.num_test_episodes": 0}, "sac evaluation=off"),
+        ({"env.library": "python"}, "sac library=python"),
+        ({"logger.info_keys": ["distance"], "logger.num_test_envs": 3}, None),
+    ],
+)
+def test_keys_that_change_learning_or_scoring_split_groups(settings, label):
+    write_runs({}, dict(settings))
+    labels = [name for (name,) in scores("Group")]
+    assert label in labels if label else labels == ["sac"]
+    assert len(scores("Group", options=[f"--ignore={key}" for key in settings])) == 1
+
+
+def test_runs_with_no_evaluation_report_their_training_return(capsys):
+    write_run(Path("runs/0"), [None, None], row={"train/reward": 7})
+    assert scores("Mean") == [("7.0",)]
+    printed = capsys.readouterr()
+    assert "Final train/reward" in printed.out and "No run was evaluated" in printed.err
+
+    write_run(Path("runs/1"), algorithm="td3")
+    assert scores("Group", "Mean") == [("sac", ""), ("td3", "1.0")]
+
+
+def test_tasks_algorithms_and_groups_can_be_renamed():
+    write_run(Path("runs/0"), settings={"replay_buffer.dataset": "a"}, variant="my.py:Mine")
+    for lr in (1, 2):
+        write_run(Path(f"runs/lr{lr}"), settings={"optim.lr": lr})
+    Path("published.yaml").write_text("Pendulum-v1: {sac: 5}")
+    names = [("Pendulum-v1", "Swing"), ("my.py:Mine", "Ours"), ("sac", "SAC"), ("sac lr=2", "Fast")]
+    options = ["--published", "published.yaml", *(word for pair in names for word in ("--rename", *pair))]
+    assert scores("Task", "Group", "Published", options=options) == [
+        ("Swing", "Fast", "5"),
+        ("Swing", "SAC lr=1", "5"),
+        ("Swing (a)", "Ours", ""),
+    ]
+    with pytest.raises(UserError, match="Did you mean 'Pendulum-v1'"):
+        report("runs", "--rename", "Pendulum", "Swing")
+    with pytest.raises(UserError, match="would call 2 groups 'sac lr=2'"):
+        report("runs", "--rename", "sac lr=1", "sac lr=2")
+
+
+def test_a_config_that_expands_without_end_is_a_damaged_run():
+    write_runs({}, {}, {})
+    lines = ["a0: &a0 [1]", *(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]" for n in range(1, 12))]
+    Path("runs/1/config.yaml").write_text("\n".join(lines))
+    Path("runs/2/config.yaml").write_text("a: " + "[" * 3000 + "]" * 3000)
+    assert scores("Seeds") == [("1",)]
+    assert [row["Status"] for row in read_csv(Path("report/runs.csv"))] == ["finished", "damaged", "damaged"]

@@ -8,6 +8,7 @@ import pytest
 from matplotlib.text import Text
 from report_helpers import read_csv, report, write_run
 
+from sotarl.report import figures
 from sotarl.report.build import FILES
 
 NAME = r"=a_b|$\oops{$"
@@ -77,3 +78,25 @@ def test_a_report_repeats_byte_for_byte_and_never_imports_torch():
             check=True,
         )
     assert all(Path("first", name).read_bytes() == Path("second", name).read_bytes() for name in FILES)
+
+
+@pytest.mark.parametrize("tasks", [1, 3])
+def test_long_names_stay_inside_the_figures_and_apart(tasks, drawn):
+    for task in range(tasks):
+        for variant in ("experiments_with_resets.py:SoftActorCriticWithPeriodicResets", "W" * 300):
+            name = f"my_lab.envs.manipulation:PickAndPlaceWithWideWoodenWedgesAndMovingWalls-v{task}"
+            write_run(Path(f"runs/{task}/{variant[:9]}"), settings={"env.name": name}, variant=variant)
+    report(
+        "runs", "--rename", "eval/reward", "The return, averaged over twenty episodes of the held-out task"
+    )
+    for figure in drawn.values():
+        figures.lay_out(figure)
+        figure.draw_without_rendering()
+        labels = [label for axes in figure.axes for label in (axes.title, axes.yaxis.label)]
+        if figure is drawn["time"]:
+            labels += [label for axes in figure.axes for label in axes.get_yticklabels()]
+        boxes = [each.get_window_extent() for each in [*labels, *figure.legends[0].texts] if each.get_text()]
+        for box in boxes:
+            assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max)
+            assert box.count_overlaps(boxes) == 1
+    assert drawn["curves"].axes[-1].get_title().replace("\n", "") == name

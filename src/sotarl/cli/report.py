@@ -16,20 +16,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY",
-        help="pool runs that differ in this config key or section, such as device; may be repeated",
+        help="pool runs that differ in this config key or section, or in script_hash; may be repeated",
+    )
+    add(
+        "--rename",
+        action="append",
+        nargs=2,
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="show an env, task, algorithm, group or metric under another name; may be repeated",
     )
     add("--published", type=Path, metavar="FILE", help="a YAML file of figures to show beside the scores")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sotarl.report.build import build_report  # Here, so that `--help` skips matplotlib.
+    # Imported here, so that `--help` does not wait for matplotlib and pandas.
+    from sotarl.report.build import ReportOptions, build_report
 
-    build_report(
-        arguments.folders,
-        arguments.out,
+    options = ReportOptions(
+        out=arguments.out,
         metric=arguments.metric,
         against_time=arguments.x == "time",
         statistic=arguments.statistic,
         ignored=arguments.ignore,
         published_file=arguments.published,
+        new_names=dict(arguments.rename),
     )
+    build_report(arguments.folders, options)

@@ -1,5 +1,6 @@
-"""The learning curves."""
+"""The figure of the learning curves."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -10,62 +11,114 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from sotarl.report import figures
-from sotarl.report.estimates import align, estimate
+from sotarl.report.estimates import Curve, align, estimate
 from sotarl.report.groups import Group
 from sotarl.report.labels import natural_order
+from sotarl.report.wrapping import count_lines, width_inches, wrap
 
-METRIC_NAMES = {
-    "eval/reward": "Evaluation return",
-    "train/reward": "Training return",
-    "eval/normalized_score": "Normalised score",
+Style = dict[str, Any]
+
+SECTION_NAMES = {"eval": "Evaluation", "train": "Training"}
+QUANTITY_NAMES = {
+    "reward": "return",
+    "reward_std": "return's standard deviation",
+    "success": "success rate",
 }
 MARKERS = "os^Dv<>P*"  # One fewer than the colours, so that a colour comes back with another marker.
+MARKERS_ON_A_CURVE = 5
 DASHES = ("-", (0, (3, 1)), (0, (4, 1, 1, 1)))
 MAX_SHARED_LEGEND = len(DASHES) * len(figures.COLOURS)
 LOG_AXIS_RATIO = 4  # Between a panel's longest and shortest curve.
-UNFINISHED: dict[str, Any] = {"linewidth": 0.7, "linestyle": ":", "marker": "x", "markersize": 3}
-UNNAMED: dict[str, Any] = {"color": "0.8", "linewidth": 0.5, "zorder": 1}
+CURVE_RESAMPLES = 2000
+UNFINISHED: Style = {"linewidth": 0.7, "linestyle": ":", "marker": "x", "markersize": 3}
+UNNAMED: Style = {"color": "0.8", "linewidth": 0.5, "zorder": 1}
+TICK_STEPS = [1, 2, 2.5, 5, 10]
+
+ROW_INCHES = {1: 2.2, 2: 2.2, 3: 1.8, 4: 1.55}  # By the number of columns.
+MARGIN_INCHES = 0.6
+LEGEND_TEXT_INCHES = 2.4
+LEGEND_HANDLE_INCHES = 0.4  # With the gap before the next column.
+LEGEND_GAP_INCHES = 0.04  # Between two entries.
 
 
-def curves_figure(tasks: dict[str, list[Group]], metric: str, against_time: bool, statistic: str) -> Figure:
-    named = {task: figures.named_groups(groups) for task, groups in tasks.items()}
-    labels = sorted({group.label for groups in named.values() for group in groups}, key=natural_order)
-    shared = len(labels) <= MAX_SHARED_LEGEND
-    # One legend, and one colour for a label in every panel. With too many labels, a legend under each panel.
-    legend = {label: Line2D([], [], **_style(index)) for index, label in enumerate(labels) if shared}
-    if any(len(run.points) for groups in named.values() for group in groups for run in group.unfinished):
-        legend["unfinished run"] = Line2D([], [], color="0.3", **UNFINISHED)
+@dataclasses.dataclass(frozen=True)
+class CurveOptions:
+    metric: str
+    axis_name: str
+    against_time: bool
+    statistic: str
+
+
+def metric_name(metric: str) -> str:
+    """`eval/success` as "Evaluation success rate", and `train/goal_distance` as "Training goal distance"."""
+    if metric == "eval/normalized_score":
+        return "Normalised score"
+    section, _, key = metric.partition("/")
+    if section not in SECTION_NAMES:
+        return metric
+    return f"{SECTION_NAMES[section]} {QUANTITY_NAMES.get(key, key.replace('_', ' '))}"
+
+
+def curves_figure(tasks: dict[str, list[Group]], options: CurveOptions) -> Figure:
+    """One legend serves all panels, and a label has one colour. With too many labels, each has a legend."""
+    named = {task: figures.named_groups(groups, options.metric) for task, groups in tasks.items()}
+    all_labels = sorted({group.label for groups in named.values() for group in groups}, key=natural_order)
+    shares_legend = len(all_labels) <= MAX_SHARED_LEGEND
+    labels = {task: all_labels if shares_legend else [group.label for group in named[task]] for task in tasks}
+
+    legend = _labelled_styles(all_labels if shares_legend else [])
+    unfinished = [run for groups in named.values() for group in groups for run in group.unfinished]
+    if any(run.logs(options.metric) for run in unfinished):
+        legend.append(("unfinished run", UNFINISHED | {"color": "0.3"}))
     if any(len(groups) > figures.MAX_NAMED_GROUPS for groups in tasks.values()):
-        legend["lower scores"] = Line2D([], [], **UNNAMED)
+        legend.append(("lower scores", UNNAMED))
 
-    columns = min(len(tasks), 2 if len(tasks) == 4 or not shared else 3 if len(tasks) <= 12 else 4)
-    rows = math.ceil(len(tasks) / columns)
-    entry_inches = 0.5 + 0.062 * min(48, max(map(len, legend), default=0))
-    legend_columns = max(1, int(figures.width_for(columns) / entry_inches))
-    legend_lines = math.ceil(sum(math.ceil(len(label) / 48) for label in legend) / legend_columns)
-    row_inches = 2.2 if columns < 3 else 1.8 if columns == 3 else 1.55
-    if not shared:
-        row_inches += 0.15 * max(map(len, named.values())) + 0.1
-    figure = figures.make_panels(list(tasks), columns, [row_inches] * rows, 0.15 * legend_lines + 0.1)
+    columns = _count_columns(len(tasks), shares_legend)
+    legend_columns = _count_legend_columns(legend, figures.figure_inches(columns))
+    axis_name = options.axis_name + (" (IQM)" if options.statistic == "iqm" else "")
+    axis_name = wrap(axis_name, ROW_INCHES[columns] - 0.3, figures.FONT_SIZE)
+    row_inches = ROW_INCHES[columns]
+    if not shares_legend:
+        row_inches += max(_legend_inches(_labelled_styles(each), 1) for each in labels.values())
+    figure = figures.make_panels(
+        list(tasks),
+        columns,
+        [row_inches] * math.ceil(len(tasks) / columns),
+        _legend_inches(legend, legend_columns),
+        MARGIN_INCHES + figures.LINE_INCHES * (count_lines(axis_name) - 1),
+    )
 
     for index, (axes, (task, groups)) in enumerate(zip(figure.axes, tasks.items(), strict=True)):
-        order = labels if shared else [group.label for group in named[task]]
+        styles = dict(_labelled_styles(labels[task]))
+        ends = []
         for group in groups:
-            style = _style(order.index(group.label)) if group in named[task] else None
-            _draw_group(axes, group, style, against_time, statistic)
-        _dress_axes(axes, groups, against_time)
+            style = styles[group.label] if group in named[task] else None
+            curves = _seed_curves(group, options)
+            ends += [x[-1] for x, _ in curves]
+            _draw_seeds(axes, curves, style, options.statistic)
+            _draw_unfinished(axes, group, style, options)
+        _set_x_axis(axes, groups, ends, options.against_time)
+        _set_y_axis(axes, options.metric)
         if index % columns == 0:
-            name = METRIC_NAMES.get(metric, metric) + (" (IQM)" if statistic == "iqm" else "")
-            axes.set_ylabel(figures.wrap(name, 28))
-        if not shared:
-            own = {label: Line2D([], [], **_style(place)) for place, label in enumerate(order)}
-            figures.add_legend(axes, own, loc="upper center", bbox_to_anchor=(0.5, -0.25))
+            axes.set_ylabel(axis_name)
+        if not shares_legend:
+            _add_legend(axes, list(styles.items()), loc="upper center", bbox_to_anchor=(0.5, -0.25))
     if legend:
-        figures.add_legend(figure, legend, loc="outside lower center", ncols=legend_columns)
+        _add_legend(figure, legend, loc="outside lower center", ncols=legend_columns)
     return figure
 
 
-def _style(index: int) -> dict[str, Any]:
+def _count_columns(panels: int, shares_legend: bool) -> int:
+    if panels == 4 or not shares_legend:
+        return min(panels, 2)
+    return min(panels, 3) if panels <= 12 else 4
+
+
+def _labelled_styles(labels: list[str]) -> list[tuple[str, Style]]:
+    return [(label, _style(index)) for index, label in enumerate(labels)]
+
+
+def _style(index: int) -> Style:
     return {
         "color": figures.COLOURS[index % len(figures.COLOURS)],
         "linestyle": DASHES[index // len(figures.COLOURS)],
@@ -76,50 +129,98 @@ def _style(index: int) -> dict[str, Any]:
     }
 
 
-def _draw_group(
-    axes: Axes, group: Group, style: dict[str, Any] | None, against_time: bool, statistic: str
-) -> None:
-    curves = [run.curve(against_time) for run in group.counted if run.score is not None]
-    if curves := [(x, y) for x, y in curves if len(x)]:
-        x, values = align(curves)
-        if not len(x):  # The seeds share no stretch of the axis, as when each has one evaluation.
-            for x, y in curves:
-                axes.plot(x, y, **style or UNNAMED)
-        elif style is None:
-            axes.plot(x, estimate(values, statistic, resamples=0).value, **UNNAMED)
-        else:
-            value, low, high = estimate(values, statistic, resamples=2000)
-            axes.plot(x, value, markevery=_marked(x), **style)
-            if low is not None and len(x) == 1:
-                axes.vlines(x, low, high, color=style["color"], linewidth=0.8)
-            elif low is not None:
-                axes.fill_between(x, low, high, color=style["color"], alpha=0.17, linewidth=0)
+def _legend_texts(legend: list[tuple[str, Style]]) -> list[str]:
+    return [wrap(label, LEGEND_TEXT_INCHES, figures.FONT_SIZE) for label, _ in legend]
+
+
+def _count_legend_columns(legend: list[tuple[str, Style]], inches: float) -> int:
+    widest = max((width_inches(text, figures.FONT_SIZE) for text in _legend_texts(legend)), default=0)
+    return max(1, int(inches / (widest + LEGEND_HANDLE_INCHES)))
+
+
+def _legend_inches(legend: list[tuple[str, Style]], columns: int) -> float:
+    """The height of its tallest column."""
+    heights = [figures.LINE_INCHES * count_lines(text) + LEGEND_GAP_INCHES for text in _legend_texts(legend)]
+    return 0.1 + max(float(column.sum()) for column in np.array_split(heights, columns))
+
+
+def _add_legend(owner: Figure | Axes, legend: list[tuple[str, Style]], **placement: Any) -> None:
+    handles = [Line2D([], [], **style) for _, style in legend]
+    figures.add_legend(owner, handles, _legend_texts(legend), **placement)
+
+
+def _seed_curves(group: Group, options: CurveOptions) -> list[Curve]:
+    """A seed that stopped early keeps its final value, as its policy does, until the last seed ends."""
+    scored = [run for run in group.counted if run.score(options.metric) is not None]
+    curves = {run: run.curve(options.metric, options.against_time) for run in scored}
+    curves = {run: (x, y) for run, (x, y) in curves.items() if len(x)}
+    end = max((x[-1] for x, _ in curves.values()), default=0)
+    for run, (x, y) in curves.items():
+        if run.stopped_by and x[-1] < end:
+            curves[run] = np.append(x, end), np.append(y, y[-1])
+    return list(curves.values())
+
+
+def _draw_seeds(axes: Axes, curves: list[Curve], style: Style | None, statistic: str) -> None:
+    """With no style, as one grey line."""
+    if not curves:
+        return
+    x, values = align(curves)
+    if not len(x):  # The seeds share no stretch of the axis, as when each has one evaluation.
+        for curve in curves:
+            axes.plot(*_thinned(curve), **(style or UNNAMED))
+    elif style is None:
+        axes.plot(x, estimate(values, statistic, resamples=0).value, **UNNAMED)
+    else:
+        value, low, high = estimate(values, statistic, CURVE_RESAMPLES)
+        axes.plot(x, value, markevery=_marked_points(x), **style)
+        if low is not None and len(x) == 1:
+            axes.vlines(x, low, high, color=style["color"], linewidth=0.8)
+        elif low is not None:
+            axes.fill_between(x, low, high, color=style["color"], alpha=0.17, linewidth=0)
+
+
+def _draw_unfinished(axes: Axes, group: Group, style: Style | None, options: CurveOptions) -> None:
+    own_style = UNFINISHED | {"color": style["color"]} if style else UNNAMED
     for run in group.unfinished:
-        x, y = run.curve(against_time)
+        x, y = run.curve(options.metric, options.against_time)
         if len(x):
-            look = UNFINISHED | {"color": style["color"]} if style else UNNAMED
-            axes.plot(x, y, markevery=[-1], **look)
+            axes.plot(*_thinned((x, y)), markevery=[-1], **own_style)
 
 
-def _marked(x: np.ndarray) -> list[int]:
+def _thinned(curve: Curve) -> Curve:
+    """With no more points than a group's curve has."""
+    x, values = align([curve])
+    return (x, values[0]) if len(x) else curve
+
+
+def _marked_points(x: np.ndarray) -> list[int]:
     """A few points, evenly spread and with both ends."""
-    return sorted(set(np.searchsorted(x, np.linspace(x[0], x[-1], 5)).tolist()))
+    places = np.searchsorted(x, np.linspace(x[0], x[-1], MARKERS_ON_A_CURVE))
+    return np.unique(places).tolist()
 
 
-def _dress_axes(axes: Axes, groups: list[Group], against_time: bool) -> None:
+def _set_x_axis(axes: Axes, groups: list[Group], curve_ends: list[float], against_time: bool) -> None:
     units = {"updates" if group.offline else "frames" for group in groups}
     label = "Wall-clock seconds" if against_time else " or ".join(sorted(units)).capitalize()
-    ends = [x[-1] for g in groups for run in g.counted if len(x := run.curve(against_time)[0])]
-    if ends and 0 < LOG_AXIS_RATIO * min(ends) < max(ends):
+    right = axes.dataLim.x1
+    if curve_ends and 0 < LOG_AXIS_RATIO * min(curve_ends) < max(curve_ends):
         axes.set_xscale("log")
         axes.xaxis.set_minor_formatter(NullFormatter())
         label += " (log scale)"
     else:
-        axes.set_xlim(0, 1.04 * axes.dataLim.x1 if axes.dataLim.x1 > 0 else 1)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
-    axes.xaxis.set_major_formatter(EngFormatter(sep="") if axes.dataLim.x1 >= 1000 else "{x:g}")
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        axes.set_xlim(0, 1.04 * right if right > 0 else 1)
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=TICK_STEPS))
+    axes.xaxis.set_major_formatter(EngFormatter(sep="") if right >= 1000 else "{x:g}")
+    axes.set_xlabel(label)
+    axes.grid(axis="x")
+
+
+def _set_y_axis(axes: Axes, metric: str) -> None:
+    is_rate = metric.endswith("/success") and 0 <= axes.dataLim.y0 <= axes.dataLim.y1 <= 1
+    if is_rate:
+        axes.set_ylim(-0.04, 1.04)
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=TICK_STEPS))
     if np.abs(axes.get_ylim()).max() >= 10_000:
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_xlabel(label)
-    axes.grid()
+    axes.grid(axis="y")

@@ -1,103 +1,135 @@
 """Writes a table for the terminal, Markdown, CSV or LaTeX. In each, a user's text stays text."""
 
-import csv
-import io
 import re
 from collections.abc import Callable
 from typing import Any
 
+import pandas as pd
+
+from sotarl.common.numbers import number
 from sotarl.report.estimates import Estimate
-from sotarl.report.tables import Table
 
 MAX_TEXT_LENGTH = 200  # Outside CSV, which keeps everything.
-WIDE_COLUMNS = ("Preset", "Each seed", "Settings")  # A terminal or a page has no room for these.
-LATEX_ESCAPES = str.maketrans(
-    {character: f"\\{character}" for character in "_$%&#{}"}
-    | {character: f"{{{character}}}" for character in "[]*`"}  # A row's first [ or * would bind to \\.
-    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "±": r"$\pm$"}
-    | {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}"}
-)
+WIDE_COLUMNS = ["Preset", "Each seed", "Settings"]  # A terminal or a page has no room for these.
+ESTIMATE_COLUMNS = ("Mean", "IQM", "Success")
+# pandas' own escape="latex" leaves out the last eight of these.
+LATEX_ESCAPES = {
+    "_": r"\_",
+    "$": r"\$",
+    "%": r"\%",
+    "&": r"\&",
+    "#": r"\#",
+    "{": r"\{",
+    "}": r"\}",
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "[": "{[}",  # At the start of a row, [ and * would be read as arguments of the \\ before them.
+    "]": "{]}",
+    "*": "{*}",
+    "`": "{`}",
+    "±": r"$\pm$",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+}
+LATEX_TRANSLATION = str.maketrans(LATEX_ESCAPES)
 
 
 def printable(text: str) -> str:
     """On one line, with no control character."""
-    return " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    if not text.isprintable():
+        text = "".join(character if character.isprintable() else " " for character in text)
+    return " ".join(text.split())
 
 
-def number(value: float) -> str:
-    """Three significant digits, or all of the whole part."""
-    if isinstance(value, int) or abs(value) >= 99.95:
-        return f"{value:,.0f}"
-    return f"{value:#.3g}" if value else "0"
+def to_terminal(table: pd.DataFrame) -> str:
+    cells, is_numeric = _as_text(table.drop(columns=WIDE_COLUMNS, errors="ignore"))
+    alignments = ["right" if numeric else "left" for numeric in is_numeric]
+    return (
+        cells.to_markdown(index=False, tablefmt="simple", colalign=alignments, disable_numparse=True) + "\n"
+    )
 
 
-def to_terminal(table: Table) -> str:
-    rows, numeric = _cells(table, str, str, without=WIDE_COLUMNS)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    layout = "  ".join(f"{{:{'>' if right else '<'}{n}}}" for right, n in zip(numeric, widths, strict=True))
-    return "".join(layout.format(*row).rstrip() + "\n" for row in rows)
-
-
-def to_markdown(table: Table) -> str:
-    rows, numeric = _cells(table, lambda text: re.sub(r"([\\`*_|$<>\[\]&~])", r"\\\1", text), str)
-    rows.insert(1, ["--:" if right else "---" for right in numeric])
+def to_markdown(table: pd.DataFrame) -> str:
+    # pandas would pad each cell to its column's widest, so one new run could change every line of the file.
+    cells, is_numeric = _as_text(table, escape_text=_escape_markdown)
+    rule = ["--:" if numeric else "---" for numeric in is_numeric]
+    rows = [list(cells.columns), rule, *cells.to_numpy()]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def to_latex(table: Table) -> str:
-    rows, numeric = _cells(
-        table,
-        lambda text: re.sub("-(?=-)", "-{}", text.translate(LATEX_ESCAPES)),
-        lambda digits: re.sub("(?<!e)-", "$-$", digits),
-        without=WIDE_COLUMNS,
-    )
-    header, *body = (" & ".join(row) + r" \\" for row in rows)
-    columns = "".join("r" if right else "l" for right in numeric)
-    start = [r"% Needs \usepackage{booktabs}", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
-    return "\n".join([*start, header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+def to_latex(table: pd.DataFrame) -> str:
+    narrow = table.drop(columns=WIDE_COLUMNS, errors="ignore")
+    cells, is_numeric = _as_text(narrow, escape_text=_escape_latex, typeset_number=_typeset_minus)
+    alignments = "".join("r" if numeric else "l" for numeric in is_numeric)
+    with pd.option_context("styler.render.max_elements", cells.size + 1):  # Or it drops rows of a long table.
+        tabular = cells.style.hide(axis="index").to_latex(column_format=alignments, hrules=True)
+    return "% Needs \\usepackage{booktabs}\n" + tabular
 
 
-def to_csv(table: Table) -> str:
+def to_csv(table: pd.DataFrame) -> str:
     """Numbers keep every digit, and an interval takes two more columns."""
     columns: dict[str, list[Any]] = {}
-    for name in table[0]:
-        cells = [row[name] for row in table]
-        if name in ("Mean", "IQM"):
-            for index, suffix in enumerate(("", " low", " high")):
-                columns[name + suffix] = [cell and cell[index] for cell in cells]
-        elif name != "Each seed":
-            columns[name] = [_inert(cell) if isinstance(cell, str) else cell for cell in cells]
-    file = io.StringIO()
-    csv.writer(file, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
-    return file.getvalue()
+    for name in table.columns.drop("Each seed", errors="ignore"):
+        cells = table[name].tolist()
+        if name in ESTIMATE_COLUMNS:
+            estimates = [cell or Estimate(None, None, None) for cell in cells]
+            columns[name] = [each.value for each in estimates]
+            columns[f"{name} low"] = [each.low for each in estimates]
+            columns[f"{name} high"] = [each.high for each in estimates]
+        else:
+            columns[printable(name)] = [
+                _escape_csv(cell) if isinstance(cell, str) else cell for cell in cells
+            ]
+    return pd.DataFrame(columns, dtype=object).to_csv(index=False, lineterminator="\n")
 
 
-def _inert(text: str) -> str:
+FORMATS = {"md": to_markdown, "csv": to_csv, "tex": to_latex}
+
+
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_|$<>\[\]&~])", r"\\\1", text)
+
+
+def _escape_latex(text: str) -> str:
+    # LaTeX would join two hyphens into a dash.
+    return re.sub("-(?=-)", "-{}", text.translate(LATEX_TRANSLATION))
+
+
+def _typeset_minus(digits: str) -> str:
+    return re.sub("(?<!e)-", "$-$", digits)
+
+
+def _escape_csv(text: str) -> str:
     """A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first."""
     text = printable(text)
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
-def _cells(
-    table: Table, escape: Callable[[str], str], typeset: Callable[[str], str], without: tuple[str, ...] = ()
-) -> tuple[list[list[str]], list[bool]]:
-    """The header and the rows, less the empty columns, and whether each column holds numbers."""
+def _as_text(
+    table: pd.DataFrame, escape_text: Callable[[str], str] = str, typeset_number: Callable[[str], str] = str
+) -> tuple[pd.DataFrame, list[bool]]:
+    """The table as text, without its empty columns, and whether each column holds numbers."""
 
     def show(cell: Any) -> str:
         if cell is None:
             return ""
         if isinstance(cell, str):
             text = printable(cell)
-            return escape(text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}...")
-        if isinstance(cell, Estimate):
-            interval = "" if cell.low is None else f" [{number(cell.low)}, {number(cell.high)}]"
-            return typeset(number(cell.value) + interval)
-        return typeset("; ".join(map(number, cell)) if isinstance(cell, list) else number(cell))
+            return escape_text(text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}...")
+        return typeset_number(_digits(cell))
 
-    names = [name for name in table[0] if name not in without and any(show(row[name]) for row in table)]
-    numeric = [not any(isinstance(row[name], str | list) for row in table) for name in names]
-    return [list(map(show, names)), *([show(row[name]) for name in names] for row in table)], numeric
+    cells = table.map(show)
+    cells = cells.loc[:, (cells != "").any()]
+    is_numeric = [not any(isinstance(cell, str | list) for cell in table[name]) for name in cells.columns]
+    return cells.rename(columns=show), is_numeric
 
 
-FORMATS = {"md": to_markdown, "csv": to_csv, "tex": to_latex}
+def _digits(cell: Estimate | list[float] | float) -> str:
+    if isinstance(cell, Estimate):
+        interval = "" if cell.low is None else f" [{number(cell.low)}, {number(cell.high)}]"
+        return number(cell.value) + interval
+    if isinstance(cell, list):
+        return "; ".join(map(number, cell))
+    return number(cell)

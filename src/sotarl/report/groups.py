@@ -1,7 +1,8 @@
-"""Puts runs that differ only in their seed together."""
+"""Puts together the runs that differ only in their seed."""
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,67 +10,85 @@ from typing import Any
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.report.runs import Run
 
-TASK_KEYS = ("env.name", "env.task", "replay_buffer.dataset")
 # These change neither what is learnt nor how it is scored. A preset or budget only names other keys' values.
-INCIDENTAL = (
-    *("seed", "env.seed", "resume", "preset", "budget"),
-    *("logger", "checkpoint", "replay_buffer.scratch_dir"),
+INCIDENTAL_KEYS = (
+    "seed",
+    "env.seed",
+    "resume",
+    "preset",
+    "budget",
+    "logger",
+    "checkpoint",
+    "replay_buffer.scratch_dir",
 )
-SCORING_KEYS = ("logger.test_epsilon", "logger.max_test_steps")
+# The exceptions in `logger`, which change what a score means.
+SCORING_KEYS = ("logger.test_epsilon", "logger.max_test_steps", "logger.test_env", "logger.test_sample")
+# These two are not config keys, but tell groups apart as config keys do.
+SCRIPT_HASH = "script_hash"
+EVALUATION = "evaluation"
+SHOWN_HASH_LENGTH = 8
+
+Settings = dict[str, Any]
 
 
 @dataclasses.dataclass(eq=False)
 class Group:
     task: str
     algorithm: str
-    settings: dict[str, Any]
-    runs: list[Run] = dataclasses.field(default_factory=list)
+    settings: Settings  # All that could tell it from another group, without the nulls.
+    runs: list[Run]
+    script_hash: str | None = None
     label: str = ""  # Unique within the task.
     differences: str = ""  # All that sets it apart, where the label has no room for that.
+    published: str = ""
 
-    @property
+    @functools.cached_property
     def preset(self) -> str:
-        return next((str(run.config["preset"]) for run in self.runs if "preset" in run.config), "")
+        presets = (run.config.get("preset") for run in self.runs)
+        return next((str(preset) for preset in presets if preset), "")
 
-    @property
+    @functools.cached_property
     def offline(self) -> bool:
-        """Then a step is an update, not a frame."""
+        """Whether a step is an update, not a frame."""
         return not any(key.startswith("collector.") for key in self.runs[0].config)
 
-    @property
+    @functools.cached_property
     def counted(self) -> list[Run]:
         """One finished run for each seed: a repeat is no new evidence, and would narrow the intervals."""
-        return list({run.seed: run for run in self.runs if run.status == "finished"}.values())
+        last_of_each_seed = {run.seed: run for run in self.runs if run.finished}
+        return list(last_of_each_seed.values())
 
     @property
     def unfinished(self) -> list[Run]:
-        return [run for run in self.runs if run.status != "finished"]
+        return [run for run in self.runs if not run.finished]
 
-    @property
-    def scores(self) -> list[float]:
-        return [run.score for run in self.counted if run.score is not None]
+    def scores(self, metric: str) -> list[float]:
+        finals = (run.score(metric) for run in self.counted)
+        return [score for score in finals if score is not None]
 
 
 def group_runs(runs: list[Run], ignored: list[str]) -> list[Group]:
     """A run without a config belongs to no group."""
-    keys = {key for run in runs for key in run.config}
-    for name in ignored:
-        if not any(_within(key, [name]) for key in keys):
-            raise UserError(f"--ignore {name}: no run sets that key.{did_you_mean(name, keys)}")
-    keys = {key for key in keys if key in SCORING_KEYS or not _within(key, INCIDENTAL)}
-    keys = {key for key in keys if not _within(key, ignored)}
-    groups: dict[tuple, Group] = {}
-    names = _short_names({str(run.config.get("replay_buffer.dataset", "")) for run in runs})
-    for run in sorted(runs, key=lambda run: (str(run.seed).zfill(10), run.folder)):
-        if run.config:
-            settings = {key: value for key, value in run.config.items() if key in keys}
-            if "device" in settings:  # A sweep spreads its seeds over the GPUs.
-                settings["device"] = str(settings["device"]).partition(":")[0]
-            identity = (run.algorithm, *sorted((key, str(_plain(value))) for key, value in settings.items()))
-            if identity not in groups:
-                groups[identity] = Group(_task(settings, names), run.algorithm, settings)
-            groups[identity].runs.append(run)
-    return list(groups.values())
+    runs = [run for run in runs if run.config]
+    runs.sort(key=lambda run: (str(run.seed).zfill(10), run.folder))
+    telling_keys = _telling_keys(runs, ignored)
+    defaults = _known_defaults(runs)
+    dataset_names = _dataset_names(runs)
+
+    by_settings: dict[tuple, Group] = {}
+    for run in runs:
+        # A run from before a key existed behaved as that key's default does.
+        settings = _settings(defaults[run.algorithm] | run.config, telling_keys, ignored)
+        identity = (run.algorithm, frozenset((key, str(value)) for key, value in settings.items()))
+        if identity not in by_settings:
+            by_settings[identity] = Group(_task(settings, dataset_names), run.algorithm, settings, [])
+        by_settings[identity].runs.append(run)
+
+    groups = list(by_settings.values())
+    if SCRIPT_HASH not in ignored:
+        groups = [part for group in groups for part in _split_by_script(group)]
+        _show_differing_hashes(groups)
+    return groups
 
 
 def by_task(groups: list[Group]) -> dict[str, list[Group]]:
@@ -79,32 +98,83 @@ def by_task(groups: list[Group]) -> dict[str, list[Group]]:
     return tasks
 
 
-def repeated_seeds(group: Group) -> list[str]:
-    return [
-        f"{run.folder} repeats seed {run.seed} of {group.label} on {group.task}. Only {kept.folder} counts."
-        for kept in group.counted
-        for run in group.runs
-        if run is not kept and run.status == "finished" and run.seed == kept.seed
-    ]
-
-
-def _within(key: str, names: Iterable[str]) -> bool:
+def _is_within(key: str, names: Iterable[str]) -> bool:
+    """Whether the key is one of the names, or in a section that is."""
     return any(key == name or key.startswith(f"{name}.") for name in names)
 
 
-def _plain(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def _telling_keys(runs: list[Run], ignored: list[str]) -> set[str]:
+    """The config keys that split groups."""
+    keys = {key for run in runs for key in run.config}
+    known = keys | {SCRIPT_HASH, EVALUATION, *SCORING_KEYS}
+    for name in ignored:
+        if not any(_is_within(key, [name]) for key in known):
+            raise UserError(f"--ignore {name}: no run sets that key.{did_you_mean(name, known)}")
+    keys = {key for key in keys if _is_within(key, SCORING_KEYS) or not _is_within(key, INCIDENTAL_KEYS)}
+    return {key for key in keys if not _is_within(key, ignored)}
 
 
-def _short_names(datasets: set[str]) -> dict[str, str]:
+def _known_defaults(runs: list[Run]) -> dict[str, Settings]:
+    """For each algorithm, the defaults that its runs reveal, unless two runs disagree on one."""
+    seen = collections.defaultdict(set)
+    for run in runs:
+        for key in run.config.keys() & run.keys_at_default:
+            seen[run.algorithm, key].add(run.config[key])
+    defaults: dict[str, Settings] = collections.defaultdict(dict)
+    for (algorithm, key), values in seen.items():
+        if len(values) == 1:
+            defaults[algorithm][key] = values.pop()
+    return defaults
+
+
+def _settings(config: Settings, telling_keys: set[str], ignored: list[str]) -> Settings:
+    settings = {key: value for key, value in config.items() if key in telling_keys and value is not None}
+    if "device" in settings:  # A sweep spreads its seeds over the GPUs.
+        settings["device"] = str(settings["device"]).partition(":")[0]
+    if settings.get("env.library") == "gym":
+        settings["env.library"] = "gymnasium"
+    if EVALUATION not in ignored:
+        settings[EVALUATION] = "separate"
+        for key, kind in (("logger.num_test_envs", "training env"), ("logger.num_test_episodes", "off")):
+            if config.get(key) == 0 and not _is_within(key, ignored):
+                settings[EVALUATION] = kind
+    return settings
+
+
+def _split_by_script(group: Group) -> list[Group]:
+    """A run with no hash stays with the others, unless they have several."""
+    by_hash = collections.defaultdict(list)
+    for run in group.runs:
+        by_hash[run.script_hash].append(run)
+    known = by_hash.keys() - {None}
+    if len(known) <= 1:
+        return [dataclasses.replace(group, script_hash=next(iter(known), None))]
+    return [dataclasses.replace(group, runs=runs, script_hash=each) for each, runs in by_hash.items()]
+
+
+def _show_differing_hashes(groups: list[Group]) -> None:
+    """Where a task has several versions of one script, the version becomes a setting, for the labels."""
+    hashes = collections.defaultdict(set)
+    for group in groups:
+        if group.script_hash:
+            hashes[group.task, group.algorithm].add(group.script_hash)
+    for group in groups:
+        if len(hashes[group.task, group.algorithm]) > 1:
+            shown = (group.script_hash or "unknown")[:SHOWN_HASH_LENGTH]
+            group.settings = group.settings | {SCRIPT_HASH: shown}
+
+
+def _dataset_names(runs: list[Run]) -> dict[str, str]:
     """A file's own name, unless another shares it. A Minari id stays whole."""
-    last = {dataset: Path(dataset).name if Path(dataset).is_absolute() else dataset for dataset in datasets}
-    uses = collections.Counter(last.values())
-    return {dataset: name if uses[name] == 1 else dataset for dataset, name in last.items()}
+    datasets = {str(run.config.get("replay_buffer.dataset") or "") for run in runs}
+    short = {dataset: Path(dataset).name if Path(dataset).is_absolute() else dataset for dataset in datasets}
+    uses = collections.Counter(short.values())
+    return {dataset: name if uses[name] == 1 else dataset for dataset, name in short.items()}
 
 
-def _task(settings: dict[str, Any], names: dict[str, str]) -> str:
-    name, task, dataset = (str(settings.get(key, "")) for key in TASK_KEYS)
-    env = f"{name} {task}".strip()
-    dataset = names.get(dataset, dataset)
-    return f"{env} ({dataset})" if env and dataset else env or dataset or "any task"
+def _task(settings: Settings, dataset_names: dict[str, str]) -> str:
+    env = f"{settings.get('env.name', '')} {settings.get('env.task', '')}".strip()
+    dataset = dataset_names.get(str(settings.get("replay_buffer.dataset", "")), "")
+    if env and dataset:
+        return f"{env} ({dataset})"
+    return env or dataset or "any task"

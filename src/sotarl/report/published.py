@@ -18,7 +18,7 @@ def read_published(path: Path) -> Published:
         root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
     except OSError as error:
         raise UserError(f"--published {path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise UserError(
             f"{path} is not YAML in UTF-8: {error}\nIndent with spaces. Quote a text with ': '."
         ) from None
@@ -37,15 +37,24 @@ def read_published(path: Path) -> Published:
     return published
 
 
-def matching_entry(published: Published, group: Group) -> tuple[str, ...] | None:
-    dataset = str(group.settings.get("replay_buffer.dataset"))
-    names = [(group.task, group.algorithm), (dataset, group.algorithm), (group.preset,)]
-    return next((name for name in names if name in published), None)
+def attach_published(published: Published, groups: list[Group]) -> list[str]:
+    """Gives each group its figure, and returns the entries that match no group."""
+    used = set()
+    for group in groups:
+        dataset = str(group.settings.get("replay_buffer.dataset"))
+        for names in ((group.task, group.algorithm), (dataset, group.algorithm), (group.preset,)):
+            if names in published:
+                group.published = published[names]
+                used.add(names)
+                break
+    return [": ".join(names) for names in published if names not in used]
 
 
 def _entries(mapping: yaml.Node, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], yaml.Node]]:
     for key, node in mapping.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise UserError(f"--published: line {key.start_mark.line + 1} has no name. {LAYOUT}")
         if isinstance(node, yaml.MappingNode) and not above:
-            yield from _entries(node, (str(key.value),))
+            yield from _entries(node, (key.value,))
         else:
-            yield (*above, str(key.value)), node
+            yield (*above, key.value), node

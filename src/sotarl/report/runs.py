@@ -2,10 +2,9 @@
 
 import dataclasses
 import json
-import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,12 @@ import yaml
 
 from sotarl.common.errors import UserError
 from sotarl.common.storage.versions import check_version
+from sotarl.report.metrics import ELAPSED, Metrics, read_metrics
 from sotarl.scripts import SCRIPTS
+
+# Folders inside a run that hold no other run.
+PARTS_OF_A_RUN = ("abandoned-", "checkpoint", "wandb")
+MAX_CONFIG_VALUES = 100_000
 
 
 class _ConfigLoader(yaml.CSafeLoader):
@@ -32,29 +36,38 @@ class Run:
     status: str = "damaged"
     error: str = ""
     algorithm: str = ""
-    config: dict[str, Any] = dataclasses.field(default_factory=dict)  # By dotted key, without the nulls.
-    step: int | None = None
-    # The step, the elapsed seconds and the metric, from each row that has the metric.
-    points: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 3)))
-    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
-    elapsed: float = 0.0
-    logged_keys: set[str] = dataclasses.field(default_factory=set)
-    damaged_lines: list[int] = dataclasses.field(default_factory=list)
+    # Runs of the first release have none of these three.
+    script_hash: str | None = None
+    keys_at_default: Collection[str] = ()
+    stopped_by: str | None = None
+    # By dotted key. A list is held as its JSON text.
+    config: dict[str, Any] = dataclasses.field(default_factory=dict)
+    metrics: Metrics = dataclasses.field(default_factory=Metrics)
 
     @property
     def seed(self) -> int | None:
         return self.config.get("seed")
 
     @property
-    def score(self) -> float | None:
-        """The metric's last value. If that is not finite, an earlier one does not stand in for it."""
-        return float(self.points[-1, 2]) if len(self.points) and np.isfinite(self.points[-1, 2]) else None
+    def finished(self) -> bool:
+        return self.status == "finished"
 
-    def curve(self, against_time: bool) -> tuple[np.ndarray, np.ndarray]:
-        x = self.points[:, int(against_time)]
-        y = self.points[:, 2]
-        finite = np.isfinite(x) & np.isfinite(y)
-        return x[finite], y[finite]
+    @property
+    def elapsed(self) -> float:
+        return self.metrics.series[ELAPSED].final or 0.0
+
+    def logs(self, metric: str) -> bool:
+        return metric in self.metrics.keys
+
+    def score(self, metric: str) -> float | None:
+        return self.metrics.series[metric].final
+
+    def curve(self, metric: str, against_time: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The x and y values of the finite points."""
+        series = self.metrics.series[metric]
+        x = self.metrics.series[ELAPSED].at(series.steps) if against_time else series.steps
+        finite = np.isfinite(x) & np.isfinite(series.values)
+        return x[finite], series.values[finite]
 
 
 def find_runs(roots: list[Path]) -> list[Path]:
@@ -65,89 +78,96 @@ def find_runs(roots: list[Path]) -> list[Path]:
         if not root.is_dir():
             raise UserError(f"{root} is not a folder. Give a run's folder, or one that holds runs.")
         for name, subfolders, files in os.walk(root, followlinks=True):
-            if (real := Path(name).resolve()) in seen:
+            real_path = Path(name).resolve()
+            if real_path in seen:
                 subfolders.clear()
                 continue
-            seen.add(real)
+            seen.add(real_path)
             skipped: tuple[str, ...] = (".",)
             if "summary.json" in files or {"config.yaml", "metrics.jsonl"} <= set(files):
                 found.append(Path(name))
-                skipped += ("abandoned-", "checkpoint", "wandb")
+                skipped += PARTS_OF_A_RUN
             subfolders[:] = sorted(each for each in subfolders if not each.startswith(skipped))
     if not found:
         raise UserError(f"There is no run in {', '.join(map(str, roots))}: no folder has a summary.json.")
     return found
 
 
-def read_run(folder: Path, metric: str) -> Run:
+def read_run(folder: Path, wanted_metrics: Collection[str]) -> Run:
     """One damaged run does not stop a report: it comes back with the status `damaged`."""
     run = Run(folder)
     path = folder / "summary.json"
     try:
-        summary = json.loads(path.read_bytes())
-        if not isinstance(summary, dict) or not {"format_version", "status"} <= summary.keys():
-            raise ValueError
-        check_version(summary, path)
-        run.algorithm = str(summary.get("variant") or _algorithm(str(summary.get("algorithm") or "")))
-        run.error = str(summary.get("error") or "")
-        finished = summary["status"] == "finished"
+        status = _read_summary(run, path)
         # A job that was refused has only its summary, and one that has just begun has no rows.
-        if (path := folder / "config.yaml").exists() or finished:
-            run.config = dict(_flatten(yaml.load(path.read_bytes(), _ConfigLoader)))
-        if (path := folder / "metrics.jsonl").exists() or finished:
-            _read_rows(run, path, metric)
-        run.status = str(summary["status"])
+        path = folder / "config.yaml"
+        if path.exists() or status == "finished":
+            run.config = _read_config(path)
+        path = folder / "metrics.jsonl"
+        if path.exists() or status == "finished":
+            run.metrics = read_metrics(path, wanted_metrics)
+        run.status = status
     except UserError:
         raise
     except OSError as error:
         run.error = f"{path.name}: {error.strerror}"
-    except (ValueError, yaml.YAMLError):
+    except (ValueError, TypeError, OverflowError, RecursionError, yaml.YAMLError):
         run.error = f"{path.name} is not as sotarl writes it"
     return run
 
 
-def _algorithm(script: str) -> str:
-    """`ppo_atari` is `ppo` with other defaults, and those are in the config."""
-    return SCRIPTS[script].module if script in SCRIPTS else script
-
-
-def _flatten(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    if not isinstance(section, dict):
+def _read_summary(run: Run, path: Path) -> str:
+    """Fills in the run, and returns its status."""
+    summary = json.loads(path.read_bytes())
+    if not isinstance(summary, dict) or not {"format_version", "status"} <= summary.keys():
         raise ValueError
-    for key, value in section.items():
+    check_version(summary, path)
+    script = str(summary.get("algorithm") or "")
+    # `ppo_atari` is `ppo` with other defaults, and those are in the config.
+    algorithm = SCRIPTS[script].module if script in SCRIPTS else script
+    run.algorithm = str(summary.get("variant") or algorithm)
+    run.error = str(summary.get("error") or "")
+    run.script_hash = str(summary.get("script_hash") or "") or None
+    run.stopped_by = str(summary.get("stopped_by") or "") or None
+    run.keys_at_default = set(summary.get("at_default") or ())
+    return str(summary["status"])
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    config = yaml.load(path.read_bytes(), _ConfigLoader)
+    if not isinstance(config, dict) or _is_too_large(config):
+        raise ValueError
+    return dict(_flatten(config))
+
+
+def _is_too_large(config: dict[str, Any]) -> bool:
+    """With aliases, a few lines of YAML can stand for billions of values."""
+    values: list[Any] = [config]
+    for value in values:  # The list grows as it is walked.
+        if isinstance(value, dict | list):
+            values.extend(value.values() if isinstance(value, dict) else value)
+            if len(values) > MAX_CONFIG_VALUES:
+                return True
+    return False
+
+
+def _flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        key = f"{prefix}{name}"
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{key}.")
         elif isinstance(value, list):
-            yield f"{prefix}{key}", json.dumps(value, default=str, separators=(",", ":"), ensure_ascii=False)
-        elif value is not None:
-            yield f"{prefix}{key}", value
+            yield key, json.dumps(_normalised(value), default=str, separators=(",", ":"), ensure_ascii=False)
+        else:
+            yield key, _normalised(value)
 
 
-def _read_rows(run: Run, path: Path, metric: str) -> None:
-    rows = {}
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                row = json.loads(line)
-                rows[int(row["step"])] = row
-            except (ValueError, TypeError, KeyError, OverflowError):
-                if line.strip() and line.endswith("\n"):  # Otherwise it is blank, or still being written.
-                    run.damaged_lines.append(number)
-    if not rows:
-        return
-    run.step = max(rows)
-    run.logged_keys = set().union(*rows.values())
-    points = [
-        (step, _number(row.get("time/elapsed")), _number(row[metric]))
-        for step, row in sorted(rows.items())
-        if metric in row
-    ]
-    run.points = np.array(points).reshape(-1, 3)
-    run.elapsed = _number(rows[run.step].get("time/elapsed", 0))
-    for key in sorted(run.logged_keys - {"time/elapsed", "time/speed"}):
-        if key.startswith("time/"):
-            run.seconds[key.removeprefix("time/")] = sum(_number(row.get(key, 0)) for row in rows.values())
-
-
-def _number(value: Any) -> float:
-    return value if isinstance(value, int | float) else math.nan
+def _normalised(value: Any) -> Any:
+    """One spelling for equal values: 1.0 is 1, and the order of a mapping's keys does not matter."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return int(value)
+    if isinstance(value, list):
+        return [_normalised(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _normalised(value[key]) for key in sorted(value, key=str)}
+    return value

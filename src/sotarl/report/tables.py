@@ -1,48 +1,52 @@
-"""What the tables hold. `formats.py` writes them."""
+"""What the tables hold. `formats.py` writes them.
+
+A cell is a text, a count, a float, an Estimate, a list of floats, or None.
+"""
 
 import collections
 import statistics
 from typing import Any
 
-from sotarl.report.estimates import estimate
+import pandas as pd
+
+from sotarl.report.estimates import Estimate, estimate
 from sotarl.report.groups import Group
-from sotarl.report.published import Published, matching_entry
 from sotarl.report.runs import Run
 
-# A cell is text, a count, a float, an Estimate, a list of floats, or None.
-Table = list[dict[str, Any]]
-# These never overlap. Any other timer, be it `update/actor` or a user's own, runs inside one of them.
+SUCCESS = "eval/success"
+# These never overlap. Any other timer, such as `update/actor` or a user's own, runs inside one of them.
 PHASES = ("collect", "update", "eval", "compile", "checkpoint")
 MAX_LISTED_SEEDS = 10
+# The score table has these only if a group has something to put in them.
+OPTIONAL_COLUMNS = ("Success", "Stopped early")
 
 
-def score_table(groups: list[Group], published: Published) -> Table:
-    table: Table = []
+def score_table(groups: list[Group], metric: str) -> pd.DataFrame:
+    rows = []
     for group in groups:
-        scores = group.scores
-        entry = matching_entry(published, group)
-        left_out = collections.Counter(run.status for run in group.unfinished)
-        left_out["repeated"] = len(group.runs) - len(group.unfinished) - len(group.counted)
-        left_out["unscored"] = len(group.counted) - len(scores)
-        table.append(
+        scores = group.scores(metric)
+        steps = _steps(group)
+        rows.append(
             {
                 "Task": group.task,
                 "Group": group.label,
                 "Preset": group.preset,
-                "Updates" if group.offline else "Frames": min(
-                    (run.step for run in group.counted if run.step), default=None
-                ),
+                "Frames": None if group.offline else steps,
+                "Updates": steps if group.offline else None,
                 "Seeds": len(scores),
-                "Mean": estimate(scores, "mean") if scores else None,
-                "IQM": estimate(scores, "iqm") if scores else None,
+                "Mean": _estimate(scores, "mean"),
+                "IQM": _estimate(scores, "iqm"),
+                "Success": None if metric == SUCCESS else _estimate(group.scores(SUCCESS), "mean"),
                 "Each seed": scores if 0 < len(scores) <= MAX_LISTED_SEEDS else None,
-                "Published": published[entry] if entry else "",
-                "Left out": ", ".join(f"{count} {status}" for status, count in left_out.items() if count),
+                "Published": group.published,
+                "Stopped early": _early_stops(group) or None,
+                "Left out": _left_out(group, len(scores)),
                 "Settings": group.differences,
             }
         )
-    units = [unit for unit in ("Frames", "Updates") if any(unit in row for row in table)]
-    return [dict.fromkeys(["Task", "Group", "Preset", *units]) | row for row in table]
+    unused = {name for name in OPTIONAL_COLUMNS if all(row[name] is None for row in rows)}
+    unused |= {"Frames", "Updates"} - {"Updates" if group.offline else "Frames" for group in groups}
+    return _table(rows).drop(columns=list(unused), errors="ignore")
 
 
 def phase_seconds(group: Group) -> dict[str, float]:
@@ -52,36 +56,72 @@ def phase_seconds(group: Group) -> dict[str, float]:
     return seconds | {"other": max(0.0, elapsed - sum(seconds.values()))}
 
 
-def time_table(groups: list[Group]) -> Table:
-    parts = sorted({name for group in groups for run in group.counted for name in run.seconds} - set(PHASES))
-    table: Table = []
+def time_table(groups: list[Group]) -> pd.DataFrame:
+    groups = [group for group in groups if group.counted]
+    timers = {name for group in groups for run in group.counted for name in run.metrics.seconds}
+    inner_timers = sorted(timers - set(PHASES))
+    rows = []
     for group in groups:
-        if group.counted:
-            phases = phase_seconds(group)
-            table.append(
-                {"Task": group.task, "Group": group.label, "Total": sum(phases.values())}
-                | {name: round(seconds, 3) or None for name, seconds in phases.items()}
-                | {f"of which {name}": round(_mean_seconds(group, name), 3) or None for name in parts}
-            )
-    return table
+        seconds = phase_seconds(group)
+        row: dict[str, Any] = {"Task": group.task, "Group": group.label, "Total": sum(seconds.values())}
+        seconds |= {f"of which {name}": _mean_seconds(group, name) for name in inner_timers}
+        rows.append(row | {name: round(value, 3) or None for name, value in seconds.items()})
+    return _table(rows)
 
 
-def run_table(runs: list[Run], groups: list[Group]) -> Table:
+def run_table(runs: list[Run], groups: list[Group], metric: str) -> pd.DataFrame:
     group_of = {run: group for group in groups for run in group.runs}
-    return [
+    rows = [
         {
             "Folder": str(run.folder),
             "Task": group_of[run].task if run in group_of else "",
             "Group": group_of[run].label if run in group_of else run.algorithm,
-            "Seed": "" if run.seed is None else str(run.seed),  # A name, so with no commas.
+            "Seed": "" if run.seed is None else str(run.seed),  # As text, so that it gets no commas.
             "Status": run.status,
-            "Step": run.step,
-            "Last value": run.score,
+            "Step": run.metrics.last_step,
+            "Last value": run.score(metric),
             "Error": run.error,
         }
         for run in runs
     ]
+    return _table(rows)
+
+
+def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    # Left to choose a type, pandas would turn a column of counts into floats if one were missing.
+    return pd.DataFrame(rows, dtype=object)
+
+
+def _estimate(scores: list[float], statistic: str) -> Estimate | None:
+    return estimate(scores, statistic) if scores else None
+
+
+def _steps(group: Group) -> int | None:
+    """Of the shortest seed that used its whole budget. If all stopped early, of the longest."""
+    steps = {run: run.metrics.last_step for run in group.counted if run.metrics.last_step}
+    whole = [count for run, count in steps.items() if not run.stopped_by]
+    return min(whole) if whole else max(steps.values(), default=None)
+
+
+def _early_stops(group: Group) -> str:
+    """As in "2 by stop.reward at 3,000 to 7,000"."""
+    steps_by_cause = collections.defaultdict(list)
+    for run in group.counted:
+        if run.stopped_by:
+            steps_by_cause[run.stopped_by].append(run.metrics.last_step or 0)
+    parts = []
+    for cause, steps in steps_by_cause.items():
+        ends = sorted({min(steps), max(steps)})
+        parts.append(f"{len(steps)} by {cause} at {' to '.join(f'{step:,}' for step in ends)}")
+    return "; ".join(parts)
+
+
+def _left_out(group: Group, scored: int) -> str:
+    counts = collections.Counter(run.status for run in group.unfinished)
+    counts["repeated"] = len(group.runs) - len(group.unfinished) - len(group.counted)
+    counts["unscored"] = len(group.counted) - scored
+    return ", ".join(f"{count} {reason}" for reason, count in counts.items() if count)
 
 
 def _mean_seconds(group: Group, timer: str) -> float:
-    return statistics.fmean(run.seconds.get(timer, 0.0) for run in group.counted)
+    return statistics.fmean(run.metrics.seconds.get(timer, 0.0) for run in group.counted)

@@ -1,0 +1,128 @@
+"""Reads one run's metrics.jsonl a block at a time, and keeps only what a report shows."""
+
+import collections
+import dataclasses
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic_core import from_json
+
+ELAPSED = "time/elapsed"
+NOT_TIMERS = (ELAPSED, "time/speed")
+LINES_IN_BLOCK = 250  # Few enough to stay in the CPU's cache.
+# An editor may add a byte-order mark, and a power cut may leave NULs.
+PADDING = "\ufeff\0 \t\r\n"
+
+Row = dict[str, Any]
+
+
+@dataclasses.dataclass
+class Series:
+    """One metric's values, with one for each step that logs it, in the order of the steps."""
+
+    steps: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    values: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @property
+    def final(self) -> float | None:
+        """The last value. None if that is not finite: an earlier value does not replace it."""
+        if len(self) and np.isfinite(self.values[-1]):
+            return float(self.values[-1])
+        return None
+
+    def at(self, steps: np.ndarray) -> np.ndarray:
+        """The values at these steps, with NaN where there is none."""
+        found = np.full(len(steps), math.nan)
+        _, wanted, own = np.intersect1d(steps, self.steps, assume_unique=True, return_indices=True)
+        found[wanted] = self.values[own]
+        return found
+
+
+@dataclasses.dataclass
+class Metrics:
+    last_step: int | None = None
+    keys: set[str] = dataclasses.field(default_factory=set)
+    series: dict[str, Series] = dataclasses.field(default_factory=lambda: collections.defaultdict(Series))
+    # The total of each timer.
+    seconds: dict[str, float] = dataclasses.field(default_factory=lambda: collections.defaultdict(float))
+    first_damaged_line: int | None = None
+
+
+def read_metrics(path: Path, wanted: Collection[str]) -> Metrics:
+    """Rows with the same step are merged: the later value of a metric counts, and timers add up."""
+    metrics = Metrics()
+    parts: dict[str, list[np.ndarray]] = {key: [] for key in (*wanted, ELAPSED)}
+    for rows, steps in _blocks(path, metrics):
+        keys = set().union(*rows)
+        metrics.keys |= keys
+        metrics.last_step = max(metrics.last_step or 0, int(steps.max()))
+        for key in keys & parts.keys():
+            points = np.stack([steps, _column(rows, key)])
+            if np.isnan(points).any():  # A NaN that was logged is kept, and a row without the key is not.
+                points = points[:, [key in row for row in rows]]
+            parts[key].append(points)
+        for key in keys:
+            if key.startswith("time/") and key not in NOT_TIMERS:
+                seconds = _column(rows, key)
+                metrics.seconds[key.removeprefix("time/")] += float(seconds[np.isfinite(seconds)].sum())
+    for key, blocks in parts.items():
+        if blocks:
+            metrics.series[key] = _last_at_each_step(*np.concatenate(blocks, axis=1))
+    return metrics
+
+
+def _blocks(path: Path, metrics: Metrics) -> Iterator[tuple[list[Row], np.ndarray]]:
+    """Rows and their steps. pandas.read_json is not used, as it gives up at one damaged line."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        first_line = 1
+        while lines := list(itertools.islice(file, LINES_IN_BLOCK)):
+            block = _parse(lines) or _parse(_good_lines(lines, first_line, metrics))
+            if block:
+                yield block
+            first_line += len(lines)
+
+
+def _parse(lines: list[str]) -> tuple[list[Row], np.ndarray] | None:
+    """None unless some line holds a row, and every other is a row or blank."""
+    texts = [text for line in lines if (text := line.strip(PADDING))]
+    try:
+        rows = from_json(f"[{','.join(texts)}]", cache_strings="keys")  # Four times as fast as Python's json.
+    except ValueError:
+        return None
+    if len(rows) != len(texts) or set(map(type, rows)) != {dict}:
+        return None
+    steps = _column(rows, "step")
+    return (rows, steps) if np.isfinite(steps).all() else None
+
+
+def _good_lines(lines: list[str], first_line: int, metrics: Metrics) -> list[str]:
+    good = []
+    for line_number, line in enumerate(lines, first_line):
+        is_still_being_written = not line.endswith("\n")
+        if _parse([line]):
+            good.append(line)
+        elif line.strip(PADDING) and not is_still_being_written:
+            metrics.first_damaged_line = metrics.first_damaged_line or line_number
+    return good
+
+
+def _column(rows: list[Row], key: str) -> np.ndarray:
+    """NaN where a row has no number under this key."""
+    try:
+        return np.fromiter(map(dict.get, rows, itertools.repeat(key)), float, len(rows))
+    except (TypeError, ValueError):
+        values = [row.get(key) for row in rows]
+        return np.array([value if isinstance(value, int | float) else math.nan for value in values], float)
+
+
+def _last_at_each_step(steps: np.ndarray, values: np.ndarray) -> Series:
+    # `unique` finds each step's first place, so it is given the rows backwards.
+    unique_steps, places = np.unique(steps[::-1], return_index=True)
+    return Series(unique_steps, values[::-1][places])

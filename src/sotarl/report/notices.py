@@ -1,0 +1,52 @@
+"""What a reader of the report should know about its runs."""
+
+from collections.abc import Iterator
+
+from sotarl.report import figures
+from sotarl.report.groups import SCRIPT_HASH, Group, by_task
+from sotarl.report.runs import Run
+
+
+def find_warnings(runs: list[Run], groups: list[Group], metric: str) -> Iterator[str]:
+    tasks = by_task(groups)
+    if len(tasks) > figures.MAX_PANELS:
+        yield f"The figures show only the first {figures.MAX_PANELS} of {len(tasks)} tasks."
+    if any(len(rivals) > figures.MAX_NAMED_GROUPS for rivals in tasks.values()):
+        yield f"The figures name only the {figures.MAX_NAMED_GROUPS} highest-scoring groups of a task."
+    yield from _changed_scripts(groups)
+    for group in groups:
+        yield from _repeated_seeds(group)
+        yield from _missing_scores(group, metric)
+    for run in runs:
+        if line := run.metrics.first_damaged_line:
+            yield f"{run.folder / 'metrics.jsonl'}: skipped damaged lines; the first is line {line}."
+
+
+def _changed_scripts(groups: list[Group]) -> Iterator[str]:
+    changed = dict.fromkeys(
+        (group.algorithm, group.task) for group in groups if SCRIPT_HASH in group.settings
+    )
+    for algorithm, task in changed:
+        yield (
+            f"The script of {algorithm} changed between its runs on {task}, so each version has its own "
+            f"groups. To pool them, add --ignore {SCRIPT_HASH}."
+        )
+
+
+def _repeated_seeds(group: Group) -> Iterator[str]:
+    counted = {run.seed: run for run in group.counted}
+    for run in group.runs:
+        if run.finished and run is not counted[run.seed]:
+            yield (
+                f"{run.folder} repeats seed {run.seed} of {group.label} on {group.task}. "
+                f"Only {counted[run.seed].folder} counts."
+            )
+
+
+def _missing_scores(group: Group, metric: str) -> Iterator[str]:
+    if group.counted and not any(run.logs(metric) for run in group.runs):
+        yield f"{group.label} on {group.task} logs no {metric}. Choose another key with --metric."
+        return
+    for run in group.counted:
+        if run.score(metric) is None:
+            yield f"{run.folder} ends with no finite {metric}, and is left out."
