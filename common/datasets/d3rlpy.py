@@ -8,6 +8,7 @@
 """
 
 import itertools
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -92,7 +93,8 @@ def version_1_0_arrays(arrays: Arrays, request: Request) -> Arrays:
     }
     check_lengths([arrays.column(key) for key in rows_by_key])
     columns = {key: arrays.column(key).select(rows) for key, rows in rows_by_key.items()}
-    columns["next_observations"] = arrays.column("observations").select(acted + 1)
+    next_observations = arrays.column("observations").select(acted + 1)
+    columns["next_observations"] = replace(next_observations, key="next_observations")
     request.notes.append(
         "d3rlpy 1.0 or older wrote this file, so each action's reward and terminal are read from the next "
         "row."

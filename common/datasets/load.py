@@ -98,8 +98,7 @@ def _read_as_stored(path: Path, request: Request, fingerprint: str | None) -> Da
         return None
     request.notes.extend(attempt.notes)
     request.notes.append(
-        f"The run's data is the same without {', '.join(newer_keys)}, so it continues without. "
-        "A new run reads every key that it knows."
+        f"Not read, so that the run continues on the data that it began with: {', '.join(newer_keys)}."
     )
     return dataset
 

@@ -232,6 +232,20 @@ def test_what_cannot_fit_is_refused_before_it_is_read(save, monkeypatch):
         load_dataset(save(**changed("rewards", 0, np.nan)), SPEC, False)
 
 
+@pytest.mark.parametrize(
+    ("stem", "env_name", "is_noted"),
+    [
+        ("walker2d_medium-v2", "Walker2d-v5", True),
+        ("walker2d_medium-v2", "Walker2d-v4", False),
+        ("halfcheetah_medium-v2", "HalfCheetah-v5", False),
+        ("my_walks", "Walker2d-v5", False),
+    ],
+)
+def test_d4rls_walker_in_a_later_env_gets_a_note(save, capsys, stem, env_name, is_noted):
+    load_dataset(save(stem), SPEC, False, env_name=env_name)
+    assert ("env.name=Walker2d-v4" in capsys.readouterr().out) == is_noted
+
+
 def test_only_d4rls_own_files_have_its_reference_returns(save):
     assert load_dataset(save("hopper_medium_replay-v2"), SPEC, False).reference_returns == (-20.27, 3234.3)
     assert load_dataset(save("my_hopper_medium"), SPEC, False).reference_returns is None

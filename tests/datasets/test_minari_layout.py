@@ -11,8 +11,10 @@ import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
+from helpers import train
 from minari.data_collector import EpisodeBuffer
 
+import sotarl
 from sotarl.common.datasets import columns
 from sotarl.common.datasets.load import dataset_env, load_dataset, locate
 from sotarl.common.datasets.minari_writer import stack
@@ -147,6 +149,56 @@ def test_the_recorded_env_becomes_config_keys():
     assert dataset_env(ID) == {"name": "Pendulum-v1", "kwargs": {"g": 9.0}, "max_episode_steps": 200}
     edit_metadata(dataset, eval_env_spec=env_spec(max_episode_steps=50))
     assert dataset_env(ID)["max_episode_steps"] == 50
+
+
+@pytest.mark.parametrize("name", [None, "Pendulum-v1", "my_envs:Pendulum-v1"])
+def test_the_same_id_keeps_the_recorded_settings_and_typed_keys_win(name):
+    edit_metadata(create(), env_spec=env_spec(kwargs={"g": 2.0}, max_episode_steps=50))
+    unset = {"name": name, "library": "gymnasium", "kwargs": {}, "max_episode_steps": None}
+    kept = {"name": name or "Pendulum-v1", "kwargs": {"g": 2.0}, "max_episode_steps": 50}
+    assert dataset_env(ID, unset) == kept
+    assert dataset_env(ID, unset | {"max_episode_steps": 7}) == kept | {"max_episode_steps": 7}
+    assert dataset_env(ID, unset | {"kwargs": {"g": 0}})["kwargs"] == {"g": 0}
+    assert dataset_env(ID, unset | {"kwargs": {"other": 1}})["kwargs"] == {"g": 2.0, "other": 1}
+
+
+def test_another_env_takes_nothing_and_another_version_is_noted(capsys):
+    edit_metadata(create(), env_spec=env_spec(id="Walker2d-v4", kwargs={"healthy_reward": 2}))
+    assert dataset_env(ID, {"name": "Hopper-v4"}) is None
+    assert dataset_env(ID, {"name": "Walker2d-v4", "library": "python"}) is None
+    assert not capsys.readouterr().out
+    assert dataset_env(ID, {"name": "Walker2d-v5"}) is None
+    assert "recorded in Walker2d-v4, not Walker2d-v5" in capsys.readouterr().out
+
+
+def test_a_recorded_wrapper_is_named_when_the_user_gives_only_the_id(capsys):
+    wrappers = [{"name": "Trap", "entry_point": "trap:Trap", "kwargs": {}}]
+    edit_metadata(create(), env_spec=env_spec(additional_wrappers=wrappers))
+    assert "wrappers" not in dataset_env(ID, {"name": "Pendulum-v1"})
+    assert "recorded with Trap" in capsys.readouterr().out
+    assert dataset_env(ID, {"wrappers": ["mine:Trap"]})["wrappers"] == ["mine:Trap"]
+
+
+def test_an_env_that_cannot_be_built_is_not_used(capsys):
+    edit_metadata(create(), env_spec=env_spec(kwargs={"removed_since": 1}))
+    assert dataset_env(ID) is None
+    assert "cannot be built" in capsys.readouterr().out
+    assert dataset_env(ID, build=False)["name"] == "Pendulum-v1"
+
+
+def test_a_dataset_whose_env_is_not_installed_trains_without_evaluation(capsys):
+    edit_metadata(create(), env_spec=env_spec(id="Unheard-v0", entry_point="unheard:Env"))
+    train("td3_bc", "run", f"replay_buffer.dataset={ID}", "env.name=null")
+    printed = capsys.readouterr().out
+    assert "Unheard-v0, is not used: it is not registered" in printed
+    assert "nothing is evaluated" in printed
+    assert abs(sotarl.load_policy("run")(np.zeros(3))) <= 2
+
+
+def test_a_stored_spec_with_the_datas_bounds_reads_the_same_again():
+    create(action_space=spaces.Box(-np.inf, np.inf, (2,)))
+    first = load_dataset(ID, None, False)
+    assert load_dataset(ID, None, False, stored_spec=first.spec).fingerprint == first.fingerprint
 
 
 @pytest.mark.parametrize(
