@@ -8,18 +8,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-import hydra
 import torch
 
 from sotarl.cli import launch
 from sotarl.common.config import EpisodicConfig, OfflineConfig, OffPolicyConfig, OnPolicyConfig
 from sotarl.common.config.validation import validate
-from sotarl.common.run import job
 from sotarl.common.run.assembly import assemble
 from sotarl.common.run.data import with_dataset_resolved
 from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.storage.files import load_tensors
+from sotarl.jobs import run_job
 from sotarl.scripts import SCRIPTS, Script
+from sotarl.settings.compose import from_overrides
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -36,18 +36,14 @@ def _defaults(overrides):
 
 def compose(name, *overrides):
     """The validated config."""
-    config_type = Script(name).load().config_type
-    prepared = [new for old in _defaults(overrides) for new in launch._prepare(old, config_type)]
-    with hydra.initialize_config_module("sotarl.configs", version_base="1.3"):
-        return validate(
-            config_type, launch.resolve(hydra.compose(launch.root_config(name, overrides), prepared), {})
-        )
+    script = Script(name)
+    return validate(script.load().config_type, from_overrides(script, _defaults(overrides)))
 
 
 def train(name, folder, *overrides):
     """Trains in this process, and returns the objective. Errors are raised."""
     Path(folder).mkdir(parents=True, exist_ok=True)
-    return job.train(Script(name), compose(name, *overrides).model_dump(), Path(folder))
+    return run_job(Script(name), compose(name, *overrides).model_dump(), Path(folder))
 
 
 def main(name, *arguments):

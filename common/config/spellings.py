@@ -1,10 +1,14 @@
-"""The other spellings that TorchRL's scripts have for our keys. docs/configuration.md shows this table."""
+"""The other spellings that TorchRL's scripts have for our keys. docs/configuration.md shows these tables."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
 
 # Our key, to theirs.
 SPELLINGS = {
-    "device": ("collector.device", "network.device", "networks.device", "optim.device"),
+    "device": ("collector.device", "network.device", "networks.device", "optim.device", "env.device"),
     "precision": ("optimization.use_autocast",),
     "env.name": ("env.env_name",),
     "env.library": ("env.backend",),
@@ -12,7 +16,13 @@ SPELLINGS = {
     "env.frame_stack": ("env.catframes",),
     "env.normalize_observation": ("env.vecnorm",),
     "env.normalize_reward": ("env.normalize_rewards_online",),
-    "collector.env_per_collector": ("env.num_envs", "env.num_train_envs", "env.n_parallel_envs"),
+    "collector.env_per_collector": (
+        "env.num_envs",
+        "env.num_train_envs",
+        "env.train_num_envs",
+        "env.n_parallel_envs",
+    ),
+    "collector.total_frames": ("optimization.total_optim_steps",),
     "collector.mode": ("collector.async_collection",),
     "replay_buffer.size": (
         "buffer.size",
@@ -73,31 +83,111 @@ SPELLINGS = {
     "loss.lmbda": ("optimization.lmbda",),
     "loss.horizon": ("optimization.imagination_horizon",),
     "logger.project_name": ("logger.project",),
-    "logger.eval_iter": ("logger.test_interval", "logger.pretrain_log_interval"),
-    "logger.num_test_envs": ("logger.eval_envs", "logger.num_eval_envs", "env.num_eval_envs"),
+    "logger.eval_iter": ("logger.test_interval", "logger.pretrain_log_interval", "logger.eval_every"),
+    "logger.log_iter": ("optimization.log_every",),
+    "logger.num_test_episodes": ("logger.eval_episodes",),
+    "logger.num_test_envs": (
+        "logger.eval_envs",
+        "logger.num_eval_envs",
+        "env.num_eval_envs",
+        "env.eval_num_envs",
+    ),
     "logger.max_test_steps": ("logger.eval_steps", "logger.eval_rollout_steps"),
     "logger.video": ("logger.record_video",),
-    "compile.compile": ("network.compile", "optimization.compile"),
+    "compile.compile": ("network.compile", "optimization.compile", "optimization.compile.enabled"),
     "compile.compile_mode": ("network.compile_mode",),
     "compile.cudagraphs": ("network.cudagraphs",),
 }
-# Where the value does not carry over as it is.
-VALUES = {
-    "precision": "bf16 for true",
-    "collector.mode": "async for true",
-    "optim.actor_lr_ratio": "the rate divided by optim.lr",
-    "optim.critic_lr_ratio": "the rate divided by optim.lr",
-    "optim.utd_ratio": "the updates divided by collector.frames_per_batch",
-    "optim.target_update_polyak": "1 - tau",
-    "network.hidden_sizes": "a list, with a width for each layer",
-    "loss.return_scale": "1 / reward_scaling",
+# These only arrange TorchRL's processes, loading and videos.
+IGNORED = (
+    "num_workers",
+    "collector.num_workers",
+    "collector.num_collectors",
+    "logger.record_frames",
+    "replay_buffer.prefetch",
+    "replay_buffer.buffer_prefetch",
+    "buffer.prefetch",
+    "optimization.compile_backend",
+)
+# TorchRL's offline scripts have these keys too, and do not read them.
+IGNORED_OFFLINE = (
+    "collector.total_frames",
+    "collector.init_random_frames",
+    "collector.frames_per_batch",
+    "collector.env_per_collector",
+    "optim.updates_per_episode",
+)
+
+
+class Conversion(NamedTuple):
+    """For a value that does not carry over as it is."""
+
+    meaning: str
+    # From their value and our dotted keys, to our value.
+    function: Callable[[Any, dict[str, Any]], Any]
+
+
+def _switch(on: str, off: str) -> Conversion:
+    return Conversion(
+        f"{on} for true", lambda value, _: on if TypeAdapter(bool).validate_python(value) else off
+    )
+
+
+def _divided_by(key: str, what: str) -> Conversion:
+    return Conversion(f"the {what} divided by {key}", lambda value, ours: float(value) / float(ours[key]))
+
+
+def _frames_for(updates: Any, ours: dict[str, Any]) -> int:
+    if "optim.utd_ratio" not in ours:
+        raise ValueError
+    return math.ceil(float(updates) / float(ours["optim.utd_ratio"]))
+
+
+def _budget_for(updates: Any, ours: dict[str, Any]) -> int:
+    return _frames_for(updates, ours) + int(ours["collector.init_random_frames"])
+
+
+def _rows(steps: Any, ours: dict[str, Any]) -> Any:
+    """Where a batch holds sequences, TorchRL counts their steps."""
+    if "optim.sequence_length" not in ours:
+        return steps
+    sequences, left_over = divmod(int(steps), int(ours["optim.sequence_length"]))
+    if left_over:
+        raise ValueError
+    return sequences
+
+
+def _layer_widths(width: Any, ours: dict[str, Any]) -> list[Any]:
+    return [width] * len(ours["network.hidden_sizes"])
+
+
+_UPDATES = _divided_by("collector.frames_per_batch", "updates")
+_RATE = _divided_by("optim.lr", "rate")
+_FRAMES = Conversion("the updates divided by optim.utd_ratio", _frames_for)
+# By TorchRL's key. They are applied in this order.
+CONVERSIONS = {
+    "optimization.use_autocast": _switch("bf16", "fp32"),
+    "collector.async_collection": _switch("async", "inline"),
+    "optim.actor_lr": _RATE,
+    "optimization.actor_lr": _RATE,
+    "optimization.value_lr": _RATE,
+    "loss.num_updates": _UPDATES,
+    "optim.steps_per_batch": _UPDATES,
+    "optimization.optim_steps_per_batch": _UPDATES,
+    "optimization.total_optim_steps": Conversion(
+        "the random frames, plus the frames for the updates", _budget_for
+    ),
+    "optimization.log_every": _FRAMES,
+    "logger.eval_every": _FRAMES,
+    "replay_buffer.batch_size": Conversion("the steps divided by any optim.sequence_length", _rows),
+    "loss.tau": Conversion("1 - tau", lambda tau, _: 1 - float(tau)),
+    "transformer.n_inner": Conversion("that width for each layer", _layer_widths),
+    "env.reward_scaling": Conversion("1 / reward_scaling", lambda scale, _: 1 / float(scale)),
 }
 
 
-def our_spelling(key: str, known: Collection[str]) -> str:
-    """A sentence naming the script's key for one of TorchRL's, or nothing."""
-    for ours, theirs in SPELLINGS.items():
-        if key in theirs and ours in known:
-            value = f", which takes {VALUES[ours]}" if ours in VALUES else ""
-            return f" That is TorchRL's spelling. Did you mean '{ours}'{value}?"
-    return ""
+def our_spelling(key: str, known: Collection[str]) -> str | None:
+    """The key among a script's `known` ones that means the same as one of TorchRL's."""
+    if key in known:
+        return None
+    return next((ours for ours, theirs in SPELLINGS.items() if key in theirs and ours in known), None)

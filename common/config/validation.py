@@ -1,13 +1,16 @@
 """Checks composed configs against their types, and words what is wrong."""
 
+import types
+import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import pydantic
 from pydantic.fields import FieldInfo
 
-from sotarl.common.config import Config, OnPolicyConfig, Section
-from sotarl.common.config.spellings import our_spelling
+from sotarl.common.config import Config, Section
+from sotarl.common.config.limits import check_limits
+from sotarl.common.config.spellings import SPELLINGS
 from sotarl.common.errors import UserError, did_you_mean
 
 ConfigType = TypeVar("ConfigType", bound=Config)
@@ -24,8 +27,23 @@ def keys_of(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
     return keys
 
 
+def types_of(field: FieldInfo) -> set[Any]:
+    """The plain types that a key takes, such as {dict} or {float, NoneType}."""
+    return _plain_types(field.annotation)
+
+
+def _plain_types(annotation: Any) -> set[Any]:
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _plain_types(arguments[0])
+    if origin in (typing.Union, types.UnionType):
+        return {kind for argument in arguments for kind in _plain_types(argument)}
+    return {origin or annotation}
+
+
 def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"env": {"name": x}}` as `{"env.name": x}`."""
+    """`{"env": {"name": x}}` as `{"env.name": x}`. A value that is a dict stays one."""
     flat: dict[str, Any] = {}
     for name, value in config.items():
         if isinstance(value, dict):
@@ -37,26 +55,37 @@ def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def unknown_key(key: str, config_type: type[Config]) -> str:
     known = keys_of(config_type)
-    if hint := our_spelling(key, known):
-        return f"Unknown key '{key}'.{hint}"
-    if issubclass(config_type, OnPolicyConfig) and key.startswith("replay_buffer"):
+    if config_type.loop == "on_policy" and key.startswith("replay_buffer"):
         return (
             f"Unknown key '{key}'. An on-policy algorithm learns from fresh frames, and has no replay buffer."
         )
+    if any(key in theirs for theirs in SPELLINGS.values()) and key not in SPELLINGS:
+        return f"Unknown key '{key}'. It is TorchRL's, and this script has nothing like it. Leave it out."
     same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
     hint = f" Did you mean '{same_name[0]}'?" if same_name else did_you_mean(key, known)
     return f"Unknown key '{key}'.{hint or ' --help lists the keys.'}"
 
 
 def validate(config_type: type[ConfigType], config: Mapping[str, Any]) -> ConfigType:
+    _refuse_booleans_as_numbers(config_type, config)
     try:
-        return config_type.model_validate(config)
+        cfg = config_type.model_validate(config)
     except pydantic.ValidationError as error:
         problems: dict[str, str] = {}
         for problem in error.errors():
             key = ".".join(map(str, problem["loc"][:2]))
             problems.setdefault(key, _describe(key, problem, config_type))
         raise UserError("\n".join(problems.values())) from None
+    check_limits(cfg)
+    return cfg
+
+
+def _refuse_booleans_as_numbers(config_type: type[Config], config: Mapping[str, Any]) -> None:
+    """Pydantic would read true as 1."""
+    keys = keys_of(config_type)
+    for key, value in flatten(config).items():
+        if isinstance(value, bool) and key in keys and types_of(keys[key]) <= {int, float, type(None)}:
+            raise UserError(f"{key}={str(value).lower()} is not allowed. It should be a number.")
 
 
 def _describe(key: str, problem: Mapping[str, Any], config_type: type[Config]) -> str:
@@ -68,4 +97,5 @@ def _describe(key: str, problem: Mapping[str, Any], config_type: type[Config]) -
         return f"{key} has no value. Set it, or give it a default in its config class."
     if problem["type"] == "value_error":
         return f"{problem['ctx']['error']}."
-    return f"{key}={problem['input']!r} is not allowed. {problem['msg'].replace('Input', 'It', 1)}."
+    value = "null" if problem["input"] is None else repr(problem["input"])
+    return f"{key}={value} is not allowed. {problem['msg'].replace('Input', 'It', 1)}."

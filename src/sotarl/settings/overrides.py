@@ -1,50 +1,149 @@
-"""From the config that Hydra composed to a job's settings, which may build on an earlier run's."""
+"""From `key=value` as a user types it, to the override that Hydra's grammar needs."""
 
-from pathlib import Path
+import contextlib
+import functools
+from collections.abc import Collection
 from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import ChoiceSweep, Override, Quote, QuotedString
+from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
+from sotarl.common.config import Config
+from sotarl.common.config.validation import keys_of, types_of, unknown_key
+from sotarl.common.config.yaml_files import MAX_DEPTH
 from sotarl.common.errors import UserError
-from sotarl.common.run.folder import check_same_script, read_config, read_summary
-from sotarl.common.run.pretrained import inherit_settings
-from sotarl.scripts import Script
+from sotarl.settings.keys import dotted, is_within
+from sotarl.settings.paths import expand_home, is_existing_path
+from sotarl.settings.presets import GROUPS
+from sotarl.settings.torchrl import is_torchrl_key
 
-GROUPS = ("preset", "budget")
+FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+PATH_KEYS = ("resume", "pretrained", "replay_buffer.dataset", "replay_buffer.scratch_dir")
+# A comma in one of these always means a sweep.
+NAME_KEYS = ("device", "env.name", "env.task", "budget")
+NULL_WORDS = ("", "None", "null")
+
+
+def for_hydra(word: str, config_type: type[Config], in_yaml: Collection[str], sweeping: bool = False) -> str:
+    """Refuses an unknown key, lets a known one be set without Hydra's `+`, and quotes text.
+
+    It changes no more than it must, as Hydra may name a job's folder after its overrides.
+    """
+    if word.startswith("~"):
+        return word
+    typed_key, has_value, value = word.partition("=")
+    if not has_value:
+        raise UserError(f"'{word}' sets nothing. Write key=value, with no spaces around the =.")
+    key = typed_key.lstrip("+")
+    if _depth(value) > MAX_DEPTH:
+        raise UserError(f"{key} is nested more than {MAX_DEPTH} levels deep, which is the limit.")
+    keys = keys_of(config_type)
+
+    if key in (*FOLDER_KEYS, *PATH_KEYS, "preset"):
+        value = expand_home(value)
+    if key in FOLDER_KEYS:
+        if not value:
+            raise UserError(f"{key} is empty. Give a folder, or leave it out.")
+        value = _as_text(value, commas_sweep=False)
+    elif value in NULL_WORDS:
+        value = "null"
+    elif key in keys and types_of(keys[key]) <= {str, type(None)}:
+        value = _as_text(value, commas_sweep=sweeping or key in NAME_KEYS)
+    elif parse(f"key={value}") is None and not value.startswith(("[", "{", "'", '"')):
+        value = _as_text(value, commas_sweep=sweeping)
+
+    is_open = is_within(key, [name for name, field in keys.items() if dict in types_of(field)])
+    if key in GROUPS or key.partition(".")[0].partition("/")[0] == "hydra":
+        return f"{typed_key}={value}"
+    if key in in_yaml and not is_open and not typed_key.startswith("++"):
+        return f"{key}={value}"
+    if typed_key != key or (key in config_type.model_fields and key not in keys):
+        return f"{typed_key}={value}"
+    if key in keys or is_open or is_torchrl_key(key, config_type):
+        return f"++{key}={value}"
+    raise UserError(unknown_key(key, config_type))
+
+
+def quoted(text: str) -> str:
+    """Hydra then reads `text` as it is, apart from any `${...}`."""
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def without_interpolation(text: str) -> str:
+    return text.replace("${", r"\${")
+
+
+def parse(override: str) -> Override | None:
+    with contextlib.suppress(HydraException):
+        return _parser().parse_override(override)
+    return None
+
+
+def typed_keys(overrides: list[str]) -> set[str]:
+    """The dotted keys that one job's overrides set."""
+    keys: set[str] = set()
+    for override in _parser().parse_overrides(overrides):
+        keys |= dotted({override.key_or_group: override.value()}).keys()
+    return keys
+
+
+def with_plain_groups(overrides: list[str]) -> list[str]:
+    """Our YAMLs have the preset and budget groups already. So `+` adds nothing, and null is their default."""
+    result = []
+    for override in overrides:
+        key, _, value = override.lstrip("+").partition("=")
+        if key not in GROUPS:
+            result.append(override)
+        elif value != "null":
+            result.append(f"{key}={value}")
+    return result
+
+
+def typed_text(overrides: list[str], key: str) -> str | None:
+    """The text that the overrides give a key last or, if they sweep it, the first of its values."""
+    found = [parse(override) for override in overrides if override.lstrip("+").startswith(f"{key}=")]
+    value: Any = found[-1].value() if found and found[-1] else None
+    if isinstance(value, ChoiceSweep):
+        value = value.list[0]
+    if isinstance(value, QuotedString):
+        value = value.text
+    return value.replace(r"\${", "${") if isinstance(value, str) else None
+
+
+def _as_text(value: str, commas_sweep: bool) -> str:
+    """`value` as text or, in a sweep, as a list of texts. What Hydra reads rightly stays as it is."""
+    override = parse(f"key={value}")
+    if override is not None and not override.is_sweep_override() and override.value() is None:
+        return value
+    if "${" in value and is_existing_path(value):
+        return quoted(without_interpolation(value))
+    if override is not None and not override.is_sweep_override() and isinstance(override.value(), str):
+        return value
+    if commas_sweep and not is_existing_path(value):
+        if override is not None and override.is_sweep_override():
+            return value
+        parts = [expand_home(part) for part in value.split(",")]
+        if len(parts) > 1:
+            return ",".join(_as_text(part, commas_sweep=False) for part in parts)
+    return quoted(value)
+
+
+def _depth(value: str) -> int:
+    depth = 0
+    deepest = 0
+    for character in value:
+        depth += (character in "[{(") - (character in "]})")
+        deepest = max(deepest, depth)
+    return deepest
+
+
+@functools.cache
+def _parser() -> OverridesParser:
+    return OverridesParser.create()
 
 
 def resolve(composed: DictConfig, choices: dict[str, Any]) -> dict[str, Any]:
-    try:
-        config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    except OmegaConfBaseException as error:
-        raise UserError(f"The value of {error.full_key} cannot be resolved: {error.msg}") from None
+    config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     return config | {group: choices.get(group) for group in GROUPS}
-
-
-def with_pretrained(script: Script, config: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
-    return inherit_settings(script.name, config, _keys(overrides)) if config.get("pretrained") else config
-
-
-def _keys(overrides: list[str]) -> list[str]:
-    return [override.lstrip("+~").partition("=")[0] for override in overrides]
-
-
-def saved_with_overrides(
-    script: Script, folder: Path, config: dict[str, Any], overrides: list[str]
-) -> dict[str, Any]:
-    if summary := read_summary(folder):
-        check_same_script(folder, summary, script)
-    saved = read_config(folder)
-    keys = _keys(overrides)
-    if "env.seed" in keys:
-        keys.append("seed")
-    if "device" in keys:
-        saved["compile"]["cudagraphs"] = "auto"
-    # `auto` repeats the saved choice where this machine can, and otherwise says why not.
-    saved["compile"]["compile"] = "auto"
-    merged = OmegaConf.create(saved)
-    typed = OmegaConf.create(config)
-    for key in keys:
-        OmegaConf.update(merged, key, OmegaConf.select(typed, key), merge=False)
-    return OmegaConf.to_container(merged)  # type: ignore[return-value]

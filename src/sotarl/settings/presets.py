@@ -1,76 +1,129 @@
-"""The presets that come with each algorithm."""
+"""Presets: how one is read, which there are, and which YAML each builds on."""
 
-import functools
 import importlib.resources
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.scripts import SCRIPTS
+from sotarl.settings.keys import dotted, nested
 
 CONFIGS = Path(str(importlib.resources.files("sotarl.configs")))
+SUFFIXES = (".yaml", ".yml")
+# The keys that choose a file.
+GROUPS = ("preset", "budget")
+SECTIONS = (
+    "env",
+    "collector",
+    "replay_buffer",
+    "optim",
+    "network",
+    "loss",
+    "logger",
+    "stop",
+    "compile",
+    "checkpoint",
+)
 
 
-def presets(script: str) -> dict[str, str]:
-    """The names of the presets of a script's algorithm, each with its env."""
+def read_preset(path: Path) -> dict[str, Any]:
+    """A preset's or a budget's keys, nested."""
+    values = read_yaml(path, allow_empty=path.stat().st_size > 0)
+    # A run's config.yaml may serve as a preset. There, these two only record what was chosen.
+    is_a_runs_config = "resume" in values
+    for group in GROUPS:
+        option = values.pop(group, None)
+        if option is not None and not is_a_runs_config:
+            raise UserError(
+                f"{path} sets {group}, which a file cannot choose in this way. Type {group}={option}, or "
+                f"start the file with: defaults: [/{group}/{option}, _self_]"
+            )
+    # A heading with nothing under it changes nothing.
+    values = {key: value for key, value in values.items() if value is not None or key not in SECTIONS}
+    try:
+        return nested(_with_none_as_null(values))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _with_none_as_null(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_none_as_null(item) for key, item in value.items()}
+    return None if value == "None" else value
+
+
+def values_in(path: Path) -> dict[str, Any]:
+    """The dotted keys of a YAML in configs/, over those of the files that it names in `defaults`.
+
+    This is for `sotarl list` and hints. hydra.compose would take several seconds for all the scripts and
+    presets, where this takes a fraction of one.
+    """
+    own = read_yaml(path, allow_empty=True)
+    values: dict[str, Any] = {}
+    for entry in own.pop("defaults", []):
+        if isinstance(entry, str) and entry != "_self_":
+            folder = CONFIGS if entry.startswith("/") else path.parent
+            values |= values_in(folder / f"{entry.lstrip('/')}.yaml")
+    return values | dotted(own)
+
+
+def describe_env(values: dict[str, Any]) -> str | None:
+    if not values.get("env.name"):
+        return None
+    words = " ".join(str(values[key]) for key in ("env.name", "env.task") if values.get(key))
+    return f"{words}, from pixels" if values.get("env.from_pixels") else words
+
+
+def preset_values(script: str) -> dict[str, dict[str, Any]]:
+    """The dotted keys of each preset of a script's algorithm."""
     if script not in SCRIPTS:
         return {}
     algorithm = SCRIPTS[script].module
-    paths = sorted((CONFIGS / "preset" / algorithm).glob("*.yaml"))
-    return {f"{algorithm}/{path.stem}": values_in(path)["env.name"] for path in paths}
+    found = {}
+    for path in sorted((CONFIGS / "preset" / algorithm).glob("*.yaml")):
+        try:
+            found[f"{algorithm}/{path.stem}"] = values_in(path)
+        except (UserError, TypeError, RecursionError):  # A user's broken preset matters once it is chosen.
+            found[f"{algorithm}/{path.stem}"] = {}
+    return found
 
 
-def catalogue() -> str:
-    """Each algorithm's scripts and then its presets, with the env that each trains in."""
-    rows = []
-    for algorithm in dict.fromkeys(location.module for location in SCRIPTS.values()):
-        names = {name: f"{name}.yaml" for name, location in SCRIPTS.items() if location.module == algorithm}
-        names |= {f"  preset={name}": f"preset/{name}.yaml" for name in presets(algorithm)}
-        for name, file in names.items():
-            values = values_in(CONFIGS / file)
-            task = " ".join(filter(None, [values["env.name"], values.get("env.task")])) or "the dataset's"
-            rows.append((name, task + (", from pixels" if values.get("env.from_pixels") else "")))
-    width = max(len(name) for name, _ in rows)
-    lines = [f"{name:{width}}  {env}" for name, env in [("SCRIPT", "ENV"), *rows]]
-    return "\n".join([*lines, "", "To run one: sotarl train SCRIPT [preset=NAME] [key=value ...]"])
+def presets(script: str) -> dict[str, str | None]:
+    """The names of the presets of a script's algorithm, each with the env that it names."""
+    return {name: values.get("env.name") for name, values in preset_values(script).items()}
 
 
-@functools.cache
-def values_in(path: Path) -> dict[str, Any]:
-    """A YAML's dotted keys, over those of the files it builds on. Hydra takes a second to say the same."""
-    config = yaml.safe_load(path.read_text(encoding="utf-8"))
-    values: dict[str, Any] = {}
-    for entry in config.pop("defaults", []):
-        if isinstance(entry, str) and entry != "_self_":
-            values |= values_in((CONFIGS if entry.startswith("/") else path.parent) / f"./{entry}.yaml")
-    for name, value in config.items():
-        section = isinstance(value, dict)
-        values |= {f"{name}.{key}": item for key, item in value.items()} if section else {name: value}
-    return values
-
-
-def root_config(script: str, arguments: list[str]) -> str:
-    """The YAML to start from. Our presets build on their algorithm's plain one, with any script."""
-    chosen = [argument.removeprefix("preset=") for argument in arguments if argument.startswith("preset=")]
-    owner = chosen[-1].partition("/")[0] if chosen else None
-    if script not in SCRIPTS or owner not in SCRIPTS:
+def root_for_preset(script: str, preset: str | None) -> str:
+    """The YAML to start from. A preset in a folder with a script's name builds on that script's YAML."""
+    owner, in_folder, _ = (preset or "").partition("/")
+    if script not in SCRIPTS or owner not in SCRIPTS or not in_folder:
         return script
-    if owner != SCRIPTS[script].module:
+    if SCRIPTS[owner].module != SCRIPTS[script].module:
         raise UserError(
-            f"preset={chosen[-1]} is for another algorithm. Choose from: {', '.join(presets(script))}."
+            f"preset={preset} is for another algorithm. Choose from: {', '.join(presets(script))}."
         )
     return owner
 
 
+def root_config(script: str, overrides: list[str]) -> str:
+    named = [override.removeprefix("preset=") for override in overrides if override.startswith("preset=")]
+    return root_for_preset(script, named[-1] if named else None)
+
+
 def hint_at_preset(script: str, config: dict[str, Any]) -> None:
-    if config["preset"] is None and config["budget"] == "full":
+    is_new_run = not config.get("resume") and not config.get("pretrained")
+    if is_new_run and config["preset"] is None and config["budget"] == "full":
         for name, env in presets(script).items():
-            if env == config["env"]["name"]:
+            if env is not None and env == config["env"]["name"]:
                 print(f"Hint: preset={name} is tuned for {env}.")
 
 
 def unknown_option(script: str, group: str, option: str) -> str:
-    known = list(presets(script)) if group == "preset" else ["full", "smoke"]
-    return f"There is no {group} '{option}'.{did_you_mean(option, known)} Choose from: {', '.join(known)}."
+    if group == "budget":
+        known = ["full", "smoke"]
+    else:
+        known = [*presets(script), *sorted(path.stem for path in Path("preset").glob("*.yaml"))]
+    choices = f" Choose from: {', '.join(known)}." if known else ""
+    own = f" Your own go in {Path('preset').absolute()}." if group == "preset" else ""
+    return f"There is no {group} '{option}'.{did_you_mean(option, known)}{choices}{own}"

@@ -1,7 +1,6 @@
 """`sweep.json`: which job each folder of a sweep belongs to, and how it ended."""
 
 import contextlib
-import hashlib
 import itertools
 import json
 from collections.abc import Iterator
@@ -11,9 +10,10 @@ from typing import Any
 import filelock
 
 from sotarl.common.errors import UserError
-from sotarl.common.run.folder import MAY_CHANGE_ON_RESUME
 from sotarl.common.storage.files import write_atomically, writing
 from sotarl.common.storage.versions import FORMAT_VERSION, check_version
+from sotarl.scripts import Script
+from sotarl.sweeps.identity import JobIdentity, own_script_hash
 
 
 class Index:
@@ -33,30 +33,35 @@ class Index:
         check_version(index, self.path)
         return jobs
 
-    def claim(self, number: int, settings: dict[str, Any], groups: dict[str, str], swept: list[str]) -> str:
-        """The folder that has these settings already or, failing that, a free one: `number` if possible.
-
-        What a resume may change, and the choice of a config group, tell two jobs apart only if it is swept.
-        So raising every job's budget continues them, but a sweep over budgets has a folder for each.
-        """
-        loose = {key: x for key, x in settings.items() if {key, key.split(".")[0]} & MAY_CHANGE_ON_RESUME}
-        firm = {key: value for key, value in settings.items() if key not in loose}
-        digest = hashlib.sha256(json.dumps(firm, sort_keys=True, default=str).encode()).hexdigest()[:16]
-        loose = json.loads(json.dumps(loose | groups, default=str))
-
-        def is_this_job(job: dict[str, Any]) -> bool:
-            return job.get("digest") == digest and all(
-                job["loose"].get(key) == loose.get(key) for key in {*swept, *job["swept"]}
-            )
-
+    def claim(self, number: int, job: JobIdentity, swept: list[str]) -> str:
+        """The folder that is this job's already or, failing that, a free one: `number` if possible."""
         with self._editing() as jobs:
-            own = (name for name, job in jobs.items() if is_this_job(job))
-            numbers = map(str, itertools.chain([number], itertools.count()))
-            free = (name for name in numbers if name not in jobs and not any((self.folder / name).glob("*")))
-            name = next(itertools.chain(own, free))
-            job = jobs.setdefault(name, {})
-            job.update(digest=digest, loose=loose, swept=sorted({*swept, *job.get("swept", [])}))
+            name = next(
+                (name for name, entry in jobs.items() if job.owns(entry, self.folder / name, swept)), None
+            )
+            if name is None:
+                name = self._free_name(number, jobs)
+            entry = jobs.setdefault(name, {})
+            entry.update(
+                settings=job.digest,
+                variant=job.script.variant,
+                script_hash=own_script_hash(job.script),
+                loose=job.changeable,
+                swept=sorted({*swept, *entry.get("swept", [])}),
+            )
         return name
+
+    def has_only_other_versions_of(self, script: Script) -> bool:
+        hashes = {
+            entry.get("script_hash")
+            for entry in self.read().values()
+            if entry.get("variant") == script.variant
+        }
+        return bool(hashes - {None}) and own_script_hash(script) not in hashes
+
+    def _free_name(self, number: int, jobs: dict[str, dict[str, Any]]) -> str:
+        names = map(str, itertools.chain([number], itertools.count()))
+        return next(name for name in names if name not in jobs and not any((self.folder / name).glob("*")))
 
     def update(self, name: str, **fields: Any) -> None:
         with self._editing() as jobs:

@@ -8,16 +8,15 @@ import traceback
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from sotarl.common.config.validation import flatten
+from sotarl.common.config.validation import validate
 from sotarl.common.errors import UserError
 from sotarl.common.run import folder as files
-from sotarl.common.run.job import train
 from sotarl.common.run.signals import requeue_signal
-from sotarl.settings.overrides import resolve, with_pretrained
+from sotarl.jobs import run_job
+from sotarl.sweeps.identity import JobIdentity
 from sotarl.sweeps.index import Index
 from sotarl.sweeps.parallel import Crash, free_gpu, in_own_process, is_stopping
 from sotarl.sweeps.sweep import CACHE_VARIABLE, Sweep
@@ -32,17 +31,23 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
     """The objective. A failure is recorded, and raised only for Optuna, which then goes on."""
     if is_stopping():
         return None
-    index = Index(sweep.folder)
-    overrides = list(HydraConfig.get().overrides.task)
-    name = _folder_name(sweep, composed, overrides)
+    overrides: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
+    config = None
+    refusal = None
+    try:
+        config = _settings(sweep, composed)
+    except UserError as error:
+        refusal = str(error)
+    name = _folder_name(sweep, config, overrides)
     command = sweep.command_for(overrides)
     folder = sweep.folder / name
     folder.mkdir(parents=True, exist_ok=True)
 
     def attempt() -> Outcome:
+        if config is None:
+            return Outcome(error=refusal)
         try:
-            with contextlib.chdir(sweep.launch_folder):
-                return Outcome(_train(sweep, composed, overrides, folder, command))
+            return Outcome(_train(sweep, config, folder, command))
         except UserError as error:
             # A run's advice names the key for its folder, which a sweep refuses.
             return Outcome(error=str(error).replace("hydra.run.dir", "hydra.sweep.dir"))
@@ -57,12 +62,13 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
         outcome = Outcome(error=str(crash))
         crashed = True
     except SystemExit as stopped:
-        if (warning := requeue_signal()) and stopped.code == 128 + warning:
+        warning = requeue_signal()
+        if warning and stopped.code == 128 + warning:
             signal.raise_signal(warning)  # The run has saved and let go. Now submitit's handler requeues it.
         raise
     number = int(HydraConfig.get().job.num)
     result = outcome or Outcome(error="It was stopped.")
-    index.update(name, launch=sweep.id, number=number, command=command, **result._asdict())
+    Index(sweep.folder).update(name, launch=sweep.id, number=number, command=command, **result._asdict())
     if outcome is None:
         return None
     if outcome.error is not None:
@@ -73,31 +79,33 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
     return outcome.objective
 
 
-def _folder_name(sweep: Sweep, composed: DictConfig, overrides: list[str]) -> str:
-    hydra_cfg = HydraConfig.get()
+def _settings(sweep: Sweep, composed: DictConfig) -> dict[str, Any]:
+    config = sweep.composer.settings(composed, HydraConfig.get())
+    if config.get("resume"):
+        raise UserError("resume=FOLDER continues one run. Leave it out of a sweep.")
+    return config
+
+
+def _folder_name(sweep: Sweep, config: dict[str, Any] | None, overrides: list[str]) -> str:
+    hydra_config = HydraConfig.get()
     if not sweep.numbered:
-        return os.path.relpath(hydra_cfg.runtime.output_dir, sweep.folder)
-    try:
-        settings = flatten(resolve(composed, hydra_cfg.runtime.choices))
-    except UserError:  # The job will say so, in a folder of its own.
-        settings = {"overrides": overrides}
-    settings["script"] = [sweep.script.name, sweep.script.variant]
-    groups = {key: x for key, x in hydra_cfg.runtime.choices.items() if not key.startswith("hydra/")}
-    return Index(sweep.folder).claim(int(hydra_cfg.job.num), settings, groups, sweep.swept)
+        return os.path.relpath(hydra_config.runtime.output_dir, sweep.folder)
+    cfg = None if config is None else validate(sweep.script.load().config_type, config)
+    choices: Any = OmegaConf.to_container(hydra_config.runtime.choices)
+    groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
+    job = JobIdentity(sweep.script, cfg, overrides, groups)
+    return Index(sweep.folder).claim(int(hydra_config.job.num), job, sweep.swept)
 
 
-def _train(
-    sweep: Sweep, composed: DictConfig, overrides: list[str], folder: Path, command: str
-) -> float | None:
-    config = with_pretrained(sweep.script, resolve(composed, HydraConfig.get().runtime.choices), overrides)
+def _train(sweep: Sweep, config: dict[str, Any], folder: Path, command: str) -> float | None:
     if config["logger"]["backend"] == "wandb":
         config["logger"]["group_name"] = config["logger"]["group_name"] or sweep.folder.name
     if sweep.compile_cache:
         os.environ[CACHE_VARIABLE] = sweep.compile_cache
     with contextlib.ExitStack() as cleanup:
-        if sweep.parallel and config["device"] in (None, "cuda") and (gpus := torch.cuda.device_count()):
-            config["device"] = cleanup.enter_context(free_gpu(sweep.folder, gpus))
-        return train(sweep.script, config, folder, command)
+        if sweep.shared_gpus and config["device"] in (None, "cuda"):
+            config["device"] = cleanup.enter_context(free_gpu(sweep.folder, sweep.shared_gpus))
+        return run_job(sweep.script, config, folder, command)
 
 
 def _record_failure(sweep: Sweep, folder: Path, command: str, error: str, crashed: bool) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sotarl.common.errors import UserError
+from sotarl.common.numbers import number
 from sotarl.common.storage.files import write_atomically
 
 FAILURES_SHOWN = 10
@@ -27,7 +28,9 @@ def report_winner(folder: Path, jobs: dict[str, dict[str, Any]], direction: str)
     best = (min if direction == "minimize" else max)(in_order, key=scores.__getitem__)
     command = jobs[best]["command"]
     write_atomically(folder / "best_command.txt", f"{command}\n".encode())
-    print(f"The best trial is {folder / best}, with a mean return of {scores[best]:.1f}. To run it again:")
+    print(
+        f"The best trial is {folder / best}, with a mean return of {number(scores[best])}. To run it again:"
+    )
     print(command)
 
 

@@ -1,6 +1,5 @@
 """A sweep as its launching process sees it, from the composed config to the last word."""
 
-import argparse
 import contextlib
 import dataclasses
 import os
@@ -16,8 +15,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
+from sotarl.common.compile.machine import usable_gpu_count
 from sotarl.common.errors import UserError, exit_on_user_error
 from sotarl.scripts import Script
+from sotarl.settings.compose import Composer
+from sotarl.settings.torchrl import our_names
 from sotarl.sweeps.index import Index
 from sotarl.sweeps.results import report_jobs, report_winner
 
@@ -28,44 +30,51 @@ CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 class Sweep:
     """What the jobs need to know of their launch. It is pickled to them."""
 
-    script: Script
+    composer: Composer
     id: str
     folder: Path
-    launch_folder: Path
+    # The start of the command that runs one job alone.
     program: list[str]
     swept: list[str]
-    numbered: bool  # hydra.sweep.subdir is Hydra's own.
+    # Whether hydra.sweep.subdir is Hydra's own, so that we may choose each job's number.
+    numbered: bool
     parallel: bool
+    # How many GPUs the parallel jobs are spread over.
+    shared_gpus: int
     on_cluster: bool
     compile_cache: str | None
-    direction: str | None  # Of an Optuna search.
+    # Whether an Optuna search seeks the highest return or the lowest. None for a grid.
+    direction: str | None
 
     @classmethod
-    def of(cls, script: Script, config: DictConfig) -> Self:
+    def of(cls, composer: Composer, program: list[str], config: DictConfig) -> Self:
         hydra = config.hydra
-        folder = Path(config.hydra.sweep.dir).absolute()
-        ranges = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
-        overrides = OverridesParser.create().parse_overrides([*ranges, *_unresolved(hydra.overrides)["task"]])
-        if hydra.sweeper._target_.endswith("BasicSweeper") and any(x.is_interval_sweep() for x in overrides):
-            raise UserError("interval() needs a search. Add hydra/sweeper=optuna, or list the values.")
-        typed = {override.lstrip("+").partition("=")[0] for override in _unresolved(hydra.overrides)["hydra"]}
-        if "hydra.run.dir" in typed and "hydra.sweep.dir" not in typed:
+        folder = Path(hydra.sweep.dir).absolute()
+        typed = _unresolved(hydra.overrides)
+        hydra_keys = {override.lstrip("+").partition("=")[0] for override in typed["hydra"]}
+        if "hydra.run.dir" in hydra_keys and "hydra.sweep.dir" not in hydra_keys:
             raise UserError("hydra.run.dir is for one run. Name a sweep's folder with hydra.sweep.dir.")
+        swept = our_names(_swept_keys(hydra.sweeper, typed["task"]), composer.script.load().config_type)
+        parallel = hydra.launcher.get("n_jobs", 1) > 1
         on_cluster = hydra.launcher._target_.endswith("SlurmLauncher")
         direction = hydra.sweeper.get("direction")
         return cls(
-            script=script,
+            composer=composer,
             id=uuid.uuid4().hex[:12],
             folder=folder.resolve(),
-            launch_folder=Path.cwd(),
-            program=_program(script),
-            swept=[override.key_or_group for override in overrides if override.is_sweep_override()],
+            program=program,
+            swept=sorted(swept),
             numbered=_unresolved(hydra.sweep)["subdir"] == "${hydra.job.num}",
-            parallel=hydra.launcher.get("n_jobs", 1) > 1,
+            parallel=parallel,
+            shared_gpus=usable_gpu_count() if parallel else 0,
             on_cluster=on_cluster,
             compile_cache=str(folder / ".compile-cache") if on_cluster and _cache_is_local() else None,
             direction=getattr(direction, "name", direction),
         )
+
+    @property
+    def script(self) -> Script:
+        return self.composer.script
 
     def command_for(self, overrides: list[str]) -> str:
         """The command that runs one job alone."""
@@ -85,8 +94,12 @@ class SweepStart(Callback):
 
 
 @contextlib.contextmanager
-def watching_for_sweep(script: Script) -> Iterator[list[Sweep]]:
-    """A list that gets the sweep, if Hydra starts one. At the end, this reports how it went."""
+def watching_for_sweep(composer: Composer, flags: list[str]) -> Iterator[list[Sweep]]:
+    """A list that gets the sweep, if Hydra starts one. At the end, this reports how it went.
+
+    `flags` are the arguments that the command for one job must repeat.
+    """
+    program = [*_program(composer.script), *flags]
     sweeps: list[Sweep] = []
 
     def start(config: DictConfig) -> None:
@@ -99,11 +112,13 @@ def watching_for_sweep(script: Script) -> Iterator[list[Sweep]]:
                 launcher.n_jobs = parallel.jobs_at_once(launcher.n_jobs, max(threads, 1))
                 # Skipped jobs are quick, and joblib would then bundle the long ones.
                 launcher.batch_size = "1"
-            sweep = Sweep.of(script, config)
-            Index(sweep.folder).read()
+            sweep = Sweep.of(composer, program, config)
+            script_changed = Index(sweep.folder).has_only_other_versions_of(sweep.script)
         except (ValueError, OSError) as error:
             raise UserError(f"Could not start the sweep: {error}") from None
         print(f"Sweep folder: {sweep.folder}")
+        if script_changed:
+            print(f"{sweep.script.variant} has changed since this sweep ran, so its jobs get new folders.")
         sweeps.append(sweep)
         ending.enter_context(_reporting(sweep))
         if sweep.parallel:
@@ -149,15 +164,17 @@ def _unresolved(node: DictConfig) -> Any:
     return OmegaConf.to_container(node, resolve=False)
 
 
+def _swept_keys(sweeper: DictConfig, overrides: list[str]) -> list[str]:
+    ranges = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+    parsed = OverridesParser.create().parse_overrides([*ranges, *overrides])
+    if sweeper._target_.endswith("BasicSweeper") and any(override.is_interval_sweep() for override in parsed):
+        raise UserError("interval() needs a search. Add hydra/sweeper=optuna, or list the values.")
+    return [override.key_or_group for override in parsed if override.is_sweep_override()]
+
+
 def _program(script: Script) -> list[str]:
-    """The start of the command line, with the arguments that say where configs are."""
-    program, *typed = sys.argv
-    words = [sys.orig_argv[0], program] if program.endswith(".py") else [program, "train", script.name]
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for short, name in (("-cd", "--config-dir"), ("-cn", "--config-name"), ("-cp", "--config-path")):
-        parser.add_argument(short, name, dest=name)
-    flags = [f"{name}={value}" for name, value in vars(parser.parse_known_args(typed)[0]).items() if value]
-    return [*words, *flags, *(word for word in typed if word.startswith("hydra.searchpath="))]
+    started = sys.argv[0]
+    return [sys.orig_argv[0], started] if started.endswith(".py") else [started, "train", script.name]
 
 
 def _cache_is_local() -> bool:

@@ -1,0 +1,185 @@
+"""The one way from YAML files, a preset and typed keys to the settings of a run.
+
+Hydra combines the files. `Composer.settings` does the rest, for the command line, for sweeps and for Python.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from sotarl.common.config import Config
+from sotarl.common.config.validation import keys_of, types_of, validate
+from sotarl.common.errors import UserError
+from sotarl.scripts import Script
+from sotarl.settings.hydra_errors import file_errors
+from sotarl.settings.keys import dotted, get_key, nested, set_key
+from sotarl.settings.overrides import (
+    NULL_WORDS,
+    PATH_KEYS,
+    for_hydra,
+    quoted,
+    typed_keys,
+    typed_text,
+    with_plain_groups,
+)
+from sotarl.settings.paths import expand_home
+from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
+from sotarl.settings.pretrained import inherit_settings
+from sotarl.settings.python_values import plain
+from sotarl.settings.resume import saved_with_changes
+from sotarl.settings.sources import check_one_preset_file, compose_files
+from sotarl.settings.torchrl import Translation, our_names
+
+__all__ = ["Composer", "dotted", "from_dict", "from_overrides"]
+
+
+def from_dict(script: Script, values: Mapping[str, Any], *, trust: bool = False) -> dict[str, Any]:
+    """The checked, nested settings for dotted or nested keys, `preset` and `budget` among them."""
+    if not isinstance(values, Mapping):
+        raise UserError(
+            f"The config is a {type(values).__name__}. Give a dict, such as {{'optim.lr': 1e-3}}."
+        )
+    with file_errors(script.name):
+        given = nested(plain(values, ""))
+        classes = {key: value for key, value in dotted(values).items() if isinstance(value, type)}
+    if "hydra" in given:
+        raise UserError("The hydra keys belong to the command line. From Python, give folder=.")
+    overrides = []
+    for group in GROUPS:
+        option = given.pop(group, None)
+        if option not in (None, *NULL_WORDS):
+            overrides.append(f"{group}={quoted(expand_home(str(option)))}")
+    composer = Composer(script, trust)
+    composed = composer.compose(overrides)
+    return composer.settings(composed, composed.hydra, given, classes)
+
+
+def from_overrides(script: Script, words: Sequence[str], *, trust: bool = False) -> dict[str, Any]:
+    """The same for `key=value` words, as the command line takes them."""
+    config_type = script.load().config_type
+    composer = Composer(script, trust)
+    composed = composer.compose(with_plain_groups([for_hydra(word, config_type, ()) for word in words]))
+    return composer.settings(composed, composed.hydra)
+
+
+@dataclass(frozen=True)
+class Composer:
+    """Makes one script's settings. A sweep pickles it to its jobs."""
+
+    script: Script
+    # Whether the run that `resume` or `pretrained` names may name code to import.
+    trust: bool = False
+    # Where the YAML files are. The first folder that has a file wins.
+    folders: tuple[Path, ...] = (CONFIGS,)
+    # The YAML to start from, if it is not the script's.
+    config_name: str | None = None
+
+    def root(self, preset: str | None) -> str:
+        ours = root_for_preset(self.script.name, preset)
+        return self.config_name or ours
+
+    def compose(self, overrides: list[str]) -> DictConfig:
+        root = self.root(typed_text(overrides, "preset"))
+        with file_errors(self.script.name):
+            return compose_files(root, overrides, self.folders)
+
+    def settings(
+        self,
+        composed: DictConfig,
+        hydra_config: Any,
+        given: dict[str, Any] | None = None,
+        classes: dict[str, type] | None = None,
+    ) -> dict[str, Any]:
+        """From what Hydra composed. `given` has nested keys from Python, and `classes` its classes by key."""
+        config_type = self.script.load().config_type
+        overrides: Any = OmegaConf.to_container(hydra_config.overrides.task)
+        typed = typed_keys(overrides) | dotted(given or {}).keys()
+        choices = {group: hydra_config.runtime.choices.get(group) for group in GROUPS}
+        values = _without_hydra(composed)
+        self._check_preset(choices["preset"], values, overrides, hydra_config.job.config_name)
+        _merge(values, given or {})
+        _read_nulls(values, config_type)
+
+        translation = Translation(config_type, values, typed)
+        translation.rename(values)
+        config = _resolved(values, composed) | choices
+        for key in PATH_KEYS:
+            if isinstance(path := get_key(config, key), str):
+                set_key(config, key, expand_home(path))
+
+        typed = our_names(typed, config_type)
+        preset = choices["preset"] if "preset" in typed else None
+        if config.get("resume"):
+            config = saved_with_changes(self.script, config, typed | self._keys_of_preset(preset), self.trust)
+        elif config.get("pretrained"):
+            config = inherit_settings(self.script, config, typed, self._keys_of_preset(preset), self.trust)
+        translation.convert(config)
+        for key, value in (classes or {}).items():
+            set_key(config, key, value)
+        validate(config_type, config)
+        translation.announce()
+        return config
+
+    def _check_preset(self, preset: Any, values: dict[str, Any], overrides: list[str], root: str) -> None:
+        """Refuses each case where Hydra would leave a named preset out, or apply it to the wrong defaults."""
+        if preset is None:
+            return
+        named = {typed_text([override], "preset") for override in overrides} - {None}
+        if not isinstance(preset, str) or len(named) > 1:
+            raise UserError("A run takes one preset. To combine two, name one in the other's defaults list.")
+        if isinstance(values.get("preset"), dict):
+            raise UserError(
+                f"preset={preset} sets none of the run's keys. Start it with: # @package _global_"
+            )
+        if self.root(preset) != root:
+            raise UserError(
+                f"preset={preset} builds on {self.root(preset)}.yaml, but this sweep's first preset builds "
+                f"on "
+                f"{root}.yaml. Give it a sweep of its own."
+            )
+        check_one_preset_file(preset, self.folders)
+
+    def _keys_of_preset(self, preset: str | None) -> set[str]:
+        """With those of the files that it builds on."""
+        if preset is None:
+            return set()
+        with file_errors(self.script.name):
+            alone = compose_files(None, [f"+preset={quoted(preset)}"], self.folders)
+        return our_names(dotted(_without_hydra(alone)), self.script.load().config_type)
+
+
+def _without_hydra(composed: DictConfig) -> dict[str, Any]:
+    values: Any = OmegaConf.to_container(composed)
+    values.pop("hydra", None)
+    return values
+
+
+def _merge(config: dict[str, Any], changes: dict[str, Any]) -> None:
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(config.get(key), dict):
+            _merge(config[key], value)
+        else:
+            config[key] = value
+
+
+def _read_nulls(values: dict[str, Any], config_type: type[Config]) -> None:
+    for key, field in keys_of(config_type).items():
+        if get_key(values, key) in NULL_WORDS and type(None) in types_of(field):
+            set_key(values, key, None)
+
+
+def _resolved(values: dict[str, Any], composed: DictConfig) -> dict[str, Any]:
+    try:
+        unresolved = OmegaConf.create(values)
+        OmegaConf.copy_cache(composed, unresolved)  # So ${now:...} is the time in the folder's name.
+        config: Any = OmegaConf.to_container(unresolved, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise UserError(f"{error.full_key} has no value. Set it.") from None
+    except OmegaConfBaseException as error:
+        problem = str(error).splitlines()[0]
+        raise UserError(f"The value of {error.full_key} cannot be resolved: {problem}") from None
+    return config

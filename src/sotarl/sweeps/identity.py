@@ -1,0 +1,101 @@
+"""What tells one job of a sweep from another. A new key, at its default, changes nothing here."""
+
+import functools
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sotarl.common.config import Config
+from sotarl.common.config.validation import flatten, keys_of, validate
+from sotarl.common.config.yaml_files import read_yaml
+from sotarl.common.errors import UserError
+from sotarl.common.run.data import with_dataset_resolved
+from sotarl.common.run.folder import MAY_CHANGE_ON_RESUME, read_summary
+from sotarl.scripts import Script
+from sotarl.settings.keys import is_within
+
+
+def digest_of(values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def own_script_hash(script: Script) -> str | None:
+    """None for our scripts, so that a new release retrains nothing."""
+    return script.source_hash if script.variant else None
+
+
+@dataclass(frozen=True)
+class JobIdentity:
+    script: Script
+    # None if the settings were refused. The overrides then stand for them.
+    cfg: Config | None
+    overrides: list[str]
+    # The option of each config group.
+    groups: dict[str, Any]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of the script and of the settings that a resume may not change."""
+        settings = self.overrides if self.cfg is None else _fixed_settings(self.cfg)
+        return digest_of([self.script.name, self.script.variant, settings])
+
+    @functools.cached_property
+    def changeable(self) -> dict[str, Any]:
+        """The settings that a resume may change, and the groups."""
+        values = {} if self.cfg is None else flatten(self.cfg.model_dump(mode="json"))
+        return {
+            key: value for key, value in values.items() if is_within(key, MAY_CHANGE_ON_RESUME)
+        } | self.groups
+
+    def owns(self, entry: dict[str, Any], folder: Path, swept: list[str]) -> bool:
+        """Whether an entry of sweep.json is this job's.
+
+        A changeable setting tells two jobs apart only if it is swept. So raising every job's budget
+        continues them, but a sweep over budgets has a folder for each.
+        """
+        if "swept" not in entry or entry.get("script_hash") not in (None, own_script_hash(self.script)):
+            return False
+        # An entry that is older than a key had that key's default.
+        earlier = ({} if self.cfg is None else _class_defaults(type(self.cfg))) | entry["loose"]
+        for key in self.changeable:
+            is_swept = any(
+                is_within(other, [key]) or is_within(key, [other]) for other in [*swept, *entry["swept"]]
+            )
+            if is_swept and earlier.get(key) != self.changeable[key]:
+                return False
+        if "settings" in entry:
+            return entry["settings"] == self.digest
+        return self._matches_saved_config(folder)
+
+    def _matches_saved_config(self, folder: Path) -> bool:
+        """For the first release's entries, whose digest covers every key that it had."""
+        if self.cfg is None:
+            return False
+        try:
+            summary = read_summary(folder) or {}
+            if (summary.get("algorithm"), summary.get("variant")) != (self.script.name, self.script.variant):
+                return False
+            saved = validate(type(self.cfg), read_yaml(folder / "config.yaml"))
+            # A run saves its dataset's full path, and the env that the dataset records.
+            return _fixed_settings(saved) == _fixed_settings(
+                with_dataset_resolved(self.script.load(), self.cfg)
+            )
+        except UserError:
+            return False
+
+
+def _fixed_settings(cfg: Config) -> dict[str, Any]:
+    defaults = _class_defaults(type(cfg))
+    return {
+        key: value
+        for key, value in flatten(cfg.model_dump(mode="json")).items()
+        if not is_within(key, MAY_CHANGE_ON_RESUME) and (key not in defaults or value != defaults[key])
+    }
+
+
+def _class_defaults(config_type: type[Config]) -> dict[str, Any]:
+    fields = {key: field for key, field in keys_of(config_type).items() if not field.is_required()}
+    defaults = {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
+    return json.loads(json.dumps(defaults, default=str))
