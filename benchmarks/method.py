@@ -21,18 +21,18 @@ def command_line(description: str | None, cases: Iterable[str]) -> argparse.Argu
 @contextlib.contextmanager
 def pinned(cores: int = 1) -> Iterator[None]:
     """Keeps this process, and those it starts, to its last cores. `taskset` chooses others."""
-
-    def confine(allowed: Iterable[int]) -> None:
-        for thread in Path("/proc/self/task").iterdir():
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread.name), allowed)
-
-    everywhere = sorted(os.sched_getaffinity(0))
-    confine(everywhere[-cores:])
+    all_cores = sorted(os.sched_getaffinity(0))
+    pin(os.getpid(), all_cores[-cores:])
     try:
         yield
     finally:
-        confine(everywhere)
+        pin(os.getpid(), all_cores)
+
+
+def pin(process_id: int, cores: Iterable[int]) -> None:
+    for thread in Path(f"/proc/{process_id}/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
 
 
 def seconds_per_call(call: Callable[[], object], duration: float) -> float:
@@ -58,7 +58,7 @@ def take_turns(
 
 
 def ratio(above: Turns, below: Turns) -> str:
-    """The median over the rounds, so that each turn is set against its neighbour in time."""
+    """The median over the rounds, so that each turn is compared with the one nearest in time."""
     return f"{statistics.median(a / b for a, b in zip(above, below, strict=True)):.2f}x"
 
 

@@ -37,13 +37,13 @@ def generalized_advantage_estimate(
     _check_shapes(reward, state_value=state_value, next_state_value=next_state_value)
     _check_flags(reward, done=done, terminated=terminated)
     dim = _time_axis(reward, time_dim)
-    precise = _precise(reward, next_state_value)
+    precise_reward = _in_summing_dtype(reward, next_state_value)
     advantage = lambda_trace(
-        _rate("gamma", gamma, precise),
-        _rate("lmbda", lmbda, precise),
-        _cast(state_value, precise.dtype),
-        _cast(next_state_value, precise.dtype),
-        precise,
+        _prepared_rate("gamma", gamma, precise_reward),
+        _prepared_rate("lmbda", lmbda, precise_reward),
+        _cast(state_value, precise_reward.dtype),
+        _cast(next_state_value, precise_reward.dtype),
+        precise_reward,
         done,
         terminated,
         dim,
@@ -60,7 +60,7 @@ def td0_return_estimate(
     *,
     done: Tensor | None = None,
 ) -> Tensor:
-    """The one-step return. `done` only stands in for a missing `terminated`."""
+    """The one-step return. `done` is used only if `terminated` is not given."""
     terminated = done if terminated is None else terminated
     if terminated is None:
         raise UserError("td0_return_estimate cannot tell where episodes end. Pass terminated.")
@@ -78,7 +78,7 @@ def td0_advantage_estimate(
     done: Tensor,
     terminated: Tensor | None = None,
 ) -> Tensor:
-    """The one-step return less `state_value`."""
+    """The one-step return minus `state_value`."""
     _check_shapes(reward, state_value=state_value)
     return td0_return_estimate(gamma, next_state_value, reward, terminated, done=done) - state_value
 
@@ -112,7 +112,7 @@ def td1_advantage_estimate(
     rolling_gamma: bool | None = None,
     time_dim: int = -2,
 ) -> Tensor:
-    """The TD(1) return less `state_value`."""
+    """The TD(1) return minus `state_value`."""
     _check_shapes(reward, state_value=state_value)
     returns = td1_return_estimate(
         gamma, next_state_value, reward, done, terminated, rolling_gamma, time_dim=time_dim
@@ -136,15 +136,15 @@ def td_lambda_return_estimate(
     _check_shapes(reward, next_state_value=next_state_value)
     _check_flags(reward, done=done, terminated=terminated)
     dim = _time_axis(reward, time_dim)
-    precise = _precise(reward, next_state_value)
-    gamma = _rate("gamma", gamma, precise)
-    lmbda = _rate("lmbda", lmbda, precise)
-    next_value = _cast(next_state_value, precise.dtype)
+    precise_reward = _in_summing_dtype(reward, next_state_value)
+    gamma = _prepared_rate("gamma", gamma, precise_reward)
+    lmbda = _prepared_rate("lmbda", lmbda, precise_reward)
+    next_value = _cast(next_state_value, precise_reward.dtype)
     rates_vary = any(isinstance(rate, Tensor) and rate.numel() > 1 for rate in (gamma, lmbda))
     if rolling_gamma is None or rolling_gamma or not rates_vary:
-        returns = lambda_trace(gamma, lmbda, None, next_value, precise, done, terminated, dim)
+        returns = lambda_trace(gamma, lmbda, None, next_value, precise_reward, done, terminated, dim)
     else:
-        returns = fixed_rate_return(gamma, lmbda, next_value, precise, done, terminated, dim)
+        returns = fixed_rate_return(gamma, lmbda, next_value, precise_reward, done, terminated, dim)
     return _cast(returns, next_state_value.dtype)
 
 
@@ -159,7 +159,7 @@ def td_lambda_advantage_estimate(
     rolling_gamma: bool | None = None,
     time_dim: int = -2,
 ) -> Tensor:
-    """The lambda-return less `state_value`."""
+    """The lambda-return minus `state_value`."""
     _check_shapes(reward, state_value=state_value)
     returns = td_lambda_return_estimate(
         gamma, lmbda, next_state_value, reward, done, terminated, rolling_gamma, time_dim=time_dim
@@ -203,15 +203,16 @@ def _time_axis(reward: Tensor, time_dim: int) -> int:
     return time_dim % reward.ndim
 
 
-def _precise(reward: Tensor, next_value: Tensor) -> Tensor:
-    """The reward in the dtype to sum in: half precision would lose a long episode's small terms."""
+def _in_summing_dtype(reward: Tensor, next_value: Tensor) -> Tensor:
+    """The reward as float32 or float64. Half precision would lose a long episode's small terms."""
     if not next_value.is_floating_point():
         raise UserError(f"next_state_value has dtype {next_value.dtype}. Pass next_state_value.float().")
-    double = torch.float64 in (reward.dtype, next_value.dtype)
-    return _cast(reward, torch.float64 if double else torch.float32)
+    needs_double = torch.float64 in (reward.dtype, next_value.dtype)
+    return _cast(reward, torch.float64 if needs_double else torch.float32)
 
 
-def _rate(name: str, rate: Rate, reward: Tensor) -> Rate:
+def _prepared_rate(name: str, rate: Rate, reward: Tensor) -> Rate:
+    """Checked, and with the reward's dtype and device."""
     _check_rate(name, rate, reward)
     if not isinstance(rate, Tensor):
         return rate

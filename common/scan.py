@@ -1,7 +1,8 @@
 """The backward recurrence behind GAE, TD(1) and TD(lambda), in memory linear in the number of steps.
 
-Each of them solves x[t] = term[t] + decay[t] * x[t + 1] within an episode. Doubling the reach of every
-step at each pass solves it in log2(T) passes over the whole batch, with no loop over time.
+Each of them solves x[t] = term[t] + decay[t] * x[t + 1] within an episode. After one pass over the batch,
+x[t] holds the sum of 2 terms, after the next of 4, and so on. So T steps take log2(T) passes, with no loop
+over time. `span` is the number of terms summed so far.
 """
 
 import math
@@ -29,20 +30,22 @@ def lambda_trace(
     if not torch.compiler.is_compiling() and reward.numel() > 0 and all(map(_fits_numpy, inputs)):
         arrays: list[Any] = [x.numpy() if isinstance(x, Tensor) else x for x in inputs]
         with np.errstate(all="ignore"):
-            trace = _multiplying_trace(dim, *arrays)
+            trace = _numpy_trace(dim, *arrays)
         if np.isfinite(trace).all():
             return torch.from_numpy(trace)
-    return _masking_trace(dim, *inputs)
+    return _torch_trace(dim, *inputs)
 
 
 def _fits_numpy(x: Rate | None) -> bool:
     if not isinstance(x, Tensor):
         return True
-    under_vmap = torch._C._functorch.is_functorch_wrapped_tensor(x)
-    return type(x) is Tensor and x.is_cpu and not x.requires_grad and not under_vmap
+    if type(x) is not Tensor or not x.is_cpu or x.requires_grad:
+        return False
+    # Inside torch.vmap and its relatives, a tensor wraps another and has no memory of its own.
+    return torch.func.debug_unwrap(x) is x
 
 
-def _multiplying_trace(
+def _numpy_trace(
     dim: int,
     gamma: float | np.ndarray,
     lmbda: float | np.ndarray,
@@ -52,7 +55,7 @@ def _multiplying_trace(
     done: np.ndarray,
     terminated: np.ndarray,
 ) -> np.ndarray:
-    """The quick way on a CPU. It cuts episodes by multiplying by zero, so it is right only if finite."""
+    """The quick way on a CPU. It cuts episodes by multiplying by 0, which a NaN or an infinity survives."""
     decay = (~done).astype(reward.dtype, order="C")
     decay *= gamma * lmbda
     decay.swapaxes(0, dim)[-1] = 0
@@ -63,28 +66,28 @@ def _multiplying_trace(
     if value is not None:
         trace -= value
 
-    # No decay links one row of the batch to the next, so the batch is scanned as one contiguous line.
-    line = trace.reshape(-1)
+    # The decay is 0 at each row's last step, so the whole batch can be scanned as one flat array.
+    flat = trace.reshape(-1)
     decay = decay.reshape(-1)
-    spare = np.empty_like(decay)
-    reach = math.prod(trace.shape[dim + 1 :])
-    row_length = reach * trace.shape[dim]
-    while reach < row_length:
-        linked = len(line) - reach
-        line[:linked] += np.multiply(decay[:linked], line[reach:], out=spare[:linked])
-        if 2 * reach >= row_length:
+    scratch = np.empty_like(decay)
+    offset = math.prod(trace.shape[dim + 1 :])  # From a step to the one `span` later, in the flat array.
+    row_length = offset * trace.shape[dim]
+    while offset < row_length:
+        count = len(flat) - offset
+        flat[:count] += np.multiply(decay[:count], flat[offset:], out=scratch[:count])
+        if 2 * offset >= row_length:
             break
-        linked -= reach
-        np.multiply(decay[:linked], decay[reach : reach + linked], out=spare[:linked])
-        decay, spare = spare, decay
-        reach *= 2
-        # Stop once the longest episode is covered. Looking at a few steps first is usually enough.
-        if not np.count_nonzero(decay[:64]) and not (decay[:linked] != 0).any():
+        count -= offset
+        np.multiply(decay[:count], decay[offset : offset + count], out=scratch[:count])
+        decay, scratch = scratch, decay
+        offset *= 2
+        # Once every decay is 0, the longest episode is covered. The first few usually show that it is not.
+        if not np.count_nonzero(decay[:64]) and not (decay[:count] != 0).any():
             break
     return trace
 
 
-def _masking_trace(
+def _torch_trace(
     dim: int,
     gamma: Rate,
     lmbda: Rate,
@@ -94,31 +97,32 @@ def _masking_trace(
     done: Tensor,
     terminated: Tensor,
 ) -> Tensor:
-    """The general way: differentiable, free of host reads, and no NaN crosses an episode's end."""
+    """The general way. It is differentiable, reads no value in Python, and keeps a NaN in its episode."""
     steps = reward.shape[dim]
     if steps == 0:
         return reward.clone()
     decay = gamma * lmbda
-    linked = ~done & _ahead(torch.ones_like(done), 1, dim)
+    # Whether the step `span` later is in the same episode.
+    continues = ~done & _shifted(torch.ones_like(done), 1, dim)
     next_value = torch.where(terminated, 0, next_value)
     if value is None:
-        trace = reward + torch.where(linked, (gamma - decay) * next_value, gamma * next_value)
+        trace = reward + torch.where(continues, (gamma - decay) * next_value, gamma * next_value)
     else:
         trace = reward + gamma * next_value - value
 
-    reach = 1
-    while reach < steps:
-        trace = trace + torch.where(linked, decay * _ahead(trace, reach, dim), 0)
-        linked = linked & _ahead(linked, reach, dim)
+    span = 1
+    while span < steps:
+        trace = trace + torch.where(continues, decay * _shifted(trace, span, dim), 0)
+        continues = continues & _shifted(continues, span, dim)
         if isinstance(decay, Tensor) and decay.ndim > 0:
-            decay = decay * _ahead(decay.expand_as(trace), reach, dim)
+            decay = decay * _shifted(decay.expand_as(trace), span, dim)
         else:
             decay = decay * decay
-        reach *= 2
+        span *= 2
     return trace
 
 
-def _ahead(x: Tensor, steps: int, dim: int) -> Tensor:
+def _shifted(x: Tensor, steps: int, dim: int) -> Tensor:
     """x[t + steps] along `dim`, and zero past the end."""
     later = x.narrow(dim, steps, x.shape[dim] - steps)
     return torch.cat([later, torch.zeros_like(x.narrow(dim, 0, steps))], dim)
@@ -138,6 +142,6 @@ def fixed_rate_return(
     for step in range(last, -1, -1):
         bootstrap = next_value.narrow(dim, step, 1)
         future = bootstrap if step == last else torch.where(done.narrow(dim, step, 1), bootstrap, returns)
-        longer = reward.narrow(dim, step, 1) + gamma * ((1 - lmbda) * bootstrap + lmbda * future)
-        returns = torch.where(time <= step, longer, returns)
+        from_step = reward.narrow(dim, step, 1) + gamma * ((1 - lmbda) * bootstrap + lmbda * future)
+        returns = torch.where(time <= step, from_step, returns)
     return returns

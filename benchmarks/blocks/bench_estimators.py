@@ -38,9 +38,8 @@ def peak_bytes(function):
 @pytest.mark.parametrize(("name", "shape"), CASES, ids=[f"{name}-{b}x{t}" for name, (b, t) in CASES])
 def test_estimator(measure, name, shape, contender):
     function, rates = ESTIMATORS[name]
-    module, prefix = (
-        (gae, "") if contender == "sotarl" else (functional, "vec_" * ("vectorised" in contender))
-    )
+    module = gae if contender == "sotarl" else functional
+    prefix = "vec_" if contender == "TorchRL vectorised" else ""
     estimate = getattr(module, prefix + function)
     inputs = rollout(*shape)
     work = f"{name}, {shape[0]} x {shape[1]:,}"

@@ -1,6 +1,6 @@
 """The settings that every library runs with, in each library's own words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ class Case:
     warm: int
     turn: int
     sotarl: list[str]
-    peer: dict[str, Any]
-    libraries: tuple[str, ...]
+    peer: dict[str, Any] = field(default_factory=dict)
+    libraries: tuple[str, ...] = ("sotarl",)
     envs: int = 1
     turns: int = 10
 
@@ -38,41 +38,53 @@ BF16 = ("sotarl-bf16",) if "bf16" in Path("/proc/cpuinfo").read_text() else ()
 
 CASES = {
     "sac": Case(
-        "sac", "HalfCheetah-v5", 350, 60, WIDE, PEER_WIDE, ("sotarl", *BF16, "sotarl-eager", "sb3", "sbx")
+        script="sac",
+        env="HalfCheetah-v5",
+        warm=350,
+        turn=60,
+        sotarl=WIDE,
+        peer=PEER_WIDE,
+        libraries=("sotarl", *BF16, "sotarl-eager", "sb3", "sbx"),
     ),
     "td3": Case(
-        "td3", "HalfCheetah-v5", 350, 80, WIDE, PEER_WIDE | {"policy_delay": 2}, ("sotarl", "sb3", "sbx")
+        script="td3",
+        env="HalfCheetah-v5",
+        warm=350,
+        turn=80,
+        sotarl=WIDE,
+        peer=PEER_WIDE | {"policy_delay": 2},
+        libraries=("sotarl", "sb3", "sbx"),
     ),
     "ppo": Case(
-        "ppo",
-        "HalfCheetah-v5",
-        2 * 2048 + 1,
-        2048,
-        [
+        script="ppo",
+        env="HalfCheetah-v5",
+        warm=2 * 2048 + 1,
+        turn=2048,
+        sotarl=[
             "collector.frames_per_batch=2048",
             "optim.epochs=10",
             "optim.batch_size=64",
             "optim.anneal_lr=false",
         ],
-        PEER_NARROW | {"n_steps": 2048, "n_epochs": 10, "batch_size": 64},
-        ("sotarl", "sb3", "sbx"),
+        peer=PEER_NARROW | {"n_steps": 2048, "n_epochs": 10, "batch_size": 64},
+        libraries=("sotarl", "sb3", "sbx"),
     ),
     "dqn": Case(
-        "dqn",
-        "CartPole-v1",
-        500,
-        500,
-        [
+        script="dqn",
+        env="CartPole-v1",
+        warm=500,
+        turn=500,
+        sotarl=[
             *REPLAY,
-            *(
-                "network.hidden_sizes=[120,84]",
-                "optim.batch_size=128",
-                "optim.lr=2.5e-4",
-                "optim.max_grad_norm=10",
-            ),
-            *("optim.target_update_interval=500", "loss.eps_end=0.05", "loss.annealing_frames=550"),
+            "network.hidden_sizes=[120,84]",
+            "optim.batch_size=128",
+            "optim.lr=2.5e-4",
+            "optim.max_grad_norm=10",
+            "optim.target_update_interval=500",
+            "loss.eps_end=0.05",
+            "loss.annealing_frames=550",
         ],
-        PEER_REPLAY
+        peer=PEER_REPLAY
         | {
             "policy_kwargs": {"net_arch": [120, 84]},
             "batch_size": 128,
@@ -80,30 +92,30 @@ CASES = {
             "max_grad_norm": 10,
         }
         | {"target_update_interval": 500, "exploration_final_eps": 0.05, "exploration_fraction": 0.1},
-        ("sotarl", "sb3"),
+        libraries=("sotarl", "sb3"),
     ),
     "a2c": Case(
-        "a2c",
-        "CartPole-v1",
-        2_001,
-        4_000,
-        ["collector.frames_per_batch=40", "loss.entropy_coeff=0.01", "optim.anneal_lr=false"],
-        PEER_NARROW | {"n_steps": 5, "ent_coef": 0.01},
-        ("sotarl", "sb3"),
+        script="a2c",
+        env="CartPole-v1",
+        warm=2_001,
+        turn=4_000,
+        sotarl=["collector.frames_per_batch=40", "loss.entropy_coeff=0.01", "optim.anneal_lr=false"],
+        peer=PEER_NARROW | {"n_steps": 5, "ent_coef": 0.01},
+        libraries=("sotarl", "sb3"),
         envs=8,
     ),
     "ppo-atari": Case(
-        "ppo_atari",
-        BREAKOUT,
-        1024 + 1,
-        1024,
-        [
+        script="ppo_atari",
+        env=BREAKOUT,
+        warm=1024 + 1,
+        turn=1024,
+        sotarl=[
             "collector.frames_per_batch=1024",
             "optim.epochs=4",
             "optim.batch_size=256",
             "optim.anneal_lr=false",
         ],
-        {
+        peer={
             "n_steps": 128,
             "n_epochs": 4,
             "batch_size": 256,
@@ -111,43 +123,83 @@ CASES = {
             "clip_range": 0.1,
             "ent_coef": 0.01,
         },
-        ("sotarl", "sb3"),
+        libraries=("sotarl", "sb3"),
         envs=8,
         turns=3,
     ),
     "dqn-atari": Case(
-        "dqn_atari",
-        BREAKOUT,
-        300,
-        40,
-        [
-            *("collector.init_random_frames=256", "replay_buffer.size=100000", "optim.utd_ratio=0.25"),
-            *("optim.optimizer=adam", "optim.lr=1e-4", "optim.batch_size=32", "optim.max_grad_norm=10"),
-            *("optim.target_update_interval=250", "loss.eps_end=0.01", "loss.annealing_frames=70"),
+        script="dqn_atari",
+        env=BREAKOUT,
+        warm=300,
+        turn=40,
+        sotarl=[
+            "collector.init_random_frames=256",
+            "replay_buffer.size=100000",
+            "optim.utd_ratio=0.25",
+            "optim.optimizer=adam",
+            "optim.lr=1e-4",
+            "optim.batch_size=32",
+            "optim.max_grad_norm=10",
+            "optim.target_update_interval=250",
+            "loss.eps_end=0.01",
+            "loss.annealing_frames=70",
         ],
-        {"learning_starts": 256, "buffer_size": 100_000, "train_freq": 4, "gradient_steps": 1}
+        peer={"learning_starts": 256, "buffer_size": 100_000, "train_freq": 4, "gradient_steps": 1}
         | {"learning_rate": 1e-4, "batch_size": 32, "max_grad_norm": 10, "target_update_interval": 1000}
         | {"exploration_final_eps": 0.01, "exploration_fraction": 0.1},
-        ("sotarl", "sb3"),
+        libraries=("sotarl", "sb3"),
     ),
 }
 
-# The clock starts once the buffer is full, which then turns over ten times.
+# The clock starts once the buffer is full, which is then overwritten ten times.
 LONG_RUNS = {
     "dqn-states": Case(
-        "dqn", "CartPole-v1", 10_000, 1_000, ["replay_buffer.size=10000"], {}, ("sotarl",), turns=100
+        script="dqn",
+        env="CartPole-v1",
+        warm=10_000,
+        turn=1_000,
+        sotarl=["replay_buffer.size=10000"],
+        libraries=("sotarl",),
+        turns=100,
     ),
     "dreamer-pixels": Case(
-        "dreamer",
-        "benchmarks.peers.flicker:Flicker-v0",
-        2_000,
-        200,
-        [
-            *("preset=dreamer/pendulum", "env.normalize_observation=false", "replay_buffer.size=2000"),
-            *("network.conv_channels=[4,4,4,4]", "optim.batch_size=2", "optim.utd_ratio=0.005"),
+        script="dreamer",
+        env="benchmarks.peers.flicker:Flicker-v0",
+        warm=2_000,
+        turn=200,
+        sotarl=[
+            "preset=dreamer/pendulum",
+            "env.normalize_observation=false",
+            "replay_buffer.size=2000",
+            "network.conv_channels=[4,4,4,4]",
+            "optim.batch_size=2",
+            "optim.utd_ratio=0.005",
         ],
-        {},
-        ("sotarl-eager",),
+        libraries=("sotarl-eager",),
         turns=100,
+    ),
+}
+
+# For release.py. Each turn is a whole number of the preset's batches.
+RELEASE_CASES = {
+    "sac-pendulum": Case(
+        script="sac", env="Pendulum-v1", warm=1_000, turn=500, sotarl=["preset=sac/pendulum"], turns=25
+    ),
+    "ppo-cartpole": Case(
+        script="ppo",
+        env="CartPole-v1",
+        warm=2 * 256 + 1,
+        turn=10 * 256,
+        sotarl=["preset=ppo/cartpole"],
+        envs=8,
+        turns=25,
+    ),
+    "dqn-cartpole": Case(
+        script="dqn",
+        env="CartPole-v1",
+        warm=8 * 256 + 1,
+        turn=4 * 256,
+        sotarl=["preset=dqn/cartpole"],
+        turns=25,
     ),
 }

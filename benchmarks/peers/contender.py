@@ -18,23 +18,24 @@ ONE_THREAD = {
 }
 
 
-def environment(cache: Path | None = None) -> dict[str, str]:
-    """With `cache`, all compiled code goes there. Inductor keeps its precompiled headers in TMPDIR."""
+def environment(cache: Path | None = None, checkout: Path = ROOT) -> dict[str, str]:
+    """With `cache`, all compiled code goes there. sotarl is imported from `checkout`."""
+    # Inductor keeps its precompiled headers in TMPDIR.
     caches = {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TMPDIR": str(cache)} if cache else {}
-    return os.environ | ONE_THREAD | {"PYTHONPATH": str(ROOT)} | caches
+    return os.environ | ONE_THREAD | {"PYTHONPATH": f"{checkout / 'src'}{os.pathsep}{ROOT}"} | caches
 
 
 class Contender:
     """It has started up by the time it is built."""
 
-    def __init__(self, command: list[str], folder: Path, cold: bool = False) -> None:
+    def __init__(self, command: list[str], folder: Path, cold: bool = False, checkout: Path = ROOT) -> None:
         folder.mkdir()
         self.folder = folder
         with (folder / "errors.txt").open("w") as errors:
             self.process: Any = subprocess.Popen(
                 command,
                 cwd=folder,
-                env=environment(folder if cold else None),
+                env=environment(folder if cold else None, checkout),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
@@ -43,9 +44,11 @@ class Contender:
         self._wait()
 
     @classmethod
-    def training(cls, case: str, library: str, parent: Path, cold: bool = False) -> Self:
+    def training(
+        cls, case: str, library: str, parent: Path, cold: bool = False, checkout: Path = ROOT
+    ) -> Self:
         command = [sys.executable, "-m", "benchmarks.peers.measure", case, library, str(time.time())]
-        return cls(command, parent / library, cold)
+        return cls(command, parent / library, cold, checkout)
 
     def take_turn(self) -> float:
         """The seconds that it took."""
@@ -55,5 +58,6 @@ class Contender:
         return time.perf_counter() - start
 
     def _wait(self) -> None:
-        if not any(WAITING in line for line in self.process.stdout) and self.process.wait():
+        is_waiting = any(WAITING in line for line in self.process.stdout)
+        if not is_waiting and self.process.wait() != 0:
             sys.exit(f"{self.folder.name} failed:\n{(self.folder / 'errors.txt').read_text()}")

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.peers.cases import BREAKOUT, CASES, LONG_RUNS, Case
+from benchmarks.peers.cases import BREAKOUT, CASES, LONG_RUNS, RELEASE_CASES, Case
 from benchmarks.peers.stopwatch import Stopwatch
 
 
@@ -26,8 +26,7 @@ def count_atari_frames() -> None:
 
 def train_sotarl(case: Case, library: str) -> tuple[float, float]:
     """The seconds spent compiling, and how many of them came before the first frame."""
-    import sotarl
-    from sotarl.scripts import Script
+    from sotarl import cli  # Every revision has this, so release.py can run an old one.
 
     settings = {
         "env.name": case.env,
@@ -47,8 +46,9 @@ def train_sotarl(case: Case, library: str) -> tuple[float, float]:
         count_atari_frames()
     else:
         settings["env.wrappers"] = "[benchmarks.peers.stopwatch.Stopwatch]"
-    sys.argv[1:] = [*(f"{key}={value}" for key, value in settings.items()), *case.sotarl]
-    sotarl.main(Script(case.script).load(), case.script)
+    overrides = [f"{key}={value}" for key, value in settings.items()]
+    sys.argv = ["sotarl", "train", case.script, *overrides, *case.sotarl]
+    cli.main()
     seconds = json.loads(Path("run/summary.json").read_text())["seconds"]["compile"]
     return seconds, seconds
 
@@ -84,7 +84,7 @@ def train_peer(case: Case, library: str) -> tuple[float, float]:
 
         package = sbx
         jax.monitoring.register_event_duration_secs_listener(note)
-    (policy, env) = peer_policy_and_env(case)
+    policy, env = peer_policy_and_env(case)
     options = dict(case.peer)
     if case.script == "td3":
         options["action_noise"] = NormalActionNoise(np.zeros(env.action_space.shape), 0.1)
@@ -94,9 +94,10 @@ def train_peer(case: Case, library: str) -> tuple[float, float]:
 
 
 def main(name: str, library: str, launched: float) -> None:
-    case = (CASES | LONG_RUNS)[name]
+    case = (CASES | LONG_RUNS | RELEASE_CASES)[name]
     Stopwatch.stops = range(case.warm, case.end + 1, case.turn)
-    compiling, before_first_frame = (train_sotarl if "sotarl" in library else train_peer)(case, library)
+    train = train_sotarl if "sotarl" in library else train_peer
+    compiling, before_first_frame = train(case, library)
     result = {
         "start_up": Stopwatch.first_frame_at - launched - before_first_frame,
         "compile": compiling,

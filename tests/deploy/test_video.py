@@ -107,7 +107,9 @@ def test_dreamer_saves_its_predictions(sotarl_command):
     episode, movie, strip = sorted(Path("run/videos").iterdir())
     assert len(read(episode)[0]) == len(read(movie)[0]) == 10
     pixels = np.asarray(Image.open(strip))
-    assert pixels[predictions.TOP + 9, predictions.LEFT + 9 :: 100, 0].tolist() == list(range(0, 200, 20))
+    assert pixels[predictions.TOP_MARGIN + 9, predictions.LEFT_MARGIN + 9 :: 100, 0].tolist() == list(
+        range(0, 200, 20)
+    )
 
     sotarl_command("video", "run", "--trust", "--predictions", "strip.png")
     assert Image.open("strip.png").size == Image.open(strip).size and not Path("video.mp4").exists()

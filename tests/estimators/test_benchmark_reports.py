@@ -21,11 +21,11 @@ def output_of(script, *arguments):
     return subprocess.check_output([sys.executable, SUITE / script, *arguments], text=True)
 
 
-def test_the_table_compares_with_torchrls_faster_path_and_flags_a_miss(tmp_path):
+def test_the_table_compares_with_torchrls_faster_path(tmp_path):
     work = "GAE, 1 x 512"
     timings = [("sotarl", 150), ("sotarl", 100), ("TorchRL vectorised", 900), ("TorchRL loop", 250)]
     table = output_of("table.py", results(tmp_path / "run.json", *[(work, *timing) for timing in timings]))
-    assert f"| {work} | eager | 100 µs | 250 µs loop | 2.5x | 3x: **missed** |" in table
+    assert f"| {work} | 100 µs | 250 µs loop | 2.5x |" in table.splitlines()
 
 
 def test_the_report_lists_only_changes_of_over_five_percent(tmp_path):

@@ -1,6 +1,11 @@
-"""Writes frames to an MP4 or a GIF as they come, through ffmpeg."""
+"""Writes frames to an MP4 or a GIF as they come, through ffmpeg.
+
+This starts ffmpeg itself, because `imageio_ffmpeg.write_frames` never looks at ffmpeg's exit status and
+does not keep its messages. With a full disk, a broken movie would then replace a good one, with no error.
+"""
 
 import contextlib
+import math
 import subprocess
 import tempfile
 from pathlib import Path
@@ -31,22 +36,22 @@ class Movie:
         self.path = path
         self.fps = fps
         self.cleanup = cleanup
-        self.frames = 0
+        self.frame_count = 0
         self.partial = path.absolute().with_name(f".{path.name}.partial")
 
     def add(self, frame: Any) -> None:
         if not isinstance(frame, np.ndarray) or frame.dtype != np.uint8 or frame.shape[2:] != (3,):
             raise UserError("A video needs the env's render() to return uint8 [height, width, 3].")
-        if not self.frames:
+        if not self.frame_count:
             self.shape = frame.shape
             self.encoder = self._start(*frame.shape[:2])
         if frame.shape != self.shape:
             raise UserError(f"The env's frames changed from {self.shape} to {frame.shape}. Keep one size.")
-        self.frames += 1
+        self.frame_count += 1
         try:
             self.encoder.stdin.write(frame.tobytes())
         except BrokenPipeError:
-            self.finish()  # It says why ffmpeg stopped.
+            self.finish()  # It raises the reason why ffmpeg stopped.
 
     def finish(self) -> None:
         self.encoder.communicate()
@@ -58,19 +63,28 @@ class Movie:
             self.partial.replace(self.path)
 
     def _start(self, height: int, width: int) -> Any:
-        zoom = -(-SMALLEST_SIDE // max(height, width))
-        filters = f"scale=iw*{zoom}:ih*{zoom}:flags=neighbor"
+        zoom = math.ceil(SMALLEST_SIDE / max(height, width))
+        enlarge = f"scale=iw*{zoom}:ih*{zoom}:flags=neighbor"
         if self.path.suffix.lower() == ".gif":
             # One palette for the whole file would make ffmpeg hold every frame.
             palettes = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
-            output = ["-vf", f"fps={min(self.fps, FASTEST_GIF)},{filters},{palettes}", "-f", "gif"]
+            output = ["-vf", f"fps={min(self.fps, FASTEST_GIF)},{enlarge},{palettes}", "-f", "gif"]
         else:
-            even = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
-            output = ["-vf", f"{filters},{even}", "-pix_fmt", "yuv420p", "-preset", "veryfast", "-f", "mp4"]
+            pad_to_even = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
+            output = [
+                "-vf",
+                f"{enlarge},{pad_to_even}",
+                "-pix_fmt",
+                "yuv420p",
+                "-preset",
+                "veryfast",
+                "-f",
+                "mp4",
+            ]
         source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {self.fps} -i -".split()
         command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", *source, *output, "-threads", "1"]
         self.messages = self.cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        # In a session of its own, Ctrl-C reaches only us.
+        # In its own session, ffmpeg does not get Ctrl-C. We stop it ourselves, and delete the partial file.
         encoder = subprocess.Popen(
             [*command, self.partial], stdin=subprocess.PIPE, stderr=self.messages, start_new_session=True
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,12 @@ from sotarl.deploy.movie import Movie
 STEPS = 30
 COLUMNS = 10
 ROWS = ("real", "predicted", "difference")
+FPS = 10
+# In pixels.
 SMALLEST_TILE = 96
 GAP = 4
-LEFT = 96
-TOP = 24
-FPS = 10
+LEFT_MARGIN = 96
+TOP_MARGIN = 24
 
 
 @torch.no_grad()
@@ -28,8 +30,8 @@ def compare(agent: Agent, observations: np.ndarray, actions: np.ndarray) -> np.n
     """uint8 [ROWS, steps, H, W, 3], or None if the agent predicts no images."""
     spec = agent.spec.observation
     device = agent.device
-    seen = agent.normalizer(torch.from_numpy(observations).to(device))
-    predicted = agent.predict_images(seen, torch.from_numpy(actions).to(device))
+    normalised = agent.normalizer(torch.from_numpy(observations).to(device))
+    predicted = agent.predict_images(normalised, torch.from_numpy(actions).to(device))
     if predicted is None:
         return None
     predicted = agent.normalizer.restore_images(predicted).round().clamp(0, 255)
@@ -42,7 +44,8 @@ def save_comparison(path: Path, rows: np.ndarray) -> None:
     if path.suffix.lower() == ".png":
         stream = io.BytesIO()
         _strip(rows).save(stream, "PNG")
-        return write_atomically(path, stream.getvalue())
+        write_atomically(path, stream.getvalue())
+        return
     with contextlib.ExitStack() as cleanup:
         movie = Movie(path, FPS, cleanup)
         for frame in np.concatenate(rows, 1):
@@ -52,18 +55,30 @@ def save_comparison(path: Path, rows: np.ndarray) -> None:
 
 def _strip(rows: np.ndarray) -> Image.Image:
     count = rows.shape[1]
-    zoom = -(-SMALLEST_TILE // rows.shape[3])
+    zoom = math.ceil(SMALLEST_TILE / rows.shape[3])
     steps = np.linspace(0, count - 1, min(count, COLUMNS)).round().astype(int)
     tiles = rows[:, steps].repeat(zoom, 2).repeat(zoom, 3)
     height = tiles.shape[2] + GAP
     width = tiles.shape[3] + GAP
-    strip = Image.new("RGB", (LEFT + len(steps) * width, TOP + len(ROWS) * height), "white")
+    strip = Image.new("RGB", (LEFT_MARGIN + len(steps) * width, TOP_MARGIN + len(ROWS) * height), "white")
     pen = ImageDraw.Draw(strip)
     font = ImageFont.load_default(16)
     for column, step in enumerate(steps):
-        pen.text((LEFT + (column + 0.5) * width, TOP / 2), f"step {step + 1}", "black", font, "mm")
+        pen.text(
+            (LEFT_MARGIN + (column + 0.5) * width, TOP_MARGIN / 2),
+            f"step {step + 1}",
+            fill="black",
+            font=font,
+            anchor="mm",
+        )
     for row, name in enumerate(ROWS):
-        pen.text((LEFT - 2 * GAP, TOP + (row + 0.5) * height), name, "black", font, "rm")
+        pen.text(
+            (LEFT_MARGIN - 2 * GAP, TOP_MARGIN + (row + 0.5) * height),
+            name,
+            fill="black",
+            font=font,
+            anchor="rm",
+        )
         for column, tile in enumerate(tiles[row]):
-            strip.paste(Image.fromarray(tile), (LEFT + column * width, TOP + row * height))
+            strip.paste(Image.fromarray(tile), (LEFT_MARGIN + column * width, TOP_MARGIN + row * height))
     return strip

@@ -1,0 +1,62 @@
+"""Runs whole training loops of this checkout and of a git revision in turns, compiled, on one core."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.method import command_line, pin, pinned, print_header, print_row, rate, ratio, take_turns
+from benchmarks.peers.cases import RELEASE_CASES
+from benchmarks.peers.contender import ROOT, Contender, environment
+
+FIRST_RELEASE = "bb66bcc"
+
+
+def check_out(revision: str, folder: Path) -> None:
+    archive = subprocess.run(["git", "archive", "--end-of-options", revision], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        sys.exit(f"git cannot read the revision {revision}: {archive.stderr.decode().strip()}")
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    # If the installed checkout were imported, the benchmark would compare it with itself.
+    command = [sys.executable, "-c", "import sotarl.common; print(sotarl.common.__file__)"]
+    imported = subprocess.check_output(command, cwd=folder, env=environment(checkout=folder), text=True)
+    if not Path(imported.strip()).resolve().is_relative_to(folder.resolve()):
+        sys.exit(f"Python imports {imported.strip()}, which is not from {revision}.")
+
+
+def measure(name: str, old_checkout: Path) -> list[str]:
+    case = RELEASE_CASES[name]
+    with contextlib.ExitStack() as cleanup:
+        folders = [Path(cleanup.enter_context(tempfile.TemporaryDirectory())) for _ in range(2)]
+
+        def start(folder: Path, checkout: Path) -> Contender:
+            # Each has an empty compile cache, so that neither can use the other's kernels.
+            return Contender.training(name, "sotarl", folder, cold=True, checkout=checkout)
+
+        with ThreadPoolExecutor() as pool:  # They compile at the same time, before the clock starts.
+            new, old = pool.map(start, folders, [ROOT, old_checkout])
+        with new.process, old.process, pinned():
+            for contender in (new, old):
+                pin(contender.process.pid, os.sched_getaffinity(0))
+            # With no seconds to fill, each round is one turn of each.
+            turns = take_turns({"new": new.take_turn, "old": old.take_turn}, seconds=0, rounds=case.turns)
+    speeds = [rate(case.turn, turns[side]) for side in ("new", "old")]
+    return [f"{case.script.upper()} on {case.env}", *speeds, ratio(turns["old"], turns["new"])]
+
+
+def main() -> None:
+    parser = command_line(__doc__, RELEASE_CASES)
+    parser.add_argument("--revision", default=FIRST_RELEASE, help="the default is the first release")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        check_out(options.revision, Path(folder))
+        print_header(["Case"], ["This checkout, frames/s", f"{options.revision}, frames/s", "Ratio"])
+        for name in options.cases:
+            print_row(*measure(name, Path(folder)))
+
+
+if __name__ == "__main__":
+    main()
