@@ -8,7 +8,8 @@ import gymnasium
 import numpy as np
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.envs.base import Envs, EnvSeeding, EnvStep, Episode
+from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep, Episode
+from sotarl.common.envs.info import read_episode_info, read_extras
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 
@@ -41,19 +42,21 @@ def is_atari(name: str) -> bool:
 class AtariEnvs(Envs):
     """Learning sees the signs of rewards, and a lost life as a termination. Episodes are whole games."""
 
-    def __init__(self, cfg: EnvConfig, indices: range, seeding: EnvSeeding) -> None:
+    def __init__(self, cfg: EnvConfig, indices: range, seeding: EnvSeeding, options: EnvOptions) -> None:
+        self.options = options
         self.indices = indices
         self.count = len(indices)
         self.seeding = seeding
         kwargs = dict(cfg.kwargs)
         self.clip_rewards = kwargs.pop("reward_clipping", True)
         self.life_ends_episode = kwargs.pop("episodic_life", True)
-        self.env = _make_vector_env(cfg, kwargs, self.count, seeding)
+        self.env = _make_vector_env(cfg, kwargs, self.count)
         depth, *shape = self.env.single_observation_space.shape or ()
         frame = gymnasium.spaces.Box(0, 255, shape, np.uint8)
         self.spec = read_spaces(frame, self.env.single_action_space).stacked(depth)
 
-    def reset(self, first_episode: int = 0) -> np.ndarray:
+    def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
+        self.seeding = seeding or self.seeding
         seeds: Any = np.array([self.seeding.episode_seed(index, first_episode) for index in self.indices])
         observation, info = self.env.reset(seed=seeds)
         self.lives = info["lives"].copy()
@@ -66,23 +69,54 @@ class AtariEnvs(Envs):
         self.scores += reward
         self.lengths += 1
         game_over = terminated | truncated
-        observation = next_observation = self._encode(frames)
-        episodes = [
-            Episode(self.indices[i], float(self.scores[i]), int(self.lengths[i]))
-            for i in np.flatnonzero(game_over)
-        ]
-        if episodes:
+        observation = self._encode(frames)
+        next_observation = observation
+        if game_over.any():
             next_observation = observation.copy()
             next_observation[game_over] = self._encode(info["final_obs"][game_over])
-            self.scores[game_over] = 0
-            self.lengths[game_over] = 0
+        lives = info["lives"].copy()
         if self.life_ends_episode:
             # Some games show no lives for a few frames before they end, which is one death, not two.
-            terminated = terminated | ((info["lives"] < self.lives) & (info["lives"] > 0) & ~game_over)
-        self.lives = info["lives"].copy()
+            terminated = terminated | ((lives < self.lives) & (lives > 0) & ~game_over)
+        ended = game_over
+        if self.seeding.step_limit:
+            ended = game_over | (self.lengths >= self.seeding.step_limit)
+        episodes = []
+        extras = {}
+        if self.options.extras or ended.any():
+            # A game that is over already reports the next game's lives.
+            lives_left = np.where(game_over, np.where(truncated, self.lives, 0), lives)
+            infos = [{"lives": number} for number in lives_left]
+            extras = read_extras(infos, self.options.extras)
+            episodes = [self._finish_episode(row, infos[row]) for row in np.flatnonzero(ended)]
+        self.lives = lives
+        if episodes and (ended & ~game_over).any():
+            observation = self._restart(ended & ~game_over, observation)
         reward = (np.sign(reward) if self.clip_rewards else reward).astype(np.float32)
-        flags = terminated[:, None].copy(), (terminated | game_over)[:, None]
-        return EnvStep(next_observation, reward[:, None], *flags, observation, episodes)
+        return EnvStep(
+            next_observation=next_observation,
+            reward=reward[:, None],
+            terminated=terminated[:, None].copy(),
+            done=(terminated | ended)[:, None],
+            observation=observation,
+            episodes=episodes,
+            extras=extras,
+        )
+
+    def _finish_episode(self, row: Any, info: dict[str, Any]) -> Episode:
+        numbers = read_episode_info(info, self.options.info_keys)
+        episode = Episode(self.indices[row], float(self.scores[row]), int(self.lengths[row]), numbers)
+        self.scores[row] = 0
+        self.lengths[row] = 0
+        return episode
+
+    def _restart(self, rows: np.ndarray, observation: np.ndarray) -> np.ndarray:
+        """Starts new games where the seeding's step limit cut one short."""
+        frames, info = self.env.reset(options={"reset_mask": rows})
+        self.lives[rows] = info["lives"][rows]
+        observation = observation.copy()
+        observation[rows] = self._encode(frames[rows])
+        return observation
 
     def close(self) -> None:
         self.env.close()
@@ -91,9 +125,7 @@ class AtariEnvs(Envs):
         return np.array([self.spec.observation.encode(stack) for stack in stacks])
 
 
-def _make_vector_env(
-    cfg: EnvConfig, kwargs: dict, count: int, seeding: EnvSeeding
-) -> gymnasium.vector.VectorEnv:
+def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int) -> gymnasium.vector.VectorEnv:
     require_extra("ale_py", "atari", cfg.name)
     from ale_py.vector_env import AtariVectorEnv
 
@@ -118,7 +150,7 @@ def _make_vector_env(
         stack_num=cfg.frame_stack or 4,
         img_height=size,
         img_width=size,
-        max_num_frames_per_episode=min(frame_limit, skip * (seeding.step_limit or frame_limit)),
+        max_num_frames_per_episode=frame_limit,
         **(defaults | kwargs | FIXED_OPTIONS),
     )
 

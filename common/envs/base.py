@@ -2,13 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sotarl.common.envs.notices import Notices
 from sotarl.common.errors import NonFiniteError
 from sotarl.common.spec import Spec
+
+if TYPE_CHECKING:
+    from sotarl.common.envs.given import GivenEnv
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,26 @@ class EnvSeeding:
         entropy = np.random.SeedSequence([self.seed, int(self.evaluation), env, episode])
         return int(entropy.generate_state(1)[0] >> 1)  # Some simulators take only 31 bits.
 
+    def constructor_seed(self, env: int) -> int:
+        """For what an env draws from the global generators as it is built."""
+        return self.episode_seed(env, 2**63)  # No episode has this number.
+
+
+@dataclass(frozen=True)
+class EnvOptions:
+    """What a run asks of its envs, beyond the `env` section."""
+
+    # If set, the envs come from it, and `env.name` and `env.library` are ignored.
+    given: "GivenEnv | None" = None
+    # Numbers to take from each episode's last `info`.
+    info_keys: tuple[str, ...] = ()
+    # Entries to take from every step's `info`, with their shapes.
+    extras: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # A stored run's reading of the spaces. It is used if the env still has the same ones.
+    spec: Spec | None = None
+    # Share one among all of a run's envs, so that each notice is printed once.
+    notices: Notices = field(default_factory=Notices, compare=False)
+
 
 class Episode(NamedTuple):
     """A whole episode, in the env's own rewards."""
@@ -31,6 +55,12 @@ class Episode(NamedTuple):
     env: int
     reward: float
     length: int
+    # The `info_keys` that its last info had, and `success`.
+    info: dict[str, float] = {}  # noqa: RUF012
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        """Until evaluation reads the fields by name."""
+        return np.array(self[:3], dtype)
 
 
 class EnvStep(NamedTuple):
@@ -42,6 +72,7 @@ class EnvStep(NamedTuple):
     done: np.ndarray  # Terminated or truncated.
     observation: np.ndarray  # What to act on next: a new episode's first, where one ended.
     episodes: list[Episode]
+    extras: dict[str, np.ndarray] = {}  # Each is float32 [envs, *shape].  # noqa: RUF012
 
 
 class Envs(ABC):
@@ -56,8 +87,11 @@ class Envs(ABC):
         return None
 
     @abstractmethod
-    def reset(self, first_episode: int = 0) -> np.ndarray:
-        """Starts new episodes, seeded by their number, and returns the observations."""
+    def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
+        """Starts new episodes, seeded by their number, and returns the observations.
+
+        A given `seeding` replaces the envs' own from now on.
+        """
 
     @abstractmethod
     def step(self, actions: np.ndarray) -> EnvStep:
@@ -68,6 +102,10 @@ class Envs(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values from which `restore` can continue the running episodes."""
+        return {}
+
+    def state_between_episodes(self) -> dict[str, Any]:
+        """The part of `state_dict` that outlasts an episode, such as a curriculum's level."""
         return {}
 
     def restore(self, state: dict[str, Any]) -> np.ndarray | None:

@@ -40,7 +40,8 @@ class ControlEnv(gymnasium.Env):
         if self.camera not in range(-1, model.ncam):
             raise UserError(f"env.kwargs.camera_id must be a number from 0 to {model.ncam - 1}.")
         simplify_scene(model)
-        model.vis.global_.offwidth = model.vis.global_.offheight = self.size
+        model.vis.global_.offwidth = self.size
+        model.vis.global_.offheight = self.size
         with needing_opengl():
             # It reads MUJOCO_GL on import, which an earlier job without pixels may have done.
             importlib.reload(importlib.import_module("dm_control._render"))

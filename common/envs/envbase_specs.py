@@ -49,6 +49,21 @@ def to_observation(values: TensorDictBase, space: Any, batch: tuple[int, ...] = 
     return values.numpy(force=True).reshape(*batch, *space.shape, 1)[..., 0].astype(space.dtype)
 
 
+def to_infos(values: TensorDictBase, names: tuple[str, ...], count: int) -> list[dict[str, Any]]:
+    """For each row of the batch, those of the named entries that exist."""
+    infos: list[dict[str, Any]] = [{} for _ in range(count)]
+    for name in names:
+        value = values.get(name, None)
+        if value is None:
+            continue
+        rows = [value] * count
+        if isinstance(value, torch.Tensor):
+            rows = list(value.numpy(force=True).reshape(count, *value.shape[values.ndim :]))
+        for info, row in zip(infos, rows, strict=True):
+            info[name] = row
+    return infos
+
+
 def _space(spec: data.TensorSpec) -> Space:
     if isinstance(spec, data.Composite):
         return spaces.Dict({name: _space(part) for name, part in spec.items()})

@@ -4,8 +4,10 @@ import copy
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
+
+from sotarl.common.envs.contract import read_reward
+from sotarl.common.spec import ObservationSpec
 
 
 class SkipFrames(gymnasium.Wrapper):
@@ -19,13 +21,18 @@ class SkipFrames(gymnasium.Wrapper):
         total = 0.0
         for _ in range(self.repeats):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += np.asarray(reward, float).item()
+            total += read_reward(reward)
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info
 
 
-def stack_frames(env: gymnasium.Env, depth: int) -> gymnasium.Env:
-    # The stack holds references, and some envs write every observation into one array.
-    copying: gymnasium.Env = TransformObservation(env, copy.deepcopy, env.observation_space)
-    return FrameStackObservation(copying, depth)
+def stack_frames(env: gymnasium.Env, depth: int, frame: ObservationSpec) -> gymnasium.Env:
+    def checked_copy(observation: Any) -> Any:
+        for part in frame.parts:
+            if part.find(observation).dtype != part.dtype:
+                part.encode(observation)  # It names a misfit, which the stack would not.
+        # The stack holds references, and some envs write every observation into one array.
+        return copy.deepcopy(observation)
+
+    return FrameStackObservation(TransformObservation(env, checked_copy, env.observation_space), depth)

@@ -5,17 +5,41 @@ import warnings
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from sotarl.common.config import EnvConfig
+from sotarl.common.envs.contract import wrong_kind_of_env
 from sotarl.common.envs.pixels import MujocoRendering
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 from sotarl.common.imports import import_user_module, resolve
 
 
-def make_gym_env(cfg: EnvConfig) -> gymnasium.Env:
+def import_env_code(cfg: EnvConfig) -> None:
+    """Imports the module that `env.name` gives, and the one that its id was registered with."""
     module, _, name = cfg.name.rpartition(":")
     if module:
         import_user_module(module, f"env.name={cfg.name}")
+    elif cfg.library == "torchrl" and "." in name:
+        import_user_module(name.rpartition(".")[0], f"env.name={cfg.name}")
+    import_entry_point(gymnasium.registry.get(name))
+
+
+def import_entry_point(spec: EnvSpec | None) -> None:
+    # Gymnasium's own envs are left to `make`, where a missing package is explained.
+    if spec is not None and isinstance(spec.entry_point, str) and not spec.entry_point.startswith("gymnasium."):
+        import_user_module(spec.entry_point.partition(":")[0], f"The env {spec.id}")
+
+
+def names_function(cfg: EnvConfig) -> bool:
+    """Whether `env.name` is `module:function` or `module:Class`, and not a registered id."""
+    module, _, name = cfg.name.rpartition(":")
+    if not module or not all(word.isidentifier() for word in name.split(".")):
+        return False
+    return all(name not in (spec.id, spec.name) for spec in gymnasium.registry.values())
+
+
+def make_gym_env(cfg: EnvConfig) -> gymnasium.Env:
+    name = cfg.name.rpartition(":")[2]
     entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
     if "mujoco" in entry_point:
         import mujoco
@@ -34,8 +58,14 @@ def make_gym_env(cfg: EnvConfig) -> gymnasium.Env:
 
 
 def _make(cfg: EnvConfig, name: str, kwargs: dict[str, Any]) -> gymnasium.Env:
+    if "max_episode_steps" in kwargs:
+        raise UserError("Set env.max_episode_steps instead of env.kwargs.max_episode_steps.")
+    kwargs = {key: value for key, value in kwargs.items() if key != "disable_env_checker"}
     try:
-        return gymnasium.make(name, max_episode_steps=cfg.simulator_step_limit, **kwargs)
+        # Gymnasium's checker would raise before ours, with no word on the fix.
+        return gymnasium.make(
+            name, max_episode_steps=cfg.simulator_step_limit, disable_env_checker=True, **kwargs
+        )
     except gymnasium.error.DependencyNotInstalled as error:
         if "box2d" in str(error).lower():
             require_extra("Box2D", "box2d", cfg.name)
@@ -48,6 +78,8 @@ def _make(cfg: EnvConfig, name: str, kwargs: dict[str, Any]) -> gymnasium.Env:
             f"own, give the module that registers it, as in env.name=my_envs:Foo-v0. (Gymnasium: {error})"
         ) from None
     except TypeError as error:
+        if "gymnasium.Env" in str(error) and error.__cause__ is None:
+            raise wrong_kind_of_env(cfg.name, f"something else (Gymnasium: {error})") from None
         for key in cfg.kwargs:
             if f"unexpected keyword argument '{key}'" in str(error):
                 raise UserError(f"{cfg.name} takes no argument '{key}'. Remove env.kwargs.{key}.") from None

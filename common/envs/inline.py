@@ -1,74 +1,43 @@
 """Gymnasium envs, stepped one after another in this process."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from sotarl.common.envs.base import Envs, EnvSeeding, EnvStep, Episode
-from sotarl.common.envs.frames import stack_frames
-from sotarl.common.envs.spaces import read_spaces
-
-# Resuming replays the running episode. Past this many steps it restarts instead.
-LONGEST_REPLAY = 1_000_000
-
-
-class EpisodeRunner:
-    """Plays one env. An episode is its seed and its actions: pickling a simulator loses its state."""
-
-    def __init__(self, env: gymnasium.Env, index: int, seeding: EnvSeeding, frame_stack: int) -> None:
-        self.env = env
-        self.index = index
-        self.seeding = seeding
-        self.spec = read_spaces(env.observation_space, env.action_space)
-        if frame_stack > 1:
-            self.env = stack_frames(env, frame_stack)
-            self.spec = self.spec.stacked(frame_stack)
-
-    def start(self, episode: int) -> np.ndarray:
-        self.episode = episode
-        self.reward = 0.0
-        self.length = 0
-        self.actions = bytearray()
-        observation, _ = self.env.reset(seed=self.seeding.episode_seed(self.index, episode))
-        return self.spec.observation.encode(observation)
-
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
-        observation, reward, terminated, truncated, _ = self.env.step(self.spec.action.decode(action))
-        reward = reward.item() if isinstance(reward, np.ndarray) else float(reward)
-        self.reward += reward
-        self.length += 1
-        if self.length <= LONGEST_REPLAY:
-            self.actions += action.tobytes()
-        done = terminated or truncated or self.length == self.seeding.step_limit
-        return self.spec.observation.encode(observation), reward, bool(terminated), bool(done)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"episode": self.episode, "length": self.length, "actions": self.actions.hex()}
-
-    def restore(self, state: dict[str, Any]) -> np.ndarray | None:
-        if state["length"] > LONGEST_REPLAY:
-            return None
-        observation = self.start(state["episode"])
-        actions = np.frombuffer(bytes.fromhex(state["actions"]), self.spec.action.zeros().dtype)
-        for action in actions.reshape(-1, self.spec.action.size):
-            observation, _, _, done = self.step(action)
-            if done:
-                return None
-        return observation
+from sotarl.common.config import EnvConfig
+from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep, Episode
+from sotarl.common.envs.contract import check_same_spaces
+from sotarl.common.envs.info import read_episode_info, read_extras
+from sotarl.common.envs.pitfalls import Pitfalls
+from sotarl.common.envs.randomness import GeneratorStates, PrivateRandomness
+from sotarl.common.envs.runner import EpisodeRunner, parts_of
 
 
 class InlineEnvs(Envs):
     def __init__(
-        self, envs: list[gymnasium.Env], indices: Iterable[int], seeding: EnvSeeding, frame_stack: int = 1
+        self,
+        envs: list[gymnasium.Env],
+        indices: Iterable[int],
+        cfg: EnvConfig,
+        seeding: EnvSeeding,
+        options: EnvOptions,
     ) -> None:
+        self.options = options
         self.runners = [
-            EpisodeRunner(env, index, seeding, frame_stack) for env, index in zip(envs, indices, strict=True)
+            EpisodeRunner(env, index, seeding, cfg.stacked_frames, options)
+            for env, index in zip(envs, indices, strict=True)
         ]
         self.spec = self.runners[0].spec
         self.count = len(self.runners)
+        for runner in self.runners:
+            check_same_spaces(self.spec, runner.spec)
+        self.swaps_generators = any(runner.randomness for runner in self.runners)
+        self.pitfalls = Pitfalls(cfg, self.spec, options.notices)
+        self.pitfalls.inspect_env(parts_of(envs[0]))
 
     @property
     def step_limit(self) -> int | None:
@@ -76,33 +45,75 @@ class InlineEnvs(Envs):
         env = self.runners[0].env
         return None if env.spec is None or env.has_wrapper_attr("repeats") else env.spec.max_episode_steps
 
-    def reset(self, first_episode: int = 0) -> np.ndarray:
-        return np.array([runner.start(first_episode) for runner in self.runners])
+    def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
+        for runner in self.runners:
+            runner.seeding = seeding or runner.seeding
+        with self._keeping_generators():
+            observation = np.array([runner.start(first_episode) for runner in self.runners])
+        self.pitfalls.inspect_info(self.runners[0].info)
+        self.pitfalls.inspect_observations(observation)
+        return observation
 
     def step(self, actions: np.ndarray) -> EnvStep:
-        results = [runner.step(action) for runner, action in zip(self.runners, actions, strict=True)]
-        observations, rewards, terminated, done = zip(*results, strict=True)
-        observation = next_observation = np.array(observations)
-        episodes = []
-        if any(done):
-            observation = next_observation.copy()
-            for row in itertools.compress(range(self.count), done):
-                runner = self.runners[row]
-                episodes.append(Episode(runner.index, runner.reward, runner.length))
-                observation[row] = runner.start(runner.episode + 1)
-        reward = np.array(rewards, np.float32)[:, None]
-        flags = np.array(terminated)[:, None], np.array(done)[:, None]
-        return EnvStep(next_observation, reward, *flags, observation, episodes)
+        outer = GeneratorStates() if self.swaps_generators else None  # A `with` would cost 1 µs.
+        try:
+            results = [runner.step(action) for runner, action in zip(self.runners, actions, strict=True)]
+            observations, rewards, terminated, done = zip(*results, strict=True)
+            next_observation = np.array(observations)
+            observation = next_observation
+            extras = {}
+            if self.options.extras:
+                extras = read_extras([runner.info for runner in self.runners], self.options.extras)
+            episodes = []
+            if any(done):
+                observation = next_observation.copy()
+                for row in itertools.compress(range(self.count), done):
+                    episodes.append(self._ended_episode(self.runners[row]))
+                    observation[row] = self.runners[row].start_next()
+        finally:
+            if outer is not None:
+                outer.install()
+        if self.pitfalls.watching:
+            self.pitfalls.inspect_observations(next_observation)
+        return EnvStep(
+            next_observation,
+            np.array(rewards, np.float32)[:, None],
+            np.array(terminated)[:, None],
+            np.array(done)[:, None],
+            observation,
+            episodes,
+            extras,
+        )
+
+    def _ended_episode(self, runner: EpisodeRunner) -> Episode:
+        numbers = {}
+        if runner.info:
+            self.pitfalls.inspect_info(runner.info)
+            numbers = read_episode_info(runner.info, self.options.info_keys)
+        return Episode(runner.index, runner.reward, runner.length, numbers)
 
     def close(self) -> None:
-        for runner in self.runners:
-            runner.env.close()
+        with self._keeping_generators(), contextlib.ExitStack() as closing:
+            for runner in self.runners:  # If one fails to close, the others still do.
+                closing.callback(runner.env.close)
 
     def state_dict(self) -> dict[str, Any]:
-        return {str(runner.index): runner.state_dict() for runner in self.runners}
+        with self._keeping_generators():
+            return {str(runner.index): runner.state_dict() for runner in self.runners}
+
+    def state_between_episodes(self) -> dict[str, Any]:
+        return {str(runner.index): {"own_state": runner.state_at_start} for runner in self.runners}
 
     def restore(self, state: dict[str, Any]) -> np.ndarray | None:
-        if not state:
-            return None
-        observations = [runner.restore(state[str(runner.index)]) for runner in self.runners]
+        with self._keeping_generators():
+            observations = [runner.restore(state.get(str(runner.index), {})) for runner in self.runners]
         return None if any(row is None for row in observations) else np.array(observations)
+
+    @contextlib.contextmanager
+    def _keeping_generators(self) -> Iterator[None]:
+        """The runners overwrite the global generators. This puts them back."""
+        if not self.swaps_generators:
+            yield
+            return
+        with PrivateRandomness().active(seed=0):
+            yield

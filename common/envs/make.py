@@ -1,71 +1,175 @@
 """Picks the kind of envs that a config asks for."""
 
-import functools
+import contextlib
+import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.atari import AtariEnvs, is_atari
-from sotarl.common.envs.base import Envs, EnvSeeding
+from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding
+from sotarl.common.envs.contract import check_kind, is_envbase
 from sotarl.common.envs.control import ControlEnv
+from sotarl.common.envs.definitions import Definitions
 from sotarl.common.envs.frames import SkipFrames
-from sotarl.common.envs.gym import make_gym_env, wrap
+from sotarl.common.envs.functions import call_env_function
+from sotarl.common.envs.gym import import_env_code, make_gym_env, names_function, wrap
 from sotarl.common.envs.inline import InlineEnvs
+from sotarl.common.envs.instances import CheckedEnv, Instance, explaining_second_opening
+from sotarl.common.envs.notices import Notices
 from sotarl.common.envs.parallel import ParallelEnvs
-from sotarl.common.envs.pixels import Pixels
-from sotarl.common.errors import UserError
+from sotarl.common.envs.pixels import Pixels, rendering_itself
+from sotarl.common.envs.randomness import PrivateRandomness
+from sotarl.common.errors import UserError, counted
+from sotarl.common.free_memory import build_within_memory
+from sotarl.common.imports import resolve
 
 
-def make_envs(cfg: EnvConfig, count: int, seeding: EnvSeeding) -> Envs:
+def make_envs(cfg: EnvConfig, count: int, seeding: EnvSeeding, options: EnvOptions | None = None) -> Envs:
     """Envs in this process. For evaluation, a batched TorchRL env keeps its own count."""
-    return _make_share(cfg, seeding, range(count))
+    return _make_share(cfg, seeding, options or EnvOptions(), range(count))
 
 
 def make_parallel_envs(
-    cfg: EnvConfig, count: int, seeding: EnvSeeding, prepare: Callable[[], object] | None
+    cfg: EnvConfig,
+    count: int,
+    seeding: EnvSeeding,
+    prepare: Callable[[], object] | None = None,
+    options: EnvOptions | None = None,
 ) -> Envs:
-    """The same envs, each in a worker process that first calls `prepare`."""
-    return ParallelEnvs(functools.partial(_make_share, cfg, seeding), count, prepare)
+    """The same envs, each in a worker process."""
+    options = options or EnvOptions()
+    recipe = EnvRecipe(cfg, seeding, options, "parallel")
+    return ParallelEnvs(recipe.make, count, recipe.name, options.notices)
 
 
-def _make_share(cfg: EnvConfig, seeding: EnvSeeding, indices: range) -> Envs:
-    if cfg.library in ("gymnasium", "gym") and is_atari(cfg.name):
-        return AtariEnvs(cfg, indices, seeding)
+def make_single_env(cfg: EnvConfig, options: EnvOptions | None = None) -> gymnasium.Env:
+    """One Gymnasium env whose observations and actions are those of a saved policy."""
+    envs = make_envs(cfg, 1, EnvSeeding(0), options)
+    if not isinstance(envs, InlineEnvs):
+        envs.close()
+        raise UserError(f"{cfg.name} runs only as a batch of envs, and this needs a single Gymnasium env.")
+    return envs.runners[0].env
+
+
+class EnvRecipe:
+    """All that a worker process needs to build envs, in `collector.mode=mode`."""
+
+    def __init__(self, cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, mode: str) -> None:
+        if options.given is not None:
+            options.given.leave_to_workers(mode)
+        self.cfg = cfg
+        self.seeding = seeding
+        self.options = dataclasses.replace(options, notices=Notices())
+        self.name = _name(cfg, options)
+        env_name = cfg.name if options.given is None else options.given.registered_id
+        self.definitions = Definitions(env_name, [name for name, _ in cfg.wrapper_calls])
+
+    def make(self, indices: range, notices: Notices) -> Envs:
+        self.definitions.install()
+        options = dataclasses.replace(self.options, notices=notices)
+        return _make_share(self.cfg, self.seeding, options, indices)
+
+
+def _name(cfg: EnvConfig, options: EnvOptions) -> str:
+    return cfg.name if options.given is None else options.given.name
+
+
+def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indices: range) -> Envs:
+    if options.given is None and cfg.library in ("gymnasium", "gym") and is_atari(cfg.name):
+        return AtariEnvs(cfg, indices, seeding, options)
+    _check_keys(cfg, seeding, options, len(indices))
+    randomness = PrivateRandomness()
+    if options.given is None and cfg.library != "dm_control":
+        with randomness.active(seed=0):  # A module may seed the global generators as it is imported.
+            import_env_code(cfg)
+    several_to_train = len(indices) > 1 and not seeding.evaluation
+
+    def build(row: int) -> Any:
+        # What a TorchRL env's constructor draws is the same in every copy.
+        seed = 0 if cfg.library == "torchrl" else seeding.constructor_seed(indices[row])
+        with randomness.active(seed):
+            with explaining_second_opening(_name(cfg, options), several_to_train):
+                instance = _open(cfg, options, seed)
+            on_failure.callback(instance.close)
+            if is_envbase(instance.env) and instance.env.batch_size.numel() > 1:
+                return _make_batched(instance, cfg, seeding, options, len(indices))
+            return _preprocess(instance, cfg, options)
+
+    with contextlib.ExitStack() as on_failure:
+        built = build_within_memory(build, len(indices), f"Lower {_count_key(seeding)}.")
+        first = next(built)
+        envs = first if isinstance(first, Envs) else InlineEnvs([first, *built], indices, cfg, seeding, options)
+        on_failure.pop_all()
+    return envs
+
+
+def _count_key(seeding: EnvSeeding) -> str:
+    return "logger.num_test_envs" if seeding.evaluation else "collector.env_per_collector"
+
+
+def _check_keys(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, count: int) -> None:
     if cfg.image_size and not cfg.from_pixels:
         raise UserError("env.image_size sizes rendered frames. Remove it, or set env.from_pixels=true.")
-    if cfg.library == "torchrl":
-        return _make_torchrl_envs(cfg, seeding, indices)
+    given = options.given
+    if given is None and cfg.library == "python":
+        raise UserError(
+            f"The env {cfg.name} was given from Python, and cannot be rebuilt from its name. Pass env= "
+            "again, or name one, as in env.name=my_envs:make_env."
+        )
+    if given is not None and given.count == 1 and count > 1:
+        raise UserError(
+            f"The run needs {counted(count, 'env')}, but the env object {given.name} is one, and is never "
+            f"copied. Set {_count_key(seeding)}=1, or give a function that makes an env."
+        )
+
+
+def _open(cfg: EnvConfig, options: EnvOptions, seed: int) -> Instance:
+    if options.given is not None:
+        return options.given.open(cfg.kwargs, seed)
+    env: Any
     if cfg.library == "dm_control":
-        return _play([_limit(ControlEnv(cfg), cfg) for _ in indices], cfg, seeding, indices)
-    return _play([make_gym_env(cfg) for _ in indices], cfg, seeding, indices)
+        env = ControlEnv(cfg)
+    elif _comes_from_function(cfg, options):
+        env = call_env_function(resolve(cfg.name, "env.name"), cfg.kwargs, cfg.name)
+    else:
+        env = make_gym_env(cfg)
+    if cfg.library == "torchrl" and not is_envbase(env):
+        raise UserError(
+            f"env.name={cfg.name} gave a {type(env).__name__}, but env.library=torchrl needs an EnvBase."
+        )
+    check_kind(env, cfg.name)
+    return Instance(env, cfg.name)
 
 
-def _make_torchrl_envs(cfg: EnvConfig, seeding: EnvSeeding, indices: range) -> Envs:
-    from sotarl.common.envs.envbase import BatchedEnvBase, SingleEnvBase, make_envbase  # It imports torch.
+def _comes_from_function(cfg: EnvConfig, options: EnvOptions) -> bool:
+    """Or from an object. Either way, it was built with no knowledge of the `env` section."""
+    return options.given is not None or cfg.library == "torchrl" or names_function(cfg)
 
+
+def _check_torchrl_env(env: Any, cfg: EnvConfig) -> None:
+    from sotarl.common.envs.envbase_specs import check_single_agent  # It imports torch.
+
+    check_single_agent(env)
     if cfg.from_pixels:
         raise UserError(
             "A TorchRL env renders for itself. Remove env.from_pixels, and give it a uint8 image "
             "observation, as env.kwargs.from_pixels=true does for TorchRL's own wrappers."
         )
-    first = make_envbase(cfg)
-    rows = first.batch_size.numel()
-    if rows == 1:
-        envs = [first, *(make_envbase(cfg) for _ in indices[1:])]
-        return _play([_limit(SingleEnvBase(env), cfg) for env in envs], cfg, seeding, indices)
-    try:
-        _check_batched(cfg, rows, fits=seeding.evaluation or len(indices) == rows)
-        return BatchedEnvBase(first, cfg, seeding)
-    except UserError:
-        first.close(raise_if_closed=False)  # It may have processes of its own.
-        raise
 
 
-def _check_batched(cfg: EnvConfig, rows: int, fits: bool) -> None:
-    if not fits:
+def _make_batched(
+    instance: Instance, cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, count: int
+) -> Envs:
+    from sotarl.common.envs.envbase import BatchedEnvBase  # It imports torch.
+
+    _check_torchrl_env(instance.env, cfg)
+    rows = instance.env.batch_size.numel()
+    if count != rows and not seeding.evaluation:
         raise UserError(
-            f"{cfg.name} is a batch of {rows} envs. Set collector.env_per_collector={rows}, "
+            f"{_name(cfg, options)} is a batch of {rows} envs. Set collector.env_per_collector={rows}, "
             "with collector.mode=inline or async."
         )
     for key in ("wrappers", "frame_skip", "frame_stack"):
@@ -73,26 +177,24 @@ def _check_batched(cfg: EnvConfig, rows: int, fits: bool) -> None:
             raise UserError(
                 f"A batched TorchRL env takes no env.{key}. Name a function that returns a TransformedEnv."
             )
+    return BatchedEnvBase(instance, cfg, seeding, options)
 
 
-def _limit(env: gymnasium.Env, cfg: EnvConfig) -> gymnasium.Env:
-    return gymnasium.wrappers.TimeLimit(env, cfg.simulator_step_limit) if cfg.simulator_step_limit else env
+def _preprocess(instance: Instance, cfg: EnvConfig, options: EnvOptions) -> gymnasium.Env:
+    env = instance.env
+    if is_envbase(env):
+        from sotarl.common.envs.envbase import SingleEnvBase  # It imports torch.
 
-
-def _play(envs: list[gymnasium.Env], cfg: EnvConfig, seeding: EnvSeeding, indices: range) -> Envs:
-    return InlineEnvs([_preprocess(env, cfg) for env in envs], indices, seeding, cfg.stacked_frames)
-
-
-def _preprocess(env: gymnasium.Env, cfg: EnvConfig) -> gymnasium.Env:
+        _check_torchrl_env(env, cfg)
+        env = SingleEnvBase(env, options)
+    env = CheckedEnv(env, instance)
+    from_function = _comes_from_function(cfg, options)
+    if cfg.simulator_step_limit and (from_function or cfg.library == "dm_control"):
+        env = gymnasium.wrappers.TimeLimit(env, cfg.simulator_step_limit)
+    if cfg.from_pixels and from_function:
+        env = rendering_itself(env, _name(cfg, options))
     if cfg.frame_skip and cfg.frame_skip > 1:
         env = SkipFrames(env, cfg.frame_skip)
-    return wrap(Pixels(env, cfg.pixel_size) if cfg.from_pixels else env, cfg)
-
-
-def make_single_env(cfg: EnvConfig) -> gymnasium.Env:
-    """One Gymnasium env whose observations and actions are those of a saved policy."""
-    envs = make_envs(cfg, 1, EnvSeeding(0))
-    if not isinstance(envs, InlineEnvs):
-        envs.close()
-        raise UserError(f"{cfg.name} runs only as a batch of envs, and this needs a single Gymnasium env.")
-    return envs.runners[0].env
+    if cfg.from_pixels:
+        env = Pixels(env, cfg.pixel_size)
+    return wrap(env, cfg)

@@ -58,9 +58,20 @@ class MujocoRendering(gymnasium.Wrapper):
         super().close()
 
 
+def rendering_itself(env: gymnasium.Env, name: str) -> gymnasium.Env:
+    """For an env that we did not make by its id, and so could not ask for frames."""
+    if env.render_mode != "rgb_array":
+        raise UserError(
+            f"env.from_pixels needs frames, but {name} has render_mode={env.render_mode!r}. "
+            "Make it with render_mode='rgb_array'."
+        )
+    return MujocoRendering(env) if hasattr(env.unwrapped, "mujoco_renderer") else env
+
+
 def simplify_scene(model: Any) -> None:
     """Shadows, reflections and anti-aliasing take most of a software renderer's time."""
-    model.vis.quality.shadowsize = model.vis.quality.offsamples = 0
+    model.vis.quality.shadowsize = 0
+    model.vis.quality.offsamples = 0
     model.mat_reflectance[:] = 0
 
 

@@ -1,47 +1,97 @@
-"""Random streams of their own for envs that draw from the global generators."""
+"""Gives an env its own states of the global generators of Python, NumPy and torch.
+
+An env that draws from them, or seeds them, then neither disturbs the agent nor depends on it.
+"""
 
 import contextlib
+import ctypes
 import random
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
+
+# The object behind `random.random()`, and a view of the C fields that hold its state. Copying them
+# takes 0.2 µs. `random.getstate` and `random.setstate` take 24 µs, as long as two steps of CartPole.
+_PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
+_FIELDS = ctypes.c_ubyte * (random.Random.__mro__[1].__basicsize__ - object.__basicsize__)
+_PYTHON_STATE = memoryview(_FIELDS.from_address(id(_PYTHON) + object.__basicsize__)).cast("B")
+
+
+def _torch_generators() -> tuple[Any, ...]:
+    torch = sys.modules.get("torch")  # A worker whose env has no use for torch never imports it.
+    if torch is None:
+        return ()
+    return (torch.default_generator, *torch.cuda.default_generators)
+
+
+class GeneratorStates:
+    """The states of the global generators, as they were when this was made."""
+
+    def __init__(self) -> None:
+        self.python = _PYTHON_STATE.tobytes()
+        self.python_gaussian = _PYTHON.gauss_next
+        self.numpy = np.random.get_bit_generator()  # NumPy's is swapped, not copied.
+        self.torch = [(generator, generator.get_state()) for generator in _torch_generators()]
+
+    def install(self) -> None:
+        _PYTHON_STATE[:] = self.python
+        _PYTHON.gauss_next = self.python_gaussian
+        np.random.set_bit_generator(self.numpy)
+        for generator, state in self.torch:
+            generator.set_state(state)
 
 
 class PrivateRandomness:
-    """Inside `active()`, the global generators of Python, NumPy and torch are this object's."""
+    """One user's states of the global generators. The first use must give a seed."""
 
     def __init__(self) -> None:
-        self.state = _global_state()
+        self.numpy = np.random.MT19937(0)
+        self.states: GeneratorStates | None = None
+
+    def enter(self, seed: int | None = None) -> None:
+        """Overwrites the global states. The caller keeps those that were there."""
+        if seed is None and self.states is not None:
+            self.states.install()
+            return
+        random.seed(seed)
+        np.random.set_bit_generator(self.numpy)
+        np.random.seed(seed)
+        for generator in _torch_generators():
+            generator.manual_seed(seed or 0)
+
+    def leave(self) -> None:
+        self.states = GeneratorStates()
 
     @contextlib.contextmanager
     def active(self, seed: int | None = None) -> Iterator[None]:
-        outer = _global_state()
-        if seed is None:
-            _set_global_state(*self.state)
-        else:
-            seed_everything(seed)
+        """Inside, the global generators are this object's. Afterwards they are as they were."""
+        outer = GeneratorStates()
+        self.enter(seed)
         try:
             yield
         finally:
-            self.state = _global_state()
-            _set_global_state(*outer)
+            self.leave()
+            outer.install()
+
+    def has_drawn_since(self, seed: int) -> bool:
+        """Whether anything drew from these generators, or seeded them, after `active(seed)` began."""
+        untouched = PrivateRandomness()
+        with untouched.active(seed):
+            expected = _next_draws()
+        with self.active():
+            return _next_draws() != expected
+
+
+def _next_draws() -> list[Any]:
+    states = [generator.get_state().tolist() for generator in _torch_generators()]
+    return [random.random(), np.random.random(), *states]
 
 
 def seed_everything(seed: int) -> None:
+    import torch
+
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
-
-
-def _global_state() -> tuple[Any, ...]:
-    cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return random.getstate(), np.random.get_state(), torch.get_rng_state(), cuda
-
-
-def _set_global_state(python: Any, numpy: Any, cpu: torch.Tensor, cuda: list[torch.Tensor]) -> None:
-    random.setstate(python)
-    np.random.set_state(numpy)
-    torch.set_rng_state(cpu)
-    torch.cuda.set_rng_state_all(cuda)

@@ -1,52 +1,96 @@
 """Reads Gymnasium spaces into specs."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from sotarl.common.errors import UserError
-from sotarl.common.spec import ActionKind, ActionSpec, ObservationSpec, Part, Spec
+from sotarl.common.spec import ActionKind, ActionPart, ActionSpec, LeftOut, ObservationSpec, Part, Spec
+from sotarl.common.spec.paths import SpacePath, path_name
+
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+# Grey, colour and RGBA images, and short stacks of frames, have no more channels than this.
+FEW_CHANNELS = 4
+# The policy has one output for each whole number in an integer Box's range.
+MOST_INTEGER_CHOICES = 10_000
 
 
 def read_spaces(observation_space: Space, action_space: Space) -> Spec:
     return Spec(observation=read_observation_space(observation_space), action=read_action_space(action_space))
 
 
+def leaf_spaces(space: Space, path: SpacePath = ()) -> Iterator[tuple[SpacePath, Any]]:
+    """What the Dict and Tuple spaces hold, in the order that specs use."""
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces):
+            yield from leaf_spaces(space[key], (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, item in enumerate(space.spaces):
+            yield from leaf_spaces(item, (*path, index))
+    else:
+        yield path, space
+
+
 def read_observation_space(space: Space) -> ObservationSpec:
-    parts = tuple(_parts(space, ()))
+    parts = []
+    left_out = []
+    for path, leaf in leaf_spaces(space):
+        if isinstance(leaf, ARRAY_SPACES):
+            parts.append(_read_part(leaf, path))
+        else:
+            left_out.append(LeftOut(path=path, space_type=type(leaf).__name__))
+    if left_out and not parts:
+        entry = left_out[0]
+        raise UserError(
+            f"Observations of type {entry.space_type} are not supported, so nothing can read "
+            f"{path_name('observation', entry.path)}. Use env.wrappers to turn them into Box, Discrete, "
+            "MultiDiscrete or MultiBinary spaces, or a Dict or Tuple of those."
+        )
     if not parts:
         raise UserError("The env's observation space is empty. Give it at least one array.")
     sizes = {part.encoded_shape[1:] for part in parts if part.is_image}
     if len(sizes) > 1:
         raise UserError(f"The observation's images differ in size: {sorted(sizes)}. Resize them to one size.")
-    return ObservationSpec(parts=parts)
+    return ObservationSpec(parts=tuple(parts), left_out=tuple(left_out))
 
 
-def _parts(space: Space, path: tuple[str | int, ...]) -> Iterator[Part]:
-    if isinstance(space, spaces.Dict):
-        for key in sorted(space.spaces):
-            yield from _parts(space[key], (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, item in enumerate(space.spaces):
-            yield from _parts(item, (*path, index))
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+def _read_part(space: Any, path: SpacePath) -> Part:
+    shape = space.shape or ()
+    fields: dict[str, Any] = {"path": path, "shape": shape, "dtype": str(space.dtype)}
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts, starts = _choices(space)
-        yield Part(path=path, kind="categories", shape=space.shape or (), counts=counts, starts=starts)
-    elif isinstance(space, spaces.Box) and _is_image(space):
-        channels_last = len(space.shape) > 2 and space.shape[-1] <= min(space.shape[-3:-1])
-        yield Part(path=path, kind="image_hwc" if channels_last else "image_chw", shape=space.shape)
-    elif isinstance(space, spaces.Box | spaces.MultiBinary):
-        yield Part(path=path, kind="values", shape=space.shape)
+        return Part(kind="categories", counts=counts, starts=starts, **fields)
+    if isinstance(space, spaces.MultiBinary):
+        fields.update(low=(0,), high=(1,), multi_binary=True)
     else:
-        raise UserError(
-            f"Observations of type {type(space).__name__} are not supported. Use env.wrappers to turn them "
-            "into Box, Discrete, MultiDiscrete or MultiBinary spaces, or a Dict or Tuple of those."
-        )
+        fields.update(low=_compact(space.low), high=_compact(space.high))
+    if len(shape) < 2 or 0 in shape:
+        return Part(kind="values", **fields)
+    if space.dtype == np.uint8 and fields["high"] == (255,):
+        return Part(kind="image_hwc" if has_channels_last(shape) else "image_chw", **fields)
+    return Part(kind="values", grid="hwc" if has_channels_last(shape) else "chw", **fields)
 
 
-def _is_image(space: spaces.Box) -> bool:
-    return space.dtype == np.uint8 and len(space.shape) >= 2 and bool((space.high == 255).all())
+def has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Whether the last three axes are [H, W, C], and not [C, H, W]."""
+    if len(shape) < 3:
+        return False
+    first, middle, last = shape[-3:]
+    if middle in (first, last):  # Two equal neighbours are the sides of a square.
+        return middle == first
+    if min(first, last) <= FEW_CHANNELS and min(first, last) <= middle:
+        return last <= first
+    # Otherwise the sides are the two neighbours that are nearest in length.
+    return max(first, middle) / min(first, middle) <= max(middle, last) / min(middle, last)
+
+
+def _compact(bound: np.ndarray) -> tuple[float, ...]:
+    values = bound.ravel().astype(float)
+    if (values == values[:1]).all():
+        values = values[:1]
+    return tuple(values.tolist())
 
 
 def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -55,26 +99,67 @@ def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[tuple[int, 
 
 
 def read_action_space(space: Space) -> ActionSpec:
+    arrays = {path: _read_action_array(leaf, path) for path, leaf in leaf_spaces(space)}
+    if not any(array.size for array in arrays.values()):
+        raise UserError("The env's action space is empty. Give it at least one value.")
+    if () in arrays:
+        return arrays[()]
+    continuous = [path for path, array in arrays.items() if array.kind == "continuous"]
+    discrete = [path for path, array in arrays.items() if array.kind != "continuous"]
+    if continuous and discrete:
+        raise UserError(
+            f"{path_name('action', continuous[0])} is continuous and {path_name('action', discrete[0])} is "
+            "discrete, and such a mixture is not supported. Use env.wrappers to make all parts one kind."
+        )
+    low = tuple(number for array in arrays.values() for number in array.low)
+    high = tuple(number for array in arrays.values() for number in array.high)
+    kind: ActionKind = "continuous"
+    if discrete:
+        kind = "discrete" if len(low) == 1 else "multi_discrete"
+    parts = [ActionPart(path=path, shape=array.shape, dtype=array.dtype) for path, array in arrays.items()]
+    dtype = np.result_type(*(part.dtype for part in parts))
+    return ActionSpec(kind=kind, shape=(len(low),), dtype=str(dtype), low=low, high=high, parts=tuple(parts))
+
+
+def _read_action_array(space: Space, path: SpacePath) -> ActionSpec:
     kind: ActionKind
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        # Envs write "unbounded" as infinity or as the largest float32.
-        low, high = (np.where(abs(x) < 1e30, x, np.copysign(np.inf, x)) for x in (space.low, space.high))
         kind = "continuous"
+        low = _with_infinity(space.low)
+        high = _with_infinity(space.high)
+    elif isinstance(space, spaces.Box):
+        kind = "discrete" if space.low.size == 1 else "multi_discrete"
+        low = space.low.astype(float)
+        high = space.high.astype(float)
+        if (high - low >= MOST_INTEGER_CHOICES).any():
+            raise UserError(
+                f"{path_name('action', path)} is a Box of integers with more than {MOST_INTEGER_CHOICES:,} "
+                "values in one dimension. Narrow its bounds, or make it a Box of floats."
+            )
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        kind = "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
         counts, starts = _choices(space)
         low = np.array(starts)
         high = np.add(starts, counts) - 1
-        kind = "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
     elif isinstance(space, spaces.MultiBinary):
         kind = "multi_discrete"
         low = np.zeros(space.shape)
         high = np.ones(space.shape)
     else:
+        where = f" of {path_name('action', path)}" if path else ""
         raise UserError(
-            f"The action space {space} is not supported. Use env.wrappers to turn it into a Box of floats, "
-            "or a Discrete, MultiDiscrete or MultiBinary space."
+            f"The action space {space}{where} is not supported. Use env.wrappers to turn it into a Box, "
+            "Discrete, MultiDiscrete or MultiBinary space, or a Dict or Tuple of those."
         )
-    bounds = tuple(low.ravel().tolist()), tuple(high.ravel().tolist())
     return ActionSpec(
-        kind=kind, shape=space.shape or (), dtype=str(space.dtype), low=bounds[0], high=bounds[1]
+        kind=kind,
+        shape=space.shape or (),
+        dtype=str(space.dtype),
+        low=tuple(low.ravel().tolist()),
+        high=tuple(high.ravel().tolist()),
     )
+
+
+def _with_infinity(bound: np.ndarray) -> np.ndarray:
+    """Envs write "unbounded" as infinity or as the largest float32."""
+    return np.where(abs(bound.astype(float)) < 1e30, bound, np.copysign(np.inf, bound))

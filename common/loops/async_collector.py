@@ -1,114 +1,93 @@
-"""Collection that overlaps learning, on TorchRL's `AsyncCollector`.
+"""Collection that overlaps learning, in a worker process.
 
 The worker fills one chunk of steps while the learner works through the chunk before. The learner
 still takes one step at a time, so its updates follow the same schedule as inline.
 """
 
-import multiprocessing
-import os
-from collections.abc import Callable, Iterator
+import functools
+import math
+import tempfile
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import torch
-from torchrl.collectors import AsyncCollector
-
 from sotarl.common.agent import Agent
-from sotarl.common.envs.base import Episode
-from sotarl.common.envs.workers import SECONDS_TO_CLOSE, died, kill_group
-from sotarl.common.loops.async_worker import ChunkCollector, WorkerSetup, acting_state
+from sotarl.common.envs.base import EnvOptions, EnvSeeding
+from sotarl.common.envs.instances import explaining_second_opening, mark_closed, mark_open
+from sotarl.common.envs.make import EnvRecipe
+from sotarl.common.envs.workers import Worker, close_workers
+from sotarl.common.loops.async_weights import acting_state, layout_of, map_tensors
+from sotarl.common.loops.async_worker import Chunk, ChunkCollector
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.spec import TransitionArrays
 
-# Handing a chunk over takes some 2 ms, which this many frames share.
+# Handing a chunk over copies the weights twice. At least this many frames share that cost.
 FEWEST_CHUNK_FRAMES = 32
 
 
 class OverlappedCollector(BaseCollector):
-    """`load_agent` gives the agent's class in another process."""
+    """Call `start` before the first step, and `close` even if that fails."""
 
     what_restarts = "collector.mode=async restarts the running episodes and the exploration noise"
 
-    def __init__(self, cfg: Any, agent: Agent, load_agent: Callable[[], type[Agent]]) -> None:
+    def __init__(self, cfg: Any, agent: Agent, options: EnvOptions) -> None:
         super().__init__(agent.device)
+        if not isinstance(options, EnvOptions):
+            options = EnvOptions()
         self.count = cfg.collector.env_per_collector
-        steps = -(-max(getattr(cfg.collector, "frames_per_batch", 0), FEWEST_CHUNK_FRAMES) // self.count)
+        chunk_frames = max(getattr(cfg.collector, "frames_per_batch", 0), FEWEST_CHUNK_FRAMES)
+        self.chunk_steps = math.ceil(chunk_frames / self.count)
+        self.notices = options.notices
+        self.recipe = EnvRecipe(cfg.env, EnvSeeding(cfg.seed), options, "async")
+        self.build = functools.partial(ChunkCollector, type(agent), cfg.model_dump(), self.recipe)
         self.state = acting_state(agent)
-        # The worker reads one copy while the learner writes the other, so no lock is needed.
-        copies = [
-            {name: value.to("cpu", copy=True).share_memory_() for name, value in self.state.items()}
-            for _ in range(2)
-        ]
-        self.failures, report = multiprocessing.Pipe(duplex=False)
-        first_frame = torch.zeros((), dtype=torch.long).share_memory_()
-        self.setup = WorkerSetup(
-            load_agent, cfg.model_dump(), steps, copies, first_frame, report, os.getpid()
-        )
-        self.processes: list[Any] = []
-        self.collector: AsyncCollector | None = None
+        self.env_state: dict[str, Any] = {}
+        self.worker: Worker | None = None
         self.steps = self._steps()
 
     def start(self) -> None:
-        multiprocessing.set_start_method("spawn", force=True)  # A joblib worker has a method of its own.
-        others = multiprocessing.active_children()
-        try:
-            self.collector = AsyncCollector(
-                dict,  # In place of an env's constructor: the worker builds its envs from the setup.
-                create_env_kwargs={"setup": self.setup},
-                collector_class=ChunkCollector,
-                frames_per_batch=self.setup.steps * self.count,
-                num_threads=torch.get_num_threads(),
-                use_buffers=True,
-            )
-        except RuntimeError:
-            if self.failures.poll():
-                raise self.failures.recv() from None
-            raise
-        finally:
-            self.processes = [child for child in multiprocessing.active_children() if child not in others]
+        self.worker = Worker(self.build, self.notices)
+        with explaining_second_opening(self.recipe.name, several_to_train=self.count > 1):
+            self.worker.receive()
+        mark_open(self, self.recipe.name)
+        layout = layout_of(self.state)
+        with tempfile.NamedTemporaryFile(prefix="sotarl-weights-") as file:
+            self.shared = map_tensors(file.name, layout)
+            self.worker.call("make_agent", file.name, layout)
+            self.worker.receive()
 
     def step(self) -> TransitionArrays:
+        columns = next(self.steps)
         self.frames += self.count
-        return next(self.steps)
+        return columns
 
     def _steps(self) -> Iterator[TransitionArrays]:
-        assert self.collector is not None
-        current, following = self.setup.copies
-        self.setup.first_frame.fill_(self.frames - self.count)
-        self._publish(current)
-        chunks = iter(self.collector)
+        assert self.worker is not None
+        self.worker.call("start", self.frames, self.env_state)
+        self.worker.receive()
+        self._order_chunk(self.worker)
         while True:
-            self._publish(following)  # Taking a chunk starts the worker on the next one.
-            chunk = self._take(chunks)
-            current, following = following, current
-            rewards = chunk.pop("episode_reward")
-            lengths = chunk.pop("episode_length")
-            for step in range(self.setup.steps):
-                for env in np.flatnonzero(lengths[:, step]):
-                    self.episodes.append(
-                        Episode(int(env), float(rewards[env, step]), int(lengths[env, step]))
-                    )
-                yield {key: value[:, step : step + 1] for key, value in chunk.items()}
+            chunk: Chunk = self.worker.receive()
+            self._order_chunk(self.worker)
+            self.env_state = chunk.env_state
+            for step, episodes in enumerate(chunk.episodes):
+                self.episodes += episodes
+                yield {key: value[:, step : step + 1] for key, value in chunk.columns.items()}
 
-    def _publish(self, copy: dict[str, torch.Tensor]) -> None:
+    def _order_chunk(self, worker: Worker) -> None:
+        """The worker is idle here, so no lock is needed on the shared weights."""
         for name, value in self.state.items():
-            copy[name].copy_(value)
+            self.shared[name].copy_(value)
+        worker.call("fill", self.chunk_steps)
 
-    def _take(self, chunks: Iterator[Any]) -> TransitionArrays:
-        try:
-            chunk = next(chunks)
-        except (RuntimeError, OSError, EOFError):
-            if self.failures.poll():
-                raise self.failures.recv() from None
-            if self.processes[0].is_alive():
-                raise
-            raise died(self.processes[0].exitcode) from None
-        return {key: value.numpy() for key, value in chunk.items(include_nested=True, leaves_only=True)}
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"envs": self.env_state}
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        super().restore(state)
+        self.env_state = state["envs"]
+        return False
 
     def close(self) -> None:
-        if self.collector is not None:
-            self.collector.shutdown(timeout=SECONDS_TO_CLOSE)
-        for process in self.processes:
-            kill_group(process.pid)
-            process.kill()  # In case it had no group yet.
-            process.join()
+        if self.worker is not None:
+            close_workers([self.worker])
+        mark_closed(self)

@@ -46,7 +46,7 @@ def test_the_step_limit_truncates_at_the_true_last_stack():
     with open_envs(BREAKOUT, seeding=EnvSeeding(0, step_limit=6), max_episode_steps=9) as envs:
         envs.reset()
         *_, before, last = play(envs, 6)
-    assert last.episodes == [(0, 0, 6)] and last.done.item() and not last.terminated.item()
+    assert last.episodes == [(0, 0, 6, {})] and last.done.item() and not last.terminated.item()
     np.testing.assert_array_equal(last.next_observation[0, :3], before.observation[0, 1:])
     assert not last.observation[0, :3].any()
 

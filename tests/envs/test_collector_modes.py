@@ -52,7 +52,7 @@ def test_parallel_gives_inlines_numbers_across_a_resume(tmp_path):
 )
 def test_every_library_steps_alike_in_workers(name, keys):
     keys = keys | {"max_episode_steps": 8}
-    parallel = make_parallel_envs(env_config(name, **keys), 2, EnvSeeding(0), None)
+    parallel = make_parallel_envs(env_config(name, **keys), 2, EnvSeeding(0))
     with contextlib.closing(parallel), open_envs(name, 2, **keys) as inline:
         np.testing.assert_array_equal(parallel.reset(), inline.reset())
         assert_same_steps(play(parallel, 20), play(inline, 20))
@@ -104,7 +104,7 @@ def test_async_pushes_weights_and_normaliser_and_holds_the_ratio():
         for _ in range(5 * CHUNK):
             loop.iterate()
             assert loop.updates == loop.frames // 2
-        assert loop.collector.episodes == [(0, 5, 5)] * CHUNK
+        assert loop.collector.episodes == [(0, 5, 5, {})] * CHUNK
         batch = torch.cat([loop.replay.buffer.sample() for _ in range(4)])
     assert torch.equal(batch["next", "observation"][:, 0], batch["observation"][:, 0] + 1)
     assert torch.equal(batch["next", "observation"][:, 2], batch["action"][:, 0])

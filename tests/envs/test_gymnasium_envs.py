@@ -139,7 +139,7 @@ def test_kwargs_and_wrappers_reach_the_env(tmp_path):
     cfg = compose("sac", f"env.name={COUNTER}", "env.kwargs.length=3", "env.library=gym", wrappers).env
     with open_envs(**cfg.model_dump()) as envs:
         envs.reset()
-        assert play(envs, 3)[-1].episodes == [(0, 15, 3)]
+        assert play(envs, 3)[-1].episodes == [(0, 15, 3, {})]
         assert not envs.spec.action.bounded  # ClipAction opens the bounds.
 
 
@@ -148,13 +148,13 @@ def test_frame_skip_sums_rewards_and_stops_with_the_episode():
         envs.reset()
         steps = play(envs, 3)
     assert [(step.next_observation[0, 0], step.reward.item()) for step in steps] == [(3, 3), (6, 3), (7, 1)]
-    assert steps[-1].episodes == [(0, 7, 3)]
+    assert steps[-1].episodes == [(0, 7, 3, {})]
 
 
 def test_max_episode_steps_counts_the_agents_steps():
     with open_envs(COUNTER, frame_skip=3, max_episode_steps=2) as envs:
         envs.reset()
-        assert play(envs, 2)[-1].episodes == [(0, 6, 2)]
+        assert play(envs, 2)[-1].episodes == [(0, 6, 2, {})]
 
 
 def test_frame_stack_holds_past_states_oldest_first():
@@ -189,7 +189,7 @@ def test_box2d_trains(tmp_path):
         (COUNTER, {"wrappers": ["probe_envs.ScaleReward"]}, "factor"),
         (COUNTER, {"image_size": 64}, "env.from_pixels=true"),
         (SPACES_ENV, {"kwargs": {"observation": "text"}}, "Text are not supported"),
-        (SPACES_ENV, {"kwargs": {"action": "tuple"}}, "action space .* is not supported"),
+        (SPACES_ENV, {"kwargs": {"action": "tuple"}}, r"action\[1\] is continuous and action\[0\] is discrete"),
         (SPACES_ENV, {"from_pixels": True}, "cannot render"),
     ],
 )

@@ -45,7 +45,7 @@ def test_rows_of_a_batch_end_and_restart_apart():
         [2, 1, 1],
     ]
     assert steps[1].observation[:, 0].tolist() == [0, 2, 2]
-    assert steps[2].episodes == [(1, 3, 3), (2, 3, 3)]
+    assert steps[2].episodes == [(1, 3, 3, {}), (2, 3, 3, {})]
     assert steps[2].terminated[:, 0].tolist() == [False, True, False]
 
 
@@ -73,7 +73,7 @@ def test_actions_arrive_in_the_envs_own_spec(kind, action, expected, rows):
     with open_noisy(rows, action=kind) as envs:
         envs.reset()
         envs.step(np.array([action] * envs.count, envs.spec.action.zeros().dtype))
-        env = envs.env if rows else envs.runners[0].env.env
+        env = envs.env if rows else envs.runners[0].env.unwrapped.env
     assert env.last_action.tolist() == ([expected] * rows if rows else expected)
 
 

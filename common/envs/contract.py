@@ -1,0 +1,190 @@
+"""Checks that an env follows Gymnasium's API: as it is built, and on its first reset and step.
+
+The checks only look at calls that the run makes anyway, so a robot moves no more than it would.
+"""
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+
+from sotarl.common.envs.spaces import leaf_spaces
+from sotarl.common.errors import UserError
+from sotarl.common.spec import Spec
+from sotarl.common.spec.paths import path_name
+
+# What `gymnasium.make` puts around every env.
+STANDARD_WRAPPERS = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
+STEP_RESULT = "(observation, reward, terminated, truncated, info)"
+
+
+def layers(env: Any) -> list[Any]:
+    """The wrappers, outermost first, and then the env itself."""
+    found = [env]
+    while isinstance(found[-1], gymnasium.Wrapper):
+        found.append(found[-1].env)
+    return found
+
+
+def is_envbase(env: Any) -> bool:
+    torchrl_envs = sys.modules.get("torchrl.envs")  # If it is not imported, nothing is an instance.
+    return torchrl_envs is not None and isinstance(env, torchrl_envs.EnvBase)
+
+
+def check_kind(env: Any, name: str) -> None:
+    """`env` must be one Gymnasium env, or a TorchRL one."""
+    if is_envbase(env):
+        return
+    if not isinstance(env, gymnasium.Env):
+        raise wrong_kind_of_env(name, _describe_kind(env))
+    for attribute in ("observation_space", "action_space"):
+        space = getattr(env, attribute, None)
+        if not isinstance(space, gymnasium.Space):
+            found = "missing" if space is None else f"a {type(space).__module__}.{type(space).__name__}"
+            raise UserError(
+                f"The {attribute} of {name} is {found}. Set self.{attribute} in its constructor to a space "
+                "from gymnasium.spaces."
+            )
+
+
+def _describe_kind(env: Any) -> str:
+    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
+    if "pettingzoo" in packages or hasattr(env, "possible_agents"):
+        return "a PettingZoo env"
+    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "num_envs"):
+        return "a vector env"
+    if "gym" in packages:
+        return "an env of the old gym package"
+    return "None" if env is None else f"a {type(env).__name__}"
+
+
+def wrong_kind_of_env(name: str, found: str) -> UserError:
+    return UserError(
+        f"{name} must be one gymnasium.Env, but it is {found}. Inherit from gymnasium.Env. In place of a "
+        "vector env, give one of its envs and set collector.env_per_collector. For a PettingZoo env, write "
+        "a gymnasium.Env that plays one agent. For an old gym env, use shimmy.GymV21CompatibilityV0."
+    )
+
+
+def check_same_spaces(first: Spec, other: Spec) -> None:
+    if differences := first.differences(other):
+        raise UserError(
+            f"Two copies of the env have different spaces. {' '.join(differences)} Give every copy the same."
+        )
+
+
+def as_number(value: Any) -> float | None:
+    """A number, or an array or tensor that holds one. None for anything else."""
+    if isinstance(value, str | bytes):
+        return None
+    try:
+        return float(value.item() if isinstance(value, np.ndarray) else value)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+
+
+def read_reward(reward: Any) -> float:
+    number = as_number(reward)
+    if number is None:
+        raise UserError(
+            f"The env's reward is {reward!r:.60}, which is not one number. Make step() return a float: "
+            "0.0 where there is no reward, and the sum where there are several."
+        )
+    return number
+
+
+def check_reset_result(result: Any) -> None:
+    if not isinstance(result, tuple | list) or len(result) != 2 or not isinstance(result[1], Mapping):
+        raise UserError(
+            f"The env's reset() returned {result!r:.60}, but it must return (observation, info), where info "
+            "is a dict. The old Gym API had no info: return observation, {}."
+        )
+
+
+def check_step_result(result: Any) -> None:
+    if not isinstance(result, tuple | list):
+        raise UserError(f"The env's step() returned {result!r:.60}. Make it return {STEP_RESULT}.")
+    if len(result) != 5:
+        old_api = ", as in the old Gym API" if len(result) == 4 else ""
+        raise UserError(
+            f"The env's step() returned {len(result)} values{old_api}. Make it return 5: {STEP_RESULT}."
+        )
+    _, reward, terminated, truncated, info = result
+    read_reward(reward)
+    for name, flag in (("terminated", terminated), ("truncated", truncated)):
+        if flag is not None and as_number(flag) is None:
+            raise UserError(f"The env's step() gave {name}={flag!r:.60}. Make it one bool.")
+    if not isinstance(info, Mapping):
+        raise UserError(f"The env's step() gave info={info!r:.60}. Make it a dict, which may be empty.")
+
+
+def _check_entries(observation: Any, space: gymnasium.Space) -> None:
+    """Shapes are checked later, after the wrappers, which may mend them."""
+    for path, _ in leaf_spaces(space):
+        value = observation
+        try:
+            for key in path:
+                value = value[key]
+        except (LookupError, TypeError):
+            raise UserError(
+                f"{path_name('observation', path)} is missing, but the env's observation_space has it. "
+                "Return it from reset() and step(), or remove it from the space."
+            ) from None
+
+
+def checked_reset(env: gymnasium.Env, **arguments: Any) -> Any:
+    for layer in layers(env):
+        if isinstance(layer, wrappers.PassiveEnvChecker):  # It would raise first, with no word on the fix.
+            layer.checked_reset = True
+            layer.checked_step = True
+    with _checking_inside(env, "reset", _call_reset):
+        result = _call_reset(env.reset, **arguments)
+    _check_entries(result[0], env.observation_space)
+    return result
+
+
+def checked_step(env: gymnasium.Env, action: Any) -> Any:
+    with _checking_inside(env, "step", _call_step):
+        result = _call_step(env.step, action)
+    _check_entries(result[0], env.observation_space)
+    return result
+
+
+def _call_reset(reset: Callable, **arguments: Any) -> Any:
+    try:
+        inspect.signature(reset).bind(**arguments)
+    except TypeError as error:
+        raise UserError(
+            f"The env's reset() has other arguments than Gymnasium's ({error}), as in the old Gym API. "
+            "Define it as reset(self, *, seed=None, options=None)."
+        ) from None
+    result = reset(**arguments)
+    check_reset_result(result)
+    return result
+
+
+def _call_step(step: Callable, action: Any) -> Any:
+    result = step(action)
+    check_step_result(result)
+    return result
+
+
+@contextlib.contextmanager
+def _checking_inside(env: gymnasium.Env, method: str, check: Callable) -> Iterator[None]:
+    """Also checks what lies under Gymnasium's own wrappers, which would fail on a wrong result first."""
+    standard = [layer for layer in layers(env) if isinstance(layer, STANDARD_WRAPPERS)]
+    if not standard or method in vars(standard[-1].env):
+        yield
+        return
+    inner = standard[-1].env
+    original = getattr(inner, method)
+    setattr(inner, method, lambda *arguments, **keywords: check(original, *arguments, **keywords))
+    try:
+        yield
+    finally:
+        delattr(inner, method)

@@ -1,0 +1,119 @@
+"""An env that was given to `sotarl.train`, in place of a name."""
+
+from typing import Any
+
+import gymnasium
+
+from sotarl.common.envs.base import EnvSeeding
+from sotarl.common.envs.contract import check_kind, is_envbase
+from sotarl.common.envs.functions import call_env_function
+from sotarl.common.envs.instances import Instance, explaining_second_opening, mark_open
+from sotarl.common.envs.naming import function_name, label_of, registered_id, registered_keys
+from sotarl.common.envs.randomness import PrivateRandomness
+from sotarl.common.errors import UserError
+
+
+class GivenEnv:
+    """A function that makes an env, or one env object. An object is never copied, shared or closed."""
+
+    def __init__(self, env_or_function: Any) -> None:
+        # A TorchRL env can be called too.
+        is_object = isinstance(env_or_function, gymnasium.Env) or is_envbase(env_or_function)
+        is_function = callable(env_or_function) and not is_object
+        self.function = env_or_function if is_function else None
+        self.env = None if is_function else env_or_function
+        # The object's number of envs. A function makes as many as are wanted.
+        self.count: int | None = None
+        # What messages call it.
+        self.name = getattr(self.function, "__name__", "The env")
+        if not is_function:
+            check_kind(self.env, self.name)
+            self.name = label_of(self.env)
+            self.count = self.env.batch_size.numel() if is_envbase(self.env) else 1
+        # The id that the function passed to `gymnasium.make`. A worker needs its registration.
+        self.registered_id: str | None = None
+        # The user's `env.kwargs`, and those that `config_keys` recorded in their place.
+        self._own_kwargs: dict[str, Any] = {}
+        self._recorded_kwargs: dict[str, Any] = {}
+        # What `config_keys` built to look at, and the seed if its constructor drew random numbers.
+        self._first: Instance | None = None
+        self._first_seed: int | None = None
+
+    def config_keys(
+        self, kwargs: dict[str, Any], typed: dict[str, Any] | None = None, seed: int = 0
+    ) -> dict[str, Any]:
+        """The `env` keys to record, from which the command line can rebuild the env if that is possible.
+
+        They replace the user's. `typed` holds the other `env` keys that the user set, and `seed` is the run's.
+        """
+        self.close()
+        self._own_kwargs = dict(kwargs)
+        if self.function is None:
+            self._check_no_kwargs(kwargs)
+            env = self.env
+        else:
+            env = self._build_first(EnvSeeding(seed).constructor_seed(0))
+            self.registered_id = registered_id(env)
+        keys = registered_keys(env, typed or {})
+        if keys is None and (name := function_name(self.function)):
+            keys = {"name": name, "library": "torchrl" if is_envbase(env) else "gymnasium", "kwargs": kwargs}
+        if keys is None:
+            keys = {"name": label_of(env), "library": "python", "kwargs": kwargs}
+        self.name = keys["name"]
+        if self._first is not None:
+            mark_open(self._first, self.name)
+        self._recorded_kwargs = dict(keys["kwargs"])
+        return keys
+
+    def _build_first(self, seed: int) -> Any:
+        randomness = PrivateRandomness()
+        with randomness.active(seed), explaining_second_opening(self.name, several_to_train=False):
+            self._first = self._build(self._own_kwargs)
+        self._first_seed = seed if randomness.has_drawn_since(seed) else None
+        return self._first.env
+
+    def open(self, kwargs: dict[str, Any], seed: int) -> Instance:
+        """`kwargs` is the config's, and `seed` is what the global generators have been seeded with."""
+        # What was recorded from the env is already in it.
+        changed = {
+            key: value
+            for key, value in kwargs.items()
+            if key not in self._recorded_kwargs or self._recorded_kwargs[key] != value
+        }
+        if self.function is None:
+            self._check_no_kwargs(changed)
+            return Instance(self.env, self.name, owned=False)
+        if self._first is not None and not changed and self._first_seed in (None, seed):
+            first = self._first
+            self._first = None
+            return first
+        self.close()
+        return self._build(self._own_kwargs | changed)
+
+    def _build(self, kwargs: dict[str, Any]) -> Instance:
+        assert self.function is not None
+        env = call_env_function(self.function, kwargs, self.name)
+        check_kind(env, f"What {self.name} returned")
+        return Instance(env, self.name)
+
+    def _check_no_kwargs(self, kwargs: dict[str, Any]) -> None:
+        if kwargs:
+            raise UserError(
+                f"env.kwargs.{next(iter(kwargs))} cannot reach an env object, which is already built. "
+                "Pass it to the constructor yourself, or give a function that makes the env."
+            )
+
+    def leave_to_workers(self, mode: str) -> None:
+        """Call it before sending this to a worker, which builds its own env."""
+        if self.function is None:
+            raise UserError(
+                f"collector.mode={mode} builds envs in other processes, but an env object is never copied. "
+                "Give a function that makes the env, or set collector.mode=inline."
+            )
+        self.close()
+
+    def close(self) -> None:
+        """Closes the env that `config_keys` built, if nothing has used it."""
+        if self._first is not None:
+            self._first.close()
+            self._first = None

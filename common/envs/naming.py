@@ -1,0 +1,143 @@
+"""Finds the name by which the command line can rebuild an env that was given from Python."""
+
+import inspect
+import pickle
+import pkgutil
+import sys
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from sotarl.common.envs.contract import STANDARD_WRAPPERS, layers
+from sotarl.common.envs.definitions import is_importable
+from sotarl.common.envs.instances import innermost
+
+
+def registered_id(env: Any) -> str | None:
+    inner = innermost(env)
+    return inner.spec.id if isinstance(inner, gymnasium.Env) and inner.spec is not None else None
+
+
+def label_of(env: Any) -> str:
+    """A name for tables and messages. It is never a registered id, because this may be another task."""
+    if name := registered_id(env):
+        return f"custom-{name}".replace("/", "-").replace(":", "-")
+    return type(innermost(env)).__name__
+
+
+def function_name(function: Any) -> str | None:
+    """`module:function`, if that finds this very function in another process."""
+    module = getattr(function, "__module__", None)
+    name = getattr(function, "__qualname__", "")
+    if not module or not name.isidentifier() or not is_importable(module):
+        return None
+    if any(name in (spec.id, spec.name) for spec in gymnasium.registry.values()):
+        return None  # It would be read as that id, which may add a time limit or arguments.
+    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else None
+
+
+def registered_keys(env: Any, typed: dict[str, Any]) -> dict[str, Any] | None:
+    """The id, arguments and time limit that make the same env, with the `typed` env keys on top."""
+    if not isinstance(env, gymnasium.Env):
+        return None
+    *wrappers, inner = layers(env)
+    built = inner.spec
+    if built is None or any(type(wrapper) not in STANDARD_WRAPPERS for wrapper in wrappers):
+        return None
+    registered = gymnasium.registry.get(built.id)
+    if registered is None or registered.entry_point != built.entry_point or registered.additional_wrappers:
+        return None
+    # By its id, an Atari game gets our preprocessing, and a rendered env gets our camera.
+    if type(inner).__module__.startswith("ale_py") or typed.get("from_pixels"):
+        return None
+    name = _name_with_module(registered)
+    kwargs = {
+        key: value
+        for key, value in built.kwargs.items()
+        if key not in registered.kwargs or not _same(value, registered.kwargs[key])
+    }
+    limit = _limit_keys(wrappers, registered, typed)
+    if name is None or limit is None or not _is_plain(kwargs) or _was_changed(inner, built):
+        return None
+    return {"name": name, "library": "gymnasium", "kwargs": kwargs, **limit}
+
+
+def _name_with_module(registered: EnvSpec) -> str | None:
+    """Gymnasium does not note who registered an id, so this reads the modules that the env comes from."""
+    entry_point = registered.entry_point
+    module = entry_point.partition(":")[0] if isinstance(entry_point, str) else entry_point.__module__
+    if module.startswith("gymnasium."):
+        return registered.id if f'"{registered.id}"' in inspect.getsource(gymnasium.envs) else None
+    if not is_importable(module):
+        return None
+    while module:
+        try:
+            source = inspect.getsource(sys.modules[module])
+        except (KeyError, OSError, TypeError):
+            source = ""
+        if "register(" in source:
+            return f"{module}:{registered.id}"
+        module = module.rpartition(".")[0]
+    return None
+
+
+def _limit_keys(wrappers: list[Any], registered: EnvSpec, typed: dict[str, Any]) -> dict[str, int] | None:
+    """`env.max_episode_steps` counts the agent's steps, and by name it replaces the registered limit."""
+    skip = typed.get("frame_skip") or 1
+    timed = [wrapper.spec for wrapper in wrappers if isinstance(wrapper, gymnasium.wrappers.TimeLimit)]
+    if None in timed:
+        return None
+    limits = [spec.max_episode_steps for spec in timed]
+    if typed.get("max_episode_steps"):
+        limits.append(typed["max_episode_steps"] * skip)
+    elif min(limits, default=None) == registered.max_episode_steps:
+        return {}
+    if not limits or min(limits) % skip:
+        return None
+    return {"max_episode_steps": min(limits) // skip}
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether a YAML file gives it back unchanged."""
+    if type(value) is dict:
+        return all(type(key) is str and _is_plain(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(_is_plain, value))
+    if type(value) is str:
+        return "${" not in value
+    return value is None or type(value) in (bool, int, float)
+
+
+def _was_changed(env: gymnasium.Env, built: EnvSpec) -> bool:
+    """Whether a setting was changed after the env was made, as in `env.unwrapped.gravity = 5`.
+
+    That takes a second copy to compare with, which is safe to build only for Gymnasium's own envs.
+    """
+    if vars(env).keys() & {"reset", "step"}:
+        return True
+    if not type(env).__module__.startswith("gymnasium."):
+        return False
+    assert isinstance(built.entry_point, str)
+    fresh = pkgutil.resolve_name(built.entry_point)(**built.kwargs)
+    try:
+        settings = {name: value for name, value in vars(fresh).items() if _is_setting(name, value)}
+        return any(not _same(value, getattr(env, name, None)) for name, value in settings.items())
+    finally:
+        fresh.close()
+
+
+def _is_setting(name: str, value: Any) -> bool:
+    if name in ("model", "observation_space", "action_space"):  # `model` is MuJoCo's.
+        return True
+    return isinstance(value, bool | int | float | str | tuple | np.ndarray | np.generic)
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, gymnasium.Space | bool | int | float | str):
+        return type(first) is type(second) and first == second
+    try:
+        return pickle.dumps(first) == pickle.dumps(second)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return first is second

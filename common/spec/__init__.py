@@ -1,0 +1,22 @@
+"""What an agent sees and does, and how that maps to an env's own values.
+
+These are plain data, so a saved policy carries them and needs no env.
+"""
+
+from sotarl.common.spec.actions import ActionKind, ActionPart, ActionSpec
+from sotarl.common.spec.env import Spec
+from sotarl.common.spec.observations import LeftOut, ObservationSpec
+from sotarl.common.spec.parts import Part
+from sotarl.common.spec.transitions import TransitionArrays, empty_transitions
+
+__all__ = [
+    "ActionKind",
+    "ActionPart",
+    "ActionSpec",
+    "LeftOut",
+    "ObservationSpec",
+    "Part",
+    "Spec",
+    "TransitionArrays",
+    "empty_transitions",
+]

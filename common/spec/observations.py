@@ -1,0 +1,115 @@
+"""A whole observation, as the one array that agents and buffers hold."""
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from sotarl.common.spec.parts import Part
+from sotarl.common.spec.paths import SpacePath, nest, path_name
+
+if TYPE_CHECKING:
+    import gymnasium
+
+
+class LeftOut(BaseModel, frozen=True):
+    """An entry of the observation that no network can read, such as text."""
+
+    path: SpacePath
+    space_type: str
+
+    def describe(self) -> str:
+        name = path_name("observation", self.path)
+        return f"{name}: left out, because {self.space_type} spaces are not supported"
+
+
+class ObservationSpec(BaseModel, frozen=True):
+    """An observation as one array: a float32 state, a uint8 [C, H, W] image, or the bytes of both.
+
+    `frame_stack` says that the image's channels are that many consecutive frames, oldest first.
+    """
+
+    parts: tuple[Part, ...]
+    frame_stack: int = 1
+    left_out: tuple[LeftOut, ...] = ()
+
+    @cached_property
+    def state_size(self) -> int:
+        return sum(part.encoded_shape[0] for part in self.parts if not part.is_image)
+
+    @cached_property
+    def image_shape(self) -> tuple[int, ...] | None:
+        shapes = [part.encoded_shape for part in self.parts if part.is_image]
+        return (sum(shape[0] for shape in shapes), *shapes[0][1:]) if shapes else None
+
+    def zeros(self, *batch: int) -> np.ndarray:
+        if self.image_shape is None:
+            return np.zeros((*batch, self.state_size), np.float32)
+        if not self.state_size:
+            return np.zeros((*batch, *self.image_shape), np.uint8)
+        return np.zeros((*batch, 4 * self.state_size + math.prod(self.image_shape)), np.uint8)
+
+    def encode(self, observation: Any) -> np.ndarray:
+        if len(self.parts) == 1:
+            return self.parts[0].encode(observation)
+        return _join([part.encode(observation) for part in self.parts], ())
+
+    def encode_rows(self, observations: Any, count: int) -> np.ndarray:
+        """`encode` for `count` observations whose arrays are stacked on a first axis."""
+        columns = [
+            part.repeated(count).encode(observations).reshape(count, *part.encoded_shape)
+            for part in self.parts
+        ]
+        return _join(columns, (count,))
+
+    def state(self, encoded: np.ndarray) -> np.ndarray:
+        """The float part of encoded observations. There must be one."""
+        if self.image_shape is None:
+            return encoded
+        return np.ascontiguousarray(encoded[..., : 4 * self.state_size]).view(np.float32)
+
+    def images(self, encoded: np.ndarray) -> np.ndarray:
+        """The [steps, C, H, W] images of encoded observations. There must be some."""
+        pixels = encoded.reshape(len(encoded), -1)[:, 4 * self.state_size :]
+        return pixels.reshape(-1, *self.image_shape or ())
+
+    def space(self) -> "gymnasium.Space":
+        """The Gymnasium space of what the agent sees: after frame stacking, without left-out entries."""
+        from gymnasium import spaces  # Not at the top: a saved policy then loads sooner.
+
+        return nest({part.path: part.space() for part in self.parts}, spaces.Dict, spaces.Tuple)
+
+    def describe(self) -> list[str]:
+        return [part.describe() for part in self.parts] + [entry.describe() for entry in self.left_out]
+
+    def has_same_space(self, other: "ObservationSpec") -> bool:
+        if len(self.parts) != len(other.parts):
+            return False
+        return all(mine.has_same_space(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True))
+
+    def differences(self, other: "ObservationSpec") -> list[str]:
+        before = {part.path: part for part in self.parts}
+        after = {part.path: part for part in other.parts}
+        sentences = []
+        for path, part in before.items():
+            if path in after:
+                sentences += part.differences(after[path])
+            else:
+                sentences.append(f"{part.name} ({part.reading()}) is gone.")
+        for path, part in after.items():
+            if path not in before:
+                sentences.append(f"{part.name} ({part.reading()}) is new.")
+        if not sentences and self.frame_stack != other.frame_stack:
+            sentences.append(f"env.frame_stack was {self.frame_stack}, and is now {other.frame_stack}.")
+        return sentences
+
+
+def _join(arrays: list[np.ndarray], batch: tuple[int, ...]) -> np.ndarray:
+    """Encoded parts as one array. Where there are both, the states' bytes come before the images'."""
+    states = [array for array in arrays if array.itemsize > 1]
+    if len(states) in (0, len(arrays)):
+        return np.concatenate(arrays, len(batch))
+    images = [array.reshape(*batch, -1) for array in arrays if array.itemsize == 1]
+    return np.concatenate([state.view(np.uint8) for state in states] + images, -1)
