@@ -2,20 +2,16 @@
 
 import contextlib
 import ctypes
-import importlib.util
-import os
 import platform
-import shutil
 import subprocess
 import sys
-import sysconfig
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
+from sotarl.common.compile.toolchain import missing_for_compiling
 from sotarl.common.config import CompileConfig, Config
 from sotarl.common.errors import UserError
 
@@ -112,17 +108,6 @@ def tune_process(threads: int, device: torch.device) -> None:
     """`torch_settings` and `keep_freed_memory`, for the rest of a process that is ours."""
     _set_up_torch(threads, device)
     keep_freed_memory()
-
-
-def missing_for_compiling(device: torch.device) -> str | None:
-    default_compiler = "clang++" if platform.system() == "Darwin" else "g++"
-    if shutil.which(os.environ.get("CXX", default_compiler)) is None:
-        return f"no C++ compiler was found (install {default_compiler}, or set CXX)"
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        return "Python's C headers were not found (install python3-dev)"
-    if device.type == "cuda" and importlib.util.find_spec("triton") is None:
-        return "triton was not found (pip install triton)"
-    return None
 
 
 def resolve_auto(cfg: Config, earlier_choice: bool | None, eager_because: str | None = None) -> Config:

@@ -6,189 +6,241 @@ compiled graph of one step, and the forward one keeps what the backward one need
 
 import contextlib
 import itertools
-import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.fx import Graph, GraphModule, Node
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.fx import GraphModule
 
-from sotarl.common.compile.trace import Traced
+from sotarl.common.compile.subgraphs import results_worth_keeping, subgraph
+from sotarl.common.compile.trace import Trace
 
-_recording: list[list["Recurrence"]] = []
-_by_number: "weakref.WeakValueDictionary[int, Recurrence]" = weakref.WeakValueDictionary()
+
+class _Recording(NamedTuple):
+    agent: nn.Module
+    loops: list["TimeLoop"]
+
+
+_recording: ContextVar[_Recording | None] = ContextVar("recording", default=None)
+_loops_by_number: "weakref.WeakValueDictionary[int, TimeLoop]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
 
 def unroll(
-    step: Callable[..., Tensor], state: Tensor, inputs: Sequence[Tensor], trained: Sequence[nn.Module]
+    step: Callable[..., Tensor], state: Tensor, inputs: Sequence[Tensor], trained: Sequence[nn.Module] = ()
 ) -> Tensor:
     """The states [T, ...] that `state = step(state, *(x[t] for x in inputs))` passes through.
 
-    `step` draws no noise and changes nothing. Of the weights that it uses, `trained` holds all that the
-    update changes, and no others. The first state takes no gradient.
+    The first state takes no gradient. `trained` is ignored, as the step's weights are found by watching it.
+
+    A step that draws noise, changes a tensor in place, or uses a result that is not among `inputs` is
+    compiled once for each time step. That gives the same numbers, but takes longer to compile.
     """
-    if not _recording:
-        states = [state.detach()]
-        for now in zip(*inputs, strict=True):
-            states.append(step(states[-1], *now))
-        return torch.stack(states[1:])
-    weights = [weight for module in trained for weight in module.parameters()]
-    recurrence = Recurrence(step, state, inputs, weights)
-    _recording[-1].append(recurrence)
-    return _Unroll.apply(recurrence, state.detach(), *inputs, *weights)
+    state = state.detach()
+    recording = _recording.get()
+    if recording is None:
+        return _python_loop(step, state, inputs)
+    from sotarl.common.compile.private.tracing import OperationWatcher
+
+    first_inputs = [sequence[0] for sequence in inputs]
+    with OperationWatcher([state, *first_inputs]) as watcher:
+        first_state = step(state, *first_inputs)
+    if watcher.writes_or_draws or watcher.uses_earlier_results:
+        return _python_loop(step, state, inputs, first_state)
+    loop = TimeLoop(step, state, inputs, watcher.stored_tensors, recording.agent)
+    recording.loops.append(loop)
+    return _Unroll.apply(loop, state, *inputs, *loop.weights)
+
+
+def _python_loop(
+    step: Callable[..., Tensor], state: Tensor, inputs: Sequence[Tensor], first_state: Tensor | None = None
+) -> Tensor:
+    states = []
+    for time, inputs_now in enumerate(zip(*inputs, strict=True)):
+        is_known = time == 0 and first_state is not None
+        state = first_state if is_known else step(state, *inputs_now)  # type: ignore[assignment]
+        states.append(state)
+    return torch.stack(states)
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[list["Recurrence"]]:
+def recording_loops(agent: nn.Module) -> Iterator[list["TimeLoop"]]:
     """Gathers the loops of a step that is being traced. Each must then be compiled, and kept alive."""
-    _recording.append([])
+    loops: list[TimeLoop] = []
+    token = _recording.set(_Recording(agent, loops))
     try:
-        yield _recording[-1]
+        yield loops
     finally:
-        _recording.pop()
+        _recording.reset(token)
 
 
-class Recurrence:
+class TimeLoop:
+    """One call of `unroll`. Its sources are its input sequences, and then its weights."""
+
     def __init__(
-        self, step: Callable[..., Tensor], state: Tensor, inputs: Sequence[Tensor], weights: Sequence[Tensor]
+        self,
+        step: Callable[..., Tensor],
+        state: Tensor,
+        inputs: Sequence[Tensor],
+        weights: Sequence[Tensor],
+        agent: nn.Module,
     ) -> None:
+        from sotarl.common.compile.private.tracing import outside_the_trace
+
         self.step = step
+        # Every stored tensor that the step uses, trained or not.
         self.weights = weights
-        self.tape = list[Sequence[Tensor]]()
-        forms = [(state.shape, state.dtype, True), *((x.shape[1:], x.dtype, x.requires_grad) for x in inputs)]
+        self.modes = {module: module.training for module in agent.modules()}
+        # For each time step, the arguments and the results of the forward graph.
+        self.tape: list[Sequence[Tensor]] = []
         number = next(_numbers)
-        _by_number[number] = self
-        with _disable_current_modes():  # These are real tensors, though a trace is under way.
+        _loops_by_number[number] = self
+        with outside_the_trace():
             # A tensor, so that the number is no part of the graph and of its key in the cache.
             self.number = torch.tensor(number)
-            self.example = [
-                torch.zeros(shape, dtype=dtype, device=state.device, requires_grad=learns)
-                for shape, dtype, learns in forms
-            ]
+            self.example_state = torch.zeros(state.shape, dtype=state.dtype, device=state.device)
+            self.example_inputs = [torch.zeros(x.shape[1:], dtype=x.dtype, device=x.device) for x in inputs]
 
-    def compile(self, trace: Callable[..., Traced], compile_graph: Callable[..., Any]) -> None:
-        example = self.example
-        gradient = torch.zeros_like(self.example[0])
-        totals = [torch.zeros_like(weight) for weight in self.weights]
-        learning = [x for x in example if x.requires_grad]
+    def trace(self, update: Trace, trace: Callable[..., Trace]) -> None:
+        """Traces one step, with only the gradients that `update` goes on to use."""
+        wanted = self._sources_with_a_used_gradient(update)
+        input_count = len(self.example_inputs)
+        self.wanted_inputs = [index for index in wanted if index < input_count]
+        self.wanted_weights = [index for index in wanted if index >= input_count]
+        state = self.example_state.requires_grad_()
+        sources = [*self.example_inputs, *self.weights]
+        inputs = [sources[index].requires_grad_() for index in self.wanted_inputs]
+        weights = [sources[index] for index in self.wanted_weights]
+        state_gradient = torch.zeros_like(state)
+        totals = [torch.zeros_like(weight) for weight in weights]
 
-        def both_ways() -> list[Tensor]:
-            state = self.step(*example)
-            grads = torch.autograd.grad(state, [*learning, *self.weights], gradient)
-            sums = map(torch.add, totals, grads[len(learning) :])
-            return [x.contiguous() for x in (state, *grads[: len(learning)], *sums)]
+        def forward_and_backward() -> list[Tensor]:
+            next_state = self.step(state, *self.example_inputs)
+            grads = torch.autograd.grad(
+                next_state, [state, *inputs, *weights], state_gradient, materialize_grads=True
+            )
+            weight_grads = grads[1 + len(inputs) :]
+            new_totals = [total + grad for total, grad in zip(totals, weight_grads, strict=True)]
+            results = [next_state, *grads[: 1 + len(inputs)], *new_totals]
+            return [result.contiguous() for result in results]
 
-        graph, tensors = trace(both_ways)
-        given = {x.data_ptr(): index for index, x in enumerate([*example, gradient, *totals])}
-        sources = dict(zip(graph.graph.find_nodes(op="placeholder"), tensors, strict=True))
-        places = {given[x.data_ptr()]: node for node, x in sources.items() if x.data_ptr() in given}
-        varying = [places[index] for index in range(len(given))]
-        fixed = {node: x for node, x in sources.items() if node not in varying}
-        self.fixed = list(fixed.values())
+        with _in_modes(self.modes):
+            graph, tensors = trace(forward_and_backward, [state, *sources, state_gradient, *totals])
+        self._split(graph, tensors)
+
+    def _split(self, graph: GraphModule, tensors: list[Tensor]) -> None:
+        """Cuts the step's graph into a forward graph and a backward graph."""
+        placeholders = graph.graph.find_nodes(op="placeholder")
+        varying_end = 1 + len(self.example_inputs)
+        sources_end = varying_end + len(self.weights)
+        gradients_end = sources_end + 1 + len(self.wanted_weights)
+        arguments = placeholders[:sources_end] + placeholders[gradients_end:]
+        gradients = placeholders[sources_end:gradients_end]
         outputs: Any = graph.graph.output_node().args[0]
         state, *grads = outputs
-        now = varying[: len(example)]
-        later = varying[len(example) :]
-        kept = _worth_keeping(graph.graph, state, grads, now)
-        first = [*(x.detach() for x in example), *self.fixed]
-        self.forward_step = compile_graph(_subgraph([*now, *fixed], [state, *kept]), first)
-        with torch.no_grad():
-            second = [*first, *self.forward_step(*first), gradient, *totals]
-        self.backward_step = compile_graph(_subgraph([*now, *fixed, state, *kept, *later], grads), second)
+        kept = results_worth_keeping(state, grads, placeholders[:varying_end])
+        self.constants = tensors[gradients_end:]
+        self.forward_trace = Trace(
+            subgraph(arguments, [state, *kept]), tensors[:sources_end] + self.constants
+        )
+        self.backward_graph = subgraph([*arguments, state, *kept, *gradients], grads)
+        self.example_gradients = tensors[sources_end:gradients_end]
 
-    def forward(self, state: Tensor, inputs: list[Tensor]) -> Tensor:
+    def _sources_with_a_used_gradient(self, update: Trace) -> list[int]:
+        """Imagination, say, runs through the world model's weights, but trains only the actor's."""
+        graph = update.graph.graph
+        tensors = dict(zip(graph.find_nodes(op="placeholder"), update.inputs, strict=True))
+        used = set()
+        for node in graph.find_nodes(op="call_function", target=torch.ops.sotarl.unroll_backward.default):
+            if torch.equal(tensors[node.args[0]], self.number):
+                # Each user picks one gradient out of the operation's list.
+                used.update(pick.args[1] for pick in node.users if pick.users)
+        return sorted(used)
+
+    def compile(self, compile_graph: Callable[[GraphModule, list[Tensor]], Any]) -> None:
+        graph, arguments = self.forward_trace
+        self.forward_step = compile_graph(graph, arguments)
+        with torch.no_grad():
+            results = self.forward_step(*arguments)
+        backward_arguments = [*arguments, *results, *self.example_gradients]
+        self.backward_step = compile_graph(self.backward_graph, backward_arguments)
+
+    def forward(self, state: Tensor, sources: list[Tensor]) -> Tensor:
+        # Copies, as the update's graph reuses its arguments' memory before the backward pass reads them.
+        state = state.clone(memory_format=torch.contiguous_format)
+        inputs = [x.clone(memory_format=torch.contiguous_format) for x in sources[: len(self.example_inputs)]]
+        weights = self._weights_among(sources)
         self.tape = []
         states = []
-        for now in zip(*inputs, strict=True):
-            given = [state, *now, *self.fixed]
-            outputs = self.forward_step(*given)
-            self.tape.append([*given, *outputs])
-            states.append(state := outputs[0])
+        for inputs_now in zip(*inputs, strict=True):
+            results = self.forward_step(state, *inputs_now, *weights)
+            self.tape.append([state, *inputs_now, *results])
+            state = results[0]
+            states.append(state)
         return torch.stack(states)
 
-    def backward(self, gradients: Tensor) -> list[Tensor]:
-        """The gradients of the inputs that take one, then of the weights."""
-        count = sum(x.requires_grad for x in self.example[1:])
-        by_step = []
-        totals = [torch.zeros_like(weight) for weight in self.weights]
+    def backward(self, gradients: Tensor, sources: list[Tensor]) -> list[Tensor]:
+        """A gradient for each source. One that the update does not use is left uninitialised."""
+        weights = self._weights_among(sources)
+        varying_end = 1 + len(self.example_inputs)
+        input_grads_by_time = []
+        totals = [torch.zeros_like(total) for total in self.example_gradients[1:]]
         carried = gradients.new_zeros(())
-        for gradient in reversed(gradients.unbind()):
-            carried, *rest = self.backward_step(*self.tape.pop(), gradient + carried, *totals)
-            by_step.append(rest[:count])
-            totals = rest[count:]
-        return [*map(torch.stack, zip(*reversed(by_step), strict=True)), *totals]
+        for gradient in reversed(gradients.contiguous().unbind()):
+            taped = self.tape.pop()
+            arguments = [*taped[:varying_end], *weights, *taped[varying_end:], gradient + carried, *totals]
+            carried, *grads = self.backward_step(*arguments)
+            input_grads_by_time.insert(0, grads[: len(self.wanted_inputs)])
+            totals = grads[len(self.wanted_inputs) :]
+        input_grads = [torch.stack(grads) for grads in zip(*input_grads_by_time, strict=True)]
+        found = dict(zip(self.wanted_inputs + self.wanted_weights, [*input_grads, *totals], strict=True))
+        return [found[index] if index in found else x.new_empty(x.shape) for index, x in enumerate(sources)]
+
+    def _weights_among(self, sources: list[Tensor]) -> list[Tensor]:
+        """Not `self.weights`: if the update has already changed one, its graph holds the new value."""
+        return [*sources[len(self.example_inputs) :], *self.constants]
 
 
-def _worth_keeping(graph: Graph, state: Node, grads: Sequence[Node], now: list[Node]) -> list[Node]:
-    """The results of the forward pass that the backward pass reads. Views are cheaper to make again."""
-    forward = _ancestors([state], set())
-    varies = set(now)
-    for node in graph.nodes:
-        if varies.intersection(node.all_input_nodes):
-            varies.add(node)
-    stored = {node for node in forward & varies if node.op == "call_function" and not _is_view(node)}
-    read = _ancestors(grads, stored) & stored
-    return [node for node in graph.nodes if node in read and node is not state]
-
-
-def _is_view(node: Node) -> bool:
-    views = operator.getitem, torch.ops.aten._unsafe_view.default
-    return node.target in views or getattr(node.target, "is_view", False)
-
-
-def _ancestors(nodes: Sequence[Node], stops: set[Node]) -> set[Node]:
-    found = set()
-    waiting = list(nodes)
-    while waiting:
-        if (node := waiting.pop()) not in found:
-            found.add(node)
-            waiting += [] if node in stops else node.all_input_nodes
-    return found
-
-
-def _subgraph(inputs: list[Node], outputs: Sequence[Node]) -> GraphModule:
-    graph = Graph()
-    needed = _ancestors(outputs, set(inputs))
-    copies = {node: graph.placeholder(f"input_{index}") for index, node in enumerate(inputs)}
-    for node in outputs[0].graph.nodes:
-        if node in needed and node not in copies:
-            copies[node] = graph.node_copy(node, copies.__getitem__)
-    graph.output(tuple(copies[node] for node in outputs))
-    return GraphModule({}, graph)
+@contextlib.contextmanager
+def _in_modes(modes: dict[nn.Module, bool]) -> Iterator[None]:
+    """Puts each module in train mode or eval mode for a while."""
+    with contextlib.ExitStack() as restore:
+        for module, training in modes.items():
+            restore.callback(setattr, module, "training", module.training)
+            module.training = training
+        yield
 
 
 @torch.library.custom_op("sotarl::unroll", mutates_args=())
-def _forward(number: Tensor, state: Tensor, inputs: list[Tensor], weights: list[Tensor]) -> Tensor:
-    # Copies, as the graph reuses its arguments' memory before the backward pass reads them.
-    state, *inputs = (x.clone(memory_format=torch.contiguous_format) for x in (state, *inputs))
-    return _by_number[int(number)].forward(state, inputs)
+def _forward(number: Tensor, state: Tensor, sources: list[Tensor]) -> Tensor:
+    return _loops_by_number[int(number)].forward(state, sources)
 
 
 @torch.library.custom_op("sotarl::unroll_backward", mutates_args=())
 def _backward(number: Tensor, states: Tensor, gradients: Tensor, sources: list[Tensor]) -> list[Tensor]:
-    """`states` and the weights in `sources` are arguments so that the graph keeps its order around this."""
-    return _by_number[int(number)].backward(gradients.contiguous())
+    """`states` is an argument so that the graph runs this after the forward pass."""
+    return _loops_by_number[int(number)].backward(gradients, sources)
 
 
-_forward.register_fake(lambda number, state, inputs, weights: state.new_empty(len(inputs[0]), *state.shape))
+_forward.register_fake(lambda number, state, sources: state.new_empty(len(sources[0]), *state.shape))
 _backward.register_fake(lambda number, states, gradients, sources: [x.new_empty(x.shape) for x in sources])
 
 
 class _Unroll(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, recurrence: Recurrence, state: Tensor, *sources: Tensor) -> Tensor:
-        count = len(recurrence.example) - 1
-        states = _forward(recurrence.number, state, list(sources[:count]), list(sources[count:]))
-        ctx.number = recurrence.number
-        ctx.save_for_backward(states, *itertools.compress(sources, ctx.needs_input_grad[2:]))
+    def forward(ctx: Any, loop: TimeLoop, state: Tensor, *sources: Tensor) -> Tensor:
+        states = _forward(loop.number, state, list(sources))
+        ctx.number = loop.number
+        ctx.save_for_backward(states, *sources)
         return states
 
     @staticmethod
     def backward(ctx: Any, gradients: Tensor) -> Any:
         states, *sources = ctx.saved_tensors
-        grads = iter(_backward(ctx.number, states, gradients, sources))
-        return tuple(next(grads) if needed else None for needed in ctx.needs_input_grad)
+        grads = [None, None, *_backward(ctx.number, states, gradients, sources)]
+        return tuple(
+            grad if needed else None for grad, needed in zip(grads, ctx.needs_input_grad, strict=True)
+        )

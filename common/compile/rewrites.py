@@ -18,12 +18,14 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     """A product that is tiny, or one row, column or term, fuses with its neighbours and saves a call."""
     if left.dtype != torch.float32:
         return NotImplemented
-    (rows, terms) = left.shape[-2:]
+    rows, terms = left.shape[-2:]
     columns = right.shape[-1]
-    tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT or rows * terms * columns < SMALLEST_BLAS_PRODUCT
-    if tiny or 1 in (rows, terms, columns):
+    is_tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT
+    is_too_small_for_blas = rows * terms * columns < SMALLEST_BLAS_PRODUCT
+    if is_tiny or is_too_small_for_blas or 1 in (rows, terms, columns):
         return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
-    if columns < NARROW <= min(rows, terms) // 2 and columns % 16:
+    has_few_odd_columns = columns < NARROW and columns % 16 != 0
+    if has_few_odd_columns and min(rows, terms) >= 2 * NARROW:
         # BLAS is several times slower on a few odd columns than on a few odd rows.
         return (right.mT @ left.mT).mT.contiguous()
     return NotImplemented
@@ -72,12 +74,10 @@ def _index_select(source: Tensor, dim: int, rows: Tensor) -> Tensor:
 
 
 def _convert(source: Tensor, **to: Any) -> Tensor:
-    form = source.dtype, to.get("dtype"), to.get("memory_format")
-    return (
-        _images_to_float(source)
-        if form == (torch.uint8, torch.float32, torch.channels_last)
-        else NotImplemented
-    )
+    bytes_to_floats = source.dtype == torch.uint8 and to.get("dtype") == torch.float32
+    if bytes_to_floats and to.get("memory_format") == torch.channels_last:
+        return _images_to_float(source)
+    return NotImplemented
 
 
 CPU_REWRITES: dict[Any, Callable] = {

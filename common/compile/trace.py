@@ -1,52 +1,78 @@
 """Records a step of training, backward pass and optimiser included, as one graph of ATen operations."""
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensorMode
-from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.fx import GraphModule, Node
 
 # A step takes no arguments: it reads and writes tensors that stay at one address.
-Step = Callable[[], Tensor]
-Traced = tuple[GraphModule, list[Tensor]]
+StepFunction = Callable[[], Tensor]
 
 
-class _OnlyFakes(FakeTensorMode):
-    """The plain mode really runs arithmetic between a real tensor and a number, such as `steps += 1`."""
-
-    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in self.lift_fns:
-            args, kwargs = tree_map_only(Tensor, self._fake, (args, kwargs or {}))
-        return super().dispatch(func, types, args, kwargs or {})
-
-    def _fake(self, tensor: Tensor) -> Tensor:
-        return tensor if self.is_our_fake(tensor) else self.from_tensor(tensor)
+class Trace(NamedTuple):
+    graph: GraphModule
+    inputs: list[Tensor]  # The tensors that the step closes over, in the order that the graph takes them.
 
 
-def trace(step: Callable[[], Any], rewrites: dict[Any, Callable] | None = None) -> Traced:
-    """The graph of `step`, and the tensors it closes over, which become the graph's inputs.
+def trace(
+    step: Callable[[], Any], rewrites: dict[Any, Callable] | None = None, first_inputs: Sequence[Tensor] = ()
+) -> Trace:
+    """Fake tensors stand in for the real ones, so nothing is computed, changed or drawn at random.
 
-    Fake tensors stand in for the real ones, so nothing is computed, changed or drawn at random.
+    The graph's inputs start with `first_inputs`, whether or not the step uses them.
     """
-    with torch.compiler._compile_session_context(), _OnlyFakes(allow_non_fake_inputs=True):
-        module = make_fx(lambda: tuple(tree_leaves(step())), rewrites, tracing_mode="fake")()
+    from sotarl.common.compile.private.tracing import record_operations
+
+    module = record_operations(step, rewrites)
     graph = module.graph
-    first = next(iter(graph.nodes))
+    first_node = next(iter(graph.nodes))
+    inputs: list[Tensor] = []
+    placeholders: dict[tuple, Node] = {}
+
+    def add_input(tensor: Tensor) -> None:
+        with graph.inserting_before(first_node):
+            placeholders[_memory_of(tensor)] = graph.placeholder(f"input_{len(inputs)}")
+        inputs.append(tensor.detach())
+
+    for tensor in first_inputs:
+        add_input(tensor)
     reads = graph.find_nodes(op="get_attr")
-    inputs: dict[tuple, tuple[Tensor, torch.fx.Node]] = {}
     for node in reads:
         tensor = operator.attrgetter(node.target)(module)
-        # `parameter.detach()` and the parameter itself must be one input, or a write to one is lost.
-        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        if key not in inputs:
-            with graph.inserting_before(first):
-                inputs[key] = tensor.detach(), graph.placeholder(f"input_{len(inputs)}")
-        node.replace_all_uses_with(inputs[key][1])
+        if _memory_of(tensor) not in placeholders:
+            add_input(tensor)
+        node.replace_all_uses_with(placeholders[_memory_of(tensor)])
     for node in reads:
         graph.erase_node(node)
-    return GraphModule({}, graph), [tensor for tensor, _ in inputs.values()]
+    return Trace(GraphModule({}, graph), inputs)
+
+
+def _memory_of(tensor: Tensor) -> tuple:
+    """`parameter.detach()` and the parameter itself must be one input, or a write to one is lost."""
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def written_inputs(traced: Trace) -> list[Tensor]:
+    """The inputs that the graph may change."""
+    placeholders = traced.graph.graph.find_nodes(op="placeholder")
+    return [tensor for node, tensor in zip(placeholders, traced.inputs, strict=True) if _is_written(node)]
+
+
+def _is_written(node: Node) -> bool:
+    from sotarl.common.compile.private.tracing import may_write
+
+    for user in node.users:
+        if is_view(user):
+            if _is_written(user):
+                return True
+        elif user.op == "call_function" and may_write(user.target):
+            return True
+    return False
+
+
+def is_view(node: Node) -> bool:
+    other_views = (operator.getitem, torch.ops.aten._unsafe_view.default)
+    return node.target in other_views or getattr(node.target, "is_view", False)

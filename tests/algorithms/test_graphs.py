@@ -144,5 +144,5 @@ def test_a_python_counter_in_an_update_is_refused(replayed, monkeypatch):
 def test_a_branch_on_a_tensor_is_not_frozen_silently(replayed, monkeypatch):
     sac = Script("sac").load()
     monkeypatch.setattr(sac, "update_targets", lambda agent: 1 if agent.frames > 100 else 0)
-    with pytest.raises(Exception, match=r"use torch\.where"), open_loop("sac", "compile.compile=true"):
+    with pytest.raises(UserError, match=r"use torch\.where"), open_loop("sac", "compile.compile=true"):
         pass

@@ -67,6 +67,7 @@ class KernelBatch:
     @contextlib.contextmanager
     def gathering(self) -> Iterator[None]:
         from torch._inductor.async_compile import AsyncCompile
+        from torch._inductor.codecache import PyCodeCache
 
         build_alone = AsyncCompile.cpp_pybinding
         wait = AsyncCompile.wait
@@ -77,22 +78,32 @@ class KernelBatch:
             return _Unbuilt(self, source, len(types))
 
         def note_names(compiler: Any, scope: dict[str, Any]) -> None:
-            self.waiting += [(scope, name, x) for name, x in scope.items() if isinstance(x, _Unbuilt)]
+            for name, value in scope.items():
+                if isinstance(value, _Unbuilt):
+                    self.waiting.append((scope, name, value))
             self.latest_scope = scope
             wait(compiler, scope)
 
-        with mock.patch.multiple(AsyncCompile, cpp_pybinding=defer, wait=note_names):
-            yield
+        self.latest_scope = None
+        PyCodeCache.cache_clear()  # Or a graph seen before is not loaded again, and so not noticed.
+        try:
+            with mock.patch.multiple(AsyncCompile, cpp_pybinding=defer, wait=note_names):
+                yield
+        finally:
+            PyCodeCache.cache_clear()  # Or plain Inductor could later be given a module that we changed.
 
     def build(self) -> None:
         if not self.waiting:
             return
         from torch._inductor import codecache, config
 
-        sources = dict.fromkeys((kernel.source, kernel.arguments) for _, _, kernel in self.waiting)
+        # Graphs may share a kernel, which is then built once.
+        argument_counts = {kernel.source: kernel.arguments for _, _, kernel in self.waiting}
+        sources = list(argument_counts)
         bodies = []
         methods = []
-        for index, (source, count) in enumerate(sources):
+        for index, source in enumerate(sources):
+            count = argument_counts[source]
             bodies.append(f"namespace k{index} {{{OWN_FILE.sub('', source)}}}\n")
             methods.append(
                 f'{{"kernel", (PyCFunction)(void*)call<k{index}::kernel, {count}>, METH_FASTCALL}}'
@@ -102,5 +113,6 @@ class KernelBatch:
         bind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(("bind_kernel", library))
         address = torch._C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr  # type: ignore[attr-defined]
         for scope, name, kernel in self.waiting:
-            scope[name] = kernel.built = bind(address, list(sources).index((kernel.source, kernel.arguments)))
+            kernel.built = bind(address, sources.index(kernel.source))
+            scope[name] = kernel.built
         self.waiting = []

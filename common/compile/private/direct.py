@@ -18,7 +18,7 @@ MOST_KEPT_ELEMENTS = 16_384
 DRAWS = {"torch.ops.aten.randn.default": "normal_", "torch.ops.aten.rand.default": "uniform_"}
 
 
-def direct_step(scope: dict[str, Any], inputs: list[Tensor]) -> Callable[[], Tensor] | None:
+def direct_call(scope: dict[str, Any], inputs: list[Tensor]) -> Callable[[], Tensor] | None:
     """The `call` of Inductor's module as a step. None unless it takes just `inputs` and returns one tensor.
 
     The next call overwrites the result.
@@ -27,19 +27,19 @@ def direct_step(scope: dict[str, Any], inputs: list[Tensor]) -> Callable[[], Ten
     call = next(
         node for node in ast.walk(module) if isinstance(node, ast.FunctionDef) and node.name == "call"
     )
+    # `call` unpacks its list of arguments, clears that list, does the work, and returns a tuple.
     match call.body:
-        case [ast.Assign([ast.Tuple(names)]), _, *body, ast.Return(ast.Tuple([result]))] if len(names) == len(
-            inputs
-        ):
-            kept = dict(zip(map(ast.unparse, names), inputs, strict=True))
+        case [ast.Assign([ast.Tuple(names)]), _, *body, ast.Return(ast.Tuple([result]))]:
+            if len(names) != len(inputs):
+                return None
         case _:
             return None
+    kept = {ast.unparse(name): tensor for name, tensor in zip(names, inputs, strict=True)}
     hoister = _Hoister(scope, kept)
-    lines = [ast.unparse(line) for line in map(hoister.visit, [*body, ast.Return(result)]) if line]
+    statements = [hoister.visit(statement) for statement in [*body, ast.Return(result)]]
+    lines = [f"  {ast.unparse(statement)}" for statement in statements if statement is not None]
     # The tensors are in a closure, as the module outlives the run.
-    source = "\n".join(
-        [f"def bind({', '.join(kept)}):", " def step():", *(f"  {x}" for x in lines), " return step"]
-    )
+    source = "\n".join([f"def bind({', '.join(kept)}):", " def step():", *lines, " return step"])
     exec(source, scope)
     return scope.pop("bind")(**kept)
 

@@ -1,0 +1,97 @@
+"""The plain path: Inductor as torch ships it, through its own entry point for a traced graph."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._inductor
+from torch import Tensor
+from torch.fx import GraphModule
+
+from sotarl.common.config import CompileConfig
+
+CompiledGraph = Callable[..., Sequence[Tensor]]
+
+COMMON_OPTIONS = {
+    # Draw from torch's own generator, so that eager and compiled runs see the same noise.
+    "fallback_random": True,
+    # The inputs are the same tensors on every call.
+    "size_asserts": False,
+    "alignment_asserts": False,
+    # With more, Inductor starts threads and worker processes that outlive the run.
+    "compile_threads": 1,
+}
+CPU_OPTIONS = {
+    # It would fold the bias back into the matrix product: see rewrites.py.
+    "pattern_matcher": False,
+    # Trust the CPU's flags. Probing them takes several seconds in every process.
+    "cpp.vec_isa_ok": True,
+    "cpp.enable_floating_point_contract_flag": "fast",
+}
+GPU_OPTIONS = {
+    # Otherwise Inductor chooses among ways to sum by timing them, and a resume may round differently.
+    "deterministic": True,
+}
+
+
+def inductor_options(cfg: CompileConfig, device: torch.device) -> dict[str, Any]:
+    options: dict[str, Any] = dict(COMMON_OPTIONS)
+    if device.type == "cpu":
+        options |= CPU_OPTIONS
+    elif cfg.compile_mode != "max-autotune":  # Timing kernels is what this mode is for.
+        options |= GPU_OPTIONS
+    options |= torch._inductor.list_mode_options(cfg.compile_mode or "default")
+    if cfg.cudagraphs:
+        options["triton.cudagraphs"] = False  # CUDA graphs do not nest.
+    return options
+
+
+class PlainInductor:
+    def __init__(self, cfg: CompileConfig, device: torch.device) -> None:
+        self.options = inductor_options(cfg, device)
+
+    def compile(self, graph: GraphModule, inputs: list[Tensor]) -> CompiledGraph:
+        with torch.no_grad():
+            return torch._inductor.standalone_compile(
+                graph,
+                list(inputs),
+                dynamic_shapes="from_example_inputs",
+                options={"config_patches": self.options},
+            )
+
+    def bind(self, compiled: CompiledGraph, inputs: list[Tensor]) -> Callable[[], Tensor]:
+        """The graph that was compiled last, as a function of no arguments that gives its first output."""
+        return lambda: compiled(*inputs)[0]
+
+    def build(self) -> None:
+        """Builds whatever `compile` left for later."""
+
+
+def cache_folder() -> Path:
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    return Path(cache_dir())
+
+
+def precompiled_header_folder() -> Path:
+    """Inductor keeps these in its default cache, whatever TORCHINDUCTOR_CACHE_DIR says."""
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    return Path(default_cache_dir(), "precompiled_headers")
+
+
+def name_of_source(source: bytes) -> str:
+    """The name, without its suffix, under which Inductor stores this Python source."""
+    from torch._inductor.codecache import code_hash
+
+    return code_hash(source.strip())
+
+
+def forget_loaded_entries() -> None:
+    """Inductor remembers each entry that it loaded, or failed to load, for the rest of the process."""
+    from torch._inductor import codecache
+
+    codecache.PyCodeCache.cache_clear()
+    codecache.CppCodeCache.cache_clear()
+    codecache.CppPythonBindingsCodeCache.cache_clear()

@@ -1,0 +1,53 @@
+"""The tuned path, for a CPU: one call of the C++ compiler for all kernels, and direct calls of them."""
+
+import pkgutil
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+
+from sotarl.common.compile.private.direct import direct_call
+from sotarl.common.compile.private.inductor import CPU_OPTIONS, CompiledGraph, PlainInductor
+from sotarl.common.compile.private.kernels import KernelBatch
+from sotarl.common.config import CompileConfig
+
+# To add a version, list it here and run tests/algorithms/test_graphs.py on it, with the slow tests.
+TESTED_VERSIONS = ("2.13.0", "2.14.1")
+NEEDED_NAMES = (
+    "torch._inductor.async_compile:AsyncCompile.cpp_pybinding",
+    "torch._inductor.async_compile:AsyncCompile.wait",
+    "torch._inductor.codecache:CppCodeCache.load",
+    "torch._inductor.codecache:PyCodeCache.cache_clear",
+    "torch:_C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr",
+)
+
+
+def why_not_tuned() -> str | None:
+    version = torch.__version__.partition("+")[0]
+    if version not in TESTED_VERSIONS:
+        return f"they are tested on torch {' and '.join(TESTED_VERSIONS)}, and this is {version}"
+    for name in NEEDED_NAMES:
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            return f"this torch has no {name.replace(':', '.')}"
+    return None
+
+
+class TunedInductor(PlainInductor):
+    def __init__(self, cfg: CompileConfig, device: torch.device) -> None:
+        super().__init__(cfg, device)
+        self.kernels = KernelBatch(CPU_OPTIONS)
+
+    def compile(self, graph: GraphModule, inputs: list[Tensor]) -> CompiledGraph:
+        with self.kernels.gathering():
+            return super().compile(graph, inputs)
+
+    def bind(self, compiled: CompiledGraph, inputs: list[Tensor]) -> Callable[[], Tensor]:
+        scope = self.kernels.latest_scope
+        direct = direct_call(scope, inputs) if scope else None
+        return direct or super().bind(compiled, inputs)
+
+    def build(self) -> None:
+        self.kernels.build()
