@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from tensordict.nn import CudaGraphModule
@@ -79,7 +80,8 @@ class Compiler:
     def _compiling(self) -> Iterator[None]:
         restore_generators = save_generators(self.device)
         try:
-            with timeit("compile"):
+            # torch makes hidden progress bars, and tqdm would start a thread that watches them for ever.
+            with timeit("compile"), mock.patch.object(tqdm, "monitor_interval", 0):
                 yield
         finally:
             restore_generators()

@@ -12,7 +12,7 @@ from sotarl.common.compile.private.inductor import CPU_OPTIONS, CompiledGraph, P
 from sotarl.common.compile.private.kernels import KernelBatch
 from sotarl.common.config import CompileConfig
 
-# To add a version, list it here and run tests/algorithms/test_graphs.py on it, with the slow tests.
+# To add a version, list it here and run tests/compile/ on it, with the slow tests.
 TESTED_VERSIONS = ("2.13.0", "2.14.1")
 NEEDED_NAMES = (
     "torch._inductor.async_compile:AsyncCompile.cpp_pybinding",

@@ -15,22 +15,8 @@ from helpers import (
     small_task,
 )
 
-from sotarl.common.compile.compiler import Compiler
 from sotarl.common.errors import UserError
 from sotarl.scripts import Script
-
-
-@pytest.fixture
-def replayed(monkeypatch):
-    """Replays each trace as it is, with no Inductor: what a CUDA graph does. Gives the traces."""
-    graphs = []
-
-    def trace_only(compiler, graph, inputs):
-        graphs.append(graph)
-        return torch.no_grad()(graph)
-
-    monkeypatch.setattr(Compiler, "_compile_graph", trace_only)
-    return graphs
 
 
 def every_option(name):

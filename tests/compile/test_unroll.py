@@ -1,0 +1,69 @@
+"""`unroll` gives eager's gradients, whatever its step uses."""
+
+import pytest
+import torch
+from graph_helpers import Learner, assert_trains_as_eager
+from torch import nn
+
+from sotarl.common.compile.recurrence import unroll
+
+
+class Memory(Learner):
+    def __init__(self, added):
+        super().__init__(lambda: nn.Linear(3, 3))
+        self.cell = nn.Linear(3, 3)
+        self.added = added()
+        self.register_buffer("sequence", torch.randn(5, 6, 3))
+
+    def step(self, state, now):
+        return self.added(self.cell(state) + now).tanh()
+
+    def loss(self):
+        # The list is stale: it lacks `added`.
+        return unroll(self.step, self.batch, [self.network(self.sequence)], [self.cell]).square().mean()
+
+
+class DoubledInTraining(nn.Module):
+    def forward(self, x):
+        return 2 * x if self.training else x
+
+
+@pytest.mark.parametrize("added", [lambda: nn.Linear(3, 3), DoubledInTraining])
+def test_an_added_layer_learns_and_the_step_is_compiled_once(added, replayed):
+    assert_trains_as_eager(Memory(added).eval())
+    assert len(replayed) == 3  # The update, and one step each way.
+
+
+@pytest.mark.parametrize("added", [nn.Dropout, lambda: nn.BatchNorm1d(3), lambda: nn.GRUCell(3, 3)])
+def test_a_step_may_draw_noise_and_write_in_place(added, replayed):
+    assert_trains_as_eager(Memory(added).eval())
+
+
+def test_a_step_may_close_over_a_result_and_ignore_an_input(replayed):
+    class Conditioned(Memory):
+        def loss(self):
+            context = self.network(self.batch)
+            first = unroll(lambda state, now: self.step(state, context), self.batch, [self.sequence])
+            return unroll(lambda state, _: self.step(state, 1), self.batch, [first]).mean() + first.mean()
+
+    assert_trains_as_eager(Conditioned(lambda: nn.Linear(3, 3)))
+
+
+def test_gradients_that_the_update_does_not_use_are_not_computed(replayed):
+    class OnlyTheAddedLayer(Memory):
+        def trained(self):
+            return list(self.added.parameters())
+
+    compiler = assert_trains_as_eager(OnlyTheAddedLayer(lambda: nn.Linear(3, 3)))
+    (loop,) = compiler.steps[0].loops
+    # The state's gradient, and those of the added layer's weight and bias.
+    assert len(loop.backward_graph.graph.output_node().args[0]) == 3
+
+
+@pytest.mark.slow
+def test_a_compiled_loop_sees_weights_that_its_update_has_already_changed():
+    class Twice(Memory):
+        def update(self):
+            return super().update() + super().update()
+
+    assert_trains_as_eager(Twice(lambda: nn.Linear(3, 3)))
