@@ -66,7 +66,8 @@ def bare_batches(cfg: Any, cleanup: contextlib.ExitStack) -> Batch:
 
     def collect() -> None:
         for action in actions:
-            if any(env.step(action)[2:4]):
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
                 env.reset()
 
     return collect
@@ -85,7 +86,8 @@ def measure(case: Case, options: argparse.Namespace) -> list[str]:
         contenders = ours | peers | {"bare": bare_batches(loop.cfg, cleanup)}
         for collect in contenders.values():
             collect()
-        turns = take_turns(contenders, options.seconds, rounds=5, lead_in=2 * (case.mode == "async"))
+        lead_in = 2 if case.mode == "async" else 0
+        turns = take_turns(contenders, options.seconds, rounds=5, lead_in=lead_in)
 
     speeds = {name: rate(loop.cfg.collector.frames_per_batch, seconds) for name, seconds in turns.items()}
     peer, *slower = sorted(peers, key=lambda name: statistics.median(turns[name]))

@@ -1,6 +1,6 @@
 """How much collector.mode=async gains over inline, with an env whose step waits as long as an update takes.
 
-A perfect overlap gives 2.
+If collecting and updating overlap perfectly, the ratio is 2.
 """
 
 import argparse

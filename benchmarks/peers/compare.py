@@ -20,10 +20,12 @@ NAMES = {
 def compare(name: str, folder: Path, cold: bool) -> None:
     case = CASES[name]
     contenders = {library: Contender.training(name, library, folder, cold) for library in case.libraries}
-    rounds = [[contender.take_turn() for contender in contenders.values()] for _ in range(case.turns)]
-    turns = dict(zip(contenders, map(list, zip(*rounds, strict=True)), strict=True))
+    turns: dict[str, list[float]] = {library: [] for library in contenders}
+    for _ in range(case.turns):
+        for library, contender in contenders.items():
+            turns[library].append(contender.take_turn())
     for library, contender in contenders.items():
-        contender.take_turn()  # In this one it finishes.
+        contender.take_turn()  # In this last turn it finishes, and writes its result.
         result = json.loads((contender.folder / "result.json").read_text())
         ratios = [
             ratio(turns[peer], turns[library]) if peer in turns and "sotarl" in library else ""

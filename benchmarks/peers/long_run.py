@@ -1,4 +1,4 @@
-"""Sets the last tenth of a run against the first tenth of a second one, in turns, on one core."""
+"""Compares the last tenth of a run with the first tenth of a second one, in turns, on one core."""
 
 import tempfile
 from pathlib import Path
@@ -29,7 +29,8 @@ def measure(name: str, old_folder: Path, young_folder: Path) -> list[str]:
     with old.process, young.process:
         rounds = [(young.take_turn(), old.take_turn()) for _ in range(tenth)]
         sizes.append(megabytes(old))
-    first, last = map(list, zip(*rounds, strict=True))
+    first = [seconds for seconds, _ in rounds]
+    last = [seconds for _, seconds in rounds]
     speeds = rate(case.turn, first), rate(case.turn, last), ratio(first, last)
     return [name, NAMES[library], f"{case.turns * case.turn:,}", *speeds, "; ".join(sizes)]
 

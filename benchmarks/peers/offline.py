@@ -87,7 +87,8 @@ def main() -> None:
         ["Update"], [*(f"{name}, updates/s" for name in ("Eager", "Compiled", "d3rlpy")), "To d3rlpy"]
     )
     with tempfile.TemporaryDirectory() as folder:
-        write_dataset(dataset := Path(folder, "random.npz"))
+        dataset = Path(folder, "random.npz")
+        write_dataset(dataset)
         for name in options.cases:
             print_row(*measure(name, dataset, options))
 

@@ -1,6 +1,6 @@
 """Times commands from their launch, on one core: to SAC's first update, and to a solved Pendulum.
 
-They run one after another, so the machine's drift does not cancel here.
+They run one after another, so changes in the machine's speed affect them.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""An update's matrix products alone: the time that it would take if all else were free."""
+"""An update's matrix products alone: the least time that the update could take."""
 
 import functools
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class _Recorder(TorchDispatchMode):
 
 
 def products_of(eager_update: Callable[[], object]) -> Callable[[], None]:
-    """Repeats them with the same shapes and strides. Like operands share memory, so the caches stay warm."""
+    """Repeats them with the same shapes and strides. Equal shapes share memory, so the caches stay warm."""
     with _Recorder() as recorder:
         eager_update()
 

@@ -182,8 +182,8 @@ def test_runs_of_a_changed_script_are_pooled_only_on_purpose(capsys):
 
 def test_a_changed_script_is_named_even_where_the_settings_differ_too():
     write_run(Path("runs/a"), settings={"optim.lr": 1}, script_hash="a")
-    write_run(Path("runs/b"), settings={"optim.lr": 2}, script_hash="b")
-    assert scores("Group") == [("sac lr=1, script=a",), ("sac lr=2, script=b",)]
+    write_run(Path("runs/b"), settings={"optim.lr": 2}, script_hash="a+b")
+    assert scores("Group") == [("sac lr=1, script=a",), ("sac lr=2, script=a+b",)]
 
 
 def test_an_old_run_joins_a_new_one_whose_new_keys_are_at_their_defaults():

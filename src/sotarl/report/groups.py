@@ -160,7 +160,9 @@ def _show_differing_hashes(groups: list[Group]) -> None:
             hashes[group.task, group.algorithm].add(group.script_hash)
     for group in groups:
         if len(hashes[group.task, group.algorithm]) > 1:
-            shown = (group.script_hash or "unknown")[:SHOWN_HASH_LENGTH]
+            # A run that was resumed with an edited script has each version's hash, joined by "+".
+            versions = (group.script_hash or "unknown").split("+")
+            shown = "+".join(version[:SHOWN_HASH_LENGTH] for version in versions)
             group.settings = group.settings | {SCRIPT_HASH: shown}
 
 

@@ -80,7 +80,7 @@ def read_metrics(path: Path, wanted: Collection[str]) -> Metrics:
 
 def _blocks(path: Path, metrics: Metrics) -> Iterator[tuple[list[Row], np.ndarray]]:
     """Rows and their steps. pandas.read_json is not used, as it gives up at one damaged line."""
-    with path.open(encoding="utf-8", errors="replace") as file:
+    with path.open(encoding="utf-8", errors="replace", buffering=2**20) as file:
         first_line = 1
         while lines := list(itertools.islice(file, LINES_IN_BLOCK)):
             block = _parse(lines) or _parse(_good_lines(lines, first_line, metrics))

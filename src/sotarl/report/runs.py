@@ -22,7 +22,7 @@ MAX_CONFIG_VALUES = 100_000
 
 
 class _ConfigLoader(yaml.CSafeLoader):
-    """Reads `1e-3` as a number, like OmegaConf, which is too slow for a thousand files."""
+    """Reads `1e-3` as a number, as `read_yaml` does. That one is too slow for a thousand files."""
 
 
 _ConfigLoader.add_implicit_resolver(
