@@ -6,14 +6,11 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import hydra
-
 from sotarl.common.config.validation import validate
 from sotarl.common.run.assembly import assemble
 from sotarl.common.run.data import with_dataset_resolved
 from sotarl.scripts import Script
-from sotarl.settings.overrides import resolve
-from sotarl.settings.presets import root_config
+from sotarl.settings.compose import from_overrides
 
 EAGER = ["compile.compile=false", "compile.cudagraphs=false"]
 COMPILED = ["compile.compile=true", "compile.cudagraphs=false"]
@@ -23,8 +20,7 @@ logging.getLogger("torchrl").setLevel(logging.WARNING)  # It would write between
 
 def open_loop(script: str, overrides: Sequence[str], cleanup: contextlib.ExitStack) -> Any:
     agent_type = Script(script).load()
-    with hydra.initialize_config_module("sotarl.configs", version_base="1.3"):
-        config = resolve(hydra.compose(root_config(script, [*overrides]), [*overrides]), {})
+    config = from_overrides(Script(script), overrides)
     with contextlib.redirect_stdout(sys.stderr):  # The table has stdout to itself.
         cfg = with_dataset_resolved(agent_type, validate(agent_type.config_type, config))
         return assemble(agent_type, cfg, cleanup).loop

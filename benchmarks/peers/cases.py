@@ -183,7 +183,7 @@ LONG_RUNS = {
 # For release.py. Each turn is a whole number of the preset's batches.
 RELEASE_CASES = {
     "sac-pendulum": Case(
-        script="sac", env="Pendulum-v1", warm=1_000, turn=500, sotarl=["preset=sac/pendulum"], turns=25
+        script="sac", env="Pendulum-v1", warm=1_000, turn=500, sotarl=["preset=sac/pendulum"], turns=20
     ),
     "ppo-cartpole": Case(
         script="ppo",
@@ -192,7 +192,7 @@ RELEASE_CASES = {
         turn=10 * 256,
         sotarl=["preset=ppo/cartpole"],
         envs=8,
-        turns=25,
+        turns=20,
     ),
     "dqn-cartpole": Case(
         script="dqn",
@@ -200,6 +200,6 @@ RELEASE_CASES = {
         warm=8 * 256 + 1,
         turn=4 * 256,
         sotarl=["preset=dqn/cartpole"],
-        turns=25,
+        turns=20,
     ),
 }
