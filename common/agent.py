@@ -1,11 +1,10 @@
 """The contract between an algorithm and its training loop."""
 
-import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
@@ -14,12 +13,28 @@ from sotarl.common.config import Config
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.nn.normalizer import Normalizer
-from sotarl.common.spec import ActionKind, Spec
+from sotarl.common.spec import ActionKind, Spec, TransitionArrays
 
 Metrics = dict[str, Tensor]
 # What to suggest for each kind of action.
 ONLINE_SCRIPTS = {"continuous": "sac, td3 or ppo", "discrete": "dqn or ppo", "multi_discrete": "ppo or a2c"}
 OFFLINE_SCRIPTS = {"continuous": "iql_offline, cql_offline or td3_bc", "discrete": "discrete_cql_offline"}
+
+
+class TrainMode:
+    """`train()` on entry and `eval()` on exit. Calling those two would slow an eager update."""
+
+    def __init__(self, agent: nn.Module) -> None:
+        self.attributes = [vars(module) for module in agent.train().modules() if module.training]
+        agent.eval()
+
+    def __enter__(self) -> None:
+        for attributes in self.attributes:
+            attributes["training"] = True
+
+    def __exit__(self, *_: object) -> None:
+        for attributes in self.attributes:
+            attributes["training"] = False
 
 
 class Agent(nn.Module, ABC):
@@ -57,7 +72,7 @@ class Agent(nn.Module, ABC):
         self.check_actions(cfg, spec)
         self.cfg = cfg
         self.spec = spec
-        self.trained_without_env = cfg.env.name is None
+        self.trained_without_env = not cfg.builds_env
         self.normalizer = Normalizer(cfg, spec.observation)
         self.register_buffer("frames", torch.zeros((), dtype=torch.long), persistent=False)
 
@@ -77,13 +92,8 @@ class Agent(nn.Module, ABC):
         """Dotted keys whose default changes with `pretrained=`. `config` is the new run's, nested."""
         return {}
 
-    @contextlib.contextmanager
-    def train_mode(self) -> Iterator[None]:
-        self.train()
-        try:
-            yield
-        finally:
-            self.eval()
+    def train_mode(self) -> TrainMode:
+        return TrainMode(self)
 
     @property
     def device(self) -> torch.device:
@@ -117,15 +127,47 @@ class Agent(nn.Module, ABC):
         """
         return {}
 
+    def extra_columns(self, envs: int, steps: int) -> TransitionArrays:
+        """Zeros [envs, steps, ...] for each of `env_extras` and `acting_extras`, under its key in a batch."""
+        columns: TransitionArrays = {
+            ("next", name): np.zeros((envs, steps, *shape), np.float32)
+            for name, shape in self.env_extras.items()
+        }
+        if type(self).acting_extras is Agent.acting_extras:
+            return columns
+        action = torch.from_numpy(self.spec.action.zeros(1)).to(self.device)
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            extras = self.acting_extras(
+                self.normalizer(self._blank_observation()), action, self.first_carry(1)
+            )
+        for name, value in extras.items():
+            columns[name] = torch.zeros(envs, steps, *value.shape[1:], dtype=value.dtype).numpy()
+        return columns
+
+    def _blank_observation(self) -> Tensor:
+        return torch.from_numpy(self.spec.observation.zeros(1)).to(self.device)
+
     @functools.cached_property
     def remembers(self) -> bool:
         """Whether the deterministic action depends on earlier steps. Noise in the carry is no memory."""
         if not self.carry_size:
             return False
         carry = self.first_carry(1)
-        blank = torch.from_numpy(self.spec.observation.zeros(1)).to(self.device)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            return self.step(blank, torch.zeros(1, 1, device=self.device), carry)[1] is not carry
+            _, next_carry = self.step(self._blank_observation(), torch.zeros(1, 1, device=self.device), carry)
+        return next_carry is not carry
+
+    def torch_optimizers(self) -> dict[str, Any]:
+        """The `torch.optim` optimisers and schedulers that it holds, also in lists and dicts, by name."""
+        found = {}
+        for path, module in self.named_modules():
+            for name, value in vars(module).items():
+                if isinstance(value, dict):
+                    value = list(value.values())
+                for index, item in enumerate(value if isinstance(value, list | tuple) else [value]):
+                    if isinstance(item, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
+                        found[f"{path or 'self'}.{name}[{index}]"] = item
+        return found
 
     def first_carry(self, count: int) -> Tensor:
         return torch.zeros(count, self.carry_size, device=self.device)

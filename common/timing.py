@@ -1,7 +1,8 @@
 """`timeit`: named wall-clock timers that are right on a GPU and leave the progress bar whole."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -59,7 +60,21 @@ class timeit(torchrl.timeit):
         cls._REG.clear()
 
     @classmethod
+    @contextlib.contextmanager
+    def apart(cls) -> Iterator[None]:
+        """Timers in this block neither see nor change those outside it. Each run has its own."""
+        outer_timers = dict(cls._REG)
+        outer_count = cls._printevery_count
+        cls.reset()
+        try:
+            yield
+        finally:
+            cls.erase()
+            cls._REG.update(outer_timers)
+            cls._printevery_count = outer_count
+
+    @classmethod
     def reset(cls) -> None:
-        """Forgets the timers and the count of `printevery`. Each job starts with this."""
+        """Forgets the timers and the count of `printevery`."""
         cls.erase()
         cls._printevery_count = 0

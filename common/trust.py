@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from sotarl.common.errors import UserError
 
-GYMNASIUM_WRAPPER = re.compile(r"gymnasium\.wrappers[.:]\w+")
+HARMLESS_WRAPPER = re.compile(r"gymnasium\.wrappers[.:]\w+|sotarl\.common\.envs\.codes[.:]CodesAsValues")
 CONSENT = "add --trust (from Python, type that key again, or pass trust=True to load_policy)"
 
 
@@ -36,7 +36,7 @@ def code_named_by(config: Mapping[str, Any]) -> list[NamedCode]:
             named.append(NamedCode(f"{prefix}.name", str(name)))
         for entry in env.get("wrappers") or []:
             wrappers = entry if isinstance(entry, dict) else [entry]
-            outside = [str(each) for each in wrappers if not GYMNASIUM_WRAPPER.fullmatch(str(each))]
+            outside = [str(each) for each in wrappers if not HARMLESS_WRAPPER.fullmatch(str(each))]
             named += [NamedCode(f"{prefix}.wrappers", wrapper) for wrapper in outside]
     encoder = config.get("network", {}).get("encoder")
     if isinstance(encoder, str) and ":" in encoder:

@@ -11,11 +11,15 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
+import nbclient
+import nbformat
 import pytest
-from helpers import ROOT, metrics, summary
+from helpers import ROOT, checkpoint, metrics, summary
 
-from sotarl import cli
+import sotarl
+from sotarl import api, cli
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -44,7 +48,12 @@ def follow(page):
         elif language == "python" and (named := re.match(r"# (\w+\.py)\n", code)):
             Path(named[1]).write_text(code)
         elif language == "python":
-            exec(code, {})
+            with mock.patch.object(sotarl, "train", train_briefly, create=True):
+                exec(code, {"__name__": "page"})
+
+
+def train_briefly(algorithm, config=None, **arguments):
+    return api.train(algorithm, (config or {}) | {"budget": "smoke", "device": "cpu"}, **arguments)
 
 
 def run(words):
@@ -85,7 +94,56 @@ def test_extending(capsys):
     follow("extending.md")
     assert "loss.action_penalty=0.0\n    The weight of the mean squared action." in capsys.readouterr().out
     assert metrics("gentle")[-1]["train/effort"] < 0.5 * metrics("plain")[-1]["train/effort"]
-    assert statuses() == ["finished"] * 3 and Path("gentle.pt2").is_file()
+    assert statuses() == ["finished"] * 4 and Path("gentle.pt2").is_file() and Path("fourier.pt2").is_file()
+
+    reset = ["preset=sac/pendulum", "network.layer_norm=true", "reset_interval=100", "hydra.run.dir=often"]
+    run(["python", "reset_sac.py", *reset])
+    saved = checkpoint("often")["loop"]
+    assert (saved["updates"], saved["agent"]["critic_optim.steps"]) == (128, 28)
+
+
+def test_the_examples_of_extending_are_short():
+    blocks = BLOCK.findall((ROOT / "docs/extending.md").read_text())
+    assert max(code.count("\n") for _, code in blocks) < 40
+
+
+def test_python():
+    follow("python.md")
+    assert statuses() == ["finished"]
+
+
+def readme_python():
+    (code,) = (
+        code for language, code in BLOCK.findall((ROOT / "README.md").read_text()) if language == "python"
+    )
+    return code
+
+
+def test_the_readmes_five_lines_run(monkeypatch, capsys):
+    assert len([line for line in readme_python().splitlines() if line]) == 5
+    monkeypatch.setattr(sotarl, "train", train_briefly)
+    exec(readme_python(), {})
+    assert statuses() == ["finished"] and "'eval/reward'" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_readmes_five_lines_solve_cartpole():
+    names = {}
+    exec(readme_python(), names)
+    assert names["run"].objective >= 475
+
+
+@pytest.mark.slow
+def test_the_notebook_stops_early_with_a_policy_that_works(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    notebook = nbformat.read(ROOT / "examples/own_env.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert [output for output in outputs if output.get("name") == "stderr"] == []
+    assert summary("outputs/puck")["stopped_by"] == "on_log"
+    assert metrics("outputs/puck")[-1]["eval/success"] == 1 and Path("outputs/puck/policy.onnx").is_file()
 
 
 @pytest.mark.slow

@@ -6,12 +6,11 @@ from typing import Any
 
 from tensordict import TensorDict
 
-from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.spec import TransitionArrays
 
 
 class Batches(ABC):
-    """`sample` and `update_priorities` run inside the update's graph."""
+    """Built as `Kind(cfg, agent, dataset)`. Its two methods run inside the update's graph."""
 
     @abstractmethod
     def sample(self) -> TensorDict:
@@ -22,14 +21,11 @@ class Batches(ABC):
 
 
 class Replay(Batches):
-    """Batches of what the agent collects."""
+    """Batches of what the agent collects. It starts with the dataset, which may be None."""
 
     @abstractmethod
     def add(self, transitions: TransitionArrays) -> None:
         """One step of every env."""
-
-    @abstractmethod
-    def add_dataset(self, dataset: Dataset) -> None: ...
 
     def prepare(self, progress: float) -> None:
         """Comes before each round of updates, with the share of the budget that is spent."""

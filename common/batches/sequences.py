@@ -1,5 +1,6 @@
 """Runs of consecutive steps for a recurrent model. They may cross from one episode into the next."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from sotarl.common.agent import Agent
 from sotarl.common.batches.transitions import BufferReplay
+from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.spec import TransitionArrays
 
 
@@ -17,11 +19,13 @@ class SequenceReplay(BufferReplay):
 
     That is the `action` before it, that action's `reward`, and whether it `terminated` the episode.
     Where `first` is true nothing leads up to the observation, and the other three are zero.
+    An extra is that of the same action, under its plain name, and means nothing where `first` is true.
     """
 
-    def __init__(self, cfg: Any, agent: Agent) -> None:
+    def __init__(self, cfg: Any, agent: Agent, dataset: Dataset | None) -> None:
+        self.extra_keys = list(agent.extra_columns(1, 1))
         images = agent.spec.observation.image_shape is not None
-        super().__init__(cfg, agent, slice_length=cfg.optim.sequence_length - 1, share_frames=images)
+        super().__init__(cfg, agent, dataset, slice_length=cfg.optim.sequence_length - 1, share_frames=images)
 
     def rows(self, transitions: TransitionArrays) -> TransitionArrays:
         # The buffer's slices stop at `done`. Short episodes would never be sampled, and endings seldom.
@@ -29,13 +33,13 @@ class SequenceReplay(BufferReplay):
         return transitions | {"ended": done, ("next", "done"): np.zeros_like(done)}
 
     def sample(self) -> TensorDict:
-        batch = as_steps(self.buffer.sample())
+        batch = as_steps(self.buffer.sample(), self.extra_keys)
         batch["observation"] = self.normalizer(batch["observation"])
         batch["reward"] = self.normalizer.reward(batch["reward"])
         return batch
 
 
-def as_steps(rows: TensorDict) -> TensorDict:
+def as_steps(rows: TensorDict, extra_keys: Sequence[Any] = ()) -> TensorDict:
     """[B, T] transitions as [T + 1, B] steps. A new episode's first observation takes a step of its own."""
     count, length = rows.shape
     ended = rows["ended"].squeeze(-1)
@@ -50,7 +54,8 @@ def as_steps(rows: TensorDict) -> TensorDict:
         return column.flatten(0, 1).index_select(0, source).unflatten(0, (length + 1, count))
 
     observations = torch.cat([rows["next", "observation"], rows["observation"]])
-    return TensorDict(
+    extras = {key if isinstance(key, str) else key[-1]: take(rows[key]) for key in extra_keys}
+    batch = TensorDict(
         observation=take(observations, source + count * length * first.flatten()),
         action=take(rows["action"]) * ~first,
         reward=take(rows["next", "reward"]) * ~first,
@@ -58,3 +63,4 @@ def as_steps(rows: TensorDict) -> TensorDict:
         first=first,
         batch_size=[length + 1, count],
     )
+    return batch.update(extras)

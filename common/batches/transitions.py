@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import TensorDict
-from torch import Tensor
 
 from sotarl.common.agent import Agent
 from sotarl.common.batches.base import Batches, Replay
@@ -14,8 +13,9 @@ from sotarl.common.config import OfflineConfig, OffPolicyConfig
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.nn.normalizer import Normalizer
-from sotarl.common.replay import ReplayBuffer
+from sotarl.common.replay import DamagedSaveError, ReplayBuffer
 from sotarl.common.spec import TransitionArrays, empty_transitions
+from sotarl.common.storage.checkpoints import damaged_checkpoint
 
 STEPS_COPIED_AT_ONCE = 4096
 
@@ -23,7 +23,7 @@ STEPS_COPIED_AT_ONCE = 4096
 class BufferReplay(Replay):
     """What the replays that keep their steps in a `ReplayBuffer` share."""
 
-    def __init__(self, cfg: OffPolicyConfig, agent: Agent, **options: Any) -> None:
+    def __init__(self, cfg: OffPolicyConfig, agent: Agent, dataset: Dataset | None, **options: Any) -> None:
         self.cfg = cfg
         self.normalizer = agent.normalizer
         self.buffer = ReplayBuffer(
@@ -36,7 +36,10 @@ class BufferReplay(Replay):
             frame_stack=agent.spec.observation.frame_stack,
             **options,
         )
-        self.buffer.allocate(self.rows(empty_transitions(agent.spec, cfg.env_count, 1)))
+        one_step = empty_transitions(agent.spec, cfg.env_count, 1) | agent.extra_columns(cfg.env_count, 1)
+        self.buffer.allocate(self.rows(one_step))
+        if dataset is not None:
+            self.add_dataset(dataset)
 
     def rows(self, transitions: TransitionArrays) -> TransitionArrays:
         """What the buffer stores."""
@@ -70,7 +73,10 @@ class BufferReplay(Replay):
         return {}
 
     def restore(self, state: dict[str, Any], folder: Path) -> None:
-        self.buffer.load(folder / "replay")
+        try:
+            self.buffer.load(folder / "replay")
+        except DamagedSaveError:
+            raise damaged_checkpoint(folder / "replay" / "tensors.bin") from None
 
     def end_episodes(self) -> None:
         self.buffer.end_episodes()
@@ -80,10 +86,10 @@ class BufferReplay(Replay):
 
 
 class TransitionReplay(BufferReplay):
-    def __init__(self, cfg: OffPolicyConfig, agent: Agent) -> None:
+    def __init__(self, cfg: OffPolicyConfig, agent: Agent, dataset: Dataset | None) -> None:
         self.options: Any = cfg.replay_buffer
         options = self.options.model_dump(include={"alpha", "beta", "n_step"})
-        super().__init__(cfg, agent, prioritized=self.options.prb, gamma=cfg.optim.gamma, **options)
+        super().__init__(cfg, agent, dataset, prioritized=self.options.prb, gamma=cfg.optim.gamma, **options)
 
     def prepare(self, progress: float) -> None:
         if self.options.prb:
@@ -91,9 +97,15 @@ class TransitionReplay(BufferReplay):
 
     def sample(self) -> TensorDict:
         batch = self.buffer.sample()
-        gamma = batch["gamma"] if self.options.n_step > 1 else self.cfg.optim.gamma
-        weight = batch["priority_weight"].unsqueeze(-1) if self.options.prb else None
-        return _for_learning(batch, self.normalizer, gamma, weight)
+        _prepare_for_learning(batch, self.normalizer, self.cfg.optim.gamma)
+        if self.options.n_step > 1:
+            batch["discount"] = batch["gamma"] * ~batch["next", "terminated"]
+            offsets = torch.arange(self.options.n_step, device=batch["gamma"].device)
+            taken = offsets < batch["steps_to_next_obs"].unsqueeze(-1)
+            batch["discounted_steps"] = (taken * self.cfg.optim.gamma**offsets).sum(-1, keepdim=True)
+        if self.options.prb:
+            batch["weight"] = batch["priority_weight"].unsqueeze(-1)
+        return batch
 
     def update_priorities(self, batch: TensorDict) -> None:
         if self.options.prb:
@@ -114,7 +126,8 @@ class DatasetTransitions(Batches):
     def sample(self) -> TensorDict:
         rows = self.rows[torch.randint(len(self.rows), (self.optim.batch_size,), device=self.rows.device)]
         batch = TensorDict({key: x.index_select(0, rows) for key, x in self.columns.items()}, rows.shape)
-        return _for_learning(batch, self.normalizer, self.optim.gamma, None)
+        _prepare_for_learning(batch, self.normalizer, self.optim.gamma)
+        return batch
 
 
 def _columns(dataset: Dataset) -> TransitionArrays:
@@ -127,14 +140,12 @@ def _columns(dataset: Dataset) -> TransitionArrays:
     }
 
 
-def _for_learning(
-    batch: TensorDict, normalizer: Normalizer, gamma: float | Tensor, weight: Tensor | None
-) -> TensorDict:
+def _prepare_for_learning(batch: TensorDict, normalizer: Normalizer, gamma: float) -> None:
+    """Normalises the batch, and adds the columns of single steps that are drawn uniformly."""
     after = batch["next"]
     batch["observation"] = normalizer(batch["observation"])
     after["observation"] = normalizer(after["observation"])
     after["reward"] = normalizer.reward(after["reward"])
-    batch["discount"] = discount = gamma * ~after["terminated"]
-    batch["discounted_steps"] = torch.ones_like(discount)
-    batch["weight"] = torch.ones_like(discount) if weight is None else weight
-    return batch
+    batch["discount"] = gamma * ~after["terminated"]
+    batch["discounted_steps"] = torch.ones_like(batch["discount"])
+    batch["weight"] = torch.ones_like(batch["discount"])

@@ -94,6 +94,13 @@ class Config(Section, ABC):
         return self.logger.num_test_episodes > 0 and self.evaluation_env.name is not None
 
     @property
+    def builds_env(self) -> bool:
+        """Whether `env` is built, if only to read its spaces. Otherwise the dataset gives them."""
+        if self.env.name is None:
+            return False
+        return self.collects or self.evaluates or self.dataset_name is None
+
+    @property
     def evaluates_on_training_envs(self) -> bool:
         return self.collects and self.evaluates and self.logger.num_test_envs == 0
 

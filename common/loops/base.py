@@ -1,15 +1,18 @@
 """What the run needs from a training loop, and the bookkeeping that the loops share."""
 
 import math
+import statistics
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from tqdm import tqdm
 
 from sotarl.common.agent import Agent
-from sotarl.common.config import Config
-from sotarl.common.errors import NonFiniteError
+from sotarl.common.compile.compiler import Compiler
+from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.envs.base import Episode
+from sotarl.common.errors import NonFiniteError, UserError
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.nn.optim import Optimizer
 
@@ -17,13 +20,28 @@ from sotarl.common.nn.optim import Optimizer
 class Loop(ABC):
     """Advances training a little at a time. Between calls to `iterate`, the run may save or stop."""
 
-    def __init__(self, cfg: Config, agent: Agent, collector: BaseCollector | None) -> None:
-        self.agent = agent
+    # Keys that a resume may usually change, but that give this loop's saved state its meaning.
+    fixed_on_resume: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self,
+        cfg: Any,
+        agent: Any,
+        compiler: Compiler,
+        collector: BaseCollector | None,
+        dataset: Dataset | None,
+    ) -> None:
+        self.cfg = cfg
+        self.agent: Agent = agent
         self.collector = collector
-        self.total_steps = cfg.total_steps
+        self.total_steps: int = cfg.total_steps
         self.optimizers = [module for module in agent.modules() if isinstance(module, Optimizer)]
         self.updates = 0
         self.latest_metrics: dict[str, float] = {}
+        # A step at which to evaluate, whatever logger.eval_iter says.
+        self.extra_evaluation_step: int | None = None
+        # The run sets this while it waits to evaluate on the training env.
+        self.pause_between_episodes = False
 
     @abstractmethod
     def iterate(self) -> None: ...
@@ -36,6 +54,10 @@ class Loop(ABC):
     def step(self) -> int:
         """How much of the budget is spent: frames, plus any updates made offline."""
         return self.frames
+
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.total_steps
 
     def advance_schedules(self, step: int) -> None:
         self.agent.frames.fill_(self.frames)
@@ -56,16 +78,27 @@ class Loop(ABC):
         """The latest update's metrics, and the means of the episodes that ended since the last call."""
         metrics = self.latest_metrics | {"updates": self.updates}
         if self.collector and self.collector.episodes:
-            episodes = self.collector.episodes
+            metrics |= episode_means(self.collector.episodes)
             self.collector.episodes = []
-            metrics["reward"] = sum(episode.reward for episode in episodes) / len(episodes)
-            metrics["episode_length"] = sum(episode.length for episode in episodes) / len(episodes)
         return {f"train/{name}": value for name, value in metrics.items()}
+
+    def restart_episodes(self) -> None:
+        """Starts new training episodes, after an evaluation has used their envs."""
+        assert self.collector is not None
+        if not self.collector.between_episodes:
+            self.cut_episodes()
+        self.collector.restart()
+
+    def cut_episodes(self) -> None:  # noqa: B027
+        """Marks what is stored of the running episodes as cut short."""
 
     def save(self, folder: Path) -> dict[str, Any]:
         """The loop's state. What is too large to copy goes straight into `folder`."""
         return {
             "agent": self.agent.state_dict(),
+            "torch_optimizers": {
+                name: each.state_dict() for name, each in self.agent.torch_optimizers().items()
+            },
             "collector": self.collector and self.collector.state_dict(),
             "updates": self.updates,
             "latest_metrics": self.latest_metrics,
@@ -73,7 +106,18 @@ class Loop(ABC):
 
     def restore(self, state: dict[str, Any], folder: Path) -> bool:
         """Whether the running episodes continue."""
-        self.agent.load_state_dict(state["agent"])
+        try:
+            self.agent.load_state_dict(state["agent"])
+        except RuntimeError as error:
+            raise UserError(
+                f"The checkpoint in {folder} does not fit {type(self.agent).__name__}'s networks. Resume it "
+                f"with the script as it was, or use a new run folder.\n{error}"
+            ) from None
+        for name, optimizer in self.agent.torch_optimizers().items():
+            if name in state.get("torch_optimizers", {}):
+                optimizer.load_state_dict(state["torch_optimizers"][name])
+            else:
+                tqdm.write(f"This resume is not exact: the checkpoint has no state for {name}.")
         self.updates = state["updates"]
         self.latest_metrics = state["latest_metrics"]
         if self.collector is None or self.collector.restore(state["collector"]):
@@ -83,3 +127,14 @@ class Loop(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Frees what the loop holds outside this process's memory."""
+
+
+def episode_means(episodes: list[Episode]) -> dict[str, float]:
+    """The mean of an `info` key is over the episodes that have it."""
+    means = {
+        "reward": sum(episode.reward for episode in episodes) / len(episodes),
+        "episode_length": sum(episode.length for episode in episodes) / len(episodes),
+    }
+    for key in sorted({key for episode in episodes for key in episode.info}):
+        means[key] = statistics.fmean(episode.info[key] for episode in episodes if key in episode.info)
+    return means

@@ -8,7 +8,9 @@ from tqdm import tqdm
 
 from sotarl.common.agent import OffPolicyAgent
 from sotarl.common.batches.base import Replay
+from sotarl.common.batches.choice import make_batches
 from sotarl.common.compile.compiler import Compiler
+from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.offline import update_offline
@@ -21,14 +23,18 @@ class OffPolicyLoop(Loop):
     collector: BaseCollector
 
     def __init__(
-        self, cfg: Any, agent: OffPolicyAgent, replay: Replay, collector: BaseCollector, compiler: Compiler
+        self,
+        cfg: Any,
+        agent: OffPolicyAgent,
+        compiler: Compiler,
+        collector: BaseCollector,
+        dataset: Dataset | None,
     ) -> None:
-        super().__init__(cfg, agent, collector)
-        self.cfg = cfg
-        self.replay = replay
+        super().__init__(cfg, agent, compiler, collector, dataset)
+        self.replay: Replay = make_batches(cfg, agent, dataset)
         # Updates are owed for the frames after this one.
         self.learn_from = cfg.random_frames
-        self.learner = SampledUpdates(agent, replay, compiler)
+        self.learner = SampledUpdates(agent, self.replay, compiler)
 
     def iterate(self) -> None:
         self.advance_schedules(self.step)
@@ -51,6 +57,9 @@ class OffPolicyLoop(Loop):
         # The margin keeps a ratio such as 0.1 from rounding a whole number of updates down.
         return math.floor(max(frames - self.learn_from, 0) * self.cfg.optim.utd_ratio + 1e-6)
 
+    def cut_episodes(self) -> None:
+        self.replay.end_episodes()
+
     def save(self, folder: Path) -> dict[str, Any]:
         replay = self.replay.save(folder) if getattr(self.cfg.checkpoint, "replay_buffer", True) else None
         return super().save(folder) | {"learn_from": self.learn_from, "replay": replay}
@@ -61,7 +70,7 @@ class OffPolicyLoop(Loop):
             self.replay.restore(state["replay"], folder)
             self.learn_from = state["learn_from"]
             if not continued:
-                self.replay.end_episodes()
+                self.cut_episodes()
         else:
             refill = self.cfg.random_frames
             self.learn_from = self.frames + refill
@@ -77,13 +86,21 @@ class OffPolicyLoop(Loop):
 class EpisodicLoop(OffPolicyLoop):
     """Pre-trains on the dataset, then updates after each episode that it collects."""
 
+    fixed_on_resume = ("optim.gradient_steps",)  # It says where collecting began.
+
+    def __init__(
+        self, cfg: Any, agent: OffPolicyAgent, compiler: Compiler, collector: BaseCollector, dataset: Dataset
+    ) -> None:
+        super().__init__(cfg, agent, compiler, collector, dataset)
+        self.extra_evaluation_step = cfg.optim.gradient_steps
+
     @property
     def step(self) -> int:
         return min(self.updates, self.cfg.optim.gradient_steps) + self.frames
 
     def iterate(self) -> None:
         if self.updates < self.cfg.optim.gradient_steps:
-            update_offline(self, self.learner, self.cfg)
+            update_offline(self, self.learner)
         else:
             super().iterate()
 

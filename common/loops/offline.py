@@ -3,36 +3,40 @@
 from typing import Any
 
 from sotarl.common.agent import OffPolicyAgent
-from sotarl.common.batches.base import Batches
+from sotarl.common.batches.choice import make_batches
 from sotarl.common.compile.compiler import Compiler
+from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.updates import SampledUpdates
 from sotarl.common.timing import timeit
 
 # Schedules move, and metrics are read, once in this many updates.
-ROUND = 16
+UPDATES_IN_A_ROUND = 16
 
 
 class OfflineLoop(Loop):
-    def __init__(self, cfg: Any, agent: OffPolicyAgent, batches: Batches, compiler: Compiler) -> None:
-        super().__init__(cfg, agent, None)
-        self.cfg = cfg
-        self.learner = SampledUpdates(agent, batches, compiler)
+    def __init__(
+        self, cfg: Any, agent: OffPolicyAgent, compiler: Compiler, collector: None, dataset: Dataset
+    ) -> None:
+        super().__init__(cfg, agent, compiler, collector, dataset)
+        self.learner = SampledUpdates(agent, make_batches(cfg, agent, dataset), compiler)
 
     @property
     def step(self) -> int:
         return self.updates
 
     def iterate(self) -> None:
-        update_offline(self, self.learner, self.cfg)
+        update_offline(self, self.learner)
 
 
-def update_offline(loop: Loop, learner: SampledUpdates, cfg: Any) -> None:
+def update_offline(loop: Loop, learner: SampledUpdates) -> None:
     """A round of updates, which ends early where the run must log, evaluate, save or finish."""
+    cfg = loop.cfg
     done = loop.updates
-    stops = ROUND, cfg.logger.log_iter, cfg.logger.eval_iter, cfg.checkpoint.interval
-    count = min(cfg.optim.gradient_steps - done, *(stop - done % stop for stop in stops))
-    loop.advance_schedules(done - done % ROUND)
+    intervals = (UPDATES_IN_A_ROUND, cfg.logger.log_iter, cfg.logger.eval_iter, cfg.checkpoint.interval)
+    to_next_stop = min(interval - done % interval for interval in intervals)
+    count = min(cfg.optim.gradient_steps - done, to_next_stop)
+    loop.advance_schedules(done - done % UPDATES_IN_A_ROUND)
     with timeit("update"):
         loop.updates += count
         loop.record(learner.run(done, count))

@@ -1,5 +1,8 @@
 """Collect a rollout, estimate its targets, and learn from it for some epochs."""
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 import torch
 from tensordict import TensorDict
@@ -8,10 +11,11 @@ from torch import Tensor
 from sotarl.common.agent import Metrics, OnPolicyAgent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.config import OnPolicyConfig
-from sotarl.common.envs.base import Envs
+from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.errors import UserError
 from sotarl.common.loops.base import Loop
-from sotarl.common.loops.collector import Collector
-from sotarl.common.loops.updates import Update
+from sotarl.common.loops.collector import BaseCollector
+from sotarl.common.loops.updates import Update, after_update_hook
 from sotarl.common.spec import empty_transitions
 from sotarl.common.timing import timeit
 
@@ -20,21 +24,34 @@ STEPS_JOINED_AT_ONCE = 32
 
 class OnPolicyLoop(Loop):
     agent: OnPolicyAgent
-    collector: Collector
+    collector: BaseCollector
 
-    def __init__(self, cfg: OnPolicyConfig, agent: OnPolicyAgent, envs: Envs, compiler: Compiler) -> None:
+    def __init__(
+        self,
+        cfg: OnPolicyConfig,
+        agent: OnPolicyAgent,
+        compiler: Compiler,
+        collector: BaseCollector,
+        dataset: Dataset | None = None,
+    ) -> None:
+        super().__init__(cfg, agent, compiler, collector, dataset)
         frames = cfg.collector.frames_per_batch
         device = compiler.device
-        self.steps = frames // envs.count
+        self.steps = frames // cfg.env_count
+        # How many of the rollout's steps are collected. It is 0 between iterations, unless one has paused.
+        self.filled = 0
         self.epochs, self.minibatches = cfg.passes
-        self.collected = empty_transitions(envs.spec, envs.count, self.steps)
+        extras = agent.extra_columns(cfg.env_count, self.steps)
+        _check_memory_is_stored(agent, extras)
+        self.learning_keys = ["observation", "action", *extras]
+        self.collected = empty_transitions(agent.spec, cfg.env_count, self.steps) | extras
         # On a CPU these two share their memory with `collected`.
-        self.rollout_on_host = TensorDict(self.collected, [envs.count, self.steps])
+        self.rollout_on_host = TensorDict(self.collected, [cfg.env_count, self.steps])
         self.rollout = self.rollout_on_host.to(device)
-        super().__init__(cfg, agent, Collector(agent, envs, compiler))
+        self.after_update = after_update_hook(agent, compiler)
         if self.epochs == self.minibatches == 1:
             self.prepare = None
-            self.update = Update(lambda: self._update_on(self._training_data()), compiler)
+            self.update = Update(self._update_on, self._training_data, compiler)
             return
         self.data = self._training_data().clone()
         self.order = torch.zeros(
@@ -42,61 +59,107 @@ class OnPolicyLoop(Loop):
         )
         self.cursor = torch.zeros(1, dtype=torch.long, device=device)
         self.prepare = compiler(self._prepare)
-        self.update = Update(self._update_on_minibatch, compiler)
+        self.update = Update(self._update_on, self._next_minibatch, compiler)
+
+    @property
+    def finished(self) -> bool:
+        return super().finished and self.filled == 0
 
     def iterate(self) -> None:
         normalizer = self.agent.normalizer
-        collected = self.collected
-        self.advance_schedules(self.step)
+        self.advance_schedules(self.step - self.filled * self.cfg.env_count)
         with timeit("collect"):
-            for start in range(0, self.steps, STEPS_JOINED_AT_ONCE):
-                end = min(start + STEPS_JOINED_AT_ONCE, self.steps)
-                steps = [self.collector.step() for _ in range(start, end)]
-                for key, column in collected.items():
-                    np.concatenate([step[key] for step in steps], 1, out=column[:, start:end])
-            normalizer.observe_rewards(collected["next", "reward"], collected["next", "done"])
+            self._collect()
+            if self.filled < self.steps:
+                return
+            self.filled = 0
+            normalizer.observe_rewards(self.collected["next", "reward"], self.collected["next", "done"])
         with timeit("update"):
             self._learn()
             # Only now, so that the policy learnt from the very inputs that it acted on.
-            normalizer.observe_observations(collected["observation"])
+            normalizer.observe_observations(self.collected["observation"])
+
+    def advance_schedules(self, step: int) -> None:
+        super().advance_schedules(step)
+        self.agent.frames.fill_(step)  # The rollout's first frame, also after a pause.
+
+    def cut_episodes(self) -> None:
+        if self.filled:
+            self.collected["next", "done"][:, self.filled - 1] = True
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        paused_rollout = [torch.tensor(column[:, : self.filled]) for column in self.collected.values()]
+        return super().save(folder) | {"paused_rollout": paused_rollout if self.filled else []}
+
+    def restore(self, state: dict[str, Any], folder: Path) -> bool:
+        continued = super().restore(state, folder)
+        for column, saved in zip(self.collected.values(), state.get("paused_rollout", []), strict=False):
+            self.filled = saved.shape[1]
+            column[:, : self.filled] = saved.numpy()
+        if not continued:
+            self.cut_episodes()
+        return continued
+
+    def _collect(self) -> None:
+        may_pause = self.pause_between_episodes
+        at_once = 1 if may_pause else STEPS_JOINED_AT_ONCE
+        while self.filled < self.steps:
+            end = min(self.filled + at_once, self.steps)
+            steps = [self.collector.step() for _ in range(self.filled, end)]
+            for key, column in self.collected.items():
+                np.concatenate([step[key] for step in steps], 1, out=column[:, self.filled : end])
+            self.filled = end
+            if may_pause and self.collector.between_episodes:
+                return
 
     def _learn(self) -> None:
+        """Its metrics are means over the rollout's updates."""
         if self.collector.device.type != "cpu":
             self.rollout.update_(self.rollout_on_host)
-        if self.prepare is None:
-            self.update()
-        else:
+        if self.prepare is not None:
             self.prepare()
-            for _ in range(self.epochs):
+        totals: Any = 0
+        for _ in range(self.epochs):
+            if self.prepare is not None:
                 self.order.copy_(torch.randperm(self.order.numel()).view_as(self.order))
                 self.cursor.zero_()
-                for _ in range(self.minibatches):
-                    self.update()
-        self.updates += self.epochs * self.minibatches
-        self.record(self.update.metrics())
+            for _ in range(self.minibatches):
+                self.update()
+                totals = self.update.values + totals
+                self.updates += 1
+                self.after_update(self.updates)
+        means = totals / (self.epochs * self.minibatches)
+        self.record(dict(zip(self.update.names, means.tolist(), strict=True)))
 
     @torch.no_grad()
     def _training_data(self) -> TensorDict:
-        """One row a frame: the raw observation, the action and the agent's targets."""
+        """One row a frame: the raw observation, the action, any extras, and the agent's targets."""
         rollout = self.rollout.copy()
         normalizer = self.agent.normalizer
         rollout["observation"] = normalizer(rollout["observation"])
         rollout["next", "observation"] = normalizer(rollout["next", "observation"])
         rollout["next", "reward"] = normalizer.reward(rollout["next", "reward"])
-        return self.rollout.select("observation", "action").update(self.agent.targets(rollout)).reshape(-1)
+        targets = self.agent.targets(rollout)
+        return self.rollout.select(*self.learning_keys).update(targets).reshape(-1)
 
     def _prepare(self) -> Tensor:
-        for key, value in self._training_data().items():
+        for key, value in self._training_data().items(include_nested=True, leaves_only=True):
             self.data[key].copy_(value)
         return self.cursor.clone()  # A step returns a tensor.
 
-    def _update_on_minibatch(self) -> Metrics:
+    def _next_minibatch(self) -> TensorDict:
         rows = self.order[self.cursor].squeeze(0)
         self.cursor.add_(1)
-        return self._update_on(
-            self.data.apply(lambda column: column.index_select(0, rows), batch_size=rows.shape)
-        )
+        return self.data.apply(lambda column: column.index_select(0, rows), batch_size=rows.shape)
 
     def _update_on(self, batch: TensorDict) -> Metrics:
         batch["observation"] = self.agent.normalizer(batch["observation"])
         return self.agent.update(batch)
+
+
+def _check_memory_is_stored(agent: OnPolicyAgent, extras: dict) -> None:
+    if agent.remembers and not any(isinstance(key, str) for key in extras):
+        raise UserError(
+            f"{type(agent).__name__} acts with a memory, but its updates would get shuffled rows without it. "
+            "Return the carry from acting_extras() and read it from the batch, or use env.frame_stack."
+        )

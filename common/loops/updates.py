@@ -1,28 +1,39 @@
 """An agent's updates as graphs."""
 
 import functools
+import operator
 from collections.abc import Callable
+from typing import Any
 
 import torch
+from tensordict import TensorDict
 from torch import Tensor
 
-from sotarl.common.agent import Metrics, OffPolicyAgent
+from sotarl.common.agent import Agent, Metrics, OffPolicyAgent
 from sotarl.common.batches.base import Batches
 from sotarl.common.compile.compiler import Compiler
+from sotarl.common.errors import UserError
 from sotarl.common.timing import timeit
 
 
 class Update:
     """An update as one graph. Its metrics stay on the device until `metrics` is called."""
 
-    def __init__(self, update: Callable[[], Metrics], compiler: Compiler) -> None:
+    def __init__(
+        self, update: Callable[[Any], Metrics], make_batch: Callable[[], Any], compiler: Compiler
+    ) -> None:
+        """`update` runs in train mode, on what `make_batch` gives in eval mode."""
         self.names: list[str] = []
         self.values = torch.zeros(0)
+        train_mode = compiler.agent.train_mode()  # type: ignore[operator]
 
         def step() -> Tensor:
-            with compiler.agent.train_mode():  # type: ignore[operator]
-                metrics = update()
+            batch = make_batch()
+            with train_mode:
+                metrics = update(batch)
             self.names = list(metrics)
+            if not metrics:
+                return torch.zeros(0)
             return torch.stack([value.detach().float().reshape(()) for value in metrics.values()])
 
         self.step = compiler(step)
@@ -34,36 +45,66 @@ class Update:
         return dict(zip(self.names, self.values.tolist(), strict=True))
 
 
+def after_update_hook(agent: Agent, compiler: Compiler) -> Callable[[int], None]:
+    """`agent.after_update`, which is refused if it changes something that a graph has frozen."""
+    if type(agent).after_update is Agent.after_update:
+        return agent.after_update
+
+    def attributes() -> dict[str, Any]:
+        return {**vars(agent), **agent._modules, **agent._parameters, **agent._buffers}
+
+    def checked(updates: int) -> None:
+        if not (compiler.cfg.compile.compile or compiler.cfg.compile.cudagraphs):
+            return agent.after_update(updates)
+        before = attributes()
+        agent.after_update(updates)
+        for name, value in attributes().items():
+            if name in before and before[name] is not value:
+                raise UserError(
+                    f"after_update assigns 'self.{name}', but the compiled graphs keep using the old one. "
+                    f"Change "
+                    "tensors in place, as with fill_ or reinitialize, or run with compile.compile=false."
+                )
+
+    return checked
+
+
 class SampledUpdates:
     """Updates on drawn batches. A graph holds sampling, losses, gradients, optimisers and targets."""
 
     def __init__(self, agent: OffPolicyAgent, batches: Batches, compiler: Compiler) -> None:
         self.agent = agent
         self.batches = batches
-        self.plain = Update(functools.partial(self._sample_and_update, delayed=False), compiler)
+        self.plain = Update(functools.partial(self._update, delayed=False), batches.sample, compiler)
         if agent.delay is not None:
-            self.with_delayed = Update(functools.partial(self._sample_and_update, delayed=True), compiler)
-        self.later_stages = [Update(getattr(agent, f"update_{name}"), compiler) for name in agent.stages[1:]]
+            self.with_delayed = Update(
+                functools.partial(self._update, delayed=True), batches.sample, compiler
+            )
+        self.later_stages = [
+            Update(operator.methodcaller(f"update_{name}"), lambda: agent, compiler)
+            for name in agent.stages[1:]
+        ]
+        self.after_update = after_update_hook(agent, compiler)
 
     def run(self, done: int, count: int) -> dict[str, float]:
         """Runs `count` updates after the `done` so far, and returns the latest value of each metric."""
-        ran: dict[Update, int] = {}
+        last_run: dict[Update, int] = {}
         delay = self.agent.delay
         stages = self.agent.stages
         for number in range(done + 1, done + count + 1):
             update = self.with_delayed if delay and number % delay == 0 else self.plain
-            ran[update] = number
-            if not stages:
+            last_run[update] = number
+            if stages:
+                for name, stage in zip(stages, [update, *self.later_stages], strict=True):
+                    with timeit(f"update/{name}"):
+                        stage()
+            else:
                 update()
-                continue
-            for name, stage in zip(stages, [update, *self.later_stages], strict=True):
-                with timeit(f"update/{name}"):
-                    stage()
-        latest = [*sorted(ran, key=ran.__getitem__), *self.later_stages]
-        return {name: value for update in latest for name, value in update.metrics().items()}
+            self.after_update(number)
+        oldest_first = [*sorted(last_run, key=last_run.__getitem__), *self.later_stages]
+        return {name: value for update in oldest_first for name, value in update.metrics().items()}
 
-    def _sample_and_update(self, delayed: bool) -> Metrics:
-        batch = self.batches.sample()
+    def _update(self, batch: TensorDict, delayed: bool) -> Metrics:
         metrics = self.agent.update(batch)
         if delayed:
             metrics |= self.agent.delayed_update(batch)

@@ -2,10 +2,23 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
+
+
+class Named(Protocol):
+    """How a run's summary names its algorithm."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def variant(self) -> str | None: ...
+
+    @property
+    def source_hash(self) -> str: ...
 
 
 @dataclass(frozen=True)

@@ -3,78 +3,83 @@
 import contextlib
 from typing import Any, NamedTuple
 
+from tqdm import tqdm
+
 from sotarl.common.agent import Agent
-from sotarl.common.batches.base import Replay
-from sotarl.common.batches.episodes import EpisodeWindows
-from sotarl.common.batches.sequences import SequenceReplay
-from sotarl.common.batches.transitions import DatasetTransitions, TransitionReplay
 from sotarl.common.compile.compiler import Compiler
-from sotarl.common.compile.machine import choose_device, resolve_auto, tune_process
-from sotarl.common.config import Config, EpisodicConfig, OfflineConfig, OnPolicyConfig
+from sotarl.common.compile.machine import choose_device, resolve_auto, torch_settings
+from sotarl.common.config import Config
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.envs.base import Envs, EnvSeeding
+from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding
 from sotarl.common.envs.make import make_envs, make_parallel_envs
 from sotarl.common.envs.randomness import seed_everything
+from sotarl.common.errors import UserError
+from sotarl.common.loops.async_collector import OverlappedCollector
 from sotarl.common.loops.base import Loop
+from sotarl.common.loops.choice import loop_type
 from sotarl.common.loops.collector import BaseCollector, Collector
-from sotarl.common.loops.off_policy import EpisodicLoop, OffPolicyLoop
-from sotarl.common.loops.offline import OfflineLoop
-from sotarl.common.loops.on_policy import OnPolicyLoop
+from sotarl.common.nn.describe import check_network_keys, describe_networks
 from sotarl.common.run.data import open_dataset
-from sotarl.scripts import Script
+from sotarl.common.run.memory import check_env_memory, check_memory
+from sotarl.common.spec import Spec
 
 
 class Assembly(NamedTuple):
     cfg: Config  # With the device and every `auto` decided.
     loop: Loop  # Its graphs are ready.
     dataset: Dataset | None
+    envs: Envs | None  # The training envs.
 
 
 def assemble(
-    agent_type: type[Agent], cfg: Config, cleanup: contextlib.ExitStack, earlier_choice: bool | None = None
+    agent_type: type[Agent],
+    cfg: Config,
+    cleanup: contextlib.ExitStack,
+    earlier_choice: bool | None = None,
+    options: EnvOptions | None = None,
+    fingerprint: str | None = None,
 ) -> Assembly:
+    """On a resume, `earlier_choice` says whether the run was compiled, and `fingerprint` is its data's."""
+    options = options or EnvOptions(extras=agent_type.env_extras)
     device = choose_device(cfg.device)
-    tune_process(cfg.threads, device)
-    dataset = open_dataset(agent_type, cfg)
+    cleanup.enter_context(torch_settings(cfg.threads, device))
+    check_env_memory(cfg)
+    dataset = open_dataset(agent_type, cfg, options, fingerprint)
     seed_everything(cfg.seed)
-    envs: Any = None if isinstance(cfg, OfflineConfig) else _make_training_envs(agent_type, cfg, cleanup)
-    agent: Any = agent_type(cfg, dataset.spec if dataset and not envs else envs.spec).to(device).eval()
+    envs = _make_training_envs(cfg, options, cleanup) if cfg.collects else None
+    source: Any = envs or dataset
+    _check_same_spaces(cfg, options.spec, source.spec)
+    check_memory(agent_type, cfg, source.spec, dataset)
+
+    agent = agent_type(cfg, source.spec).to(device).eval()
+    check_network_keys(agent, cfg.network)
+    tqdm.write(f"{agent.spec.describe()}\n{describe_networks(agent)}")
     if dataset is not None:
         agent.study(dataset)
-    cfg = resolve_auto(cfg, earlier_choice)
-    compiler = Compiler(cfg, agent)
-    loop = _make_loop(cfg, agent, envs, dataset, compiler, cleanup)
+
+    obstacle = None
+    if agent.torch_optimizers():
+        obstacle = "a graph cannot replay a torch.optim optimiser (those of sotarl.common.nn.optim compile)"
+    resolved = resolve_auto(cfg, earlier_choice, obstacle)
+    compiler = Compiler(resolved, agent, cfg.compile)
+    collector = _make_collector(resolved, agent, envs, options, compiler, cleanup) if envs else None
+    loop = loop_type(agent_type)(resolved, agent, compiler, collector, dataset)
     cleanup.callback(loop.close)
     compiler.finish()
-    return Assembly(cfg, loop, dataset)
+    return Assembly(compiler.cfg, loop, dataset, envs)
 
 
-def _make_loop(
-    cfg: Any, agent: Any, envs: Envs, dataset: Any, compiler: Compiler, cleanup: contextlib.ExitStack
-) -> Loop:
-    if isinstance(cfg, OnPolicyConfig):
-        return OnPolicyLoop(cfg, agent, envs, compiler)
-    if isinstance(cfg, OfflineConfig):
-        kind = EpisodeWindows if agent.learns_from == "episodes" else DatasetTransitions
-        return OfflineLoop(cfg, agent, kind(cfg, agent, dataset), compiler)
-    if isinstance(cfg, EpisodicConfig):
-        episodes = EpisodeWindows(cfg, agent, dataset, cfg.replay_buffer.size)
-        return EpisodicLoop(cfg, agent, episodes, _make_collector(cfg, envs, compiler, cleanup), compiler)
-    replay: Replay = (SequenceReplay if agent.learns_from == "sequences" else TransitionReplay)(cfg, agent)
-    if dataset is not None:
-        replay.add_dataset(dataset)
-    return OffPolicyLoop(cfg, agent, replay, _make_collector(cfg, envs, compiler, cleanup), compiler)
+def _check_same_spaces(cfg: Config, earlier: Spec | None, spec: Spec) -> None:
+    if earlier is not None and (differences := earlier.differences(spec)):
+        raise UserError(
+            f"The spaces of {cfg.env.name or 'the dataset'} differ from those that the saved networks were "
+            f"trained with. {' '.join(differences)} Use the env as it was, or train a new run from the start."
+        )
 
 
-def _make_training_envs(agent_type: type[Agent], cfg: Any, cleanup: contextlib.ExitStack) -> Envs:
-    count = cfg.env_count
-    seeding = EnvSeeding(cfg.seed)
-    if cfg.collector.mode == "parallel":
-        # A user's own script may register the env, so the workers import it.
-        prepare = None if agent_type.__module__.startswith("sotarl.") else Script.by_file(agent_type).load
-        envs = make_parallel_envs(cfg.env, count, seeding, prepare)
-    else:
-        envs = make_envs(cfg.env, count, seeding)
+def _make_training_envs(cfg: Any, options: EnvOptions, cleanup: contextlib.ExitStack) -> Envs:
+    make = make_parallel_envs if cfg.collector.mode == "parallel" else make_envs
+    envs = make(cfg.env, cfg.env_count, EnvSeeding(cfg.seed), options=options)
     if cfg.collector.mode == "async":
         envs.close()  # These only tell their spaces. The worker builds its own.
     else:
@@ -82,13 +87,12 @@ def _make_training_envs(agent_type: type[Agent], cfg: Any, cleanup: contextlib.E
     return envs
 
 
-def _make_collector(cfg: Any, envs: Envs, compiler: Compiler, cleanup: contextlib.ExitStack) -> BaseCollector:
-    agent: Any = compiler.agent
+def _make_collector(
+    cfg: Any, agent: Agent, envs: Envs, options: EnvOptions, compiler: Compiler, cleanup: contextlib.ExitStack
+) -> BaseCollector:
     if cfg.collector.mode != "async":
         return Collector(agent, envs, compiler, cfg.random_frames)
-    from sotarl.common.loops.async_collector import OverlappedCollector  # Other runs skip this slow import.
-
-    collector = OverlappedCollector(cfg, agent, Script.by_file(type(agent)).load)
+    collector = OverlappedCollector(cfg, agent, options)
     cleanup.callback(collector.close)
     collector.start()
     return collector

@@ -1,60 +1,79 @@
 """The dataset that a run learns from, and the env that goes with it."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 from tqdm import tqdm
 
 from sotarl.common.agent import Agent
-from sotarl.common.config import Config, DatasetConfig, OfflineConfig
+from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.load import dataset_env, load_dataset, locate
 from sotarl.common.datasets.record import random_dataset
-from sotarl.common.envs.base import EnvSeeding
+from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.make import make_envs
 from sotarl.common.envs.randomness import seed_everything
 from sotarl.common.errors import UserError
+from sotarl.common.numbers import number
 
 EXAMPLE_ENVS = {"continuous": "Pendulum-v1", "discrete": "CartPole-v1"}
 
 
-def with_dataset_resolved(agent_type: type[Agent], cfg: Config) -> Config:
-    """`cfg` with an absolute path to its dataset and, if it names no env, that dataset's."""
-    config = cfg.model_dump()
-    if "dataset" not in config.get("replay_buffer", {}):
+def with_dataset_resolved(agent_type: type[Agent], cfg: Config, keep_env: bool = False) -> Config:
+    """`cfg` with an absolute path to its dataset, and with what that records of its env.
+
+    `keep_env` says that the `env` section is complete: it is that of an earlier run.
+    """
+    if not cfg.takes_dataset:
         return cfg
-    name = config["replay_buffer"]["dataset"]
+    config = cfg.model_dump()
+    name = cfg.dataset_name
+    keep_env = keep_env or bool(cfg.resume) or bool(cfg.pretrained and cfg.env.name)
     if name is not None:
-        config["replay_buffer"]["dataset"] = name = locate(name)
-    if cfg.env.name is None:
-        found = dataset_env(name) if name else {"name": EXAMPLE_ENVS[agent_type.action_kinds[0]]}
-        typed = {key: value for key, value in config["env"].items() if value and key != "library"}
-        config["env"] |= (found or {}) | typed
-    if config["env"]["name"] is None and not isinstance(cfg, OfflineConfig):
-        raise UserError(f"This script collects, but {name} records no env. Name one with env.name.")
+        name = locate(name)
+        config["replay_buffer"]["dataset"] = name
+    if name is not None and not keep_env:
+        will_be_built = cfg.collects or cfg.logger.num_test_episodes > 0
+        config["env"] |= dataset_env(name, config["env"], build=will_be_built) or {}
+    if name is None and cfg.env.name is None:
+        config["env"]["name"] = EXAMPLE_ENVS[agent_type.action_kinds[0]]
+    if config["env"]["name"] is None and cfg.collects:
+        raise UserError(
+            f"This script collects, but {name} has no env that it can use. Name one with env.name."
+        )
     return validate(type(cfg), config)
 
 
-def open_dataset(agent_type: type[Agent], cfg: Any) -> Dataset | None:
-    options = getattr(cfg, "replay_buffer", None)
-    name = getattr(options, "dataset", None)
-    discrete = "continuous" not in agent_type.action_kinds
-    if name is None and not isinstance(options, DatasetConfig):
+def open_dataset(
+    agent_type: type[Agent], cfg: Any, options: EnvOptions, fingerprint: str | None = None
+) -> Dataset | None:
+    """`fingerprint` is that of the data that a resumed run was trained on."""
+    name = cfg.dataset_name
+    if name is None and not cfg.needs_dataset:
         return None
-    if cfg.env.name is None:
-        tqdm.write("There is no env, so nothing is evaluated. env.name gives one.")
-        return load_dataset(str(name), None, discrete, cfg.env.max_episode_steps)
+    discrete = "continuous" not in agent_type.action_kinds
+    limit = cfg.env.max_episode_steps
+    earlier = {"env_name": cfg.env.name, "stored_spec": options.spec, "stored_fingerprint": fingerprint}
+    if not cfg.builds_env:
+        if cfg.logger.num_test_episodes and not cfg.evaluates:
+            tqdm.write("There is no env, so nothing is evaluated. env.name gives one.")
+        return load_dataset(name, None, discrete, limit, **earlier)
+
     # Neither training nor evaluation has an env with this seed's stream.
     seeding = EnvSeeding(EnvSeeding(cfg.seed).episode_seed(cfg.env_count, 0))
     seed_everything(seeding.seed)
-    with contextlib.closing(make_envs(cfg.env, 1, seeding)) as envs:
+    count = options.given.count if options.given and options.given.count else 1
+    with contextlib.closing(
+        make_envs(cfg.env, count, seeding, dataclasses.replace(options, extras={}))
+    ) as envs:
         if name is not None:
-            return load_dataset(name, envs.spec, discrete, cfg.env.max_episode_steps or envs.step_limit)
+            return load_dataset(name, envs.spec, discrete, limit or envs.step_limit, **earlier)
         agent_type.check_actions(cfg, envs.spec)
         dataset = random_dataset(envs, cfg.replay_buffer.example_frames)
     tqdm.write(
         f"replay_buffer.dataset is not set, so this run makes its own example: {len(dataset):,} steps of "
-        f"random actions in {cfg.env.name}, with a mean return of {dataset.returns.mean():.1f}."
+        f"random actions in {cfg.env.name}, with a mean return of {number(dataset.returns.mean())}."
     )
     return dataset

@@ -1,66 +1,117 @@
-"""Scores a policy on whole episodes, with envs and a random stream of their own."""
+"""Scores a policy on whole episodes, with a random stream of its own."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
-from sotarl.common.envs.base import Envs, EnvSeeding, Episode, check_finite
+from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, Episode, check_finite
 from sotarl.common.envs.make import make_envs
+from sotarl.common.errors import UserError
+from sotarl.common.loops.base import episode_means
+from sotarl.common.spec import Spec
 
 
-def make_evaluation_envs(cfg: Config) -> Envs:
-    seeding = EnvSeeding(cfg.seed, evaluation=True, step_limit=cfg.logger.max_test_steps)
-    return make_envs(cfg.env, min(cfg.logger.num_test_episodes, cfg.logger.num_test_envs), seeding)
+@dataclass(frozen=True)
+class EvaluationPlan:
+    seeding: EnvSeeding
+    episodes: int
+    # The chance of a random action.
+    epsilon: float
+    sample: bool
+    # env.max_episode_steps. An episode that ends there is whole.
+    own_step_limit: int | None
+
+    @classmethod
+    def of(cls, cfg: Config) -> Self:
+        return cls(
+            seeding=EnvSeeding(cfg.seed, evaluation=True, step_limit=cfg.logger.max_test_steps),
+            episodes=cfg.logger.num_test_episodes,
+            epsilon=cfg.logger.test_epsilon,
+            sample=cfg.logger.test_sample,
+            own_step_limit=cfg.evaluation_env.max_episode_steps,
+        )
+
+
+def make_evaluation_envs(cfg: Config, options: EnvOptions) -> Envs:
+    count = max(1, min(cfg.logger.num_test_episodes, cfg.logger.num_test_envs))
+    if options.given is not None:
+        count = options.given.count or count
+    return make_envs(cfg.evaluation_env, count, EvaluationPlan.of(cfg).seeding, options)
+
+
+def check_spaces(agent: Agent, cfg: Config, spec: Spec) -> None:
+    """Refuses an evaluation env that the agent cannot act in."""
+    # An agent that had no env took its action bounds from its data.
+    if differences := agent.spec.differences(spec, action_bounds=not agent.trained_without_env):
+        raise UserError(
+            f"The spaces of {cfg.evaluation_env.name} differ from those the policy is trained on. "
+            f"{' '.join(differences)} Choose an env with the same observations and action bounds."
+        )
 
 
 @torch.no_grad()
 def evaluate(
-    cfg: Config, agent: Agent, envs: Envs, where: str = "", stop: Callable[[], object] = bool
+    agent: Agent, envs: Envs, plan: EvaluationPlan, where: str = "", stop: Callable[[], object] = bool
 ) -> dict[str, float] | None:
     """The `eval/` metrics, from the same starts each time. None if `stop` returned true on the way."""
+    gpus = [agent.device] if agent.device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        seed = plan.seeding.episode_seed(envs.count, 0)
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        episodes = _play_episodes(agent, envs, plan, where, stop)
+    if episodes is None:
+        return None
+    limit = plan.seeding.step_limit
+    reached_limit = max(episode.length for episode in episodes) == limit
+    if reached_limit and (plan.own_step_limit or envs.step_limit) != limit:
+        tqdm.write(f"Evaluation episodes were cut at logger.max_test_steps={limit}.")
+    rewards = np.array([episode.reward for episode in episodes])
+    scores = episode_means(episodes) | {"reward": float(rewards.mean()), "reward_std": float(rewards.std())}
+    return {f"eval/{name}": value for name, value in scores.items()}
+
+
+def _play_episodes(
+    agent: Agent, envs: Envs, plan: EvaluationPlan, where: str, stop: Callable[[], object]
+) -> list[Episode] | None:
     # Each env plays a fixed share. Taking the first episodes to end would favour short ones.
-    owed = np.bincount(np.arange(cfg.logger.num_test_episodes) % envs.count, minlength=envs.count)
+    owed = np.bincount(np.arange(plan.episodes) % envs.count, minlength=envs.count)
     episodes: list[Episode] = []
     device = agent.device
-    # A policy that was trained without an env has its dataset's bounds.
-    other_bounds = agent.spec.action.model_dump() != envs.spec.action.model_dump()
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(EnvSeeding(cfg.seed, evaluation=True).episode_seed(envs.count, 0))
-        observation = envs.reset()
-        carry = agent.first_carry(envs.count)
-        reward = torch.zeros(envs.count, 1, device=device)
-        while owed.any():
-            if stop():
-                return None
-            actions, carry = agent.step(torch.from_numpy(observation).to(device), reward, carry)
-            actions = actions.cpu()
-            if other_bounds:
-                actions = torch.from_numpy(agent.spec.action.in_terms_of(envs.spec.action, actions.numpy()))
-            if cfg.logger.test_epsilon:
-                at_random = torch.rand(envs.count, 1) < cfg.logger.test_epsilon
-                actions = torch.where(at_random, envs.spec.action.random(envs.count), actions)
-            step = envs.step(actions.numpy())
-            observation = step.observation
-            check_finite(envs.spec, observation, step.reward, f"in the evaluation{where}")
-            if agent.carry_size:
-                goes_on = torch.from_numpy(~step.done).to(device)
-                carry = carry * goes_on
-                reward = torch.from_numpy(step.reward).to(device) * goes_on
-            for episode in step.episodes:
-                if owed[episode.env]:
-                    owed[episode.env] -= 1
-                    episodes.append(episode)
-    _, rewards, lengths = np.array(episodes).T
-    limit = cfg.logger.max_test_steps
-    own_limit = cfg.env.max_episode_steps or envs.step_limit
-    if lengths.max() >= limit and own_limit != limit:
-        tqdm.write(f"Evaluation episodes were cut at logger.max_test_steps={limit}.")
-    return {
-        "eval/reward": float(rewards.mean()),
-        "eval/reward_std": float(rewards.std()),
-        "eval/episode_length": float(lengths.mean()),
-    }
+    act = agent.sample if plan.sample else agent.step
+    observation = envs.reset(0, plan.seeding)
+    carry = agent.first_carry(envs.count)
+    reward = torch.zeros(envs.count, 1, device=device)
+    while owed.any():
+        if stop():
+            return None
+        actions, carry = act(torch.from_numpy(observation).to(device), reward, carry)
+        step = envs.step(_for_envs(actions.cpu(), agent, envs, plan.epsilon))
+        observation = step.observation
+        check_finite(envs.spec, observation, step.reward, f"in the evaluation{where}")
+        if agent.carry_size:
+            goes_on = torch.from_numpy(~step.done).to(device)
+            carry = carry * goes_on
+            reward = torch.from_numpy(step.reward).to(device) * goes_on
+        for episode in step.episodes:
+            if owed[episode.env]:
+                owed[episode.env] -= 1
+                episodes.append(episode)
+    return episodes
+
+
+def _for_envs(actions: Tensor, agent: Agent, envs: Envs, epsilon: float) -> np.ndarray:
+    if agent.trained_without_env:  # It acts within its dataset's bounds.
+        actions = torch.from_numpy(agent.spec.action.in_terms_of(envs.spec.action, actions.numpy()))
+    if epsilon:
+        at_random = torch.rand(envs.count, 1) < epsilon
+        actions = torch.where(at_random, envs.spec.action.random(envs.count), actions)
+    return actions.numpy()

@@ -1,9 +1,10 @@
-"""A run folder's lock, `config.yaml` and `summary.json`, and what may change when it is resumed."""
+"""A run folder's lock, `config.yaml` and `summary.json`, and the copy of its code."""
 
 import contextlib
 import importlib.metadata
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,34 +15,45 @@ from typing import Any
 
 import filelock
 from omegaconf import OmegaConf
-from yaml import YAMLError
+from tqdm import tqdm
 
-from sotarl.common.config import Config, EpisodicConfig
+from sotarl.common.config import Config
 from sotarl.common.config.validation import flatten
+from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
+from sotarl.common.run.algorithm import Algorithm, Named, short_hash
 from sotarl.common.storage.files import write_atomically, writing
 from sotarl.common.storage.versions import FORMAT_VERSION, check_version
-from sotarl.scripts import Script
 
 # Keys, and whole sections, that leave the meaning of the saved state as it is.
 MAY_CHANGE_ON_RESUME = {
-    *("collector.total_frames", "optim.gradient_steps"),
-    *("collector.mode", "replay_buffer.scratch_dir", "env.seed"),
-    *("logger", "checkpoint", "compile", "device", "threads", "resume"),
+    "collector.total_frames",
+    "optim.gradient_steps",
+    "collector.mode",
+    "replay_buffer.scratch_dir",
+    "env.seed",
+    "logger",
+    "stop",
+    "checkpoint",
+    "compile",
+    "device",
+    "threads",
+    "resume",
 }
 # These cure a divergence, or follow moved data. They may change after a failure or with resume=, but not
 # by reusing a folder.
 MAY_CHANGE_ON_PURPOSE = {"optim.lr", "optim.max_grad_norm", "replay_buffer.dataset"}
+CODE_FOLDER = "saved_code"
 RESULTS = (
     "config.yaml",
     "summary.json",
     "metrics.jsonl",
     "policy.pt",
     "best_policy.pt",
+    CODE_FOLDER,
     "csv",
     "tensorboard",
 )
-CODE_FOLDER = "saved_code"
 PACKAGES = ("sotarl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy", "hydra-core")
 
 
@@ -50,11 +62,12 @@ def locked(folder: Path) -> Iterator[None]:
     """The operating system holds the lock, so a killed run leaves none behind."""
     lock = filelock.FileLock(folder / ".lock", blocking=False)
     with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
         except filelock.Timeout:
             raise UserError(
-                f"Another process is writing {folder}. Wait for it to end, or choose another hydra.run.dir."
+                f"Another process is writing {folder}. Wait for it to end, or choose another run folder."
             ) from None
     try:
         yield
@@ -62,18 +75,42 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def remove_if_unused(folder: Path) -> None:
+    """For a folder that was made for a run, which was then refused before it began."""
+    if folder.is_dir() and all(
+        path.name == ".lock" or path.match("dataset-*.npz") for path in folder.iterdir()
+    ):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def read_config(folder: Path) -> dict[str, Any]:
-    try:
-        config: Any = OmegaConf.to_container(OmegaConf.load(folder / "config.yaml"))
-    except (OSError, ValueError, YAMLError):
-        raise UserError(
-            f"{folder / 'config.yaml'} is missing or damaged. Restore it to resume this run."
-        ) from None
+    path = folder / "config.yaml"
+    config = read_yaml(path) if path.is_file() else None
+    if not config:
+        raise UserError(f"{path} is missing or empty. Restore it to resume this run.")
     return config
 
 
 def write_config(folder: Path, cfg: Config) -> None:
     write_atomically(folder / "config.yaml", OmegaConf.to_yaml(cfg.model_dump(mode="json")).encode())
+
+
+def keys_at_default(cfg: Config) -> list[str]:
+    """The keys whose value is their class's default. A run from before such a key existed had that value."""
+    own = flatten(cfg.model_dump(exclude_defaults=True))
+    return [key for key in flatten(cfg.model_dump()) if key not in own]
+
+
+def write_code(folder: Path, algorithm: Algorithm) -> None:
+    """Keeps a copy of the run's code. An earlier, different copy stays, under its hash."""
+    with writing(folder / CODE_FOLDER):
+        (folder / CODE_FOLDER).mkdir(exist_ok=True)
+        for name, text in algorithm.sources.items():
+            path = folder / CODE_FOLDER / name
+            earlier = path.read_text(encoding="utf-8", errors="replace") if path.exists() else text
+            if earlier != text:
+                path.rename(path.with_name(f"{short_hash(earlier)}-{name}"))
+            write_atomically(path, text.encode())
 
 
 def read_summary(folder: Path) -> dict[str, Any] | None:
@@ -92,12 +129,17 @@ def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     write_atomically(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
 
 
-def new_summary(script: Script, earlier: dict[str, Any] | None, command: str | None = None) -> dict[str, Any]:
+def new_summary(script: Named, earlier: dict[str, Any] | None, command: str | None = None) -> dict[str, Any]:
+    script_hash = script.source_hash
+    if earlier and earlier.get("script_hash") not in (None, script_hash):
+        # A run that two versions trained is a seed of neither.
+        script_hash = f"{earlier['script_hash'].removesuffix(f'+{script_hash}')}+{script_hash}"
     return {
         "format_version": FORMAT_VERSION,
         "status": "running",
         "algorithm": script.name,
         "variant": script.variant,
+        "script_hash": script_hash,
         "id": earlier["id"] if earlier else uuid.uuid4().hex[:12],
         "command": command or shlex.join(sys.orig_argv),
         "commit": _commit(),
@@ -113,6 +155,7 @@ def set_aside(folder: Path) -> None:
         for name in RESULTS:
             if (folder / name).exists():
                 (folder / name).rename(aside / name)
+    tqdm.write(f"{folder} has no checkpoint, so the run starts over. Its old files are now in {aside.name}/.")
 
 
 def _commit() -> str | None:
@@ -124,28 +167,9 @@ def _commit() -> str | None:
         return None
 
 
-def check_same_script(folder: Path, summary: dict[str, Any], script: Script) -> None:
+def check_same_script(folder: Path, summary: dict[str, Any], script: Named) -> None:
     if (summary["algorithm"], summary["variant"]) != (script.name, script.variant):
         raise UserError(
             f"{folder} holds a run of {summary['variant'] or summary['algorithm']}, not of "
-            f"{script.variant or script.name}. Resume it with that script, or choose another hydra.run.dir."
-        )
-
-
-def check_same_config(folder: Path, saved: Config, cfg: Config) -> None:
-    failed = (read_summary(folder) or {}).get("status") == "failed"
-    free = MAY_CHANGE_ON_RESUME | (MAY_CHANGE_ON_PURPOSE if failed or cfg.resume else set())
-    if isinstance(cfg, EpisodicConfig):
-        free = free - {"optim.gradient_steps"}  # It says where collecting began.
-    before = flatten(saved.model_dump())
-    now = flatten(cfg.model_dump())
-    changes = [
-        f"{key} was {before[key]} and is now {now[key]}"
-        for key in now
-        if before[key] != now[key] and not {key, key.split(".")[0]} & free
-    ]
-    if changes:
-        raise UserError(
-            f"{folder} holds a run with other settings: {'; '.join(changes)}. Continue it as it was with "
-            f"resume={shlex.quote(str(folder))}, or choose another hydra.run.dir."
+            f"{script.variant or script.name}. Resume it with that script, or choose another run folder."
         )

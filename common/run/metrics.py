@@ -15,22 +15,37 @@ from sotarl.common.storage.files import write_atomically, writing
 from sotarl.common.storage.versions import FORMAT_VERSION
 
 
-class MetricsLog:
-    """Keeps the first `size` bytes of the file: a resumed run writes the rows after them again."""
+def read_rows(folder: Path) -> list[dict[str, Any]]:
+    """The whole rows. A crash may leave half a row or NULs, and an editor blank lines."""
+    path = folder / "metrics.jsonl"
+    rows = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with contextlib.suppress(ValueError):
+            row = json.loads(line.strip(b"\0"))
+            if isinstance(row, dict) and isinstance(row.get("step"), int):
+                rows.append(row)
+    return rows
 
-    def __init__(self, folder: Path, cfg: Config, name: str, run_id: str, size: int) -> None:
+
+def _line(row: dict[str, Any]) -> bytes:
+    return json.dumps(row).encode() + b"\n"
+
+
+class MetricsLog:
+    """Keeps the rows up to `last_step`: a resumed run writes the rows after them again."""
+
+    def __init__(self, folder: Path, cfg: Config, name: str, run_id: str, last_step: int) -> None:
         self.path = folder / "metrics.jsonl"
         self.backend = cfg.logger.backend
         self.logger: Any = None
         self.failures: set[str] = set()
         if self.backend == "tensorboard":
             require_extra("tensorboard", "tensorboard", "logger.backend=tensorboard")
-        with writing(self.path), self.path.open("a+b") as file:
-            file.seek(size)
-            dropped = [line for line in file if line.endswith(b"\n")]
-            self.size = file.truncate(min(size, file.seek(0, 2)))
+        rows = read_rows(folder)
+        kept = [row for row in rows if row["step"] <= last_step]
+        write_atomically(self.path, b"".join(map(_line, kept)))
         # The logger cannot forget the dropped rows, so it does not get them twice.
-        self.mirrored_until = json.loads(dropped[-1])["step"] if dropped else -1
+        self.mirrored_until = rows[-1]["step"] if len(kept) < len(rows) else -1
         if self.backend is not None:
             with self._surviving("to start"):
                 self.logger = _open_logger(folder, cfg, name, run_id)
@@ -38,7 +53,7 @@ class MetricsLog:
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
         with writing(self.path), self.path.open("ab") as file:
-            self.size += file.write(json.dumps({"step": step} | metrics).encode() + b"\n")
+            file.write(_line({"step": step} | metrics))
         if self.logger is not None and step > self.mirrored_until:
             with self._surviving(f"at step {step}"):
                 log = self.logger.log if self.backend == "wandb" else self.logger.log_metrics

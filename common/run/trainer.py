@@ -3,145 +3,165 @@
 import collections
 import dataclasses
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm import tqdm
 
-from sotarl.common.config import Config, EpisodicConfig
-from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.envs.base import Envs
+from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import NonFiniteError, UserError
-from sotarl.common.loops.base import Loop
-from sotarl.common.run.evaluation import evaluate
+from sotarl.common.numbers import number
+from sotarl.common.run.algorithm import Algorithm
+from sotarl.common.run.assembly import Assembly
+from sotarl.common.run.bar import progress_bar
+from sotarl.common.run.evaluator import Evaluator
 from sotarl.common.run.metrics import MetricsLog
 from sotarl.common.run.policy_file import save_policy
+from sotarl.common.run.progress import Progress
+from sotarl.common.run.request import Row
 from sotarl.common.run.signals import StopRequest
 from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.timing import timeit
-from sotarl.deploy.video import TrainingVideos
-from sotarl.scripts import Script
-
-
-@dataclasses.dataclass
-class Progress:
-    """The steps at which each service last ran, and what it found."""
-
-    logged: int = 0
-    evaluated: int = 0
-    saved: int = 0
-    reward: float | None = None
-    best_reward: float | None = None
-    elapsed: float = 0.0
-    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
 class Trainer:
     def __init__(
         self,
-        script: Script,
-        cfg: Config,
+        algorithm: Algorithm,
+        run: Assembly,
         folder: Path,
-        loop: Loop,
-        dataset: Dataset | None,
-        test_envs: Envs | None,
-        log: MetricsLog,
+        evaluator: Evaluator | None,
+        on_log: Callable[[Row], object] | None,
     ) -> None:
-        self.script = script
-        self.cfg = cfg
+        self.algorithm = algorithm
+        self.cfg = run.cfg
+        self.loop = run.loop
+        self.dataset = run.dataset
         self.folder = folder
-        self.loop = loop
-        self.dataset = dataset
-        self.test_envs = test_envs
-        self.log = log
+        self.evaluator = evaluator
+        self.on_log = on_log
+        # What `on_log` draws must not move the run's own random streams.
+        self.callback_randomness = PrivateRandomness()
         self.progress = Progress()
-        self.stop = StopRequest()
-        self.videos = TrainingVideos(cfg, folder)
+        self.stop_request = StopRequest()
+        # Why the run ends before its budget: a key of the `stop` section, or "on_log".
+        self.stopped_by: str | None = None
+        self.unseen_info_keys = set(self.cfg.logger.info_keys)
 
-    def run(self) -> int | None:
+    def run(self, log: MetricsLog) -> int | None:
         """The signal that interrupted the run, or None if it finished."""
         loop = self.loop
-        total = self.cfg.total_steps
-        self.clock = time.perf_counter()
-        self.clock_step = loop.step
-        bar = tqdm(
-            total=total, initial=min(loop.step, total), unit="step", dynamic_ncols=True, mininterval=0.5
-        )
-        with self.stop, bar:
+        total = loop.total_steps
+        self.log = log
+        self.stopped_by = self.progress.reason_to_stop(self.cfg)
+        self._start_clock()
+        with self.stop_request, progress_bar(loop.step, total) as self.bar:
             while True:
-                finished = loop.step >= total
-                served = self._serve(bar, finished)
-                if finished and served:
+                is_last = self.stopped_by is not None or loop.finished
+                if self._do_what_is_due(is_last) and is_last:
                     return None
-                if self.stop.signal:
+                if self.stop_request.signal:
                     self._save()
-                    return self.stop.signal
-                loop.iterate()
-                bar.update(min(loop.step, total) - bar.n)
+                    return self.stop_request.signal
+                if self.stopped_by is None:
+                    loop.iterate()
+                    self.bar.update(min(loop.step, total) - self.bar.n)
 
-    def _serve(self, bar: tqdm, finished: bool) -> bool:
-        """Runs the services that are due. False if a stop request cut the evaluation short."""
+    def _do_what_is_due(self, is_last: bool) -> bool:
+        """Evaluates, logs and saves, each if it is time to. False if a signal cut the evaluation short."""
         step = self.loop.step
         progress = self.progress
-        logger = self.cfg.logger
 
         def due(last: int, interval: int) -> bool:
-            return step > last if finished else step // interval > last // interval
+            return step > last if is_last else step // interval > last // interval
 
-        scores: dict[str, float] | None = {}
-        pretrained = isinstance(self.cfg, EpisodicConfig) and step == self.cfg.optim.gradient_steps
-        wanted = due(progress.evaluated, logger.eval_iter) or (pretrained and step > progress.evaluated)
-        if self.test_envs and wanted and (scores := self._evaluate(self.test_envs)) is None:
+        out_of_time = self.deadline is not None and time.perf_counter() >= self.deadline
+        scores: Row | None = {}
+        is_extra_step = step == self.loop.extra_evaluation_step and step > progress.evaluated
+        if self.evaluator and (due(progress.evaluated, self.cfg.logger.eval_iter) or is_extra_step):
+            self.loop.pause_between_episodes = self.evaluator.must_wait() and not is_last
+            if not self.loop.pause_between_episodes:
+                scores = self._evaluate(self.evaluator)
+        if scores is None:
             return False
-        if scores or due(progress.logged, logger.log_iter):
-            row = self.loop.pop_metrics() | (scores or {}) | self._pop_times()
-            self.log.write(step, row)
-            progress.logged = step
-            shown = {"train": row.get("train/reward"), "eval": progress.reward}
-            bar.set_postfix(
-                {name: f"{value:.1f}" for name, value in shown.items() if value is not None}, False
-            )
-        if finished or due(progress.saved, self.cfg.checkpoint.interval):
+        if (
+            scores
+            or due(progress.logged, self.cfg.logger.log_iter)
+            or (out_of_time and step > progress.logged)
+        ):
+            self._log(scores)
+        if is_last or due(progress.saved, self.cfg.checkpoint.interval):
             self._save()
         return True
 
-    def _evaluate(self, envs: Envs) -> dict[str, float] | None:
+    def _evaluate(self, evaluator: Evaluator) -> Row | None:
         self._check_weights()
-        loop = self.loop
-        progress = self.progress
         with timeit("eval"):
-            where = f" at step {loop.step}"
-            scores = evaluate(self.cfg, loop.agent, envs, where, lambda: self.stop.signal)
-            for name, path in self.videos.record(loop.agent, loop.step, lambda: self.stop.signal).items():
-                self.log.add_video(loop.step, name, path)
+            scores = evaluator.evaluate(lambda: self.stop_request.signal)
+            for name, path in evaluator.record_videos(lambda: self.stop_request.signal).items():
+                self.log.add_video(self.loop.step, name, path)
         if scores is not None:
-            progress.evaluated = loop.step
-            progress.reward = scores["eval/reward"]
-            if self.dataset and self.dataset.reference_returns:
-                low, high = self.dataset.reference_returns
-                scores["eval/normalized_score"] = 100 * (progress.reward - low) / (high - low)
+            self.progress.add_evaluation(self.loop.step, scores["eval/reward"])
             self._save_policy("policy.pt")
-            if progress.best_reward is None or progress.reward > progress.best_reward:
-                progress.best_reward = progress.reward
+            if self.progress.evaluations_since_best == 0:
                 self._save_policy("best_policy.pt")
         return scores
 
-    def _pop_times(self) -> dict[str, float]:
+    def _log(self, scores: Row) -> None:
+        step = self.loop.step
+        row = self.loop.pop_metrics() | scores | self._pop_times()
+        self.log.write(step, row)
+        self.progress.logged = step
+        self._name_missing_info_keys(row)
+        shown = {
+            "train": row.get("train/reward"),
+            "eval": self.progress.reward,
+            "success": row.get("eval/success", row.get("train/success")),
+        }
+        self.bar.set_postfix(
+            {name: number(value) for name, value in shown.items() if value is not None}, False
+        )
+
+        reason = self.progress.reason_to_stop(self.cfg)
+        if self.on_log is not None:
+            with self.callback_randomness.active():
+                if self.on_log({"step": step} | row):
+                    reason = reason or "on_log"
+        if not self.loop.finished:
+            self.stopped_by = self.stopped_by or reason
+
+    def _name_missing_info_keys(self, row: Row) -> None:
+        if not self.unseen_info_keys or not {"train/reward", "eval/reward"} & row.keys():
+            return
+        for key in sorted(self.unseen_info_keys):
+            if not {f"train/{key}", f"eval/{key}"} & row.keys():
+                tqdm.write(
+                    f"logger.info_keys has '{key}', but no episode's last info has had that key so far."
+                )
+        self.unseen_info_keys.clear()
+
+    def _start_clock(self) -> None:
+        self.clock = time.perf_counter()
+        self.clock_step = self.loop.step
+        self.deadline = None
+        if self.cfg.stop.minutes is not None:
+            spent = self.progress.elapsed + timeit.todict(percall=False).get("compile", 0)
+            self.deadline = self.clock + 60 * self.cfg.stop.minutes - spent
+
+    def _pop_times(self) -> Row:
         """The seconds in each timer since the last row, and the steps a second over that time."""
         seconds = timeit.todict(percall=False)
-        now = time.perf_counter()
-        progress = self.progress
         timeit.erase()
-        speed = (self.loop.step - self.clock_step) / (now - self.clock)
-        progress.elapsed += now - self.clock + seconds.get("compile", 0)
+        since_last_row = time.perf_counter() - self.clock
+        progress = self.progress
+        progress.elapsed += since_last_row + seconds.get("compile", 0)
         progress.seconds = dict(collections.Counter(progress.seconds) + collections.Counter(seconds))
-        self.clock = now
-        self.clock_step = self.loop.step
-        return {
-            f"time/{name}": value
-            for name, value in (seconds | {"speed": speed, "elapsed": progress.elapsed}).items()
-        }
+        seconds["speed"] = (self.loop.step - self.clock_step) / since_last_row
+        seconds["elapsed"] = progress.elapsed
+        self._start_clock()
+        return {f"time/{name}": value for name, value in seconds.items()}
 
     def _check_weights(self) -> None:
         for name, value in self.loop.agent.state_dict().items():
@@ -151,7 +171,7 @@ class Trainer:
                 )
 
     def _save_policy(self, name: str) -> None:
-        save_policy(self.folder / name, self.script.algorithm(), self.cfg, self.loop.agent, self.loop.step)
+        save_policy(self.folder / name, self.algorithm, self.cfg, self.loop.agent, self.loop.step)
 
     def _save(self) -> None:
         self._check_weights()
@@ -165,24 +185,22 @@ class Trainer:
         if self.cfg.device != "cpu":
             random["cuda"] = torch.cuda.get_rng_state()
         return {
+            "config": self.cfg.model_dump(mode="json"),
             "loop": self.loop.save(folder),
             "progress": dataclasses.asdict(self.progress),
             "random": random,
             "spec": self.loop.agent.spec.model_dump(),
             "dataset": self._fingerprint(),
-            "metrics_size": self.log.size,
         }
 
     def _fingerprint(self) -> str | None:
         """None for an example dataset, which another CPU may make with other rounding."""
-        cfg: Any = self.cfg
-        return self.dataset.fingerprint if self.dataset and cfg.replay_buffer.dataset else None
+        return self.dataset.fingerprint if self.dataset and self.cfg.dataset_name else None
 
     def restore(self, state: dict[str, Any], folder: Path) -> None:
         if state["dataset"] != self._fingerprint():
             raise UserError(
-                f"The dataset has changed since {self.folder} was saved. Restore it, or use a new "
-                "hydra.run.dir."
+                f"The dataset has changed since {self.folder} was saved. Restore it, or use a new run folder."
             )
         self.loop.restore(state["loop"], folder)
         self.progress = Progress(**state["progress"])

@@ -6,16 +6,28 @@ from typing import TYPE_CHECKING, Any
 from sotarl.common.errors import UserError
 
 if TYPE_CHECKING:
+    from sotarl.api import Run, evaluate, train
     from sotarl.cli.launch import main
     from sotarl.policy import Policy, load_policy
 
-__all__ = ["Policy", "UserError", "load_policy", "main"]
+__all__ = ["Policy", "Run", "UserError", "evaluate", "load_policy", "main", "train"]
 
 # Imported on first use, so that `sotarl --help` does not wait for torch.
-_MODULES = {"main": "cli.launch", "Policy": "policy", "load_policy": "policy"}
+_MODULES = {
+    "Policy": "sotarl.policy",
+    "Run": "sotarl.api",
+    "evaluate": "sotarl.api",
+    "load_policy": "sotarl.policy",
+    "main": "sotarl.cli.launch",
+    "train": "sotarl.api",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'sotarl' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"sotarl.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

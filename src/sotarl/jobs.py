@@ -1,5 +1,38 @@
-"""One run of a script."""
+"""One run of a script, from its composed settings."""
 
-from sotarl.common.run.job import train as run_job
+import contextlib
+from pathlib import Path
+from typing import Any
 
-__all__ = ["run_job"]
+from sotarl.common.config import Config
+from sotarl.common.config.validation import validate
+from sotarl.common.errors import UserError
+from sotarl.common.run.data import with_dataset_resolved
+from sotarl.common.run.folder import read_config
+from sotarl.common.run.request import RunRequest
+from sotarl.common.run.signals import Interrupted
+from sotarl.common.run.train import train
+from sotarl.deploy.video import TrainingVideos
+from sotarl.scripts import Script
+
+
+def checked_config(script: Script, config: dict[str, Any], folder: Path) -> Config:
+    agent_type = script.load()
+    cfg = validate(agent_type.config_type, config)
+    return with_dataset_resolved(agent_type, cfg, keep_env=cfg.takes_dataset and _has_this_env(folder, cfg))
+
+
+def _has_this_env(folder: Path, cfg: Config) -> bool:
+    """Whether the folder holds a run that was trained in exactly the env that `cfg` names."""
+    with contextlib.suppress(UserError, KeyError):
+        return cfg.env.name is not None and read_config(folder)["env"] == cfg.env.model_dump(mode="json")
+    return False
+
+
+def run_job(script: Script, config: dict[str, Any], folder: Path, command: str | None = None) -> float | None:
+    """For the command line: it returns the objective, and exits on a stop signal."""
+    request = RunRequest(make_videos=TrainingVideos, command=command)
+    try:
+        return train(script.algorithm(), checked_config(script, config, folder), folder, request)
+    except Interrupted as stop:
+        raise SystemExit(128 + stop.signal) from None

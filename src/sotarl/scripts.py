@@ -84,10 +84,6 @@ class Script:
         return cls(name, agent_type, (file.name, _read(file)), file)
 
     @classmethod
-    def by_file(cls, agent_type: type["Agent"]) -> Self:
-        return cls.of(agent_type, "")
-
-    @classmethod
     def of_class(cls, agent_type: type["Agent"]) -> Self:
         """For `train(agent_type)`. It takes the YAML of the nearest of our algorithms that it builds on."""
         name = _nearest_script(agent_type)

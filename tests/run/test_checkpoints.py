@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import gymnasium
 import pytest
 from helpers import (
     assert_same_training,
@@ -20,7 +21,9 @@ from helpers import (
     train,
     untimed_metrics,
 )
+from python_envs import SMOKE, Walk, make_walk
 
+import sotarl
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import locked
 
@@ -183,3 +186,74 @@ def test_a_second_process_leaves_a_locked_folder_alone(run):
         result = run_script("sac", f"resume={run}", LONGER, cwd=run.parent)
     assert result.returncode == 1 and result.stderr.startswith("Error: Another process is writing")
     assert contents(run) == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "key"),
+    [("gamma: 0.99", "gamma: 0.5", "optim.gamma"), ("- 32", "- 8", "network.hidden_sizes")],
+)
+@pytest.mark.parametrize("has_policy", [True, False])
+def test_an_edited_config_file_is_refused_by_name(run, old, new, key, has_policy, capsys):
+    path = run / "config.yaml"
+    path.write_text(path.read_text().replace(old, new))
+    if not has_policy:
+        (run / "policy.pt").unlink()
+    assert f"{key} was" in refused(capsys, run, LONGER)
+
+
+def test_a_run_without_its_checkpoint_says_that_it_starts_over(run, capsys):
+    path = run / "summary.json"
+    path.write_text(path.read_text().replace("finished", "interrupted"))
+    old_rows = (run / "metrics.jsonl").read_text()
+    shutil.rmtree(run / "checkpoint")
+    resume(run)
+    assert "starts over" in capsys.readouterr().out
+    assert [file.read_text() for file in run.glob("abandoned-*/metrics.jsonl")] == [old_rows]
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text + b"\n",
+        lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"),
+        lambda text: text + b"\0" * 100 + b"\n",
+        lambda text: text + b'{"step": 300, "tr',
+        lambda text: text.rstrip(),
+    ],
+)
+def test_a_resaved_metrics_file_resumes_with_every_row(run, runs, resave):
+    path = run / "metrics.jsonl"
+    path.write_bytes(resave(path.read_bytes()))
+    resume(run, LONGER)
+    assert untimed_metrics(run) == untimed_metrics(runs / "long")
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "policy.pt", "metrics.jsonl", "summary.json"])
+def test_a_users_own_file_is_never_overwritten(name, tmp_path):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(UserError, match=name):
+        train("sac", tmp_path, *TASK)
+    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+
+
+@pytest.mark.parametrize(
+    ("space", "word"), [("action_space", "action"), ("observation_space", "observation")]
+)
+def test_an_env_whose_spaces_changed_is_refused_on_resume(space, word, tmp_path, monkeypatch):
+    config = SMOKE | {"collector.total_frames": 8}
+    sotarl.train("sac", config, env=make_walk, folder=tmp_path)
+    monkeypatch.setattr(Walk, space, gymnasium.spaces.Box(-3, 3, (1 if word == "action" else 2,)))
+    with pytest.raises(UserError, match=f"(?i)differ from those.*{word}"):
+        sotarl.train("sac", SMOKE, env=make_walk, folder=tmp_path)
+
+
+def test_a_second_sigterm_ends_a_step_that_hangs(tmp_path, monkeypatch):
+    def hang(*_):
+        for _ in range(100):
+            signal.raise_signal(signal.SIGTERM)
+            time.sleep(0.05)
+
+    monkeypatch.setattr(Walk, "step", hang)
+    with pytest.raises(SystemExit) as ending:
+        train("sac", tmp_path, "env.name=python_envs:make_walk")
+    assert ending.value.code == 143 and summary(tmp_path)["status"] == "interrupted"

@@ -1,0 +1,34 @@
+"""The sources of batches that an agent can name in `learns_from`."""
+
+from typing import Any
+
+from sotarl.common.agent import OffPolicyAgent
+from sotarl.common.batches.base import Batches, Replay
+from sotarl.common.batches.episodes import EpisodeReplay, EpisodeWindows
+from sotarl.common.batches.sequences import SequenceReplay
+from sotarl.common.batches.transitions import DatasetTransitions, TransitionReplay
+from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.errors import UserError
+
+FROM_DATASET = {"transitions": DatasetTransitions, "episodes": EpisodeWindows}
+FROM_COLLECTING = {"transitions": TransitionReplay, "sequences": SequenceReplay, "episodes": EpisodeReplay}
+
+
+def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None) -> Any:
+    """A `Replay` if the run collects, and otherwise any `Batches`."""
+    named: dict[str, Any] = FROM_COLLECTING if cfg.collects else FROM_DATASET
+    base = Replay if cfg.collects else Batches
+    chosen = agent.learns_from
+    kind = named.get(chosen) if isinstance(chosen, str) else chosen
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise UserError(
+            f"{type(agent).__name__}.learns_from is {chosen!r}. Give a subclass of {base.__name__}, or one "
+            f"of: "
+            f"{', '.join(named)}."
+        )
+    if dataset is not None and agent.extra_columns(1, 1):
+        raise UserError(
+            f"{type(agent).__name__} stores extras with each step, which a dataset does not have. Train it "
+            "without one."
+        )
+    return kind(cfg, agent, dataset)  # type: ignore[call-arg]

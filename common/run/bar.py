@@ -1,0 +1,21 @@
+"""The progress bar, for a terminal or a notebook."""
+
+import importlib.util
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+
+def progress_bar(step: int, total: int) -> tqdm:
+    kind: Any = tqdm
+    layout: dict[str, Any] = {"dynamic_ncols": True}
+    if "ipykernel" in sys.modules and importlib.util.find_spec("ipywidgets"):
+        from tqdm.auto import tqdm as kind
+    elif "ipykernel" in sys.modules:
+        layout = {"file": sys.stdout, "ncols": 100}  # A notebook shows stderr as an error.
+
+    class Bar(kind):
+        monitor_interval = 0  # tqdm's monitor is a thread that would outlive the run.
+
+    return Bar(total=total, initial=min(step, total), unit="step", mininterval=0.5, miniters=1, **layout)

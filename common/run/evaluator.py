@@ -1,0 +1,53 @@
+"""A run's evaluations: on envs of their own, or on the training envs between episodes."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+from sotarl.common.errors import UserError
+from sotarl.common.run.assembly import Assembly
+from sotarl.common.run.evaluation import EvaluationPlan, check_spaces, evaluate, make_evaluation_envs
+from sotarl.common.run.request import Row, RunRequest
+
+
+class Evaluator:
+    def __init__(
+        self, run: Assembly, request: RunRequest, folder: Path, cleanup: contextlib.ExitStack
+    ) -> None:
+        cfg = run.cfg
+        self.loop = run.loop
+        self.plan = EvaluationPlan.of(cfg)
+        self.reference_returns = run.dataset and run.dataset.reference_returns
+        self.borrows_envs = cfg.evaluates_on_training_envs
+        options = request.evaluation_options(cfg, run.loop.agent.spec)
+        if self.borrows_envs and run.envs is not None:
+            self.envs = run.envs
+        else:
+            self.envs = cleanup.enter_context(contextlib.closing(make_evaluation_envs(cfg, options)))
+            check_spaces(run.loop.agent, cfg, self.envs.spec)
+        self.videos = request.make_videos and request.make_videos(cfg, folder, options)
+
+    def must_wait(self) -> bool:
+        """Whether a training episode is under way on the one env. Several envs seldom end theirs together."""
+        collector = self.loop.collector
+        return self.borrows_envs and self.envs.count == 1 and not (collector and collector.between_episodes)
+
+    def evaluate(self, stop: Callable[[], object]) -> Row | None:
+        """None if `stop` returned true on the way."""
+        loop = self.loop
+        scores = evaluate(loop.agent, self.envs, self.plan, f" at step {loop.step}", stop)
+        if self.borrows_envs:
+            loop.restart_episodes()
+        if scores is not None and self.reference_returns:
+            low, high = self.reference_returns
+            scores["eval/normalized_score"] = 100 * (scores["eval/reward"] - low) / (high - low)
+        return scores
+
+    def record_videos(self, stop: Callable[[], object]) -> dict[str, Path]:
+        return self.videos.record(self.loop.agent, self.loop.step, stop) if self.videos else {}
+
+
+def check_stopping_can_happen(run: Assembly) -> None:
+    cfg = run.cfg
+    if not cfg.evaluates and (cfg.stop.reward is not None or cfg.stop.patience is not None):
+        raise UserError("stop.reward and stop.patience need evaluations, but there is no env. Set env.name.")

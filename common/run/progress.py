@@ -1,0 +1,39 @@
+"""How far a run has come, and whether the `stop` section ends it there."""
+
+import dataclasses
+
+from sotarl.common.config import Config
+
+
+@dataclasses.dataclass
+class Progress:
+    # The steps at which the run last logged, evaluated and saved.
+    logged: int = 0
+    evaluated: int = 0
+    saved: int = 0
+    # The mean return of the last evaluation, and of the best.
+    reward: float | None = None
+    best_reward: float | None = None
+    evaluations_since_best: int = 0
+    # The seconds of compiling and training up to the last row, in all and for each timer.
+    elapsed: float = 0.0
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def add_evaluation(self, step: int, reward: float) -> None:
+        self.evaluated = step
+        self.reward = reward
+        self.evaluations_since_best += 1
+        if self.best_reward is None or reward > self.best_reward:
+            self.best_reward = reward
+            self.evaluations_since_best = 0
+
+    def reason_to_stop(self, cfg: Config) -> str | None:
+        """The key of the `stop` section that is met, if one is."""
+        stop = cfg.stop
+        if stop.reward is not None and self.reward is not None and self.reward >= stop.reward:
+            return "stop.reward"
+        if stop.patience is not None and self.evaluations_since_best >= stop.patience:
+            return "stop.patience"
+        if stop.minutes is not None and self.elapsed >= 60 * stop.minutes:
+            return "stop.minutes"
+        return None

@@ -1,0 +1,46 @@
+"""What a caller gives a run, apart from its config."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from sotarl.common.agent import Agent
+from sotarl.common.config import Config
+from sotarl.common.envs.base import EnvOptions
+from sotarl.common.envs.given import GivenEnv
+from sotarl.common.envs.notices import Notices
+from sotarl.common.spec import Spec
+
+Row = dict[str, float]
+
+
+class Videos(Protocol):
+    def record(self, agent: Agent, step: int, stop: Callable[[], object]) -> dict[str, Path]:
+        """The videos that it wrote, by their names in a logger."""
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    # Envs from Python, in place of those that the config names.
+    env: GivenEnv | None = None
+    test_env: GivenEnv | None = None
+    # Gets each row of metrics. A true result finishes the run.
+    on_log: Callable[[Row], object] | None = None
+    make_videos: Callable[[Config, Path, EnvOptions], Videos] | None = None
+    # The command to record. None takes this process's.
+    command: str | None = None
+    # Shared by all of the run's envs, so that each notice is printed once.
+    notices: Notices = field(default_factory=Notices)
+
+    def training_options(self, cfg: Config, agent_type: type[Agent], spec: Spec | None) -> EnvOptions:
+        """`spec` is how an earlier run read the spaces, if this one continues it."""
+        info_keys = tuple(cfg.logger.info_keys)
+        return EnvOptions(
+            given=self.env, info_keys=info_keys, extras=agent_type.env_extras, spec=spec, notices=self.notices
+        )
+
+    def evaluation_options(self, cfg: Config, spec: Spec) -> EnvOptions:
+        is_other_env = cfg.evaluation_env.name != cfg.env.name
+        given = self.test_env or (None if is_other_env else self.env)
+        return EnvOptions(given=given, info_keys=tuple(cfg.logger.info_keys), spec=spec, notices=self.notices)

@@ -1,0 +1,127 @@
+"""One training run in its folder, new or resumed. The command line and `sotarl.train` both call this."""
+
+import contextlib
+import shlex
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from sotarl.common.config import Config
+from sotarl.common.envs.randomness import PrivateRandomness
+from sotarl.common.errors import UserError, counted
+from sotarl.common.numbers import number
+from sotarl.common.run import folder as files
+from sotarl.common.run.algorithm import Algorithm
+from sotarl.common.run.assembly import assemble
+from sotarl.common.run.evaluator import Evaluator, check_stopping_can_happen
+from sotarl.common.run.memory import explaining_lack_of_memory
+from sotarl.common.run.metrics import MetricsLog
+from sotarl.common.run.pretrained import load_pretrained, read_pretrained
+from sotarl.common.run.request import RunRequest
+from sotarl.common.run.resume import EarlierRun
+from sotarl.common.run.signals import Interrupted
+from sotarl.common.run.trainer import Trainer
+from sotarl.common.spec import Spec
+from sotarl.common.storage.checkpoints import Checkpoints
+from sotarl.common.timing import timeit
+
+
+def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) -> float | None:
+    """Trains to the end, and returns the last evaluation's mean return, if there is one.
+
+    It leaves the process as it found it. On a stop signal it saves, and raises `Interrupted`.
+    """
+    with contextlib.ExitStack() as cleanup:
+        cleanup.enter_context(files.locked(folder))
+        cleanup.enter_context(PrivateRandomness().active())
+        cleanup.enter_context(timeit.apart())
+        cleanup.enter_context(explaining_lack_of_memory(cfg))
+        earlier = EarlierRun.find(folder)
+        was_compiled = None
+        if earlier.can_continue:
+            was_compiled = bool(earlier.check_same_run(algorithm, cfg).compile.compile)
+        if earlier.summary and earlier.is_done(cfg, request):
+            return earlier.summary["objective"]
+        trainer = _build_trainer(algorithm, cfg, earlier, was_compiled, request, cleanup)
+
+        # Nothing in the folder has changed up to here, so a run that is refused loses nothing.
+        if earlier.summary and not earlier.checkpoint:
+            files.set_aside(folder)
+        summary = files.new_summary(
+            algorithm, earlier.summary if earlier.checkpoint else None, request.command
+        )
+        summary["at_default"] = files.keys_at_default(trainer.cfg)
+        _report(trainer, summary, "running")
+        files.write_config(folder, trainer.cfg)
+        files.write_code(folder, algorithm)
+        last_step = trainer.progress.logged if earlier.checkpoint else -1
+        log = MetricsLog(folder, trainer.cfg, algorithm.name, summary["id"], last_step)
+        cleanup.callback(lambda: log.close(succeeded=summary["status"] != "failed"))
+        return _run_and_report(trainer, log, summary)
+
+
+def _build_trainer(
+    algorithm: Algorithm,
+    cfg: Config,
+    earlier: EarlierRun,
+    was_compiled: bool | None,
+    request: RunRequest,
+    cleanup: contextlib.ExitStack,
+) -> Trainer:
+    state = None
+    if earlier.checkpoint:
+        state = Checkpoints(earlier.folder).load(earlier.checkpoint)
+    elif cfg.pretrained:
+        state = read_pretrained(Path(cfg.pretrained))
+    saved_spec = Spec(**state["spec"]) if state else None
+    options = request.training_options(cfg, algorithm.agent_type, saved_spec)
+    fingerprint = state["dataset"] if state and earlier.checkpoint else None
+    run = assemble(algorithm.agent_type, cfg, cleanup, was_compiled, options, fingerprint)
+    check_stopping_can_happen(run)
+    evaluator = Evaluator(run, request, earlier.folder, cleanup) if cfg.evaluates else None
+    trainer = Trainer(algorithm, run, earlier.folder, evaluator, request.on_log)
+    if state and earlier.checkpoint:
+        trainer.restore(state, earlier.checkpoint)
+    elif state:
+        load_pretrained(run.loop.agent, state, Path(str(cfg.pretrained)))
+    return trainer
+
+
+def _run_and_report(trainer: Trainer, log: MetricsLog, summary: dict[str, Any]) -> float | None:
+    folder = trainer.folder
+    progress = trainer.progress
+    tqdm.write(f"Run folder: {folder}")
+    try:
+        signal = trainer.run(log)
+    except BaseException as error:
+        status = "failed" if isinstance(error, Exception) else "interrupted"
+        with contextlib.suppress(UserError):  # On a full disk, the first error is the one to show.
+            _report(trainer, summary, status, error=str(error))
+        raise
+    if signal:
+        _report(trainer, summary, "interrupted")
+        tqdm.write(f"Saved at step {trainer.loop.step:,}. Continue with resume={shlex.quote(str(folder))}")
+        raise Interrupted(signal)
+    _report(
+        trainer,
+        summary,
+        "finished",
+        objective=progress.reward,
+        best_objective=progress.best_reward,
+        evaluations_since_best=progress.evaluations_since_best,
+        elapsed=progress.elapsed,
+        stopped_by=trainer.stopped_by,
+    )
+    if trainer.stopped_by:
+        tqdm.write(f"Stopped by {trainer.stopped_by} at step {trainer.loop.step:,}.")
+    times = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in progress.seconds.items())
+    episodes = counted(trainer.cfg.logger.num_test_episodes, "episode")
+    score = "Saved" if progress.reward is None else f"Mean return {number(progress.reward)} over {episodes}"
+    tqdm.write(f"{score} ({times}).")
+    return progress.reward
+
+
+def _report(trainer: Trainer, summary: dict[str, Any], status: str, **more: Any) -> None:
+    summary.update(status=status, step=trainer.loop.step, seconds=trainer.progress.seconds, **more)
+    files.write_summary(trainer.folder, summary)

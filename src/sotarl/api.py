@@ -1,0 +1,181 @@
+"""Training and evaluating from Python."""
+
+import contextlib
+import datetime
+import os
+import signal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sotarl.common.agent import Agent
+from sotarl.common.config.validation import validate
+from sotarl.common.datasets.arrays import store_arrays
+from sotarl.common.envs.base import EnvOptions
+from sotarl.common.envs.given import GivenEnv
+from sotarl.common.errors import UserError
+from sotarl.common.run.algorithm import Algorithm
+from sotarl.common.run.folder import remove_if_unused
+from sotarl.common.run.metrics import read_rows
+from sotarl.common.run.request import RunRequest
+from sotarl.common.run.signals import Interrupted
+from sotarl.common.run.train import train as train_in_folder
+from sotarl.common.trust import require_trust
+from sotarl.deploy.scoring import for_playing, score
+from sotarl.deploy.video import TrainingVideos
+from sotarl.given_envs import GivenEnvs
+from sotarl.jobs import checked_config
+from sotarl.policy import Policy, build_agent, open_policy_file
+from sotarl.scripts import Script
+from sotarl.settings.compose import dotted
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    folder: Path
+    # The last evaluation's mean return. None if there was no evaluation.
+    objective: float | None
+    # The rows of metrics.jsonl.
+    metrics: list[dict[str, float]] = field(repr=False)
+    # The final policy, on the CPU.
+    policy: Policy = field(repr=False)
+
+    def export(self, path: str | os.PathLike) -> None:
+        """Writes the policy as `sotarl export` does, to a .onnx or .pt2 file."""
+        from sotarl.deploy.export import export_agent
+
+        print(export_agent(self.policy._agent, Path(path).expanduser()))
+
+
+def train(
+    algorithm: str | type[Agent],
+    config: Mapping[str, Any] | None = None,
+    *,
+    env: Any = None,
+    test_env: Any = None,
+    dataset: Any = None,
+    folder: str | os.PathLike | None = None,
+    on_log: Callable[[dict[str, float]], object] | None = None,
+) -> Run:
+    """Trains an algorithm, given by its script's name or as a class. docs/python.md has the details.
+
+    `config` has dotted or nested keys. `env` and `test_env` are each an id, a function that makes an env,
+    or one env. `dataset` is a path, a Minari id, a dict of arrays or a DataFrame. The same call with the
+    same `folder` continues the run. `on_log` gets each row of metrics. Returning true finishes the run.
+    """
+    script = _script_of(algorithm)
+    if on_log is not None and not callable(on_log):
+        raise UserError(f"on_log must be a function of one row of metrics, not {on_log!r}.")
+    if config is not None and not isinstance(config, Mapping):
+        raise UserError(f"config must be a dict, such as {{'optim.lr': 1e-3}}, not {config!r}.")
+    values = dotted(config or {})
+    run_folder = _run_folder(script, folder, values.get("resume"))
+
+    with contextlib.ExitStack() as cleanup:
+        if not run_folder.exists():
+            cleanup.callback(remove_if_unused, run_folder)
+        if dataset is not None:
+            values = _with_dataset(script, values, dataset, run_folder)
+        envs = cleanup.enter_context(contextlib.closing(GivenEnvs(env, test_env)))
+        settings = envs.settings(script, values)
+        cfg = checked_config(script, settings, run_folder)
+        request = RunRequest(envs.train, envs.test, on_log, TrainingVideos)
+        try:
+            objective = train_in_folder(
+                _algorithm(script, cfg.network.encoder, envs), cfg, run_folder, request
+            )
+        except Interrupted as stop:
+            if stop.signal != signal.SIGINT:
+                signal.raise_signal(
+                    stop.signal
+                )  # The run has saved. The program's own handler decides the rest.
+            raise
+
+    agent = build_agent(open_policy_file(run_folder, None, trust=True), script.load(), cfg.network.encoder)
+    return Run(run_folder, objective, read_rows(run_folder), Policy(agent, trusted=True))
+
+
+def evaluate(
+    policy: Policy,
+    env: Any = None,
+    episodes: int | None = None,
+    *,
+    seed: int | None = None,
+    sample: bool | None = None,
+) -> dict[str, float]:
+    """The `eval/` metrics of a policy. What is not given is as in its run's own evaluations.
+
+    `env` is an id, a function that makes an env, or one env. The run's wrappers, frame skip and frame stack
+    apply on top of it, as they did in training.
+    """
+    if not isinstance(policy, Policy):
+        raise UserError(
+            f"evaluate takes a policy, not {policy!r}. Give run.policy or sotarl.load_policy(PATH)."
+        )
+    agent = policy._agent
+    config = for_playing(agent.cfg, other_env=False).model_dump()
+    chosen = {"num_test_episodes": episodes, "test_sample": sample}
+    config["logger"] |= {key: value for key, value in chosen.items() if value is not None}
+    if seed is not None:
+        config["seed"] = seed
+    cfg = validate(type(agent.cfg), config)
+
+    with contextlib.ExitStack() as cleanup:
+        given = None
+        step_limit = None
+        if isinstance(env, str):
+            cfg = cfg.model_copy(update={"env": cfg.env.with_keys({"name": env})})
+        elif env is not None:
+            given = cleanup.enter_context(contextlib.closing(GivenEnv(env)))
+            step_limit = cfg.env.max_episode_steps
+            keys = {"name": "the given env", "library": "python", "task": None, "max_episode_steps": None}
+            cfg = cfg.model_copy(update={"env": cfg.env.with_keys(keys)})
+        if cfg.env.name is None:
+            raise UserError("This policy was trained without an env. Give one to play in.")
+        typed = ["env.name"] if env is not None else []
+        require_trust({"env": cfg.env.model_dump()}, "This policy", typed=typed, trusted=policy._trusted)
+        options = EnvOptions(given=given, info_keys=tuple(cfg.logger.info_keys), spec=agent.spec)
+        return score(agent, cfg, options, step_limit)
+
+
+def _script_of(algorithm: Any) -> Script:
+    if isinstance(algorithm, str):
+        return Script(algorithm)
+    if isinstance(algorithm, type) and issubclass(algorithm, Agent):
+        return Script.of_class(algorithm)
+    raise UserError(
+        f"{algorithm!r} is not an algorithm. Give a script's name, such as 'sac', or an agent class."
+    )
+
+
+def _run_folder(script: Script, folder: Any, resume: Any) -> Path:
+    named = {Path(path).expanduser().resolve() for path in (folder, resume) if path}
+    if len(named) > 1:
+        raise UserError(
+            f"folder={folder} and resume={resume} differ. A run continues in its own folder: give one."
+        )
+    time = datetime.datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")
+    return named.pop() if named else Path("outputs", script.name, time).resolve()
+
+
+def _with_dataset(script: Script, values: dict[str, Any], dataset: Any, folder: Path) -> dict[str, Any]:
+    if not script.load().config_type.takes_dataset:
+        raise UserError(
+            f"{script.name} learns from no dataset. Leave it out, or use a script such as iql_offline."
+        )
+    if values.get("replay_buffer.dataset"):
+        raise UserError("dataset= and replay_buffer.dataset are both given. Leave one out.")
+    is_name = isinstance(dataset, str | os.PathLike)
+    return values | {
+        "replay_buffer.dataset": os.fspath(dataset if is_name else store_arrays(dataset, folder))
+    }
+
+
+def _algorithm(script: Script, encoder: Any, envs: GivenEnvs) -> Algorithm:
+    """The run keeps the code that only this script or notebook has, so that the command line can open it."""
+    in_main = [encoder.__name__] if isinstance(encoder, type) and encoder.__module__ == "__main__" else []
+    function = envs.function_in_main
+    return script.algorithm([*in_main, function] if function else in_main, function)
