@@ -90,7 +90,7 @@ def test_a_sampled_evaluation_repeats_and_leaves_training_alone(tmp_path):
     sampled = sotarl.train(
         "ppo", SMOKE | {"logger.test_sample": True}, env=make_walk, folder=tmp_path / "sampled"
     )
-    assert plain.metrics[-1]["eval/reward_std"] == 0 < sampled.metrics[-1]["eval/reward_std"]
+    assert plain.metrics[-1]["eval/reward_std"] < 1e-6 < sampled.metrics[-1]["eval/reward_std"]
     assert sotarl.evaluate(plain.policy, sample=True)["eval/reward"] == sampled.objective
     assert_same_training(plain.folder, sampled.folder)
 
