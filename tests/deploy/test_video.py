@@ -1,19 +1,24 @@
 """`sotarl video` and `logger.video`, read back from their files."""
 
+import contextlib
 from pathlib import Path
 
+import gymnasium
 import imageio.v2 as imageio
 import numpy as np
 import pytest
 import torch
+from deploy_envs import Fading
 from helpers import assert_same_training, compose, train, untimed_metrics
 from PIL import Image
 
+import sotarl
 from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_envs
-from sotarl.common.run.evaluation import evaluate
+from sotarl.common.run.evaluation import EvaluationPlan, evaluate
 from sotarl.common.run.metrics import MetricsLog
 from sotarl.deploy import predictions, video
+from sotarl.deploy.movie import Movie
 from sotarl.scripts import Script
 
 FADING = "env.name=deploy_envs:Fading-v0"
@@ -30,7 +35,7 @@ def read(path):
 def untrained(name, *overrides):
     cfg = compose(name, *overrides)
     envs = make_envs(cfg.env, 1, EnvSeeding(cfg.seed, evaluation=True))
-    return Script(name).load()(cfg, envs.spec), cfg, envs
+    return Script(name).load()(cfg, envs.spec).eval(), cfg, envs
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +91,47 @@ def test_videos_change_no_number_and_a_failure_is_said_once(run, tmp_path, capsy
         assert_same_training(tmp_path / other, run)
 
 
+SMOKE = {"budget": "smoke", "device": "cpu", "compile.compile": False, "logger.video": True}
+
+
+@pytest.mark.parametrize("given", ["object", "function"])
+def test_a_run_with_one_env_builds_no_second_and_says_so_once(given, tmp_path, capsys, monkeypatch):
+    built = []
+    monkeypatch.setattr(video, "open_camera", lambda *arguments: built.append(arguments))
+
+    def make_env():
+        return gymnasium.wrappers.TimeLimit(Fading("rgb_array"), 8)
+
+    keys = {"logger.num_test_envs": 0} if given == "function" else {}
+    env = make_env if given == "function" else make_env()
+    sotarl.train("a2c", SMOKE | keys, env=env, folder=tmp_path)
+    printed = capsys.readouterr().out
+    assert printed.count("logger.video records nothing") == 1
+    assert ("logger.num_test_envs=0" if given == "function" else "never copied") in printed
+    assert not built and not (tmp_path / "videos").exists()
+
+
+def test_the_evaluation_env_is_filmed_even_if_a_function_makes_it(tmp_path):
+    def make_env(render_mode=None):
+        return gymnasium.wrappers.TimeLimit(Fading(render_mode), 8)
+
+    sotarl.train("a2c", SMOKE | {"logger.test_env.max_episode_steps": 5}, env=make_env, folder=tmp_path)
+    frames, _ = read(max((tmp_path / "videos").iterdir()))
+    np.testing.assert_allclose(frames[:, 50, 50, 0], 20 * np.arange(5), atol=3)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_failure_of_ffmpeg_leaves_the_old_video(tmp_path):
+    path = tmp_path / "a.mp4"
+    path.write_text("old")
+    with pytest.raises(sotarl.UserError, match="No space left"), contextlib.ExitStack() as cleanup:
+        movie = Movie(path, 10, cleanup)
+        movie.partial.symlink_to("/dev/full")
+        movie.add(np.zeros((8, 8, 3), np.uint8))
+        movie.finish()
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
 def test_a_stop_request_leaves_no_file(tmp_path):
     agent, cfg, _ = untrained("a2c", FADING)
     assert video.record(agent, cfg, tmp_path / "a.mp4", iter([False, False, True]).__next__) is None
@@ -136,8 +182,12 @@ def test_dreamer_saves_its_predictions(sotarl_command):
 def test_each_family_renders_and_plays_as_in_evaluation(overrides, fps, tmp_path):
     torch.manual_seed(0)
     agent, cfg, envs = untrained("ppo", *overrides, "env.max_episode_steps=8", "logger.num_test_episodes=1")
-    before = evaluate(cfg, agent, envs)
-    assert video.record(agent, cfg, tmp_path / "a.mp4").scores == before == evaluate(cfg, agent, envs)
+    before = evaluate(agent, envs, EvaluationPlan.of(cfg))
+    assert (
+        video.record(agent, cfg, tmp_path / "a.mp4").scores
+        == before
+        == evaluate(agent, envs, EvaluationPlan.of(cfg))
+    )
     envs.close()
     frames, rate = read(tmp_path / "a.mp4")
     assert rate == fps and len(frames) == before["eval/episode_length"] and min(frames.shape[1:3]) >= 256

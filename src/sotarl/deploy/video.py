@@ -1,26 +1,29 @@
 """Records the first episode of an evaluation, for `sotarl video` and `logger.video`."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from sotarl.common.agent import Agent
+from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import Config
-from sotarl.common.envs.base import Envs, EnvStep
+from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import UserError, counted
-from sotarl.common.run.evaluation import evaluate
+from sotarl.common.numbers import number
+from sotarl.common.run.evaluation import EvaluationPlan, check_spaces, evaluate
 from sotarl.deploy import predictions
 from sotarl.deploy.cameras import Camera, open_camera
 from sotarl.deploy.movie import SUFFIXES, Movie, check_output
-from sotarl.deploy.scoring import check_spaces
 
 
-class Filmed(Envs):
+class FilmedEnvs(Envs):
     """Gives the movie what the first env shows before each action, and keeps that env's first steps."""
 
     def __init__(self, camera: Camera, movie: Movie | None) -> None:
@@ -35,22 +38,22 @@ class Filmed(Envs):
     def step_limit(self) -> int | None:
         return self.camera.envs.step_limit
 
-    def reset(self, first_episode: int = 0) -> np.ndarray:
-        self.current = self.camera.envs.reset(first_episode)
-        return self.current
+    def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
+        self.observation = self.camera.envs.reset(first_episode, seeding)
+        return self.observation
 
     def step(self, actions: np.ndarray) -> EnvStep:
         if self.movie:
-            self.movie.add(self.camera.shoot(self.current[0]))
+            self.movie.add(self.camera.frame(self.observation[0]))
         if len(self.actions) < predictions.STEPS:
-            self.observations.append(self.current[0])
+            self.observations.append(self.observation[0])
             self.actions.append(actions[0])
         step = self.camera.envs.step(actions)
-        self.current = step.observation
+        self.observation = step.observation
         return step
 
     def close(self) -> None:
-        """The camera's owner closes its envs."""
+        """Whoever opened the camera closes its envs."""
 
 
 class Recording(NamedTuple):
@@ -59,67 +62,92 @@ class Recording(NamedTuple):
 
 
 def record(
-    agent: Agent, cfg: Config, path: Path | None, stop: Callable[[], object] = bool
+    agent: Agent,
+    cfg: Config,
+    path: Path | None,
+    stop: Callable[[], object] = bool,
+    options: EnvOptions | None = None,
 ) -> Recording | None:
     """None, and no file, if `stop` returned true on the way."""
-    cfg = cfg.model_copy(update={"logger": cfg.logger.model_copy(update={"num_test_episodes": 1})})
+    plan = dataclasses.replace(EvaluationPlan.of(cfg), episodes=1)
+    options = dataclasses.replace(options or EnvOptions(), spec=agent.spec)
     with PrivateRandomness().active(cfg.seed), contextlib.ExitStack() as cleanup:
-        camera = open_camera(cfg, cleanup)
+        camera = open_camera(cfg.evaluation_env, plan.seeding, options, cleanup)
         check_spaces(agent, cfg, camera.envs.spec)
         movie = Movie(path, camera.fps, cleanup) if path else None
-        envs = Filmed(camera, movie)
-        if (scores := evaluate(cfg, agent, envs, " for the video", stop)) is None:
+        envs = FilmedEnvs(camera, movie)
+        scores = evaluate(agent, envs, plan, " for the video", stop)
+        if scores is None:
             return None
         if movie:
             movie.finish()
-        steps = np.array(envs.observations), np.array(envs.actions)
-        return Recording(scores, predictions.compare(agent, *steps))
+        comparison = predictions.compare(agent, np.array(envs.observations), np.array(envs.actions))
+        return Recording(scores, comparison)
 
 
-def record_policy(agent: Agent, cfg: Config, video: Path | None, strip: Path | None) -> str:
-    """Writes whichever is named, and says what it wrote."""
-    if strip:
-        blank = agent.spec.observation.zeros(2), agent.spec.action.zeros(2)
-        if predictions.compare(agent, *blank) is None:
-            raise UserError("--predictions needs a world model of images, such as dreamer's from pixels.")
-        if video and video.resolve() == strip.resolve():
-            raise UserError(f"--output and --predictions are both {video}. Give each its own file.")
-        check_output(strip, (".png", *SUFFIXES))
-    if video:
-        check_output(video, SUFFIXES)
-    recording = record(agent, cfg, video)
+def record_policy(
+    agent: Agent, cfg: Config, options: EnvOptions, video_path: Path | None, predictions_path: Path | None
+) -> str:
+    """Writes the files that are named, and returns a message that says what it wrote."""
+    if predictions_path:
+        _check_can_predict(agent)
+        if video_path and video_path.resolve() == predictions_path.resolve():
+            raise UserError(f"--output and --predictions are both {video_path}. Give each its own file.")
+        check_output(predictions_path, (".png", *SUFFIXES))
+    if video_path:
+        check_output(video_path, SUFFIXES)
+    with torch_settings(1, torch.device("cpu")):
+        recording = record(agent, cfg, video_path, options=options)
     assert recording
-    if strip and recording.comparison is not None:
-        predictions.save_comparison(strip, recording.comparison)
-    length = recording.scores["eval/episode_length"]
-    reward = recording.scores["eval/reward"]
-    files = " and ".join(str(path) for path in (video, strip) if path)
-    return f"Wrote {files}, from an episode of {counted(length, 'step')} with a return of {reward:,.1f}."
+    if predictions_path and recording.comparison is not None:
+        predictions.save_comparison(predictions_path, recording.comparison)
+    steps = counted(recording.scores["eval/episode_length"], "step")
+    episode_return = number(recording.scores["eval/reward"])
+    files = " and ".join(str(path) for path in (video_path, predictions_path) if path)
+    return f"Wrote {files}, from an episode of {steps} with a return of {episode_return}."
+
+
+def _check_can_predict(agent: Agent) -> None:
+    if predictions.compare(agent, agent.spec.observation.zeros(2), agent.spec.action.zeros(2)) is None:
+        raise UserError("--predictions needs a world model of images, such as dreamer's from pixels.")
 
 
 class TrainingVideos:
-    """Fills a run's `videos/`. Its first failure is its last try."""
+    """Fills a run's `videos/`. After one failure, no more videos are recorded."""
 
-    def __init__(self, cfg: Config, folder: Path, options: Any = None) -> None:
+    def __init__(self, cfg: Config, folder: Path, options: EnvOptions | None = None) -> None:
         self.cfg = cfg
-        self.options = options
         self.folder = folder / "videos"
+        self.options = options or EnvOptions()
         self.enabled = cfg.logger.video
+        if self.enabled and (reason := self._why_no_second_env()):
+            self.enabled = False
+            tqdm.write(f"logger.video records nothing in this run. A video needs an env of its own, {reason}")
+
+    def _why_no_second_env(self) -> str | None:
+        given = self.options.given
+        if given is not None and given.function is None:
+            return "but an env object is never copied. Give a function that makes the env."
+        if self.cfg.evaluates_on_training_envs:
+            return "but logger.num_test_envs=0 allows no second env. Run `sotarl video` after training."
+        return None
 
     def record(self, agent: Agent, step: int, stop: Callable[[], object]) -> dict[str, Path]:
         """The videos that it wrote, by their names in a logger."""
         videos: dict[str, Path] = {}
         if not self.enabled or stop():
             return videos
+        episode_path = self.folder / f"episode_{step:09}.mp4"
+        predictions_path = self.folder / f"predictions_{step:09}.mp4"
         try:
             self.folder.mkdir(exist_ok=True)
-            episode, imagined = (self.folder / f"{kind}_{step:09}.mp4" for kind in ("episode", "predictions"))
-            if recording := record(agent, self.cfg, episode, stop):
-                videos["eval/video"] = episode
+            recording = record(agent, self.cfg, episode_path, stop, self.options)
+            if recording:
+                videos["eval/video"] = episode_path
             if recording and recording.comparison is not None:
-                for path in (imagined, imagined.with_suffix(".png")):
-                    predictions.save_comparison(path, recording.comparison)
-                videos["eval/predictions"] = imagined
+                predictions.save_comparison(predictions_path, recording.comparison)
+                predictions.save_comparison(predictions_path.with_suffix(".png"), recording.comparison)
+                videos["eval/predictions"] = predictions_path
         except Exception as error:
             self.enabled = False
             reason = error if isinstance(error, UserError) else repr(error)
