@@ -1,8 +1,10 @@
 # Each target sets up what it needs in .venv, which must not be shared with another checkout.
 PYTHON ?= python3
+# Another version of torch than that in requirements.txt: make test TORCH=2.11.0, or TORCH=latest.
+TORCH ?=
 BIN := .venv/bin
 
-.PHONY: train test test-slow lint bench bench-updates bench-collection bench-peers bench-start bench-long bench-offline results
+.PHONY: train test test-slow lint bench bench-updates bench-collection bench-peers bench-start bench-long bench-offline bench-release results always
 
 train: .venv/.base
 	$(BIN)/python sota-implementations/sac/sac.py preset=sac/pendulum $(ARGS)
@@ -16,6 +18,7 @@ test-slow: .venv/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 bench: .venv/.dev .venv-torch214/.ready
@@ -39,16 +42,27 @@ bench-long: .venv/.base
 bench-offline: .venv/.base .venv-d3rlpy/.ready
 	$(BIN)/python -m benchmarks.peers.offline $(ARGS)
 
+bench-release: .venv/.base
+	$(BIN)/python -m benchmarks.peers.release $(ARGS)
+
 results: .venv/.dev
 	$(BIN)/python benchmarks/results/regenerate.py $(ARGS)
 
-.venv/.base: requirements.txt pyproject.toml
+# requirements.txt with TORCH applied. It is replaced only if it differs, as that starts an install.
+.venv/requirements.txt: always
+	@mkdir -p .venv
+	@sed '$(if $(TORCH),s/^torch==.*/torch==$(TORCH)/; s/^torch==latest/torch/)' requirements.txt > $@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+
+.venv/.base: .venv/requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \
+		{ echo "sotarl needs Python 3.11, 3.12 or 3.13. Name one, as in: make train PYTHON=python3.13"; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -r requirements.txt
+	$(BIN)/pip install -r .venv/requirements.txt
 	touch $@
 
 .venv/.dev .venv/.peers: .venv/.%: .venv/.base
-	$(BIN)/pip install -r requirements.txt -e '.[$*]'
+	$(BIN)/pip install -r .venv/requirements.txt -e '.[$*]'
 	touch $@
 
 # TorchRL's prioritised buffer loads only with this torch.
