@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from sotarl.common.datasets.columns import Column, blocks
+from sotarl.common.datasets.columns import Column, blocks, check_lengths
+from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
-from sotarl.common.spec import ActionSpec
+from sotarl.common.spec import ActionKind, ActionPart, ActionSpec
+from sotarl.common.spec.paths import SpacePath, listed
 
 # Unclipped exploration noise leaves an action a little outside its bounds. In half-ranges, no value may be
 # further out than NOISE_LIMIT, and at most NOISY_SHARE of them further than half of that.
@@ -12,17 +14,18 @@ NOISE_LIMIT = 1.0
 NOISY_SHARE = 0.1
 MAX_INFERRED_CHOICES = 10_000
 
+# The column of each array in an action. An action that is not a Dict or Tuple has the one path ().
+ActionColumns = dict[SpacePath, Column]
+
 
 def read_actions(
-    column: Column, spec: ActionSpec | None, discrete: bool, notes: list[str]
+    columns: ActionColumns, spec: ActionSpec | None, request: Request
 ) -> tuple[np.ndarray, ActionSpec]:
+    """With no `spec`, the data gives one."""
+    discrete = request.discrete if spec is None else spec.kind != "continuous"
     if spec is not None:
-        discrete = spec.kind != "continuous"
-        if column.width != spec.size:
-            raise UserError(
-                f"'{column.key}' has {column.width} values a row, but the env's {spec.kind} action has "
-                f"{spec.size}. Save actions as env.step takes them, or check env.name."
-            )
+        _check_widths(columns, spec, request.notes)
+    column = _side_by_side(list(columns.values()))
     values = column.numbers(np.float64 if discrete else np.float32)
     if discrete:
         why = (
@@ -30,27 +33,69 @@ def read_actions(
         )
         column.refuse(values != np.round(values), values, 0, why)
     if spec is None:
-        spec = _infer(column, values, discrete)
-        notes.append(f"With no env, the actions' bounds are the data's own range: {_bounds(spec)}.")
-    return (_count_from_zero(column, values, spec) if discrete else _scale(column, values, spec, notes)), spec
+        spec = _infer(columns, column, values, discrete)
+        request.notes.append(f"With no env, the actions' bounds are the data's own range: {bounds(spec)}.")
+    if discrete:
+        return _count_from_zero(column, values, spec), spec
+    return _scale(column, values, spec, request.notes), spec
 
 
-def _infer(column: Column, values: np.ndarray, discrete: bool) -> ActionSpec:
+def bounds(spec: ActionSpec) -> str:
+    return f"{listed(spec.low)} to {listed(spec.high)}"
+
+
+def _check_widths(columns: ActionColumns, spec: ActionSpec, notes: list[str]) -> None:
+    sizes = {part.path: part.size for part in spec.parts} | {(): spec.size}
+    for path, column in columns.items():
+        if column.width != sizes[path]:
+            raise UserError(
+                f"'{column.key}' has {column.width} values a row, but the env's {spec.kind} action has "
+                f"{sizes[path]}. Save actions as env.step takes them, or check env.name."
+            )
+    if spec.parts and () in columns:
+        order = ", ".join(part.name for part in spec.parts)
+        notes.append(
+            f"'{columns[()].key}' is one array. Assumed that each row holds, in this order: {order}."
+        )
+
+
+def _side_by_side(columns: list[Column]) -> Column:
+    if len(columns) == 1:
+        return columns[0]
+    check_lengths(columns)
+
+    def read(start: int, stop: int) -> np.ndarray:
+        return np.concatenate([column.finite(start, stop, np.float64) for column in columns], axis=1)
+
+    key = columns[0].key.partition("/")[0]
+    shape = (len(columns[0]), sum(column.width for column in columns))
+    return Column(key, shape, np.dtype(np.float64), read, columns[0].place)
+
+
+def _infer(columns: ActionColumns, joined: Column, values: np.ndarray, discrete: bool) -> ActionSpec:
     low = tuple(values.min(0).tolist())
     high = tuple(values.max(0).tolist())
-    if not discrete:
-        return ActionSpec(
-            kind="continuous", shape=column.shape[1:] or (1,), dtype="float32", low=low, high=high
-        )
-    why = f"which would make over {MAX_INFERRED_CHOICES:,} choices. Number the actions from 0."
-    column.refuse(values - low >= MAX_INFERRED_CHOICES, values, 0, why)
-    if column.width == 1:
-        return ActionSpec(kind="discrete", shape=(), dtype="int64", low=low, high=high)
-    return ActionSpec(kind="multi_discrete", shape=column.shape[1:], dtype="int64", low=low, high=high)
+    kind: ActionKind = "continuous"
+    dtype = "float32"
+    shape = joined.shape[1:] or (1,)
+    if discrete:
+        why = f"which would make over {MAX_INFERRED_CHOICES:,} choices. Number the actions from 0."
+        joined.refuse(values - low >= MAX_INFERRED_CHOICES, values, 0, why)
+        kind = "discrete" if joined.width == 1 else "multi_discrete"
+        dtype = "int64"
+        shape = () if joined.width == 1 else shape
+    if () in columns:
+        return ActionSpec(kind=kind, shape=shape, dtype=dtype, low=low, high=high)
+    single_value = () if discrete else (1,)
+    parts = tuple(
+        ActionPart(path=path, shape=column.shape[1:] or single_value, dtype=dtype)
+        for path, column in columns.items()
+    )
+    return ActionSpec(kind=kind, shape=(joined.width,), dtype=dtype, low=low, high=high, parts=parts)
 
 
 def _count_from_zero(column: Column, values: np.ndarray, spec: ActionSpec) -> np.ndarray:
-    why = f"outside the env's actions, {_bounds(spec)}. Check env.name."
+    why = f"outside the env's actions, {bounds(spec)}. Check env.name."
     column.refuse((values < spec.low) | (values > spec.high), values, 0, why)
     values -= spec.low
     return values.astype(np.int64)
@@ -60,15 +105,12 @@ def _scale(column: Column, values: np.ndarray, spec: ActionSpec, notes: list[str
     """The inverse of `ActionSpec.decode`, in place."""
     low = np.array(spec.low, np.float32)
     high = np.array(spec.high, np.float32)
-    closed = np.isfinite(low) & np.isfinite(high)
-    first = np.where(closed, spec.low, -1)
-    last = np.where(closed, spec.high, 1)
-    centre = (first + last) / 2
-    half_range = np.where(last > first, (last - first) / 2, 1)
-    limit = np.where(closed, 1, np.inf)
-    why = (
-        f"far outside the env's bounds, {_bounds(spec)}. Check env.name, or clip the actions if the env did."
-    )
+    centre, scale, _, _ = spec.affine
+    # Where low equals high, the action becomes 0, which decodes to that value.
+    half_range = np.where(scale > 0, scale, 1)
+    # A dimension with an open end is not scaled, so it is not clipped to [-1, 1].
+    limit = np.where(np.isfinite(low) & np.isfinite(high), 1, np.inf)
+    why = f"far outside the env's bounds, {bounds(spec)}. Check env.name, or clip the actions if the env did."
     clipped = 0
     noisy = 0
     for start, stop in blocks(len(values), 32 * spec.size):
@@ -83,12 +125,5 @@ def _scale(column: Column, values: np.ndarray, spec: ActionSpec, notes: list[str
             clipped += int(excess.any(1).sum())
         block[:] = np.clip((inside - centre) / half_range, -limit, limit)
     if clipped:
-        notes.append(f"Clipped {clipped:,} of {len(values):,} actions to the env's bounds, {_bounds(spec)}.")
+        notes.append(f"Clipped {clipped:,} of {len(values):,} actions to the env's bounds, {bounds(spec)}.")
     return values
-
-
-def _bounds(spec: ActionSpec) -> str:
-    if len(set(spec.low)) == len(set(spec.high)) == 1:
-        return f"{spec.low[0]:g} to {spec.high[0]:g}"
-    low, high = (", ".join(f"{bound:g}" for bound in side) for side in (spec.low, spec.high))
-    return f"[{low}] to [{high}]"

@@ -14,7 +14,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from sotarl.common.datasets.columns import Column, array_column
+from sotarl.common.datasets.keys import path_in
 from sotarl.common.errors import UserError
+from sotarl.common.spec.paths import SpacePath
 
 
 class Header(NamedTuple):
@@ -34,6 +36,15 @@ class Arrays(NamedTuple):
     def under(self, key: str) -> list[str]:
         """The key itself if it is an array, or the arrays in it if it is a group."""
         return [name for name in self.headers if name == key or name.startswith(f"{key}/")]
+
+    def numeric_paths(self, key: str) -> list[SpacePath]:
+        """The paths from `key` to its arrays of numbers, in the order that specs use."""
+        if key in self.headers:
+            return [()]
+        paths = [path_in(name) for name in self.under(key) if self.headers[name].dtype.kind in "biuf"]
+        if not paths:
+            raise UserError(f"'{key}' has no array of numbers. Save one, with a row for each step.")
+        return sorted(paths, key=lambda path: [(isinstance(step, str), step) for step in path])
 
     def per_step(self, steps: int) -> list[str]:
         """The keys that have a row for each step, and perhaps one more for the end."""

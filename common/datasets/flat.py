@@ -8,7 +8,7 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.episode_ends import find_episode_ends
 from sotarl.common.datasets.files import Arrays
 from sotarl.common.datasets.keys import D4RL_KEYS, keys_by_field
-from sotarl.common.datasets.observations import encoded_blocks, infer_observation, part_key
+from sotarl.common.datasets.observations import encoded_blocks, infer_observation
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
 from sotarl.common.spec import ObservationSpec, Spec
@@ -118,7 +118,7 @@ def _check_agreement(arrays: Arrays, matches: list[str]) -> None:
 
 
 def _observation_columns(arrays: Arrays, key: str, spec: ObservationSpec) -> list[Column]:
-    return [_column(arrays, part_key(key, part)) for part in spec.parts]
+    return [_column(arrays(key, part)) for part in spec.parts]
 
 
 def _column(arrays: Arrays, key: str) -> Column:

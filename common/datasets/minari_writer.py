@@ -16,31 +16,58 @@ from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from minari.storage.datasets_root_dir import get_dataset_path
+from tqdm import tqdm
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.datasets.minari_env import FORMAT_VERSION, METADATA_KEY
 from sotarl.common.datasets.names import is_minari_id, locate
 from sotarl.common.envs.make import make_single_env
+from sotarl.common.envs.spaces import ARRAY_SPACES
 from sotarl.common.errors import UserError
+from sotarl.common.spec.paths import SpacePath, path_name
 
 STEPS_PER_WRITE = 1000  # Minari opens its files anew for each write.
 
 
-class Episode(NamedTuple):
+class RecordedEpisode(NamedTuple):
     seed: int
-    observations: Any
-    actions: np.ndarray
+    # As the env gave and took them. There is one more observation than actions.
+    observations: list[Any]
+    actions: list[Any]
     rewards: np.ndarray
     terminations: np.ndarray
     truncations: np.ndarray
 
 
 def stack(space: Any, values: list[Any]) -> Any:
+    """Values of `space`, in Minari's form: that structure, with a row for each value in every array."""
+    if isinstance(space, spaces.Text):
+        return [str(value) for value in values]
     if isinstance(space, spaces.Dict):
         return {key: stack(part, [value[key] for value in values]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(stack(part, [value[i] for value in values]) for i, part in enumerate(space))
     return np.array(values, space.dtype)
+
+
+def _recordable(space: Any, path: SpacePath = ()) -> Any:
+    """`space` without the Dict entries that Minari cannot store. For such a space itself, None."""
+    if isinstance(space, spaces.Dict):
+        entries = {key: _recordable(entry, (*path, key)) for key, entry in space.items()}
+        kept = [(key, entry) for key, entry in entries.items() if entry is not None]
+        return spaces.Dict(kept) if kept else None
+    if isinstance(space, spaces.Tuple):
+        items = [_recordable(item, (*path, index)) for index, item in enumerate(space)]
+        if any(item is None for item in items):
+            raise UserError(
+                f"Minari cannot store every item of the Tuple {path_name('observation', path)}. "
+                "Use env.wrappers to make it a Dict, or to remove those items."
+            )
+        return spaces.Tuple(items)
+    if isinstance(space, (*ARRAY_SPACES, spaces.Text)):
+        return space
+    tqdm.write(f"{path_name('observation', path)} is not recorded: Minari has no {type(space).__name__}.")
+    return None
 
 
 def destination(name: str) -> Path:
@@ -58,12 +85,16 @@ def destination(name: str) -> Path:
 @contextlib.contextmanager
 def new_dataset(
     name: str, folder: Path, env: gymnasium.Env, cfg: EnvConfig, recipe: dict[str, Any]
-) -> Iterator[Callable[[Episode], None]]:
+) -> Iterator[Callable[[RecordedEpisode], None]]:
     """Gives a function that adds an episode."""
     waiting: list[EpisodeBuffer] = []
+    observation_space = _recordable(env.observation_space)
 
-    def add(episode: Episode) -> None:
-        waiting.append(EpisodeBuffer(**episode._asdict(), infos={}))  # Minari cannot print None.
+    def add(episode: RecordedEpisode) -> None:
+        fields = episode._asdict()
+        fields["observations"] = stack(observation_space, episode.observations)
+        fields["actions"] = stack(env.action_space, episode.actions)
+        waiting.append(EpisodeBuffer(**fields, infos={}))  # Minari cannot print None.
         if sum(len(buffer.rewards) for buffer in waiting) >= STEPS_PER_WRITE:
             with _writing(folder):
                 storage.update_episodes(waiting)
@@ -78,7 +109,7 @@ def new_dataset(
             unfinished.mkdir()
             storage = MinariStorage.new(
                 unfinished / "data",
-                env.observation_space,
+                observation_space,
                 env.action_space,
                 _env_spec(env, cfg),
                 jpeg_encoding=False,  # A policy trained on JPEGs would be tested on other pixels.
@@ -86,9 +117,8 @@ def new_dataset(
         yield add
         with _writing(folder):
             storage.update_episodes(waiting)
-            storage.update_metadata(
-                _metadata(name if is_minari_id(name) else _as_id(folder.name), cfg, recipe)
-            )
+            dataset_id = name if is_minari_id(name) else _as_id(folder.name)
+            storage.update_metadata(_metadata(dataset_id, cfg, recipe))
             unfinished.rename(folder)  # It fails, rather than replace a dataset that appeared meanwhile.
 
 

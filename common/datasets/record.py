@@ -1,11 +1,15 @@
 """A small dataset of random actions, for runs that were given none."""
 
+import collections
 import zlib
+from typing import Any
 
 import numpy as np
 
+from sotarl.common.datasets.columns import check_memory
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.base import Envs, check_finite
+from sotarl.common.errors import UserError
 from sotarl.common.spec import ActionSpec
 
 LONGEST_EPISODE = 10_000  # For an env that has no time limit.
@@ -20,19 +24,31 @@ def random_action(spec: ActionSpec, generator: np.random.Generator) -> np.ndarra
 
 def random_dataset(envs: Envs, steps: int) -> Dataset:
     """Whole episodes of the first of `envs`, until there are `steps` steps or more."""
+    try:
+        # Observations and next observations are each held twice: in a list, and then in an array.
+        check_memory(steps, envs.spec.observation, 4, envs.spec.action.size)
+    except UserError as error:
+        raise UserError(f"The example dataset of replay_buffer.example_frames: {error}") from None
     observation = envs.reset()
     generator = np.random.default_rng(zlib.crc32(observation.tobytes()))  # It follows from the envs' seed.
-    rows: list[tuple] = []
-    length = 0
-    while length or len(rows) < max(steps, 1):
+    rows: dict[str, list] = collections.defaultdict(list)
+    episode_steps = 0
+    while episode_steps or len(rows["reward"]) < max(steps, 1):
         action = np.stack([random_action(envs.spec.action, generator) for _ in range(envs.count)])
         step = envs.step(action)
-        check_finite(envs.spec, step.next_observation, step.reward, f"at random step {len(rows) + 1}")
-        length += 1
-        done = step.done[0, 0] or length >= max(steps, LONGEST_EPISODE)
-        outcome = step.next_observation[0], step.reward[0, 0], step.terminated[0, 0], done
-        rows.append((observation[0], action[0], *outcome))
+        where = f"at random step {len(rows['reward']) + 1}"
+        check_finite(envs.spec, step.next_observation, step.reward, where)
+        episode_steps += 1
+        done = step.done[0, 0] or episode_steps >= max(steps, LONGEST_EPISODE)
+        rows["observation"].append(observation[0])
+        rows["action"].append(action[0])
+        rows["next_observation"].append(step.next_observation[0])
+        rows["reward"].append(step.reward[0, 0])
+        rows["terminated"].append(step.terminated[0, 0])
+        rows["done"].append(done)
+        rows["has_next"].append(True)
         observation = step.observation
-        length = 0 if done else length
-    seen, actions, following, reward, terminated, ended = map(np.array, zip(*rows, strict=True))
-    return Dataset(envs.spec, seen, actions, following, reward, terminated, ended, np.ones_like(ended))
+        if done:
+            episode_steps = 0
+    arrays: dict[str, Any] = {name: np.array(values) for name, values in rows.items()}
+    return Dataset(spec=envs.spec, **arrays)

@@ -17,7 +17,7 @@ class Behaviour(Protocol):
 
 
 @dataclass
-class Uniform:
+class RandomActions:
     spec: ActionSpec
     generator: np.random.Generator
 
@@ -28,27 +28,33 @@ class Uniform:
         return self.spec.decode(random_action(self.spec, self.generator))
 
 
-class Noisy:
+class NoisyPolicy:
     """`noise` is a standard deviation in half-ranges or, for discrete actions, the chance of a random one."""
 
-    def __init__(self, policy: Behaviour, noise: float, uniform: Uniform) -> None:
-        self.policy = policy
-        self.noise = noise
-        self.uniform = uniform
-        spec = uniform.spec
+    def __init__(
+        self, policy: Behaviour, noise: float, spec: ActionSpec, generator: np.random.Generator
+    ) -> None:
         if spec.kind != "continuous" and noise > 1:
             raise UserError(f"For discrete actions --noise is a chance, not {noise}. Give one from 0 to 1.")
-        self.low = np.reshape(spec.low, spec.shape)
-        self.high = np.reshape(spec.high, spec.shape)
-        self.scale = noise * np.where(np.isfinite(self.high - self.low), (self.high - self.low) / 2, 1)
+        self.policy = policy
+        self.noise = noise
+        self.spec = spec
+        self.generator = generator
 
     def reset(self) -> None:
         self.policy.reset()
 
     def __call__(self, observation: Any, reward: float = 0.0) -> Any:
         action = self.policy(observation, reward=reward)
-        spec = self.uniform.spec
-        generator = self.uniform.generator
-        if spec.kind != "continuous":
-            return self.uniform(observation) if generator.random() < self.noise else action
-        return np.clip(generator.normal(action, self.scale), self.low, self.high).astype(spec.dtype)
+        if self.spec.kind == "continuous":
+            return self._with_gaussian_noise(action)
+        if self.generator.random() < self.noise:
+            return self.spec.decode(random_action(self.spec, self.generator))
+        return action
+
+    def _with_gaussian_noise(self, action: Any) -> Any:
+        _, half_range, low, high = self.spec.affine
+        values = np.clip(self.generator.normal(self.spec.flatten(action), self.noise * half_range), low, high)
+        if self.spec.parts:
+            return self.spec.unflatten(values)
+        return values.astype(self.spec.dtype).reshape(self.spec.shape)

@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from fractions import Fraction
 from importlib import resources
@@ -10,17 +12,21 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 from omegaconf import OmegaConf
 from tqdm import tqdm
 
-from sotarl.collect.behaviour import Behaviour, Noisy, Uniform
+from sotarl.collect.behaviour import Behaviour, NoisyPolicy, RandomActions
+from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import EnvConfig, Section, Seed
-from sotarl.common.datasets.minari_writer import Episode, destination, new_dataset, stack
+from sotarl.common.datasets.minari_writer import RecordedEpisode, destination, new_dataset
 from sotarl.common.datasets.record import LONGEST_EPISODE
-from sotarl.common.envs.base import EnvSeeding, check_finite
+from sotarl.common.envs.base import EnvOptions, EnvSeeding, check_finite
 from sotarl.common.envs.make import make_envs, make_single_env
+from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError, counted
+from sotarl.common.numbers import number
 from sotarl.deploy.scoring import check_spaces, open_policy, with_overrides
 from sotarl.policy import Policy
 
@@ -28,7 +34,8 @@ from sotarl.policy import Policy
 @dataclass(frozen=True)
 class Plan:
     policy: str | None
-    episodes: int | None  # One of these two is given.
+    # One of these two is given.
+    episodes: int | None
     steps: int | None
     noise: float
     random_share: float
@@ -49,43 +56,42 @@ def collect(name: str, plan: Plan, overrides: list[str], script: str | None, tru
     for override in overrides:
         if override.startswith(("logger.", "env.normalize_")):
             raise UserError(f"sotarl collect cannot use '{override}'. See sotarl collect --help.")
-    policy, cfg = _open(plan.policy, overrides, script, trust)
-    with contextlib.closing(make_single_env(cfg.env)) as env:
-        spec = read_spaces(env.observation_space, env.action_space)
-        generator = np.random.default_rng(cfg.seed)
-        uniform = Uniform(spec.action, generator)
-        skilled = Noisy(policy, plan.noise, uniform) if policy else uniform
-        limit = cfg.env.max_episode_steps or getattr(env.spec, "max_episode_steps", None) or LONGEST_EPISODE
-        total, unit = (plan.steps, "step") if plan.steps else (plan.episodes or 0, "episode")
-        returns: list[float] = []
-        steps = 0
-        with (
-            new_dataset(name, folder, env, cfg.env, asdict(plan) | {"seed": cfg.seed}) as add,
-            tqdm(total=total, unit=unit, leave=False, disable=None) as progress,
-        ):
-            while (steps if plan.steps else len(returns)) < total:
-                number = len(returns)
-                behaviour = uniform if plan.is_random(number) else skilled
-                episode = _play(env, behaviour, EnvSeeding(cfg.seed).episode_seed(0, number), limit)
-                encoded = spec.observation.encode_rows(episode.observations, len(episode.rewards) + 1)
-                check_finite(spec, encoded, episode.rewards, f"in episode {number}")
-                add(episode)
-                returns.append(episode.rewards.sum())
-                steps += len(episode.rewards)
-                progress.update(len(episode.rewards) if plan.steps else 1)
+    if plan.policy is None:
+        policy = None
+        cfg = _default_settings(overrides)
+        options = EnvOptions()
+    else:
+        policy, cfg, options = _open_policy(plan.policy, overrides, script, trust)
+    recipe = asdict(plan) | {"seed": cfg.seed}
+    total = plan.steps or plan.episodes or 0
+    returns = []
+    steps = 0
+    with (
+        torch_settings(1, torch.device("cpu")),
+        contextlib.closing(make_single_env(cfg.env, options)) as env,
+        new_dataset(name, folder, env, cfg.env, recipe) as add_episode,
+        tqdm(total=total, unit="step" if plan.steps else "episode", leave=False, disable=None) as progress,
+    ):
+        for episode in _episodes(env, policy, plan, cfg):
+            add_episode(episode)
+            returns.append(episode.rewards.sum())
+            steps += len(episode.rewards)
+            progress.update(len(episode.rewards) if plan.steps else 1)
+            if (steps if plan.steps else len(returns)) >= total:
+                break
     size = f"{counted(len(returns), 'episode')}, {counted(steps, 'step')}"
-    print(f"Wrote {folder}: {size}, mean return {np.mean(returns):.1f}.")
+    tqdm.write(f"Wrote {folder}: {size}, mean return {number(float(np.mean(returns)))}.")
 
 
-def _open(
-    path: str | None, overrides: list[str], script: str | None, trust: bool
-) -> tuple[Policy | None, Settings]:
-    if path is None:
-        return None, _default_settings(overrides)
+def _open_policy(
+    path: str, overrides: list[str], script: str | None, trust: bool
+) -> tuple[Policy, Settings, EnvOptions]:
     agent, cfg = open_policy(path, overrides, script, trust)
-    with contextlib.closing(make_envs(cfg.env, 1, EnvSeeding(0, evaluation=True))) as envs:
+    # With its own spec, an old policy keeps the reading of the spaces that it was trained with.
+    options = EnvOptions(spec=agent.spec)
+    with contextlib.closing(make_envs(cfg.env, 1, EnvSeeding(0, evaluation=True), options)) as envs:
         check_spaces(agent, cfg, envs.spec)
-    return Policy(agent), Settings(seed=cfg.seed, env=cfg.env)
+    return Policy(agent), Settings(seed=cfg.seed, env=cfg.env), options
 
 
 def _default_settings(overrides: list[str]) -> Settings:
@@ -97,25 +103,51 @@ def _default_settings(overrides: list[str]) -> Settings:
     return settings
 
 
-def _play(env: gymnasium.Env, behaviour: Behaviour, seed: int, limit: int) -> Episode:
+def _episodes(
+    env: gymnasium.Env, policy: Policy | None, plan: Plan, cfg: Settings
+) -> Iterator[RecordedEpisode]:
+    """It never ends."""
+    spec = read_spaces(env.observation_space, env.action_space)
+    generator = np.random.default_rng(cfg.seed)
+    random_actions = RandomActions(spec.action, generator)
+    noisy_policy = NoisyPolicy(policy, plan.noise, spec.action, generator) if policy else None
+    limit = cfg.env.max_episode_steps or getattr(env.spec, "max_episode_steps", None) or LONGEST_EPISODE
+    randomness = PrivateRandomness()
+    for index in itertools.count():
+        behaviour = random_actions if noisy_policy is None or plan.is_random(index) else noisy_policy
+        seed = EnvSeeding(cfg.seed).episode_seed(0, index)
+        with randomness.active(seed):  # An env may draw from the global generators.
+            episode = _play(env, behaviour, seed, limit)
+        # Encoding refuses an observation that does not fit its space.
+        encoded = np.stack([spec.observation.encode(observation) for observation in episode.observations])
+        check_finite(spec, encoded, episode.rewards, f"in episode {index}")
+        yield episode
+
+
+def _play(env: gymnasium.Env, behaviour: Behaviour, seed: int, limit: int) -> RecordedEpisode:
     behaviour.reset()
+    observation, _ = env.reset(seed=seed)
     # Copies, as some envs write every observation into one array, or change the action that they are given.
-    observations = [copy.deepcopy(env.reset(seed=seed)[0])]
+    observations = [copy.deepcopy(observation)]
     actions = []
-    rewards = [0.0]
-    terminated = truncated = False
+    rewards = []
+    reward = 0.0
+    terminated = False
+    truncated = False
     while not (terminated or truncated):
-        actions.append(behaviour(observations[-1], reward=rewards[-1]))
-        observation, reward, terminated, truncated, _ = env.step(copy.copy(actions[-1]))
+        action = behaviour(observations[-1], reward=reward)
+        observation, env_reward, terminated, truncated, _ = env.step(copy.deepcopy(action))
+        reward = np.asarray(env_reward, float).item()
         observations.append(copy.deepcopy(observation))
-        rewards.append(np.asarray(reward, float).item())
+        actions.append(action)
+        rewards.append(reward)
         truncated = truncated or len(actions) == limit
-    last = np.arange(len(actions)) == len(actions) - 1
-    return Episode(
+    is_last = np.arange(len(actions)) == len(actions) - 1
+    return RecordedEpisode(
         seed=seed,
-        observations=stack(env.observation_space, observations),
-        actions=stack(env.action_space, actions),
-        rewards=np.array(rewards[1:]),
-        terminations=last & bool(terminated),
-        truncations=last & bool(truncated),
+        observations=observations,
+        actions=actions,
+        rewards=np.array(rewards),
+        terminations=is_last & bool(terminated),
+        truncations=is_last & bool(truncated),
     )
