@@ -17,9 +17,9 @@ SPELLINGS = {
     # The episode ended by itself.
     "terminals": ("terminals", "terminal", "terminations", "termination", "terminated", "is_terminal"),
     # The episode was cut short.
-    "timeouts": ("timeouts", "timeout", "time_outs", "truncations", "truncation", "truncated", "truncateds"),
+    "timeouts": ("timeouts", "timeout", "time_outs", "truncations", "truncation", "truncated"),
     # The episode ended, for either reason.
-    "dones": ("dones", "done", "episode_terminals", "is_last"),
+    "dones": ("dones", "done", "episode_terminals"),
     "episode_starts": ("episode_starts", "episode_start", "is_first"),
     "episode": ("episode", "episode_id", "episode_ids", "episode_index", "eps_id"),
 }
