@@ -8,6 +8,9 @@ import numpy as np
 
 from sotarl.common.spec import Spec
 
+# Stored runs' fingerprints depend on this order.
+ARRAY_FIELDS = ("observation", "action", "next_observation", "reward", "terminated", "done", "has_next")
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -48,15 +51,13 @@ class Dataset:
         """Without a last episode that the log broke off, whose return says nothing."""
         if not self.stops_unmarked or self.lengths[-1] == self.lengths.max():
             return self
-        names = "observation", "action", "next_observation", "reward", "terminated", "done", "has_next"
-        rows = {name: getattr(self, name)[: self.starts[-1]] for name in names}
+        rows = {name: getattr(self, name)[: self.starts[-1]] for name in ARRAY_FIELDS}
         return replace(self, stops_unmarked=False, **rows)
 
     @cached_property
     def fingerprint(self) -> str:
         """A checksum of the rows, by which a resumed run notices changed data."""
         checksum = 0
-        flags = self.terminated, self.done, self.has_next
-        for array in self.observation, self.action, self.next_observation, self.reward, *flags:
-            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        for name in ARRAY_FIELDS:
+            checksum = zlib.crc32(np.ascontiguousarray(getattr(self, name)).data, checksum)
         return f"{len(self)}-{checksum:08x}"

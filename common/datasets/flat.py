@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from sotarl.common.datasets.actions import read_actions
+from sotarl.common.datasets.actions import ActionColumns, read_actions
 from sotarl.common.datasets.columns import Column, check_lengths, check_memory
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.episode_ends import find_episode_ends
 from sotarl.common.datasets.files import Arrays
-from sotarl.common.datasets.keys import D4RL_KEYS, keys_by_field
+from sotarl.common.datasets.keys import D4RL_KEYS, keys_by_field, nested_key
 from sotarl.common.datasets.observations import encoded_blocks, infer_observation
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
-from sotarl.common.spec import ObservationSpec, Spec
+from sotarl.common.spec import ActionSpec, ObservationSpec, Spec
 
 # Without `terminals`, one of these must say where the episodes end.
 OTHER_END_FIELDS = ("dones", "episode_starts", "episode")
@@ -28,22 +28,23 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
     next_observations = []
     if "next_observations" in keys:
         next_observations = _observation_columns(arrays, keys["next_observations"], observation_spec)
-    actions = _column(arrays, keys["actions"])
+    wanted_action = request.spec.action if request.spec else None
+    actions = _action_columns(arrays, keys["actions"], wanted_action)
     rewards = _column(arrays, keys["rewards"])
     end_columns = {field: _column(arrays, keys[field]) for field in END_FIELDS if field in keys}
 
-    columns = [rewards, *observations, actions, *end_columns.values(), *next_observations]
+    columns = [rewards, *observations, *actions.values(), *end_columns.values(), *next_observations]
     check_lengths(columns)
-    check_memory(len(rewards), observation_spec, 2 if next_observations else 1, actions.width)
+    action_width = sum(column.width for column in actions.values())
+    check_memory(len(rewards), observation_spec, 2 if next_observations else 1, action_width)
     read_keys = {column.key for column in columns}
     request.note_unread([key for key in arrays.per_step(len(rewards)) if key not in read_keys])
 
     reward = rewards.scalars()
-    encoded = _encode(observation_spec, observations)
+    encoded = _encode(observation_spec, observations, request.notes)
     observation = encoded[:-1]
     logged_next = _encode(observation_spec, next_observations)[:-1] if next_observations else None
-    wanted_action = request.spec.action if request.spec else None
-    action, action_spec = read_actions(actions, wanted_action, request.discrete, request.notes)
+    action, action_spec = read_actions(actions, wanted_action, request)
     ends = find_episode_ends(end_columns, observation, logged_next, request)
     return Dataset(
         spec=request.spec or Spec(observation=observation_spec, action=action_spec),
@@ -118,7 +119,17 @@ def _check_agreement(arrays: Arrays, matches: list[str]) -> None:
 
 
 def _observation_columns(arrays: Arrays, key: str, spec: ObservationSpec) -> list[Column]:
-    return [_column(arrays(key, part)) for part in spec.parts]
+    return [_column(arrays, nested_key(key, part.path)) for part in spec.parts]
+
+
+def _action_columns(arrays: Arrays, key: str, spec: ActionSpec | None) -> ActionColumns:
+    if spec is None:
+        paths = arrays.numeric_paths(key)
+    elif spec.parts and key not in arrays.headers:
+        paths = [part.path for part in spec.parts]
+    else:
+        paths = [()]
+    return {path: _column(arrays, nested_key(key, path)) for path in paths}
 
 
 def _column(arrays: Arrays, key: str) -> Column:
@@ -133,10 +144,10 @@ def _column(arrays: Arrays, key: str) -> Column:
     )
 
 
-def _encode(spec: ObservationSpec, columns: list[Column]) -> np.ndarray:
+def _encode(spec: ObservationSpec, columns: list[Column], notes: list[str] | None = None) -> np.ndarray:
     """The last row is there twice, so that a view that starts one row later is as long as the data."""
     encoded = spec.zeros(len(columns[0]) + 1)
-    for start, stop, rows in encoded_blocks(spec, columns):
+    for start, stop, rows in encoded_blocks(spec, columns, notes):
         encoded[start:stop] = rows
     encoded[-1] = encoded[-2]
     return encoded

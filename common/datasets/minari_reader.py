@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 from minari.serialization import deserialize_space
 
+from sotarl.common.config.limits import check_spaces
 from sotarl.common.datasets.actions import read_actions
 from sotarl.common.datasets.columns import Column, check_memory
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.files import reading
 from sotarl.common.datasets.joined import JoinedEpisodes
+from sotarl.common.datasets.keys import nested_key
 from sotarl.common.datasets.minari_columns import image_column, open_episodes
-from sotarl.common.datasets.observations import encoded_blocks, part_key
+from sotarl.common.datasets.observations import encoded_blocks
 from sotarl.common.datasets.request import Request
-from sotarl.common.envs.spaces import read_action_space, read_observation_space
+from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError
 from sotarl.common.spec import ActionSpec, ObservationSpec, Part, Spec
+from sotarl.common.spec.paths import path_name
 
 
 @contextlib.contextmanager
@@ -28,7 +31,7 @@ def malformed() -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, NotImplementedError) as error:
         raise UserError(f"its metadata.json is not as Minari writes it ({error!r}). Copy it again.") from None
 
 
@@ -47,13 +50,14 @@ def read_minari(folder: Path, request: Request) -> Dataset:
         logged = _logged_spec(metadata)
         references = _reference_returns(metadata)
     if request.has_env and request.spec and logged:
-        _check_spaces(logged, request.spec)
+        _check_same_spaces(logged, request.spec)
     spec = request.spec or logged
     # Without the spaces, Minari's Arrow reader would build the env that the dataset names.
     if spec is None or (logged is None and data_format != "hdf5"):
         raise UserError("it does not record its spaces. Set env.name, with the data in Minari's hdf5 format.")
     if request.spec is None and request.discrete == (spec.action.kind == "continuous"):
         raise UserError(f"its actions are {spec.action.kind}. Use a script for that kind of action.")
+    check_spaces(spec)
 
     with open_episodes(folder, data_format, count) as (episodes, keys):
         check_memory(len(episodes.rewards), spec.observation, 2, spec.action.size)
@@ -61,18 +65,16 @@ def read_minari(folder: Path, request: Request) -> Dataset:
         terminated = episodes.column("terminations").flags()
         # With no env, unbounded actions get the data's range as their bounds.
         wanted_action = spec.action if request.spec or spec.action.bounded else None
-        actions = episodes.column("actions")
-        action, action_spec = read_actions(actions, wanted_action, request.discrete, request.notes)
+        paths = [part.path for part in spec.action.parts] or [()]
+        actions = {path: episodes.column(nested_key("actions", path)) for path in paths}
+        action, action_spec = read_actions(actions, wanted_action, request)
         observations = [_observation_column(episodes, part) for part in spec.observation.parts]
-        observation, next_observation = _split_observations(observations, episodes.lengths, spec.observation)
+        observation, next_observation = _split_observations(
+            observations, episodes.lengths, spec.observation, request.notes
+        )
     # An episode's length says where it was cut short, so `truncations` holds nothing more.
-    read_keys = {
-        "rewards",
-        "terminations",
-        "truncations",
-        "actions",
-        *(column.key for column in observations),
-    }
+    read_keys = {"rewards", "terminations", "truncations"}
+    read_keys.update(column.key for column in [*observations, *actions.values()])
     request.note_unread([key for key in sorted(keys) if key not in read_keys])
     done = terminated.copy()
     done[episodes.last_rows] = True
@@ -92,8 +94,9 @@ def read_minari(folder: Path, request: Request) -> Dataset:
 def _logged_spec(metadata: dict[str, Any]) -> Spec | None:
     if "observation_space" not in metadata or "action_space" not in metadata:
         return None
-    observation, action = (deserialize_space(metadata[key]) for key in ("observation_space", "action_space"))
-    return Spec(observation=read_observation_space(observation), action=read_action_space(action))
+    observation_space = deserialize_space(metadata["observation_space"])
+    action_space = deserialize_space(metadata["action_space"])
+    return read_spaces(observation_space, action_space)
 
 
 def _reference_returns(metadata: dict[str, Any]) -> tuple[float, float] | None:
@@ -104,38 +107,46 @@ def _reference_returns(metadata: dict[str, Any]) -> tuple[float, float] | None:
     return float(low), float(high)
 
 
-def _check_spaces(logged: Spec, env: Spec) -> None:
-    for key, ours, theirs in (
-        ("observations", _observation_text(logged.observation), _observation_text(env.observation)),
-        ("actions", _action_text(logged.action), _action_text(env.action)),
-    ):
-        if ours != theirs:
-            raise UserError(
-                f"its '{key}' are {ours}, but the env's are {theirs}. Set the env keys to the env that the "
-                "data was logged in."
-            )
+def _check_same_spaces(logged: Spec, env: Spec) -> None:
+    _check_same("observations", _observation_text(logged.observation), _observation_text(env.observation))
+    _check_same("actions", _action_text(logged.action), _action_text(env.action))
+
+
+def _check_same(key: str, logged: str, env: str) -> None:
+    if logged != env:
+        raise UserError(
+            f"its '{key}' are {logged}, but the env's are {env}. Set the env keys to the env that the "
+            "data was logged in."
+        )
 
 
 def _observation_text(spec: ObservationSpec) -> str:
-    return ", ".join(
-        f"{''.join(f'[{step!r}] ' for step in part.path)}of shape {part.shape}"
-        + (f" with {part.counts} choices" if part.counts else "")
-        for part in spec.parts
-    )
+    texts = []
+    for part in spec.parts:
+        text = f"{path_name('', part.path)} of shape {part.shape}".lstrip()
+        if part.counts:
+            text += f" with {part.counts} choices"
+        texts.append(text)
+    return ", ".join(texts)
 
 
 def _action_text(spec: ActionSpec) -> str:
-    low, high = (", ".join(f"{bound:g}" for bound in side) for side in (spec.low, spec.high))
-    return f"{spec.kind} from [{low}] to [{high}]"
+    """Bounds have six digits, so that float32 and float64 ones compare as equal."""
+    low = ", ".join(f"{bound:g}" for bound in spec.low)
+    high = ", ".join(f"{bound:g}" for bound in spec.high)
+    text = f"{spec.kind} from [{low}] to [{high}]"
+    if spec.parts:
+        text += " in " + ", ".join(f"{part.name} {part.shape}" for part in spec.parts)
+    return text
 
 
 def _observation_column(episodes: JoinedEpisodes, part: Part) -> Column:
-    key = part_key("observations", part)
+    key = nested_key("observations", part.path)
     return image_column(episodes, key) if part.is_image else episodes.column(key, extra_rows=1)
 
 
 def _split_observations(
-    columns: list[Column], lengths: np.ndarray, spec: ObservationSpec
+    columns: list[Column], lengths: np.ndarray, spec: ObservationSpec, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every row but an episode's last is an observation. Every row but its first is a next observation."""
     is_observation = np.ones(len(columns[0]), bool)
@@ -145,7 +156,7 @@ def _split_observations(
     next_observation = spec.zeros(int(lengths.sum()))
     observations_filled = 0
     next_observations_filled = 0
-    for start, stop, rows in encoded_blocks(spec, columns):
+    for start, stop, rows in encoded_blocks(spec, columns, notes):
         kept = rows[is_observation[start:stop]]
         observation[observations_filled : observations_filled + len(kept)] = kept
         observations_filled += len(kept)

@@ -10,6 +10,7 @@ from pathlib import Path
 from sotarl.common.errors import UserError
 
 KEY_VALUE = re.compile(r"[\w.]+=.*", re.DOTALL)
+DEFAULT_EPISODES = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", required=True, help="a new folder, or a Minari id such as pendulum/mixed-v0"
     )
     size = parser.add_mutually_exclusive_group()
-    size.add_argument("--episodes", type=int, help="how many to record (default: 100)")
+    size.add_argument("--episodes", type=int, help=f"how many to record (default: {DEFAULT_EPISODES})")
     size.add_argument("--steps", type=int, help="record whole episodes until there are this many steps")
     parser.add_argument(
         "--noise",
@@ -48,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     plan = Plan(
         policy=policies[0] if policies else None,
-        episodes=arguments.episodes or (None if arguments.steps else 100),
+        episodes=None if arguments.steps else arguments.episodes or DEFAULT_EPISODES,
         steps=arguments.steps,
         noise=arguments.noise,
         random_share=(arguments.random_share or 0.0) if policies else 1.0,
