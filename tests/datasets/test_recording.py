@@ -175,6 +175,8 @@ def test_a_full_disk_or_a_stop_signal_leaves_nothing(monkeypatch):
         ("env.name=CartPole-v1 --episodes 0", "would record nothing"),
         ("env.name=CartPole-v1 --noise 0.1", "need a policy"),
         ("env.name=CartPole-v1 env.frameskip=2", "Did you mean 'env.frame_skip'"),
+        ("env.name=CartPole-v1 optim.lr=1", "cannot use"),
+        ("env.name=CartPole-v1 env.frame_stack=1000000000", "limit is"),
         ("RUN --noise nan", "not allowed"),
         ("RUN --random-share 80", "not a share"),
         ("RUN logger.test_epsilon=0.1", "cannot use"),

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from sotarl.collect.behaviour import Behaviour, NoisyPolicy, RandomActions
 from sotarl.common.compile.machine import torch_settings
-from sotarl.common.config import EnvConfig, Section, Seed
+from sotarl.common.config import Config
 from sotarl.common.datasets.minari_writer import RecordedEpisode, destination, new_dataset
 from sotarl.common.datasets.record import LONGEST_EPISODE
 from sotarl.common.envs.base import EnvOptions, EnvSeeding, check_finite
@@ -46,19 +46,29 @@ class Plan:
         return math.floor((episode + 1) * share) > math.floor(episode * share)
 
 
-class Settings(Section):
-    seed: Seed
-    env: EnvConfig
+class RandomPlayConfig(Config):
+    """For a recording with no policy. Only `seed` and `env` are used, and are checked as in any run."""
+
+    loop = "none"
+
+    @property
+    def total_steps(self) -> int:
+        return 0
+
+    @property
+    def planned_updates(self) -> float:
+        return 0
 
 
 def collect(name: str, plan: Plan, overrides: list[str], script: str | None, trust: bool) -> None:
     folder = destination(name)
     for override in overrides:
-        if override.startswith(("logger.", "env.normalize_")):
+        is_allowed = override.startswith(("seed=", "env.")) or plan.policy is not None
+        if not is_allowed or override.startswith(("logger.", "env.normalize_")):
             raise UserError(f"sotarl collect cannot use '{override}'. See sotarl collect --help.")
     if plan.policy is None:
         policy = None
-        cfg = _default_settings(overrides)
+        cfg = _random_play_config(overrides)
         options = EnvOptions()
     else:
         policy, cfg, options = _open_policy(plan.policy, overrides, script, trust)
@@ -85,26 +95,28 @@ def collect(name: str, plan: Plan, overrides: list[str], script: str | None, tru
 
 def _open_policy(
     path: str, overrides: list[str], script: str | None, trust: bool
-) -> tuple[Policy, Settings, EnvOptions]:
+) -> tuple[Policy, Config, EnvOptions]:
     agent, cfg = open_policy(path, overrides, script, trust)
     # With its own spec, an old policy keeps the reading of the spaces that it was trained with.
     options = EnvOptions(spec=agent.spec)
     with contextlib.closing(make_envs(cfg.env, 1, EnvSeeding(0, evaluation=True), options)) as envs:
         check_spaces(agent, cfg, envs.spec)
-    return Policy(agent), Settings(seed=cfg.seed, env=cfg.env), options
+    return Policy(agent), cfg, options
 
 
-def _default_settings(overrides: list[str]) -> Settings:
-    base: Any = OmegaConf.create(resources.files("sotarl.configs").joinpath("shared/base.yaml").read_text())
-    defaults: Any = Settings.model_validate({"seed": 0, "env": OmegaConf.to_container(base.env)})
-    settings: Any = with_overrides(defaults, overrides)
-    if settings.env.name in ("???", None):
+def _random_play_config(overrides: list[str]) -> Config:
+    text = resources.files("sotarl.configs").joinpath("shared/base.yaml").read_text()
+    shared: Any = OmegaConf.to_container(OmegaConf.create(text))
+    defaults = {key: value for key, value in shared.items() if key in RandomPlayConfig.model_fields}
+    defaults["seed"] = 0
+    cfg: Config = with_overrides(RandomPlayConfig.model_validate(defaults), overrides)
+    if cfg.env.name == "???":
         raise UserError("Give a saved policy to record, or env.name=NAME to record random actions.")
-    return settings
+    return cfg
 
 
 def _episodes(
-    env: gymnasium.Env, policy: Policy | None, plan: Plan, cfg: Settings
+    env: gymnasium.Env, policy: Policy | None, plan: Plan, cfg: Config
 ) -> Iterator[RecordedEpisode]:
     """It never ends."""
     spec = read_spaces(env.observation_space, env.action_space)
