@@ -57,7 +57,8 @@ class Movie:
         self.encoder.communicate()
         if self.encoder.returncode:
             self.messages.seek(0)
-            reason = self.messages.read().decode(errors="replace").strip().rpartition("\n")[2]
+            # The first message is the cause. The others follow from it.
+            reason = self.messages.readline().decode(errors="replace").strip()
             raise UserError(f"Could not write {self.path}. Check the disk and the folder. (ffmpeg: {reason})")
         with writing(self.path):
             self.partial.replace(self.path)
