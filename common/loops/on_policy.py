@@ -15,7 +15,7 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.collector import BaseCollector
-from sotarl.common.loops.updates import Update, after_update_hook
+from sotarl.common.loops.updates import Update
 from sotarl.common.spec import empty_transitions
 from sotarl.common.timing import timeit
 
@@ -48,7 +48,6 @@ class OnPolicyLoop(Loop):
         # On a CPU these two share their memory with `collected`.
         self.rollout_on_host = TensorDict(self.collected, [cfg.env_count, self.steps])
         self.rollout = self.rollout_on_host.to(device)
-        self.after_update = after_update_hook(agent, compiler)
         if self.epochs == self.minibatches == 1:
             self.prepare = None
             self.update = Update(self._update_on, self._training_data, compiler)
@@ -127,7 +126,7 @@ class OnPolicyLoop(Loop):
                 self.update()
                 totals = self.update.values + totals
                 self.updates += 1
-                self.after_update(self.updates)
+                self.agent.after_update(self.updates)
         means = totals / (self.epochs * self.minibatches)
         self.record(dict(zip(self.update.names, means.tolist(), strict=True)))
 

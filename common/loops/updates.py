@@ -9,10 +9,9 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from sotarl.common.agent import Agent, Metrics, OffPolicyAgent
+from sotarl.common.agent import Metrics, OffPolicyAgent
 from sotarl.common.batches.base import Batches
 from sotarl.common.compile.compiler import Compiler
-from sotarl.common.errors import UserError
 from sotarl.common.timing import timeit
 
 
@@ -45,30 +44,6 @@ class Update:
         return dict(zip(self.names, self.values.tolist(), strict=True))
 
 
-def after_update_hook(agent: Agent, compiler: Compiler) -> Callable[[int], None]:
-    """`agent.after_update`, which is refused if it changes something that a graph has frozen."""
-    if type(agent).after_update is Agent.after_update:
-        return agent.after_update
-
-    def attributes() -> dict[str, Any]:
-        return {**vars(agent), **agent._modules, **agent._parameters, **agent._buffers}
-
-    def checked(updates: int) -> None:
-        if not (compiler.cfg.compile.compile or compiler.cfg.compile.cudagraphs):
-            return agent.after_update(updates)
-        before = attributes()
-        agent.after_update(updates)
-        for name, value in attributes().items():
-            if name in before and before[name] is not value:
-                raise UserError(
-                    f"after_update assigns 'self.{name}', but the compiled graphs keep using the old one. "
-                    f"Change "
-                    "tensors in place, as with fill_ or reinitialize, or run with compile.compile=false."
-                )
-
-    return checked
-
-
 class SampledUpdates:
     """Updates on drawn batches. A graph holds sampling, losses, gradients, optimisers and targets."""
 
@@ -84,7 +59,6 @@ class SampledUpdates:
             Update(operator.methodcaller(f"update_{name}"), lambda: agent, compiler)
             for name in agent.stages[1:]
         ]
-        self.after_update = after_update_hook(agent, compiler)
 
     def run(self, done: int, count: int) -> dict[str, float]:
         """Runs `count` updates after the `done` so far, and returns the latest value of each metric."""
@@ -100,7 +74,7 @@ class SampledUpdates:
                         stage()
             else:
                 update()
-            self.after_update(number)
+            self.agent.after_update(number)
         oldest_first = [*sorted(last_run, key=last_run.__getitem__), *self.later_stages]
         return {name: value for update in oldest_first for name, value in update.metrics().items()}
 

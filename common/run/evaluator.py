@@ -4,6 +4,9 @@ import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
+from tqdm import tqdm
+
+from sotarl.common.config import Config
 from sotarl.common.errors import UserError
 from sotarl.common.run.assembly import Assembly
 from sotarl.common.run.evaluation import EvaluationPlan, check_spaces, evaluate, make_evaluation_envs
@@ -47,7 +50,9 @@ class Evaluator:
         return self.videos.record(self.loop.agent, self.loop.step, stop) if self.videos else {}
 
 
-def check_stopping_can_happen(run: Assembly) -> None:
-    cfg = run.cfg
-    if not cfg.evaluates and (cfg.stop.reward is not None or cfg.stop.patience is not None):
+def check_nothing_needs_evaluation(cfg: Config) -> None:
+    """For a run that does not evaluate."""
+    if cfg.stop.reward is not None or cfg.stop.patience is not None:
         raise UserError("stop.reward and stop.patience need evaluations, but there is no env. Set env.name.")
+    if cfg.logger.video:
+        tqdm.write("logger.video records evaluations, and this run has none.")

@@ -14,7 +14,7 @@ from sotarl.common.numbers import number
 from sotarl.common.run import folder as files
 from sotarl.common.run.algorithm import Algorithm
 from sotarl.common.run.assembly import assemble
-from sotarl.common.run.evaluator import Evaluator, check_stopping_can_happen
+from sotarl.common.run.evaluator import Evaluator, check_nothing_needs_evaluation
 from sotarl.common.run.memory import explaining_lack_of_memory
 from sotarl.common.run.metrics import MetricsLog
 from sotarl.common.run.pretrained import load_pretrained, read_pretrained
@@ -69,6 +69,8 @@ def _build_trainer(
     request: RunRequest,
     cleanup: contextlib.ExitStack,
 ) -> Trainer:
+    if not cfg.evaluates:
+        check_nothing_needs_evaluation(cfg)
     state = None
     if earlier.checkpoint:
         state = Checkpoints(earlier.folder).load(earlier.checkpoint)
@@ -78,7 +80,6 @@ def _build_trainer(
     options = request.training_options(cfg, algorithm.agent_type, saved_spec)
     fingerprint = state["dataset"] if state and earlier.checkpoint else None
     run = assemble(algorithm.agent_type, cfg, cleanup, was_compiled, options, fingerprint)
-    check_stopping_can_happen(run)
     evaluator = Evaluator(run, request, earlier.folder, cleanup) if cfg.evaluates else None
     trainer = Trainer(algorithm, run, earlier.folder, evaluator, request.on_log)
     if state and earlier.checkpoint:

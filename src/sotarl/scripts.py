@@ -1,4 +1,4 @@
-"""The table of scripts, and a user's variants of them."""
+"""A script: one of the table's, or a user's variant of one."""
 
 import contextlib
 import functools
@@ -9,49 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import cloudpickle
 
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.common.run.algorithm import Algorithm, plain_attributes, short_hash
+from sotarl.script_table import SCRIPTS
 from sotarl.sources import NOTEBOOK_FILE, definitions_in_main, file_of, main_file_name
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
-
-
-class Location(NamedTuple):
-    """Where an algorithm's class is. Its presets are in `configs/preset/<module>/`."""
-
-    folder: str
-    module: str
-    class_name: str
-
-
-# A script's stem, which is also its YAML's, to its algorithm.
-SCRIPTS = {
-    "sac": Location("sac", "sac", "SAC"),
-    "ddpg": Location("ddpg", "ddpg", "DDPG"),
-    "td3": Location("td3", "td3", "TD3"),
-    "crossq": Location("crossq", "crossq", "CrossQ"),
-    "redq": Location("redq", "redq", "REDQ"),
-    "discrete_sac": Location("discrete_sac", "discrete_sac", "DiscreteSAC"),
-    **dict.fromkeys(["dqn", "dqn_cartpole", "dqn_atari"], Location("dqn", "dqn", "DQN")),
-    **dict.fromkeys(["a2c", "a2c_mujoco", "a2c_atari"], Location("a2c", "a2c", "A2C")),
-    **dict.fromkeys(["ppo", "ppo_mujoco", "ppo_atari"], Location("ppo", "ppo", "PPO")),
-    "reinforce": Location("reinforce", "reinforce", "REINFORCE"),
-    "cql_offline": Location("cql", "cql_offline", "CQL"),
-    "cql_online": Location("cql", "cql_online", "OnlineCQL"),
-    "discrete_cql_offline": Location("cql", "discrete_cql_offline", "DiscreteCQL"),
-    "discrete_cql_online": Location("cql", "discrete_cql_online", "OnlineDiscreteCQL"),
-    "iql_offline": Location("iql", "iql_offline", "IQL"),
-    "iql_online": Location("iql", "iql_online", "OnlineIQL"),
-    "td3_bc": Location("td3_bc", "td3_bc", "TD3BC"),
-    "dt": Location("decision_transformer", "dt", "DecisionTransformer"),
-    "online_dt": Location("decision_transformer", "online_dt", "OnlineDecisionTransformer"),
-    "dreamer": Location("dreamer", "dreamer", "Dreamer"),
-}
 
 
 @dataclass(frozen=True)

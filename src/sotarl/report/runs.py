@@ -14,7 +14,7 @@ import yaml
 from sotarl.common.errors import UserError
 from sotarl.common.storage.versions import check_version
 from sotarl.report.metrics import ELAPSED, Metrics, read_metrics
-from sotarl.scripts import SCRIPTS
+from sotarl.script_table import SCRIPTS
 
 # Folders inside a run that hold no other run.
 PARTS_OF_A_RUN = ("abandoned-", "checkpoint", "wandb")

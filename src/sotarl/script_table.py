@@ -1,0 +1,36 @@
+"""Every script, and where its algorithm is."""
+
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """Where an algorithm's class is. Its presets are in `configs/preset/<module>/`."""
+
+    folder: str
+    module: str
+    class_name: str
+
+
+# A script's stem, which is also its YAML's, to its algorithm.
+SCRIPTS = {
+    "sac": Location("sac", "sac", "SAC"),
+    "ddpg": Location("ddpg", "ddpg", "DDPG"),
+    "td3": Location("td3", "td3", "TD3"),
+    "crossq": Location("crossq", "crossq", "CrossQ"),
+    "redq": Location("redq", "redq", "REDQ"),
+    "discrete_sac": Location("discrete_sac", "discrete_sac", "DiscreteSAC"),
+    **dict.fromkeys(["dqn", "dqn_cartpole", "dqn_atari"], Location("dqn", "dqn", "DQN")),
+    **dict.fromkeys(["a2c", "a2c_mujoco", "a2c_atari"], Location("a2c", "a2c", "A2C")),
+    **dict.fromkeys(["ppo", "ppo_mujoco", "ppo_atari"], Location("ppo", "ppo", "PPO")),
+    "reinforce": Location("reinforce", "reinforce", "REINFORCE"),
+    "cql_offline": Location("cql", "cql_offline", "CQL"),
+    "cql_online": Location("cql", "cql_online", "OnlineCQL"),
+    "discrete_cql_offline": Location("cql", "discrete_cql_offline", "DiscreteCQL"),
+    "discrete_cql_online": Location("cql", "discrete_cql_online", "OnlineDiscreteCQL"),
+    "iql_offline": Location("iql", "iql_offline", "IQL"),
+    "iql_online": Location("iql", "iql_online", "OnlineIQL"),
+    "td3_bc": Location("td3_bc", "td3_bc", "TD3BC"),
+    "dt": Location("decision_transformer", "dt", "DecisionTransformer"),
+    "online_dt": Location("decision_transformer", "online_dt", "OnlineDecisionTransformer"),
+    "dreamer": Location("dreamer", "dreamer", "Dreamer"),
+}
