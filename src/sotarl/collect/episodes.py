@@ -27,7 +27,8 @@ from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
-from sotarl.deploy.scoring import check_spaces, open_policy, with_overrides
+from sotarl.common.run.evaluation import check_spaces
+from sotarl.deploy.scoring import open_policy, with_overrides
 from sotarl.policy import Policy
 
 
@@ -96,9 +97,8 @@ def collect(name: str, plan: Plan, overrides: list[str], script: str | None, tru
 def _open_policy(
     path: str, overrides: list[str], script: str | None, trust: bool
 ) -> tuple[Policy, Config, EnvOptions]:
-    agent, cfg = open_policy(path, overrides, script, trust)
-    # With its own spec, an old policy keeps the reading of the spaces that it was trained with.
-    options = EnvOptions(spec=agent.spec)
+    # The options hold the policy's spec, so it keeps the reading of the spaces that it was trained with.
+    agent, cfg, options = open_policy(path, overrides, script, trust)
     with contextlib.closing(make_envs(cfg.env, 1, EnvSeeding(0, evaluation=True), options)) as envs:
         check_spaces(agent, cfg, envs.spec)
     return Policy(agent), cfg, options
