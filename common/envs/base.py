@@ -58,10 +58,6 @@ class Episode(NamedTuple):
     # The `info_keys` that its last info had, and `success`.
     info: dict[str, float] = {}  # noqa: RUF012
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        """Until evaluation reads the fields by name."""
-        return np.array(self[:3], dtype)
-
 
 class EnvStep(NamedTuple):
     """One step of every env. Observations are encoded; `reward` and the flags are [envs, 1]."""

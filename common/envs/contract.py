@@ -4,14 +4,17 @@ The checks only look at calls that the run makes anyway, so a robot moves no mor
 """
 
 import contextlib
+import functools
 import inspect
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
+from gymnasium.utils import passive_env_checker
 
 from sotarl.common.envs.spaces import leaf_spaces
 from sotarl.common.errors import UserError
@@ -137,45 +140,44 @@ def _check_entries(observation: Any, space: gymnasium.Space) -> None:
             ) from None
 
 
-def checked_reset(env: gymnasium.Env, **arguments: Any) -> Any:
-    for layer in layers(env):
-        if isinstance(layer, wrappers.PassiveEnvChecker):  # It would raise first, with no word on the fix.
-            layer.checked_reset = True
-            layer.checked_step = True
-    with _checking_inside(env, "reset", _call_reset):
-        result = _call_reset(env.reset, **arguments)
-    _check_entries(result[0], env.observation_space)
-    return result
-
-
-def checked_step(env: gymnasium.Env, action: Any) -> Any:
-    with _checking_inside(env, "step", _call_step):
-        result = _call_step(env.step, action)
-    _check_entries(result[0], env.observation_space)
-    return result
-
-
-def _call_reset(reset: Callable, **arguments: Any) -> Any:
+def checked_call(env: gymnasium.Env, method: str, *arguments: Any, **keywords: Any) -> Any:
+    """Calls `reset` or `step`."""
     try:
-        inspect.signature(reset).bind(**arguments)
+        with _checking_inside(env, method):
+            return _call(env, method, getattr(env, method), *arguments, **keywords)
+    except (AssertionError, TypeError, ValueError) as error:
+        # An env that the user made with `gymnasium.make` has Gymnasium's checker too.
+        if traceback.extract_tb(error.__traceback__)[-1].filename != passive_env_checker.__file__:
+            raise
+        raise UserError(
+            f"The env's {method}() does not fit its spaces. Change one or the other. (Gymnasium: {error})"
+        ) from None
+
+
+def _call(env: gymnasium.Env, method: str, function: Callable, /, *arguments: Any, **keywords: Any) -> Any:
+    if method == "reset":
+        _check_reset_arguments(function, keywords)
+        result = function(*arguments, **keywords)
+        check_reset_result(result)
+    else:
+        result = function(*arguments, **keywords)
+        check_step_result(result)
+    _check_entries(result[0], env.observation_space)
+    return result
+
+
+def _check_reset_arguments(reset: Callable, keywords: dict[str, Any]) -> None:
+    try:
+        inspect.signature(reset).bind(**keywords)
     except TypeError as error:
         raise UserError(
             f"The env's reset() has other arguments than Gymnasium's ({error}), as in the old Gym API. "
             "Define it as reset(self, *, seed=None, options=None)."
         ) from None
-    result = reset(**arguments)
-    check_reset_result(result)
-    return result
-
-
-def _call_step(step: Callable, action: Any) -> Any:
-    result = step(action)
-    check_step_result(result)
-    return result
 
 
 @contextlib.contextmanager
-def _checking_inside(env: gymnasium.Env, method: str, check: Callable) -> Iterator[None]:
+def _checking_inside(env: gymnasium.Env, method: str) -> Iterator[None]:
     """Also checks what lies under Gymnasium's own wrappers, which would fail on a wrong result first."""
     standard = [layer for layer in layers(env) if isinstance(layer, STANDARD_WRAPPERS)]
     if not standard or method in vars(standard[-1].env):
@@ -183,7 +185,8 @@ def _checking_inside(env: gymnasium.Env, method: str, check: Callable) -> Iterat
         return
     inner = standard[-1].env
     original = getattr(inner, method)
-    setattr(inner, method, lambda *arguments, **keywords: check(original, *arguments, **keywords))
+    checked = functools.partial(_call, inner, method, original)
+    setattr(inner, method, functools.update_wrapper(checked, original))  # Gymnasium reads its signature.
     try:
         yield
     finally:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep, Episode
+from sotarl.common.envs.code_scan import may_use_global_generators
 from sotarl.common.envs.contract import check_same_spaces
 from sotarl.common.envs.info import read_episode_info, read_extras
 from sotarl.common.envs.pitfalls import Pitfalls
@@ -35,7 +36,12 @@ class InlineEnvs(Envs):
         self.count = len(self.runners)
         for runner in self.runners:
             check_same_spaces(self.spec, runner.spec)
-        self.swaps_generators = any(runner.randomness for runner in self.runners)
+        self.swaps_generators = _may_draw_globally(self.runners)
+        if self.swaps_generators:
+            for runner in self.runners:
+                runner.randomness = PrivateRandomness()
+        # For what the envs draw outside their episodes, as when they close.
+        self.spare_randomness = PrivateRandomness()
         self.pitfalls = Pitfalls(cfg, self.spec, options.notices)
         self.pitfalls.inspect_env(parts_of(envs[0]))
 
@@ -115,5 +121,11 @@ class InlineEnvs(Envs):
         if not self.swaps_generators:
             yield
             return
-        with PrivateRandomness().active(seed=0):
+        with self.spare_randomness.active(seed=0):
             yield
+
+
+def _may_draw_globally(runners: list[EpisodeRunner]) -> bool:
+    """Of the copies that are made of the same classes, one is read."""
+    examples = {tuple(map(type, parts_of(runner.env))): runner for runner in runners if not runner.is_standard}
+    return any(may_use_global_generators(runner.env) for runner in examples.values())

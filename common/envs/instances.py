@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 
-from sotarl.common.envs.contract import checked_reset, checked_step, is_envbase
+from sotarl.common.envs.contract import checked_call, is_envbase
 from sotarl.common.errors import UserError
 
 # Each open `Instance`, by the id of its innermost env.
@@ -115,12 +115,12 @@ class CheckedEnv(gymnasium.Wrapper):
         return self.env.spec
 
     def reset(self, **arguments: Any) -> Any:
-        result = checked_reset(self.env, **arguments)
+        result = checked_call(self.env, "reset", **arguments)
         self.reset = self.env.reset  # type: ignore[method-assign]  # Later calls skip this wrapper.
         return result
 
     def step(self, action: Any) -> Any:
-        result = checked_step(self.env, action)
+        result = checked_call(self.env, "step", action)
         self.step = self.env.step  # type: ignore[method-assign]  # Later calls skip this wrapper.
         return result
 

@@ -36,7 +36,6 @@ def make_parallel_envs(
     cfg: EnvConfig,
     count: int,
     seeding: EnvSeeding,
-    prepare: Callable[[], object] | None = None,
     options: EnvOptions | None = None,
 ) -> Envs:
     """The same envs, each in a worker process."""

@@ -59,7 +59,8 @@ class EpisodeRunner:
         self.env = env
         self.index = index
         self.seeding = seeding
-        self.randomness = None if depends_only_on_seed(env) else PrivateRandomness()
+        self.is_standard = depends_only_on_seed(env)
+        self.randomness: PrivateRandomness | None = None
         self.own_state = OwnState(parts_of(env), options.notices)
         spec = read_spaces(env.observation_space, env.action_space)
         check_spaces(spec)
@@ -69,7 +70,8 @@ class EpisodeRunner:
             check_spaces(spec)
             self.env = stack_frames(env, frame_stack, frame)
         self.spec = spec.read_as(options.spec)
-        self.encode = self.spec.observation.encode
+        parts = self.spec.observation.parts
+        self.encode = parts[0].encode if len(parts) == 1 else self.spec.observation.encode
         self.decode = self.spec.action.decode
         self.has_started = False
         # The env's own state just before the running episode's reset.
@@ -84,13 +86,15 @@ class EpisodeRunner:
         self.actions = bytearray()
         self.previous = None
         seed = self.seeding.episode_seed(self.index, episode)
+        if self.own_state.layers:
+            self._save_state_at_start()
         if self.randomness is None:
             result = self.env.reset(seed=seed)
         else:
-            self._save_state_at_start()
             self.randomness.enter(seed)
             result = self.env.reset(seed=seed)
             self.randomness.leave()
+        if not self.has_started:
             check_reset_result(result)
         self.has_started = True
         observation, self.info = result
@@ -106,7 +110,7 @@ class EpisodeRunner:
     def start_next(self) -> np.ndarray:
         """Follows an episode that has ended."""
         # What an env remembers may show only late in an episode, and the running one may have just begun.
-        may_remember = self.randomness is not None and not self.own_state.layers
+        may_remember = not (self.is_standard or self.own_state.layers)
         finished = self._record() if may_remember and self.length <= LONGEST_REPLAY else None
         observation = self.start(self.episode + 1)
         self.previous = finished

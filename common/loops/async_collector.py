@@ -31,8 +31,6 @@ class OverlappedCollector(BaseCollector):
 
     def __init__(self, cfg: Any, agent: Agent, options: EnvOptions) -> None:
         super().__init__(agent.device)
-        if not isinstance(options, EnvOptions):
-            options = EnvOptions()
         self.count = cfg.collector.env_per_collector
         chunk_frames = max(getattr(cfg.collector, "frames_per_batch", 0), FEWEST_CHUNK_FRAMES)
         self.chunk_steps = math.ceil(chunk_frames / self.count)

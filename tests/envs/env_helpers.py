@@ -7,8 +7,9 @@ from helpers import ROOT
 from omegaconf import OmegaConf
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.envs.base import EnvSeeding
-from sotarl.common.envs.make import make_envs
+from sotarl.common.envs.base import EnvOptions, EnvSeeding
+from sotarl.common.envs.given import GivenEnv
+from sotarl.common.envs.make import make_envs, make_parallel_envs
 
 DEFAULTS = dict(OmegaConf.load(ROOT / "configs/shared/base.yaml").env.items_ex(resolve=False))
 COUNTER = "probe_envs:ProbeCounter-v0"
@@ -19,8 +20,16 @@ def env_config(name, **keys):
     return EnvConfig(**DEFAULTS | {"name": name, "kwargs": {}, "wrappers": []} | keys)
 
 
-def open_envs(name, count=1, seeding=TRAINING, **keys):
-    return contextlib.closing(make_envs(env_config(name, **keys), count, seeding))
+def open_envs(name, count=1, seeding=TRAINING, options=None, **keys):
+    return contextlib.closing(make_envs(env_config(name, **keys), count, seeding, options))
+
+
+def open_parallel(name, count=2, options=None, **keys):
+    return contextlib.closing(make_parallel_envs(env_config(name, **keys), count, TRAINING, options=options))
+
+
+def open_given(env, count=1, **keys):
+    return open_envs("label", count, options=EnvOptions(given=GivenEnv(env)), library="python", **keys)
 
 
 def play(envs, steps):
@@ -31,6 +40,11 @@ def play(envs, steps):
     if action.kind == "continuous":
         return [envs.step(row) for row in generator.uniform(-1, 1, size).astype(np.float32)]
     return [envs.step(row) for row in generator.integers(action.counts, size=size)]
+
+
+def rewards(envs, steps):
+    """[steps, envs]."""
+    return np.array([step.reward[:, 0] for step in play(envs, steps)])
 
 
 def assert_same_steps(first, second):
