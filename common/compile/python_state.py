@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import random
+import types
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,8 +18,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
 PLAIN_VALUES = (int, float, str, np.generic, type(None))
+LARGEST_CHECKED_ARRAY = 2**24  # bytes
 USE_A_BUFFER = "Make it a tensor with register_buffer and change it in place, as with add_ or copy_"
-# Modules and torch set these as a step runs, and no graph depends on them afterwards.
+# An update switches to train mode and back, and its graph is right to keep that mode.
 IGNORED_ATTRIBUTES = ("training",)
 
 
@@ -57,7 +59,7 @@ def _refuse_optimizer(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) 
 class _RefuseHostReads(TorchFunctionMode):
     """These read a real tensor's memory directly, so the trace would keep the value of that moment."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
             raise FrozenStateError("a step reads a tensor's value in Python. Keep it a tensor")
         return func(*args, **(kwargs or {}))
@@ -113,7 +115,7 @@ class _Snapshot:
             self.restorers.append(functools.partial(setattr, tensor, "grad", tensor.grad))
 
     def _add_array(self, name: str, array: np.ndarray) -> None:
-        if array.flags.writeable:
+        if array.flags.writeable and array.nbytes <= LARGEST_CHECKED_ARRAY:
             self.values[name] = array.tobytes()
             self.restorers.append(functools.partial(np.copyto, array, array.copy()))
 
@@ -144,17 +146,24 @@ class _Snapshot:
 
 
 def _is_plain_object(value: Any) -> bool:
-    is_code = isinstance(value, type | type(functools) | type(_refill))
+    is_code = isinstance(value, type | types.ModuleType | types.FunctionType)
     # A TensorDict fills caches of its own as it is read.
     return hasattr(value, "__dict__") and not is_code and not isinstance(value, TensorDictBase)
 
 
 def _refill(container: Any, contents: Any) -> None:
+    if _identities(container) == _identities(contents):
+        return
     container.clear()
     if isinstance(container, list | deque):
         container.extend(contents)
     else:
         container.update(contents)
+
+
+def _identities(container: Any) -> list[int]:
+    items = [*container, *container.values()] if isinstance(container, dict) else container
+    return [id(item) for item in items]
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -42,28 +42,26 @@ def unroll(
     state = state.detach()
     recording = _recording.get()
     if recording is None:
-        return _python_loop(step, state, inputs)
+        return torch.stack(_python_loop(step, state, inputs))
     from sotarl.common.compile.private.tracing import OperationWatcher
 
     first_inputs = [sequence[0] for sequence in inputs]
     with OperationWatcher([state, *first_inputs]) as watcher:
         first_state = step(state, *first_inputs)
     if watcher.writes_or_draws or watcher.uses_earlier_results:
-        return _python_loop(step, state, inputs, first_state)
+        later_inputs = [sequence[1:] for sequence in inputs]
+        return torch.stack([first_state, *_python_loop(step, first_state, later_inputs)])
     loop = TimeLoop(step, state, inputs, watcher.stored_tensors, recording.agent)
     recording.loops.append(loop)
     return _Unroll.apply(loop, state, *inputs, *loop.weights)
 
 
-def _python_loop(
-    step: Callable[..., Tensor], state: Tensor, inputs: Sequence[Tensor], first_state: Tensor | None = None
-) -> Tensor:
+def _python_loop(step: Callable[..., Tensor], state: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
     states = []
-    for time, inputs_now in enumerate(zip(*inputs, strict=True)):
-        is_known = time == 0 and first_state is not None
-        state = first_state if is_known else step(state, *inputs_now)  # type: ignore[assignment]
+    for inputs_now in zip(*inputs, strict=True):
+        state = step(state, *inputs_now)
         states.append(state)
-    return torch.stack(states)
+    return states
 
 
 @contextlib.contextmanager
