@@ -21,12 +21,13 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 def free_host_memory() -> int:
-    """In bytes: the least of the machine's free memory, and what `ulimit -v` and the cgroups leave."""
-    amounts = [psutil.virtual_memory().available]
-    if sys.platform == "linux":
-        amounts += _left_by_address_limit()
-        amounts += _left_by_cgroups()
-    return max(min(amounts), 0)
+    """In bytes: the least of the machine's free memory, and what the cgroups and `ulimit -v` leave."""
+    return max(min([free_memory_for_workers(), *_left_by_address_limit()]), 0)
+
+
+def free_memory_for_workers() -> int:
+    """In bytes, for new processes. `ulimit -v` does not count, as it limits each process by itself."""
+    return max(min([psutil.virtual_memory().available, *_left_by_cgroups()]), 0)
 
 
 def free_gpu_memory(device: "torch.device") -> int:
@@ -62,6 +63,8 @@ def gigabytes(size: float) -> str:
 
 
 def _left_by_address_limit() -> list[int]:
+    if sys.platform != "linux":  # Other systems do not enforce it.
+        return []
     process = psutil.Process()
     limit, _ = process.rlimit(psutil.RLIMIT_AS)
     return [] if limit == psutil.RLIM_INFINITY else [limit - process.memory_info().vms]

@@ -9,7 +9,6 @@ import reprlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import psutil
 import torch
 
 from sotarl.common.agent import Agent
@@ -18,7 +17,7 @@ from sotarl.common.config import Config
 from sotarl.common.config.limits import Setting, check_spaces, settings_of
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
-from sotarl.common.free_memory import free_gpu_memory, free_host_memory, gigabytes
+from sotarl.common.free_memory import free_gpu_memory, free_host_memory, free_memory_for_workers, gigabytes
 from sotarl.common.run.memory_probe import measure
 from sotarl.common.spec import Spec
 
@@ -42,15 +41,16 @@ class Need(NamedTuple):
 def check_env_memory(cfg: Config) -> None:
     """Comes before the envs are built, so it knows only the config."""
     frame_bytes = 3 * cfg.env.pixel_size**2 if cfg.env.from_pixels else 1
-    need = _envs(cfg, frame_bytes * cfg.env.stacked_frames)
-    processes = cfg.env_count if _values(cfg).get("collector.mode") == "parallel" else 0
-    _check([need._replace(size=need.size + _env_count(cfg) * ENV_BYTES)], HOST)
-    if processes * WORKER_BYTES > psutil.virtual_memory().available:
-        raise UserError(
-            f"collector.mode=parallel starts {processes:,} processes, which need at least "
-            f"{gigabytes(processes * WORKER_BYTES)} of memory, and less is free. Lower "
-            "collector.env_per_collector, or use collector.mode=inline."
-        )
+    _check([_envs(cfg, ENV_BYTES + frame_bytes * cfg.env.stacked_frames)])
+    if _values(cfg).get("collector.mode") == "parallel":
+        needed = cfg.env_count * WORKER_BYTES
+        free = free_memory_for_workers()
+        if needed > free:
+            raise UserError(
+                f"collector.mode=parallel starts {cfg.env_count:,} processes, which need at least "
+                f"{gigabytes(needed)} of memory, but {gigabytes(free)} is free. Lower "
+                "collector.env_per_collector, or use collector.mode=inline."
+            )
 
 
 def check_memory(agent_type: type[Agent], cfg: Config, spec: Spec, dataset: Dataset | None) -> None:
@@ -58,12 +58,11 @@ def check_memory(agent_type: type[Agent], cfg: Config, spec: Spec, dataset: Data
     check_spaces(spec)
     device = choose_device(cfg.device)
     needs = stored_data(agent_type, cfg, spec, dataset, device)
-    _check(needs, HOST)
-    _check(needs, device)
+    _check(needs)
     room = _free(device) - sum(need.size for need in needs if need.device == device)
-    # Measuring builds the agent a second time, so it is only for sizes that might not fit.
+    # Measuring takes time, so it is only for sizes that might not fit.
     if generous_guess(cfg, spec) > room:
-        _check(needs + networks_and_update(agent_type, cfg, spec, dataset, device), device)
+        _check(needs + networks_and_update(agent_type, cfg, spec, dataset, device))
 
 
 @contextlib.contextmanager
@@ -130,17 +129,14 @@ def networks_and_update(
     spaces = (
         f"An observation has {_observation_values(spec):,} values, and an action {_action_values(spec):,}."
     )
-    network_keys = _listed(_sizes(cfg, "network", "loss", "optim"))
-    update_sizes = _sizes(cfg, "optim", "loss", "network") + _batch_sizes(cfg)
-    return [
-        Need(
-            "the agent with its optimisers",
-            measured.networks,
-            device,
-            f"Lower one of {network_keys}. {spaces}",
-        ),
-        Need("an update", update, device, f"Lower one of {_listed(update_sizes)}. {spaces}"),
+    sizes = _sizes(cfg, "network", "loss", "optim")
+    advice = f"Lower one of {_listed(sizes)}. {spaces}"
+    # The agent is built on the host, and then moved to the device.
+    needs = [
+        Need("the agent and its optimisers", measured.networks, place, advice) for place in {HOST, device}
     ]
+    advice = f"Lower one of {_listed(sizes + _batch_sizes(cfg))}. {spaces}"
+    return [*needs, Need("an update", update, device, advice)]
 
 
 def generous_guess(cfg: Config, spec: Spec) -> float:
@@ -167,9 +163,9 @@ def _product(settings: list[Setting]) -> int:
     return math.prod(max(*setting.whole_numbers, 1) for setting in settings)
 
 
-def _envs(cfg: Config, observation_bytes: int) -> Need:
+def _envs(cfg: Config, bytes_each: int) -> Need:
     advice = "Lower collector.env_per_collector, logger.num_test_envs, env.frame_stack or env.image_size."
-    return Need("the envs' observations", _env_count(cfg) * observation_bytes, HOST, advice)
+    return Need("the envs", _env_count(cfg) * bytes_each, HOST, advice)
 
 
 def _env_count(cfg: Config) -> int:
@@ -177,8 +173,13 @@ def _env_count(cfg: Config) -> int:
     return training + min(cfg.logger.num_test_envs, cfg.logger.num_test_episodes)
 
 
-def _check(needs: list[Need], device: torch.device) -> None:
-    here = sorted((need for need in needs if need.device == device), key=lambda need: -need.size)
+def _check(needs: list[Need]) -> None:
+    for device in dict.fromkeys(need.device for need in needs):
+        _check_device([need for need in needs if need.device == device], device)
+
+
+def _check_device(needs: list[Need], device: torch.device) -> None:
+    here = sorted(needs, key=lambda need: need.size, reverse=True)
     total = sum(need.size for need in here)
     free = _free(device)
     if total <= free:
@@ -216,7 +217,7 @@ def _batch_sizes(cfg: Config) -> list[Setting]:
 
 def _listed(settings: list[Setting]) -> str:
     """The keys with their values, largest first."""
-    ordered = sorted(settings, key=lambda setting: -sum(setting.whole_numbers))
+    ordered = sorted(settings, key=lambda setting: sum(setting.whole_numbers), reverse=True)
     shown = [setting for setting in ordered if sum(setting.whole_numbers) > 1]
     return ", ".join(f"{setting.key}={reprlib.repr(setting.value)}" for setting in shown)
 

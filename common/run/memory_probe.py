@@ -90,7 +90,7 @@ def measure(
             try:
                 _silence_output()
                 with without_autocast():
-                    _measure_here(agent_type, cfg, spec, dataset, enough, peaks)
+                    measure_here(agent_type, cfg, spec, dataset, enough, peaks)
             finally:
                 os._exit(0)
         try:
@@ -120,7 +120,7 @@ def _silence_output() -> None:
     sys.stderr = nowhere
 
 
-def _measure_here(
+def measure_here(
     agent_type: type[Agent], cfg: Config, spec: Spec, dataset: Dataset | None, enough: int, peaks: np.ndarray
 ) -> None:
     def note_networks(total: int) -> None:
