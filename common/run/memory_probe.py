@@ -18,21 +18,20 @@ from unittest import mock
 
 import numpy as np
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from sotarl.common.agent import Agent, OffPolicyAgent, OnPolicyAgent
-from sotarl.common.batches.episodes import EpisodeWindows
-from sotarl.common.batches.sequences import SequenceReplay
-from sotarl.common.batches.transitions import DatasetTransitions, TransitionReplay
+from sotarl.common.agent import Agent
+from sotarl.common.compile.compiler import Compiler
 from sotarl.common.config import Config
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.spec import Spec, empty_transitions
+from sotarl.common.loops.choice import loop_type
+from sotarl.common.spec import Spec
 
 # After this long, what has been measured so far is used.
-MOST_SECONDS = 5.0
+MOST_CPU_SECONDS = 5.0
+MOST_SECONDS = 20.0
 META = torch.device("meta")
 
 
@@ -71,6 +70,18 @@ class TensorBytes(TorchDispatchMode):
         self.total -= size
 
 
+class StepRecorder(Compiler):
+    """Keeps the steps that a loop asks it to compile. With no collector, those are the loop's updates."""
+
+    def __init__(self, cfg: Config, agent: Agent) -> None:
+        super().__init__(cfg, agent)
+        self.recorded: list[Callable[[], Tensor]] = []
+
+    def __call__(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        self.recorded.append(step)
+        return step
+
+
 def measure(
     agent_type: type[Agent], cfg: Config, spec: Spec, dataset: Dataset | None, enough: int
 ) -> Measured:
@@ -88,7 +99,9 @@ def measure(
             return Measured()
         if child == 0:
             try:
+                signal.setitimer(signal.ITIMER_VIRTUAL, MOST_CPU_SECONDS)  # Its signal ends the process.
                 _silence_output()
+                torch.set_num_threads(1)  # A pool of threads does not survive a fork.
                 with without_autocast():
                     measure_here(agent_type, cfg, spec, dataset, enough, peaks)
             finally:
@@ -123,61 +136,30 @@ def _silence_output() -> None:
 def measure_here(
     agent_type: type[Agent], cfg: Config, spec: Spec, dataset: Dataset | None, enough: int, peaks: np.ndarray
 ) -> None:
+    """Writes the two sizes of `Measured` into `peaks`, as they grow."""
+
     def note_networks(total: int) -> None:
         peaks[0] = max(peaks[0], total)
 
     def note_update(total: int) -> None:
         peaks[1] = max(peaks[1], total)
 
-    torch.set_num_threads(1)  # A pool of threads does not survive a fork.
     with TensorBytes(note_networks) as networks, META:
-        agent = agent_type(cfg, spec).to(META).train()
+        agent = agent_type(cfg, spec).to(META).eval()
     peaks[0] = networks.total
     if networks.total > enough:
         return
-    if isinstance(agent, OnPolicyAgent):
-        with TensorBytes(note_update):
-            _learn_from_rollout(agent, cfg)
-    elif isinstance(agent, OffPolicyAgent):
-        batches = _make_batches(agent, cfg, dataset)
-        with TensorBytes(note_update):
-            _learn_from_batch(agent, batches.sample())
-
-
-def _make_batches(agent: OffPolicyAgent, cfg: Any, dataset: Any) -> Any:
-    if agent.learns_from == "episodes":
-        return EpisodeWindows(cfg, agent, dataset)
-    if not cfg.collects:
-        return DatasetTransitions(cfg, agent, dataset)
+    cfg = cfg.model_copy(update={"device": "meta"})
     if cfg.samples_from_disk:
-        in_memory = cfg.replay_buffer.model_copy(update={"scratch_dir": None})
-        cfg = cfg.model_copy(update={"replay_buffer": in_memory})
-    return (SequenceReplay if agent.learns_from == "sequences" else TransitionReplay)(cfg, agent)
-
-
-def _learn_from_batch(agent: OffPolicyAgent, batch: TensorDict) -> None:
-    agent.update(batch)
-    if agent.delay is not None:
-        agent.delayed_update(batch)
-    for stage in agent.stages[1:]:
-        getattr(agent, f"update_{stage}")()
-
-
-def _learn_from_rollout(agent: OnPolicyAgent, cfg: Any) -> None:
-    frames = cfg.collector.frames_per_batch
-    shape = (cfg.env_count, frames // cfg.env_count)
-    rollout = TensorDict(batch_size=shape)
-    for key, array in empty_transitions(agent.spec, 0, 0).items():
-        # Expanded, because the rollout's own bytes are counted apart.
-        one_step = torch.empty(array.shape[2:], dtype=torch.from_numpy(array).dtype, device=META)
-        rollout[key] = one_step.expand(*shape, *one_step.shape)
-    with torch.no_grad():
-        rollout["observation"] = agent.normalizer(rollout["observation"])
-        rollout["next", "observation"] = agent.normalizer(rollout["next", "observation"])
-        targets = agent.targets(rollout)
-    _, minibatches = cfg.passes
-    rows = rollout.select("observation", "action").update(targets).reshape(-1)
-    agent.update(rows[: frames // minibatches])
+        replay_buffer = cfg.replay_buffer.model_copy(update={"scratch_dir": None})  # type: ignore[attr-defined]
+        cfg = cfg.model_copy(update={"replay_buffer": replay_buffer})
+    recorder = StepRecorder(cfg, agent)
+    # The loop's buffer, rollout or dataset is left out of the count, as its size follows from its shapes.
+    with TensorBytes(lambda total: None):
+        loop_type(agent_type)(cfg, agent, recorder, None, dataset)
+    with TensorBytes(note_update):
+        for step in recorder.recorded:
+            step()
 
 
 def _meta_storages(values: Any) -> list[torch.UntypedStorage]:

@@ -144,12 +144,12 @@ def test_measuring_has_no_side_effect_and_survives_any_agent(monkeypatch, capfd,
         return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
 
     if fault == "hangs":
-        monkeypatch.setattr(memory_probe, "MOST_SECONDS", 0.3)
+        monkeypatch.setattr(memory_probe, "MOST_CPU_SECONDS", 0.3)
     monkeypatch.setattr(memory, "generous_guess", lambda cfg, spec: 1e18)
     cfg = compose("sac")
     before = generators()
     memory.check_memory(Awkward, cfg, SPEC, None)
-    assert fault == "hangs" or (tmp_path / "was_measured").exists()
+    assert (tmp_path / "was_measured").exists()
     assert generators() == before
     assert built == []
     assert capfd.readouterr() == ("", "")
