@@ -26,6 +26,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's l
 STATES = gymnasium.spaces.Box(-1, 1, (10,))
 SPEC = read_spaces(STATES, gymnasium.spaces.Box(-1, 1, (2,)))
 DISCRETE_SPEC = read_spaces(STATES, gymnasium.spaces.Discrete(3))
+ONE_OF_EACH_LOOP = ("sac", "ppo", "td3_bc", "online_dt")
 GPU = torch.device("cuda:0")
 
 
@@ -88,7 +89,10 @@ def test_a_run_that_cannot_fit_is_refused_with_the_keys_to_lower(tmp_path, name,
         train(name, tmp_path, "compile.compile=false", *task, *overrides.split())
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize(
+    "name",
+    [name if name in ONE_OF_EACH_LOOP else pytest.param(name, marks=pytest.mark.slow) for name in ALGORITHMS],
+)
 def test_every_algorithm_is_measured_to_its_updates_end(name):
     agent_type = Script(name).load()
     cfg = compose(name, *["env.from_pixels=false"] * (name == "dreamer"))

@@ -24,7 +24,6 @@ from sotarl.scripts import Script
 
 aten = torch.ops.aten
 META = torch.device("meta")
-# Outside a graph, a GPU takes host tensors in these.
 TRANSFERS = (aten.copy_.default, aten._foreach_copy_.default, aten._to_copy.default)
 # An operation on `meta` is slow, so a run is as short as can still act, end an episode and update.
 SHORT_RUN = {
@@ -78,18 +77,21 @@ class LikeAGPU(TorchDispatchMode):
         reads = on_device and is_host_read(func, args, kwargs)
         if self.in_graph and reads:
             raise DeviceFault(f"{func} is a host read inside a graph")
-        # Outside a graph, a GPU also takes a host tensor with no dimensions, as if it were a number.
-        unmovable = on_host if self.in_graph else [x for x in on_host if x.ndim and func not in TRANSFERS]
-        if unmovable and (on_device or self.in_graph):
-            raise DeviceFault(
-                f"{func} mixes devices: it has a CPU tensor of shape {list(unmovable[0].shape)}"
-            )
+        if on_host and (self.in_graph or (on_device and not is_allowed_outside_graphs(func, args, on_host))):
+            raise DeviceFault(f"{func} mixes devices: it has a CPU tensor of shape {list(on_host[0].shape)}")
         if reads:
             zeros = torch.zeros(tensors[-1].shape, dtype=tensors[-1].dtype)
             return func(*[zeros if x is tensors[-1] else x for x in args], **kwargs)
         if on_device and not func._schema.returns:
             return None  # It changes values in place, and there are none. Fused Adam has no meta kernel.
         return func(*args, **kwargs)
+
+
+def is_allowed_outside_graphs(func, args, on_host):
+    """A GPU takes host tensors in a copy, as indices, and as single numbers."""
+    if func in (aten.index.Tensor, aten.index_put_.default):
+        on_host = [x for x in on_host if not any(x is index for index in args[1])]
+    return func in TRANSFERS or all(x.ndim == 0 for x in on_host)
 
 
 def is_host_read(func, args, kwargs):
