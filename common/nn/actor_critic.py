@@ -1,17 +1,20 @@
 """The policy and value networks of the on-policy algorithms."""
 
-import math
-
 import torch
 from pydantic import Field
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from sotarl.common.config import NetworkConfig
+from sotarl.common.config import ActorOptim, NetworkConfig, OptimConfig
 from sotarl.common.gae import generalized_advantage_estimate
 from sotarl.common.nn.distributions import Categorical, Gaussian
-from sotarl.common.nn.networks import Linear, Network
+from sotarl.common.nn.initialization import orthogonal_init
+from sotarl.common.nn.networks import Network
+from sotarl.common.nn.optim import Optimizer, actor_settings
 from sotarl.common.spec import Spec
+
+POLICY_GAIN = 0.01
+VALUE_GAIN = 1.0
 
 
 class PolicyNetworkConfig(NetworkConfig):
@@ -22,8 +25,18 @@ class ActorCriticConfig(PolicyNetworkConfig):
     shared: bool = Field(description="Whether the policy and the value share one network.")
 
 
+def check_actor_rate(optim: ActorOptim, network: ActorCriticConfig) -> None:
+    """For a config's validator."""
+    if network.shared and actor_settings(optim) != optim:
+        raise ValueError(
+            "With network.shared=true the actor has no weights of its own, so optim.actor_lr_ratio and "
+            "optim.cosine_actor_lr cannot apply. Set network.shared=false, or use optim.lr and "
+            "optim.cosine_lr"
+        )
+
+
 class PolicyNetwork(nn.Module):
-    """A Gaussian whose spread does not depend on the state, or a categorical choice per dimension."""
+    """A Gaussian whose spread does not depend on the state, or a categorical choice for each dimension."""
 
     def __init__(self, spec: Spec, cfg: PolicyNetworkConfig, value_head: bool = False) -> None:
         super().__init__()
@@ -31,8 +44,10 @@ class PolicyNetwork(nn.Module):
         self.counts = [] if continuous else spec.action.counts
         self.size = spec.action.size if continuous else sum(self.counts)
         self.log_std = nn.Parameter(torch.full((self.size,), cfg.log_std_init)) if continuous else None
-        self.network = Network(spec.observation, self.size + value_head, cfg)
-        _init_orthogonal(self.network, heads=[(self.size, 0.01)] + [(1, 1.0)] * value_head)
+        heads = [(self.size, POLICY_GAIN)]
+        if value_head:
+            heads.append((1, VALUE_GAIN))
+        self.network = _orthogonal_network(spec, cfg, heads)
 
     def policy(self, observation: Tensor) -> Gaussian | Categorical:
         return self._distribution(self.network(observation))
@@ -47,18 +62,26 @@ class ActorCritic(PolicyNetwork):
 
     def __init__(self, spec: Spec, cfg: ActorCriticConfig) -> None:
         super().__init__(spec, cfg, value_head=cfg.shared)
-        self.critic = None if cfg.shared else Network(spec.observation, 1, cfg)
-        if self.critic is not None:
-            _init_orthogonal(self.critic, heads=[(1, 1.0)])
+        self.critic = None if cfg.shared else _orthogonal_network(spec, cfg, [(1, VALUE_GAIN)])
+
+    def set_actor_rate(self, optimizer: Optimizer, cfg: OptimConfig) -> None:
+        """Gives the policy's parameters the actor's rate, in the optimiser that has the critic's too."""
+        settings = actor_settings(cfg)
+        if settings == cfg:
+            return
+        parameters = list(self.network.parameters())
+        if self.log_std is not None:
+            parameters.append(self.log_std)
+        optimizer.set_separate_rate(parameters, settings)
 
     def value(self, observation: Tensor) -> Tensor:
         return self.network(observation)[:, -1:] if self.critic is None else self.critic(observation)
 
     def forward(self, observation: Tensor) -> tuple[Gaussian | Categorical, Tensor]:
         outputs = self.network(observation)
-        return self._distribution(outputs), outputs[:, -1:] if self.critic is None else self.critic(
-            observation
-        )
+        policy = self._distribution(outputs)
+        value = outputs[:, -1:] if self.critic is None else self.critic(observation)
+        return policy, value
 
     def estimate(self, rollout: TensorDict, gamma: float, gae_lambda: float) -> dict[str, Tensor]:
         """Each frame's log-probability, value, GAE advantage and value target, as [envs, steps, 1]."""
@@ -75,13 +98,12 @@ class ActorCritic(PolicyNetwork):
         return {"log_prob": log_prob, "value": value, "advantage": advantage, "value_target": value_target}
 
 
-@torch.no_grad()
-def _init_orthogonal(network: Network, heads: list[tuple[int, float]]) -> None:
+def _orthogonal_network(spec: Spec, cfg: NetworkConfig, heads: list[tuple[int, float]]) -> Network:
     """`heads` gives the width and the gain of each block of the last layer's outputs."""
-    for module in network.modules():
-        if isinstance(module, Linear | nn.Conv2d):
-            nn.init.orthogonal_(module.weight, math.sqrt(2))
-            nn.init.zeros_(module.bias)  # type: ignore[arg-type]
-    blocks = network.layers[-1].weight.split([width for width, _ in heads], -1)
+    widths = [width for width, _ in heads]
+    network = Network(spec.observation, sum(widths), cfg)
+    orthogonal_init(network)
+    blocks = network.layers[-1].weight.detach().split(widths, -1)
     for block, (_, gain) in zip(blocks, heads, strict=True):
         block.copy_(nn.init.orthogonal_(torch.empty(block.shape), gain))
+    return network

@@ -29,6 +29,12 @@ class BatchRenorm(nn.Module):
         self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("batches", torch.zeros((), dtype=torch.long))
 
+    def reset_parameters(self) -> None:
+        for tensor in (self.weight, self.variance):
+            nn.init.ones_(tensor)
+        for tensor in (self.bias, self.mean, self.batches):
+            nn.init.zeros_(tensor)
+
     def forward(self, x: Tensor, train: bool) -> Tensor:
         x = x.float()
         running_std = (self.variance + EPSILON).sqrt()
@@ -53,8 +59,10 @@ class RenormNetwork(Network):
 
     def __init__(self, *args: Any, warmup: int, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        shapes = [(*layer.weight.shape[:-2], 1, layer.weight.shape[-2]) for layer in self.layers]
-        self.norms = nn.ModuleList(BatchRenorm(shape, warmup) for shape in shapes)
+        self.norms = nn.ModuleList()
+        for layer in self.layers:
+            *members, inputs, _ = layer.weight.shape
+            self.norms.append(BatchRenorm((*members, 1, inputs), warmup))
 
     def forward(self, observation: Tensor, action: Tensor | None = None, *, train: bool = False) -> Tensor:  # type: ignore[override]
         """`train` normalises by the batch and moves the running statistics; otherwise they are used."""
@@ -62,5 +70,7 @@ class RenormNetwork(Network):
         if action is not None:
             x = torch.cat([x, action], -1)
         for index, (norm, layer) in enumerate(zip(self.norms, self.layers, strict=True)):
-            x = layer(norm(self.activation(x) if index else x, train))
+            if index > 0:
+                x = self.activation(x)
+            x = layer(norm(x, train))
         return x

@@ -32,7 +32,7 @@ class Penalty(nn.Module):
             self.optim = Adam([self.log_multiplier], optim)
 
     def forward(self, gap: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """`gap` has one value for each critic. The multiplier takes its own step, up the same term."""
+        """`gap` has one value for each critic. The multiplier, if there is one, takes a step here too."""
         penalty = self.cfg.cql_weight * gap
         metrics = {"cql_gap": gap.mean()}
         if not self.cfg.with_lagrange:

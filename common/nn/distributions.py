@@ -1,6 +1,7 @@
 """Action distributions. Actions are [B, size]; log-probabilities and entropies are [B, 1]."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -27,7 +28,7 @@ class TanhGaussian:
         return unsquashed.tanh(), self._log_prob(unsquashed, noise)
 
     def log_prob(self, action: Tensor) -> Tensor:
-        """Of a logged action. One on a bound counts as just inside it."""
+        """The log-probability of a stored action. An action on a bound counts as just inside it."""
         unsquashed = action.clamp(-LARGEST_ACTION, LARGEST_ACTION).atanh()
         return self._log_prob(unsquashed, (unsquashed - self.mean) * (-self.log_std).exp())
 
@@ -70,8 +71,8 @@ class Categorical:
         return self._best(self.log_probs)
 
     def sample(self) -> Tensor:
-        uniform = torch.rand(self.log_probs.shape, device=self.log_probs.device)
-        return self._best(self.log_probs - (-uniform.log()).log())  # The Gumbel-max trick.
+        """By the Gumbel-max trick."""
+        return self._best(self.log_probs + gumbel_noise(self.log_probs.shape, self.log_probs.device))
 
     def log_prob(self, action: Tensor) -> Tensor:
         parts = zip(self.log_probs.split(self.counts, -1), action.split(1, -1), strict=True)
@@ -86,6 +87,11 @@ class Categorical:
 
     def _best(self, scores: Tensor) -> Tensor:
         return torch.stack([part.argmax(-1) for part in scores.split(self.counts, -1)], -1)
+
+
+def gumbel_noise(shape: Sequence[int], device: torch.device) -> Tensor:
+    exponential = -torch.rand(shape, device=device).log()
+    return -exponential.log()
 
 
 def pick(values: Tensor, choice: Tensor) -> Tensor:

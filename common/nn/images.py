@@ -8,11 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from sotarl.common.errors import UserError
-from sotarl.common.nn.networks import Linear
+from sotarl.common.nn.convolutions import count_features, run_stack
+from sotarl.common.nn.layers import Linear
 
 
 class ImageEncoder(nn.Module):
     """Each layer halves the image."""
+
+    encoder_name = "cnn"
 
     def __init__(self, shape: Sequence[int], channels: Sequence[int]) -> None:
         super().__init__()
@@ -25,18 +28,19 @@ class ImageEncoder(nn.Module):
         self.layers = nn.Sequential()
         for inputs, outputs in itertools.pairwise([shape[0], *channels]):
             self.layers.extend([nn.Conv2d(inputs, outputs, 4, 2), nn.ReLU()])
-        self.size = self.layers(torch.zeros(1, *shape)).numel()
+        self.size = count_features(self.layers, shape)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(images.contiguous(memory_format=torch.channels_last)).movedim(1, -1).flatten(1)
+        return run_stack(self.layers, images)
 
 
 class ImageDecoder(nn.Module):
-    """Each layer doubles the image, with the kernel of 5 or 6 that lands on the size wanted."""
+    """Each layer doubles the image, with a kernel of 5 or 6, whichever gives the size wanted."""
 
     def __init__(self, inputs: int, shape: Sequence[int], channels: Sequence[int]) -> None:
         super().__init__()
         self.layers = nn.Sequential()
+        # The layers are added from the last to the first, as each size follows from the one after it.
         size = list(shape[1:])
         widths = [shape[0], *channels[:-1], 4 * channels[-1]]
         for outputs, width in itertools.pairwise(widths):
@@ -49,4 +53,5 @@ class ImageDecoder(nn.Module):
         self.seed = Linear(inputs, math.prod(self.seed_shape))
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.layers(self.seed(features).unflatten(1, self.seed_shape).movedim(-1, 1))
+        smallest_image = self.seed(features).unflatten(1, self.seed_shape).movedim(-1, 1)
+        return self.layers(smallest_image)

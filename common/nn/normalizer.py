@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from sotarl.common.config import Config
+from sotarl.common.config.sections import BUILT_IN_ENCODERS
+from sotarl.common.nn.parts import category_columns
 from sotarl.common.spec import ObservationSpec
 
 CLIP = 10.0
@@ -13,7 +15,7 @@ LEAST_PIXEL_SPREAD = 10.0
 
 
 class RunningMoments(nn.Module):
-    """Until it has observed something, it divides by `first_spread`."""
+    """A running mean and variance. Until it has observed something, it divides by `first_spread`."""
 
     count: Tensor
     mean: Tensor
@@ -24,16 +26,19 @@ class RunningMoments(nn.Module):
     def __init__(self, *shape: int, least_spread: float = 1e-4, first_spread: float = 1.0) -> None:
         super().__init__()
         self.least_variance = least_spread**2
+        # The columns that `scale` and `standardize` pass through as they are.
+        self.raw_columns: list[int] = []
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(shape, dtype=torch.float64))
-        # What the graphs read, so that they take no float64 roots.
+        # Float32 forms of the mean and of 1 / spread, so that the graphs need no float64.
         self.register_buffer("centre", torch.zeros(shape))
         self.register_buffer("gain", torch.full(shape, 1 / first_spread))
 
     def observe(self, values: np.ndarray) -> None:
         rows = values.astype(np.float64).reshape(-1, *self.mean.shape)
-        mean, variance = (torch.from_numpy(x).to(self.mean.device) for x in (rows.mean(0), rows.var(0)))
+        mean = torch.from_numpy(rows.mean(0)).to(self.mean.device)
+        variance = torch.from_numpy(rows.var(0)).to(self.mean.device)
         self.count += len(rows)
         share = len(rows) / self.count
         shift = mean - self.mean
@@ -41,6 +46,9 @@ class RunningMoments(nn.Module):
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)
         self.centre.copy_(self.mean)
         self.gain.copy_((self.variance + self.least_variance).rsqrt())
+        if self.raw_columns:
+            self.centre[self.raw_columns] = 0
+            self.gain[self.raw_columns] = 1
 
     def scale(self, values: Tensor) -> Tensor:
         return (values * self.gain).clamp(-CLIP, CLIP)
@@ -61,12 +69,16 @@ class Normalizer(nn.Module):
         super().__init__()
         self.spec = spec
         self.gamma = cfg.optim.gamma
-        has_state = cfg.env.normalize_observation and spec.state_size
-        # A state that a dataset never varies may still move in the env.
-        least_spread = 1e-3 if cfg.takes_dataset else 1e-4
-        self.states = RunningMoments(spec.state_size, least_spread=least_spread) if has_state else None
+        self.states = None
         self.pixels = None
-        if cfg.env.normalize_observation and spec.image_shape and not spec.state_size:
+        if cfg.env.normalize_observation and spec.state_size:
+            # A state that a dataset never varies may still move in the env.
+            least_spread = 1e-3 if cfg.takes_dataset else 1e-4
+            self.states = RunningMoments(spec.state_size, least_spread=least_spread)
+            if cfg.network.encoder not in BUILT_IN_ENCODERS:
+                # A user's encoder gets each category as its number, which is read from the one-hot code.
+                self.states.raw_columns = category_columns(spec)
+        elif cfg.env.normalize_observation and spec.image_shape:
             channels, *size = spec.image_shape
             self.pixels = RunningMoments(*size, channels, least_spread=LEAST_PIXEL_SPREAD, first_spread=255)
         self.returns = RunningMoments(1) if cfg.env.normalize_reward else None
@@ -75,8 +87,8 @@ class Normalizer(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         if self.pixels is not None:
             images = observation.flatten(0, -4).to(torch.float32, memory_format=torch.channels_last)
-            # Encoders divide by 255.
-            images = 255 * self.pixels.standardize(images.movedim(1, -1)).movedim(-1, 1)
+            standardized = self.pixels.standardize(images.movedim(1, -1)).movedim(-1, 1)
+            images = 255 * standardized  # Encoders divide by 255.
             return images.unflatten(0, observation.shape[:-3])
         if self.spec.image_shape is None or not self.spec.state_size:
             return self._standardize(observation)
@@ -94,7 +106,8 @@ class Normalizer(nn.Module):
         """Images as the networks see them, back in grey levels."""
         if self.pixels is None:
             return images
-        return (images.movedim(1, -1) / 255 / self.pixels.gain + self.pixels.centre).movedim(-1, 1)
+        standardized = images.movedim(1, -1) / 255
+        return (standardized / self.pixels.gain + self.pixels.centre).movedim(-1, 1)
 
     def _standardize(self, state: Tensor) -> Tensor:
         return state if self.states is None else self.states.standardize(state)
@@ -109,9 +122,10 @@ class Normalizer(nn.Module):
             self.pixels.observe(np.moveaxis(observations, -3, -1))
 
     def observe_dataset(self, observations: np.ndarray, rewards: np.ndarray, done: np.ndarray) -> None:
-        # In parts, as the statistics take float64 copies.
-        for part in np.array_split(observations, min(1 + observations.size // 2**20, len(observations))):
-            self.observe_observations(part)
+        # In chunks, as the statistics take float64 copies.
+        chunk_count = min(1 + observations.size // 2**20, len(observations))
+        for chunk in np.array_split(observations, chunk_count):
+            self.observe_observations(chunk)
         self.observe_rewards(rewards[None, :, None], done[None, :, None])
 
     def observe_rewards(self, rewards: np.ndarray, done: np.ndarray) -> None:

@@ -2,22 +2,43 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from sotarl.common.config import OptimConfig
+from sotarl.common.errors import UserError
+
+# One for each of an optimiser's parameters. It is None for one that is frozen, or that the loss does not use.
+Gradients = list[Any]
+LARGEST_LAMB_NORM = 10
 
 
-def _norm(grads: list[Tensor]) -> Tensor:
-    if torch.compiler.is_compiling():  # These fuse, and `_foreach_norm` does not.
-        return sum((grad.square().sum() for grad in grads[1:]), grads[0].square().sum()).sqrt()
-    return torch.stack(torch._foreach_norm(grads)).norm()
+def actor_settings(cfg: OptimConfig) -> OptimConfig:
+    """The `optim` section with the actor's rate and schedule. A section may lack the actor's keys."""
+    ratio = getattr(cfg, "actor_lr_ratio", 1.0)
+    cosine = cfg.cosine_lr or getattr(cfg, "cosine_actor_lr", False)
+    return cfg.model_copy(update={"lr": cfg.lr * ratio, "cosine_lr": cosine})
 
 
-def _once(*scalars: Tensor) -> Tensor:
-    """Stores them in float32. Inductor would otherwise work them out again for each weight."""
+def _scheduled_rate(base_lr: float, progress: float, cosine: bool, linear: bool) -> float:
+    if cosine:
+        return base_lr * (1 + math.cos(math.pi * progress)) / 2
+    return base_lr * (1 - progress) if linear else base_lr
+
+
+def _total_norm(grads: list[Tensor]) -> Tensor:
+    if not torch.compiler.is_compiling():
+        return torch.stack(torch._foreach_norm(grads)).norm()
+    # These sums fuse, and `_foreach_norm` does not.
+    squares = [grad.square().sum() for grad in grads]
+    return sum(squares[1:], squares[0]).sqrt()
+
+
+def _compute_once(*scalars: Tensor) -> Tensor:
+    """Stores the scalars in float32. Inductor would otherwise compute them again for each weight."""
     return torch.stack([scalar.float() for scalar in scalars])
 
 
@@ -31,11 +52,33 @@ class PerParameter(nn.Module):
             self.register_buffer(str(index), torch.full_like(parameter, fill))
 
     def __getitem__(self, index: int) -> Tensor:
-        return getattr(self, str(index))
+        return self._buffers[str(index)]  # type: ignore[return-value]
 
     def reset(self) -> None:
         for buffer in self.buffers():
             buffer.fill_(self.first_value)
+
+
+class SeparateRate(nn.Module):
+    """The rate of some of an optimiser's parameters, which are given by their places in its list."""
+
+    lr: Tensor
+
+    def __init__(self, indices: list[int], cfg: OptimConfig) -> None:
+        super().__init__()
+        self.indices = indices
+        self.cfg = cfg
+        self.register_buffer("lr", torch.tensor(cfg.lr), persistent=False)
+
+    def schedule(self, progress: float) -> None:
+        self.lr.fill_(_scheduled_rate(self.cfg.lr, progress, self.cfg.cosine_lr, self.cfg.anneal_lr))
+
+
+class Group(NamedTuple):
+    """The parameters that take a step at one rate."""
+
+    lr: Tensor
+    indices: list[int]
 
 
 class Optimizer(nn.Module, ABC):
@@ -51,16 +94,32 @@ class Optimizer(nn.Module, ABC):
         self.params = list(parameters)
         self.base_lr = cfg.lr if lr is None else lr
         self.anneal_lr = cfg.anneal_lr
+        # Not `cosine`, which a script may set for reasons of its own.
+        self.cosine_lr = cfg.cosine_lr
         self.max_grad_norm = cfg.max_grad_norm
+        self.separate_rate: SeparateRate | None = None
+        self.step_hooks: list[Callable[[], Any]] = []
         # A tensor, so that a new rate needs no new graph.
         self.register_buffer("lr", torch.tensor(self.base_lr), persistent=False)
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 
+    def set_separate_rate(self, parameters: Iterable[Tensor], cfg: OptimConfig) -> None:
+        """These parameters take the rate and schedule of `cfg`. Gradients are still clipped together."""
+        chosen = {id(parameter) for parameter in parameters}
+        indices = [index for index, parameter in enumerate(self.params) if id(parameter) in chosen]
+        self.separate_rate = SeparateRate(indices, cfg)
+
+    def after_step(self, hook: Callable[[], Any]) -> None:
+        """`hook()` then follows each step, without gradients. It is traced, so it changes tensors in place."""
+        self.step_hooks.append(hook)
+
     def schedule(self, progress: float) -> None:
-        if self.cosine:
-            self.lr.fill_(self.base_lr * (1 + math.cos(math.pi * progress)) / 2)
-        elif self.anneal_lr:
-            self.lr.fill_(self.base_lr * (1 - progress))
+        """Sets the rate for this share of the budget."""
+        cosine = self.cosine or self.cosine_lr
+        if cosine or self.anneal_lr:
+            self.lr.fill_(_scheduled_rate(self.base_lr, progress, cosine, self.anneal_lr))
+        if self.separate_rate is not None:
+            self.separate_rate.schedule(progress)
 
     def reset(self) -> None:
         """Forgets every step so far, in place. The rate keeps its place in the schedule."""
@@ -70,18 +129,46 @@ class Optimizer(nn.Module, ABC):
                 state.reset()
 
     def minimize(self, loss: Tensor) -> None:
-        """One step on `loss`. Only this optimiser's parameters get gradients."""
+        """One step on `loss`. Only this optimiser's parameters move, and not the frozen or unused ones."""
         with torch.autocast(loss.device.type, enabled=False), torch.no_grad():
-            grads = [grad.contiguous() for grad in torch.autograd.grad(loss, self.params)]
-            if self.max_grad_norm is not None:
-                norm = _norm(grads)
-                scale, _ = _once((self.max_grad_norm / (norm + 1e-6)).clamp(max=1), norm)
-                grads = list(torch._foreach_mul(grads, scale))
+            found = self._find_gradients(loss)
+            if found and self.max_grad_norm is not None:
+                norm = _total_norm(list(found.values()))
+                scale, _ = _compute_once((self.max_grad_norm / (norm + 1e-6)).clamp(max=1), norm)
+                found = dict(zip(found, torch._foreach_mul(list(found.values()), scale), strict=True))
             self.steps += 1
-            self.apply_gradients(grads)
+            self.apply_gradients([found.get(index) for index in range(len(self.params))])
+            for hook in self.step_hooks:
+                hook()
+
+    def _find_gradients(self, loss: Tensor) -> dict[int, Tensor]:
+        trained = {index: weight for index, weight in enumerate(self.params) if weight.requires_grad}
+        if not trained:
+            return {}
+        grads = torch.autograd.grad(loss, list(trained.values()), allow_unused=True)
+        pairs = zip(trained, grads, strict=True)
+        found = {index: grad.contiguous() for index, grad in pairs if grad is not None}
+        if not found:
+            raise UserError(
+                "An optimiser was given a loss that uses none of its parameters. Check that each loss goes "
+                "to its own optimiser, and that the optimiser was made after its network."
+            )
+        return found
+
+    def groups(self, grads: Gradients) -> Iterator[Group]:
+        """The parameters that have a gradient, by their rate."""
+        indices = [index for index, grad in enumerate(grads) if grad is not None]
+        separate = self.separate_rate
+        if separate is not None:
+            separate_indices = [index for index in indices if index in separate.indices]
+            indices = [index for index in indices if index not in separate.indices]
+            if separate_indices:
+                yield Group(separate.lr, separate_indices)
+        if indices:
+            yield Group(self.lr, indices)
 
     @abstractmethod
-    def apply_gradients(self, grads: list[Tensor]) -> None: ...
+    def apply_gradients(self, grads: Gradients) -> None: ...
 
 
 class Adam(Optimizer):
@@ -104,32 +191,55 @@ class Adam(Optimizer):
         self.means = PerParameter(self.params, 0)
         self.squares = PerParameter(self.params, 0)
 
-    def apply_gradients(self, grads: list[Tensor]) -> None:
+    def apply_gradients(self, grads: Gradients) -> None:
+        for group in self.groups(grads):
+            if torch.compiler.is_compiling():
+                self._plain_step(group, grads)
+            else:
+                self._fused_step(group, grads)
+
+    def _plain_step(self, group: Group, grads: Gradients) -> None:
         beta1, beta2 = self.betas
-        means = list(self.means.buffers())
-        squares = list(self.squares.buffers())
-        if not torch.compiler.is_compiling():
-            # The same step as below, in one kernel, which the compiler cannot see into.
-            torch._fused_adam_(
-                self.params, grads, means, squares, [], [self.steps.float()] * len(grads),
-                lr=self.lr, beta1=beta1, beta2=beta2, eps=self.eps, weight_decay=self.weight_decay,
-                amsgrad=False, maximize=False,
-            )  # fmt: skip
-            return
-        root = (1 - beta2 ** self.steps.double()).sqrt()
-        step_size, eps = _once(self.lr * root / (1 - beta1 ** self.steps.double()), self.eps * root)
-        for parameter, grad, mean, square in zip(self.params, grads, means, squares, strict=True):
+        steps = self.steps.double()
+        root = (1 - beta2**steps).sqrt()
+        step_size, eps = _compute_once(group.lr * root / (1 - beta1**steps), self.eps * root)
+        for index in group.indices:
+            parameter = self.params[index]
+            grad = grads[index]
+            mean = self.means[index]
+            square = self.squares[index]
             if self.weight_decay:
                 grad = grad + self.weight_decay * parameter
             mean.copy_(beta1 * mean + (1 - beta1) * grad)
             square.copy_(beta2 * square + (1 - beta2) * grad * grad)
             parameter.sub_(step_size * mean / (square.sqrt() + eps))
 
+    def _fused_step(self, group: Group, grads: Gradients) -> None:
+        """The same step in one kernel, which the compiler cannot see into."""
+        means = self.means
+        squares = self.squares
+        torch._fused_adam_(
+            [self.params[index] for index in group.indices],
+            [grads[index] for index in group.indices],
+            [means[index] for index in group.indices],
+            [squares[index] for index in group.indices],
+            [],
+            [self.steps.float()] * len(group.indices),
+            lr=group.lr,
+            beta1=self.betas[0],
+            beta2=self.betas[1],
+            eps=self.eps,
+            weight_decay=self.weight_decay,
+            amsgrad=False,
+            maximize=False,
+        )
+
 
 class RMSProp(Optimizer):
     """RMSProp as A2C and DQN were published with it: `eps` is inside the root, unlike PyTorch's.
 
-    `centered` divides by the gradient's spread rather than its size. `initial` starts the mean square.
+    `centered` divides by the gradient's standard deviation rather than its root mean square.
+    `initial` is the first mean square.
     """
 
     def __init__(
@@ -148,13 +258,15 @@ class RMSProp(Optimizer):
         self.squares = PerParameter(self.params, initial)
         self.means = PerParameter(self.params, 0) if centered else None
 
-    def apply_gradients(self, grads: list[Tensor]) -> None:
-        for index, (parameter, grad) in enumerate(zip(self.params, grads, strict=True)):
-            spread = self.squares[index].lerp_(grad.square(), 1 - self.decay)
-            if self.means is not None:
-                mean = self.means[index].lerp_(grad, 1 - self.decay)
-                spread = (spread - mean.square()).clamp(min=0)
-            parameter.sub_(self.lr * grad * (spread + self.eps).rsqrt())
+    def apply_gradients(self, grads: Gradients) -> None:
+        for group in self.groups(grads):
+            for index in group.indices:
+                grad = grads[index]
+                variance = self.squares[index].lerp_(grad.square(), 1 - self.decay)
+                if self.means is not None:
+                    mean = self.means[index].lerp_(grad, 1 - self.decay)
+                    variance = (variance - mean.square()).clamp(min=0)
+                self.params[index].sub_(group.lr * grad * (variance + self.eps).rsqrt())
 
 
 class AdamW(Optimizer):
@@ -170,16 +282,20 @@ class AdamW(Optimizer):
         self.means = PerParameter(self.params, 0)
         self.squares = PerParameter(self.params, 0)
 
-    def apply_gradients(self, grads: list[Tensor]) -> None:
+    def apply_gradients(self, grads: Gradients) -> None:
         beta1, beta2 = self.betas
-        warmth = (self.steps / max(self.warmup, 1)).clamp(max=1)
-        lr, *biases = _once(self.lr * warmth, *(1 - beta ** self.steps.double() for beta in self.betas))
-        for index, (parameter, grad) in enumerate(zip(self.params, grads, strict=True)):
-            mean = self.means[index].lerp_(grad, 1 - beta1)
-            square = self.squares[index].lerp_(grad.square(), 1 - beta2)
-            parameter.sub_(lr * self.direction(parameter, mean, square, biases))
+        warmup_share = (self.steps / max(self.warmup, 1)).clamp(max=1)
+        steps = self.steps.double()
+        for group in self.groups(grads):
+            lr, *biases = _compute_once(group.lr * warmup_share, 1 - beta1**steps, 1 - beta2**steps)
+            for index in group.indices:
+                parameter = self.params[index]
+                mean = self.means[index].lerp_(grads[index], 1 - beta1)
+                square = self.squares[index].lerp_(grads[index].square(), 1 - beta2)
+                parameter.sub_(lr * self.direction(parameter, mean, square, biases))
 
     def direction(self, parameter: Tensor, mean: Tensor, square: Tensor, biases: list[Tensor]) -> Tensor:
+        """`biases` holds Adam's bias corrections of the mean and of the square."""
         return mean / biases[0] / ((square / biases[1]).sqrt() + self.eps) + self.decay * parameter
 
 
@@ -188,6 +304,6 @@ class LAMB(AdamW):
 
     def direction(self, parameter: Tensor, mean: Tensor, square: Tensor, biases: list[Tensor]) -> Tensor:
         step = mean / (square.sqrt() + self.eps) + self.decay * parameter
-        size = parameter.norm().clamp(max=10)
+        size = parameter.norm().clamp(max=LARGEST_LAMB_NORM)
         step_size = step.norm()
         return step * torch.where((size > 0) & (step_size > 0), size / step_size, 1)

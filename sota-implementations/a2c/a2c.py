@@ -3,13 +3,15 @@
 It follows OpenAI's baselines. With loss.gae_lambda=1, the default, the targets are n-step returns.
 """
 
-from pydantic import Field, NonNegativeFloat
+from typing import Self
+
+from pydantic import model_validator, Field, NonNegativeFloat
 from tensordict import TensorDict
 from torch import Tensor
 
 from sotarl.common.agent import Metrics, OnPolicyAgent
-from sotarl.common.config import Fraction, OnPolicyConfig, Section
-from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig
+from sotarl.common.config import ActorOptim, Fraction, OnPolicyConfig, Section
+from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig, check_actor_rate
 from sotarl.common.nn.optim import RMSProp
 from sotarl.common.spec import Spec
 
@@ -21,8 +23,14 @@ class A2CLossConfig(Section):
 
 
 class A2CConfig(OnPolicyConfig):
+    optim: ActorOptim
     network: ActorCriticConfig
     loss: A2CLossConfig
+
+    @model_validator(mode="after")
+    def _actor_rate_can_apply(self) -> Self:
+        check_actor_rate(self.optim, self.network)
+        return self
 
 
 class A2C(OnPolicyAgent):
@@ -34,6 +42,7 @@ class A2C(OnPolicyAgent):
         super().__init__(cfg, spec)
         self.model = ActorCritic(spec, cfg.network)
         self.optim = RMSProp(self.model.parameters(), cfg.optim, decay=0.99, eps=1e-5, initial=1.0)
+        self.model.set_actor_rate(self.optim, cfg.optim)
 
     def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
         return self.model.estimate(rollout, self.cfg.optim.gamma, self.cfg.loss.gae_lambda)

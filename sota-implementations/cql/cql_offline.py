@@ -14,20 +14,24 @@ from torch import Tensor
 
 from sotarl.algos.sac.sac import SAC, SACLossConfig
 from sotarl.common.agent import Metrics
-from sotarl.common.config import OfflineConfig, OfflinePolyakOptim
+from sotarl.common.config import ActorOptim, OfflineConfig, OfflinePolyakOptim
 from sotarl.common.nn.conservative import Penalty, PenaltyConfig
 from sotarl.common.nn.optim import Adam
 
 
-class CQLOptim(OfflinePolyakOptim):
+class CQLActorOptim(ActorOptim):
     actor_lr_ratio: PositiveFloat = Field(
         description="The rate of the actor and the temperature, as a share of optim.lr."
     )
 
 
+class CQLOptim(CQLActorOptim, OfflinePolyakOptim):
+    pass
+
+
 class CQLLossConfig(SACLossConfig, PenaltyConfig):
     num_random: PositiveInt = Field(
-        description="The soft maximum is over this many actions from each of three sources: the uniform "
+        le=10_000, description="The soft maximum is over this many actions from each of three sources: the uniform "
         "distribution, the policy at this state, and the policy at the next state."
     )
     temperature: PositiveFloat = Field(description="The temperature of the soft maximum.")
@@ -52,7 +56,6 @@ class CQL(SAC):
     def build_networks(self) -> None:
         super().build_networks()
         optim = self.cfg.optim
-        self.actor_optim = Adam(self.actor.parameters(), optim, lr=optim.lr * optim.actor_lr_ratio)
         self.alpha_optim = Adam([self.log_alpha], optim, lr=optim.lr * optim.actor_lr_ratio)
         self.penalty = Penalty(self.cfg.loss, optim)
 
@@ -65,34 +68,38 @@ class CQL(SAC):
         count = self.cfg.loss.num_random
         size = self.spec.action.size
         uniform = 2 * torch.rand(count, len(batch), size, device=self.device) - 1
-        here, here_log_prob = self.policy(batch["observation"]).sample(count)
-        later, later_log_prob = self.policy(batch["next", "observation"]).sample(count)
-        uniform_log_prob = torch.full_like(here_log_prob, size * math.log(0.5))
-        return torch.cat([uniform, here, later]), torch.cat([uniform_log_prob, here_log_prob, later_log_prob])
+        action, log_prob = self.policy(batch["observation"]).sample(count)
+        next_action, next_log_prob = self.policy(batch["next", "observation"]).sample(count)
+        uniform_log_prob = torch.full_like(log_prob, size * math.log(0.5))
+        actions = torch.cat([uniform, action, next_action])
+        log_densities = torch.cat([uniform_log_prob, log_prob, next_log_prob])
+        return actions, log_densities
 
     def soft_maximum(self, batch: TensorDict) -> Tensor:
         """Each critic's log-sum-exp over actions at s, by importance sampling, as [critics, B, 1]."""
         actions, log_density = self.proposals(batch)
         features = self.critics.encoder(batch["observation"]).repeat(len(actions), 1)
-        q = self.critics.from_features(features, actions.flatten(0, 1)).unflatten(1, actions.shape[:2])
+        q = self.critics.from_features(features, actions.flatten(0, 1))
+        q = q.unflatten(1, actions.shape[:2])
         temperature = self.cfg.loss.temperature
         return temperature * ((q - log_density) / temperature).logsumexp(1)
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         q, next_value = self.q_and_next_value(batch)
-        # SAC halves the squared error. CQL's weights go with the whole of it.
+        # SAC halves the squared error, but CQL's published weights are for the whole error.
         td_loss = 2 * self.td_loss(batch, q, next_value)
-        penalty, metrics = self.penalty((batch["weight"] * (self.soft_maximum(batch) - q)).mean((1, 2)))
+        gap = batch["weight"] * (self.soft_maximum(batch) - q)
+        penalty, metrics = self.penalty(gap.mean((1, 2)))
         return td_loss + penalty, {"q_loss": td_loss, "q_value": q.mean()} | metrics
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         policy = self.policy(batch["observation"])
         action, log_prob = policy.sample()
-        goal = self.policy_q(batch["observation"], action)
+        objective = self.policy_q(batch["observation"], action)
         if self.cfg.loss.cloning_steps:
             cloning = self.actor_optim.steps < self.cfg.loss.cloning_steps
-            goal = torch.where(cloning, policy.log_prob(batch["action"]), goal)
-        loss = (self.alpha * log_prob - goal).mean()
+            objective = torch.where(cloning, policy.log_prob(batch["action"]), objective)
+        loss = (self.alpha * log_prob - objective).mean()
         return loss, {"actor_loss": loss, "entropy": -log_prob.mean()}
 
 

@@ -2,14 +2,12 @@
 
 from pydantic import Field, PositiveFloat
 
-from sotarl.algos.cql.cql_offline import CQL, CQLLossConfig
+from sotarl.algos.cql.cql_offline import CQL, CQLActorOptim, CQLLossConfig
 from sotarl.common.config import FineTuningConfig, PolyakOptim
 
 
-class OnlineCQLOptim(PolyakOptim):
-    actor_lr_ratio: PositiveFloat = Field(
-        description="The rate of the actor and the temperature, as a share of optim.lr."
-    )
+class OnlineCQLOptim(CQLActorOptim, PolyakOptim):
+    pass
 
 
 class OnlineCQLConfig(FineTuningConfig):

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
-from sotarl.algos.dqn.dqn import DQN, DQNNetworkConfig
+from sotarl.algos.dqn.dqn import DQN, DQNNetworkConfig, QLearningLossConfig, QLearningOptim
 from sotarl.common.agent import Metrics
 from sotarl.common.config import OfflineConfig, OfflinePolyakOptim
 from sotarl.common.nn.conservative import Penalty, PenaltyConfig
@@ -17,19 +17,12 @@ from sotarl.common.nn.distributions import pick
 from sotarl.common.spec import Spec
 
 
-class DiscreteCQLOptim(OfflinePolyakOptim):
-    optimizer: Literal["adam", "rmsprop"] = Field(description="adam, or the paper's centred rmsprop.")
-    target_update_interval: PositiveInt = Field(
-        description="Updates, not frames, between moves of the target network. With "
-        "optim.target_update_polyak=0 a move is a copy."
-    )
+class DiscreteCQLOptim(OfflinePolyakOptim, QLearningOptim):
+    pass
 
 
-class DiscreteCQLLossConfig(PenaltyConfig):
-    double: bool = Field(
-        description="Whether the online network chooses the next action, which the target network then "
-        "values."
-    )
+class DiscreteCQLLossConfig(PenaltyConfig, QLearningLossConfig):
+    pass
 
 
 class DiscreteCQLConfig(OfflineConfig):
@@ -50,7 +43,8 @@ class DiscreteCQL(DQN):
         values = self.q_values(self.network, batch["observation"])
         q = pick(values, batch["action"])
         td_loss = self.td_loss(batch, q)
-        penalty, metrics = self.penalty((batch["weight"] * (values.logsumexp(-1, keepdim=True) - q)).mean())
+        gap = batch["weight"] * (values.logsumexp(-1, keepdim=True) - q)
+        penalty, metrics = self.penalty(gap.mean())
         return td_loss + penalty, {"q_loss": td_loss, "q_value": q.mean()} | metrics
 
 

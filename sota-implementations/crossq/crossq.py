@@ -12,12 +12,16 @@ from torch import Tensor
 
 from sotarl.algos.sac.sac import SAC, SACLossConfig
 from sotarl.common.agent import Metrics
-from sotarl.common.config import NetworkConfig, OffPolicyConfig
+from sotarl.common.config import ActorOptim, NetworkConfig, OffPolicyConfig, OffPolicyOptim
 from sotarl.common.nn.batch_renorm import RenormNetwork
 from sotarl.common.nn.distributions import TanhGaussian
-from sotarl.common.nn.optim import Adam
+from sotarl.common.nn.optim import Adam, actor_settings
 
 BETAS = (0.5, 0.999)
+
+
+class CrossQOptim(OffPolicyOptim, ActorOptim):
+    pass
 
 
 class CrossQNetworkConfig(NetworkConfig):
@@ -36,12 +40,13 @@ class CrossQLossConfig(SACLossConfig):
 
 
 class CrossQConfig(OffPolicyConfig):
+    optim: CrossQOptim
     network: CrossQNetworkConfig
     loss: CrossQLossConfig
 
 
 class CrossQ(SAC):
-    """The networks use their running statistics unless a call says `train=True`."""
+    """Batch renormalisation uses its running statistics unless a call says `train=True`."""
 
     config_type = CrossQConfig  # type: ignore[assignment]
     cfg: Any
@@ -50,11 +55,11 @@ class CrossQ(SAC):
         network = self.cfg.network
         observation = self.spec.observation
         size = self.spec.action.size
-        wide = network.model_copy(update={"hidden_sizes": network.critic_hidden_sizes})
+        critic_cfg = network.model_copy(update={"hidden_sizes": network.critic_hidden_sizes})
         warmup = network.renorm_warmup
         self.actor = RenormNetwork(observation, 2 * size, network, warmup=warmup)
-        self.critics = RenormNetwork(observation, 1, wide, action_size=size, ensemble=2, warmup=warmup)
-        self.actor_optim = Adam(self.actor.parameters(), self.cfg.optim, betas=BETAS)
+        self.critics = RenormNetwork(observation, 1, critic_cfg, action_size=size, ensemble=2, warmup=warmup)
+        self.actor_optim = Adam(self.actor.parameters(), actor_settings(self.cfg.optim), betas=BETAS)
         self.critic_optim = Adam(self.critics.parameters(), self.cfg.optim, betas=BETAS)
         self.delay = self.cfg.loss.policy_delay
 
@@ -71,7 +76,7 @@ class CrossQ(SAC):
         return TanhGaussian(self.actor(observation, train=True))
 
     def update_targets(self) -> None:
-        """There are none."""
+        """CrossQ has no target networks."""
 
     def update(self, batch: TensorDict) -> Metrics:
         return self.update_critics(batch)

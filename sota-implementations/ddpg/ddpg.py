@@ -12,14 +12,16 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from sotarl.common.agent import Metrics, OffPolicyAgent
-from sotarl.common.config import Fraction, NetworkConfig, OffPolicyConfig, PolyakOptim, Section
+from sotarl.common.config import ActorOptim, Fraction, NetworkConfig, OffPolicyConfig, PolyakOptim, Section
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
-from sotarl.common.nn.optim import Adam
+from sotarl.common.nn.optim import Adam, actor_settings
 from sotarl.common.spec import Spec
 
+# The last layers start with small weights, so that the first actions and values are near 0.
+HEAD_BOUND = 3e-3
 
-class DDPGOptim(PolyakOptim):
-    actor_lr_ratio: PositiveFloat = Field(description="The actor's rate, as a share of optim.lr.")
+
+class DDPGOptim(PolyakOptim, ActorOptim):
     weight_decay: NonNegativeFloat = Field(description="The L2 penalty on the critic.")
 
 
@@ -63,11 +65,12 @@ class DDPG(OffPolicyAgent):
         optim = cfg.optim
         self.actor = Network(observation, size, network)
         self.critic = Network(observation, 1, network, action_size=size, action_layer=network.action_layer)
-        for parameter in (*self.actor.layers[-1].parameters(), *self.critic.layers[-1].parameters()):
-            nn.init.uniform_(parameter, -3e-3, 3e-3)
+        for head in (self.actor.layers[-1], self.critic.layers[-1]):
+            nn.init.uniform_(head.weight, -HEAD_BOUND, HEAD_BOUND)
+            nn.init.uniform_(head.bias, -HEAD_BOUND, HEAD_BOUND)
         self.target_actor = frozen_copy(self.actor)
         self.target_critic = frozen_copy(self.critic)
-        self.actor_optim = Adam(self.actor.parameters(), optim, lr=optim.lr * optim.actor_lr_ratio)
+        self.actor_optim = Adam(self.actor.parameters(), actor_settings(optim))
         self.critic_optim = Adam(self.critic.parameters(), optim, weight_decay=optim.weight_decay)
         self.carry_size = size
 
@@ -87,9 +90,11 @@ class DDPG(OffPolicyAgent):
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         next_observation = batch["next", "observation"]
-        next_value = self.target_critic(next_observation, self.target_actor(next_observation).tanh())
+        next_action = self.target_actor(next_observation).tanh()
+        next_value = self.target_critic(next_observation, next_action)
+        target = batch["next", "reward"] + batch["discount"] * next_value
         q = self.critic(batch["observation"], batch["action"])
-        error = q - (batch["next", "reward"] + batch["discount"] * next_value)
+        error = q - target
         batch["td_error"] = error.detach().abs().squeeze(-1)
         loss = (batch["weight"] * error.square()).mean()
         return loss, {"q_loss": loss, "q_value": q.mean()}

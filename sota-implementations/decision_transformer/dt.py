@@ -62,12 +62,13 @@ class DecisionTransformer(OffPolicyAgent):
     def __init__(self, cfg: DTConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
         self.actor: Any = StepTransformer(spec, self.outputs_per_action * spec.action.size, cfg.network)
-        self.actor.register_buffer("best_return", torch.zeros(()))  # There, a saved policy holds it.
+        # In the actor, so that a saved policy holds it.
+        self.actor.register_buffer("best_return", torch.zeros(()))
         decay = cfg.optim.weight_decay
         warmup = cfg.optim.warmup_steps
         self.optim = self.optimizer_type(self.actor.parameters(), cfg.optim, decay=decay, warmup=warmup)
         self.step_sizes = [1, self.actor.encoder.size, spec.action.size]
-        # The reward so far, the timestep, and the last steps' return-to-go, state and action.
+        # The carry holds the return so far, the timestep, and the last steps' return-to-go, state and action.
         self.carry_size = 2 + (self.acting_context() - 1) * sum(self.step_sizes)
 
     def study(self, dataset: Dataset) -> None:
@@ -88,19 +89,27 @@ class DecisionTransformer(OffPolicyAgent):
     def recur(
         self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
     ) -> tuple[Tensor, Tensor]:
-        earned = carry[:, :1] + reward
-        now = carry[:, 1:2]
+        return self.act_for_return(observation, reward, carry, self.target_return(exploring), exploring)
+
+    def act_for_return(
+        self, observation: Tensor, reward: Tensor, carry: Tensor, target: Tensor, sampling: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The action and the next carry, in an episode whose return should be `target`."""
+        return_so_far = carry[:, :1] + reward
+        timestep = carry[:, 1:2]
+        earlier_steps = carry[:, 2:]
         context = self.acting_context()
-        return_to_go = (self.target_return(exploring) - earned) / self.cfg.loss.return_scale
-        past = torch.cat([carry[:, 2:], return_to_go, self.actor.encoder(observation)], 1)
+        return_to_go = (target - return_so_far) / self.cfg.loss.return_scale
+        history = torch.cat([earlier_steps, return_to_go, self.actor.encoder(observation)], 1)
         # The newest action comes after the token that predicts it, so its value does not matter.
-        blank_action = past.new_zeros(len(past), self.spec.action.size)
-        steps = torch.cat([past, blank_action], 1).unflatten(1, (context, -1))
-        timestep = now.long() + torch.arange(1 - context, 1, device=now.device)
-        outputs = self.actor(steps.split(self.step_sizes, -1), timestep, timestep >= 0)
-        action = self.choose(outputs[:, -1], exploring)
-        oldest = sum(self.step_sizes)  # That step leaves the window.
-        return action, torch.cat([earned, now + 1, torch.cat([past, action], 1)[:, oldest:]], 1)
+        blank_action = history.new_zeros(len(history), self.spec.action.size)
+        window = torch.cat([history, blank_action], 1).unflatten(1, (context, -1))
+        timesteps = timestep.long() + torch.arange(1 - context, 1, device=timestep.device)
+        outputs = self.actor(window.split(self.step_sizes, -1), timesteps, timesteps >= 0)
+        action = self.choose(outputs[:, -1], sampling)
+        # The oldest step leaves the window.
+        kept_steps = torch.cat([history, action], 1)[:, sum(self.step_sizes) :]
+        return action, torch.cat([return_so_far, timestep + 1, kept_steps], 1)
 
     def predict(self, batch: TensorDict) -> Tensor:
         features = self.actor.encoder(batch["observation"].flatten(0, 1)).unflatten(0, batch.shape)
@@ -108,12 +117,14 @@ class DecisionTransformer(OffPolicyAgent):
         return self.actor(inputs, batch["timestep"], batch["mask"], train=True)
 
     def update(self, batch: TensorDict) -> Metrics:
-        loss = mean_over_real_steps((self.predict(batch).tanh() - batch["action"]).square(), batch)
+        error = self.predict(batch).tanh() - batch["action"]
+        loss = mean_over_real_steps(error.square(), batch)
         self.optim.minimize(loss)
         return {"action_loss": loss}
 
 
 def mean_over_real_steps(values: Tensor, batch: TensorDict) -> Tensor:
+    """The mean of `values` [B, steps, size] over the steps that are not padding."""
     return (values.mean(-1) * batch["mask"]).sum() / batch["mask"].sum()
 
 

@@ -32,7 +32,7 @@ class OnlineDTOptim(EpisodicOptim, DTOptim):
 
 
 class OnlineDTNetworkConfig(TransformerConfig):
-    acting_context: PositiveInt = Field(description="The steps in a window when it acts.")
+    acting_context: PositiveInt = Field(le=10_000, description="The steps in a window when it acts.")
 
     @model_validator(mode="after")
     def _within_the_trained_context(self) -> Self:
@@ -78,26 +78,37 @@ class OnlineDecisionTransformer(DecisionTransformer):
 
     def target_return(self, exploring: bool) -> Tensor:
         target = super().target_return(exploring)
-        given = self.cfg.loss.exploration_return
         if not exploring:
             return target
-        return torch.maximum(2 * target, target / 2) if given is None else torch.full_like(target, given)
+        if self.cfg.loss.exploration_return is not None:
+            return torch.full_like(target, self.cfg.loss.exploration_return)
+        return torch.maximum(2 * target, target / 2)
 
     def policy(self, outputs: Tensor) -> TanhGaussian:
-        mean, spread = outputs.chunk(2, -1)
-        return TanhGaussian(torch.cat([mean, -1.5 + 3.5 * spread.tanh()], -1))  # A log-std in [-5, 2].
+        mean, raw_log_std = outputs.chunk(2, -1)
+        log_std = -1.5 + 3.5 * raw_log_std.tanh()  # In [-5, 2].
+        return TanhGaussian(torch.cat([mean, log_std], -1))
 
     def choose(self, outputs: Tensor, exploring: bool) -> Tensor:
-        return self.policy(outputs).sample()[0] if exploring else self.policy(outputs).mode()
+        if not exploring:
+            return self.policy(outputs).mode()
+        action, _ = self.policy(outputs).sample()
+        return action
+
+    def recur_sampled(self, observation: Tensor, reward: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        """It asks for evaluation's return, and not the higher one that it collects with."""
+        target = self.target_return(exploring=False)
+        return self.act_for_return(observation, reward, carry, target, sampling=True)
 
     def update(self, batch: TensorDict) -> Metrics:
         policy = self.policy(self.predict(batch))
         temperature = self.log_temperature.exp()
-        surprise = -mean_over_real_steps(policy.log_prob(batch["action"]), batch)
-        entropy = -mean_over_real_steps(policy.sample()[1], batch)
-        self.optim.minimize(surprise - temperature.detach() * entropy)
+        negative_log_likelihood = -mean_over_real_steps(policy.log_prob(batch["action"]), batch)
+        _, sampled_log_prob = policy.sample()
+        entropy = -mean_over_real_steps(sampled_log_prob, batch)
+        self.optim.minimize(negative_log_likelihood - temperature.detach() * entropy)
         self.temperature_optim.minimize(temperature * (entropy.detach() - self.target_entropy))
-        return {"action_loss": surprise, "entropy": entropy, "temperature": temperature}
+        return {"action_loss": negative_log_likelihood, "entropy": entropy, "temperature": temperature}
 
 
 if __name__ == "__main__":

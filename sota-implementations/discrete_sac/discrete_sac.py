@@ -10,17 +10,17 @@ from pydantic import Field, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
-from sotarl.algos.sac.sac import SAC, SACConfig, SACLossConfig
+from sotarl.algos.sac.sac import SAC, SACConfig, SACLossConfig, SACOptim
 from sotarl.common.agent import Metrics
 from sotarl.common.config import Fraction, PolyakOptim
 from sotarl.common.nn.distributions import Categorical, pick
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
-from sotarl.common.nn.optim import Adam
+from sotarl.common.nn.optim import Adam, actor_settings
 
 ADAM_EPS = 1e-4
 
 
-class DiscreteSACOptim(PolyakOptim):
+class DiscreteSACOptim(SACOptim):
     target_update_interval: PositiveInt = Field(description="Updates between moves of the target critics.")
 
 
@@ -43,11 +43,11 @@ class DiscreteSAC(SAC):
 
     def build_networks(self) -> None:
         cfg = self.cfg
-        (actions,) = self.spec.action.counts
-        self.actor = Network(self.spec.observation, actions, cfg.network)
-        self.critics = Network(self.spec.observation, actions, cfg.network, ensemble=2)
+        action_count = self.spec.action.counts[0]
+        self.actor = Network(self.spec.observation, action_count, cfg.network)
+        self.critics = Network(self.spec.observation, action_count, cfg.network, ensemble=2)
         self.target_critics = frozen_copy(self.critics)
-        self.actor_optim = Adam(self.actor.parameters(), cfg.optim, eps=ADAM_EPS)
+        self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim), eps=ADAM_EPS)
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim, eps=ADAM_EPS)
         self.alpha_optim.eps = ADAM_EPS
 

@@ -13,14 +13,14 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from sotarl.common.agent import Metrics, OffPolicyAgent
-from sotarl.common.config import Fraction, NetworkConfig, OffPolicyConfig, PolyakOptim, Section
+from sotarl.common.config import OptimConfig, Fraction, NetworkConfig, OffPolicyConfig, PolyakOptim, Section
 from sotarl.common.nn.distributions import pick
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
 from sotarl.common.nn.optim import Adam, Optimizer, RMSProp
 from sotarl.common.spec import Spec
 
 
-class DQNOptim(PolyakOptim):
+class QLearningOptim(OptimConfig):
     optimizer: Literal["adam", "rmsprop"] = Field(description="adam, or the paper's centred rmsprop.")
     target_update_interval: PositiveInt = Field(
         description="Updates, not frames, between moves of the target network. With "
@@ -28,15 +28,22 @@ class DQNOptim(PolyakOptim):
     )
 
 
+class DQNOptim(PolyakOptim, QLearningOptim):
+    pass
+
+
 class DQNNetworkConfig(NetworkConfig):
     dueling: bool = Field(description="Whether Q is a state value plus an advantage whose mean is 0.")
 
 
-class DQNLossConfig(Section):
+class QLearningLossConfig(Section):
     double: bool = Field(
         description="Whether the online network chooses the next action, which the target network then "
         "values."
     )
+
+
+class DQNLossConfig(QLearningLossConfig):
     eps_start: Fraction = Field(description="The first chance of a random action.")
     eps_end: Fraction = Field(
         description="The last chance of a random action. A sampled policy uses this one."
@@ -61,7 +68,10 @@ class DQN(OffPolicyAgent):
 
     def __init__(self, cfg: DQNConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        self.network = Network(spec.observation, spec.action.counts[0] + cfg.network.dueling, cfg.network)
+        action_count = spec.action.counts[0]
+        # A dueling head has one more output: the state's value.
+        outputs = action_count + 1 if cfg.network.dueling else action_count
+        self.network = Network(spec.observation, outputs, cfg.network)
         self.target_network = frozen_copy(self.network)
         if cfg.optim.optimizer == "adam":
             self.optim = Adam(self.network.parameters(), cfg.optim)
@@ -73,7 +83,7 @@ class DQN(OffPolicyAgent):
     @classmethod
     def settings_after_pretraining(cls, config: dict[str, Any]) -> dict[str, Any]:
         """A policy that has learnt already needs few random actions."""
-        if "eps_end" not in config["loss"]:  # An offline script takes none.
+        if "eps_end" not in config["loss"]:  # An offline script has no epsilon.
             return {}
         return {"loss.eps_start": config["loss"]["eps_end"]}
 
@@ -94,10 +104,17 @@ class DQN(OffPolicyAgent):
     def act(self, observation: Tensor) -> Tensor:
         return self.q_values(self.network, observation).argmax(-1, keepdim=True)
 
-    def explore(self, observation: Tensor) -> Tensor:
+    def epsilon_greedy(self, observation: Tensor, epsilon: Tensor | float) -> Tensor:
         coin, choice = torch.rand(2, len(observation), 1, device=observation.device)
-        at_random = (choice * self.spec.action.counts[0]).long()
-        return torch.where(coin < self.epsilon, at_random, self.act(observation))
+        random_action = (choice * self.spec.action.counts[0]).long()
+        return torch.where(coin < epsilon, random_action, self.act(observation))
+
+    def explore(self, observation: Tensor) -> Tensor:
+        return self.epsilon_greedy(observation, self.epsilon)
+
+    def recur_sampled(self, observation: Tensor, reward: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        """With the last epsilon of the schedule. An offline script has none, so it is greedy."""
+        return self.epsilon_greedy(observation, getattr(self.cfg.loss, "eps_end", 0.0)), carry
 
     @torch.no_grad()
     def next_value(self, next_observation: Tensor) -> Tensor:

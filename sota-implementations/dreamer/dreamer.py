@@ -18,28 +18,33 @@ from torch.nn import functional
 from sotarl.algos.dreamer.world_model import GaussianHead, WorldModel, WorldModelConfig
 from sotarl.common.agent import Metrics, OffPolicyAgent
 from sotarl.common.compile.recurrence import unroll
-from sotarl.common.config import BufferConfig, EnvConfig, Fraction, OffPolicyConfig, OffPolicyOptim, Section
+from sotarl.common.config import ActorOptim, BufferConfig, EnvConfig, Fraction, OffPolicyConfig, OffPolicyOptim, Section
 from sotarl.common.gae import td_lambda_return_estimate
-from sotarl.common.nn.networks import MLP, glorot_init
-from sotarl.common.nn.optim import Adam
+from sotarl.common.nn.networks import MLP, add_layer_norm, glorot_init
+from sotarl.common.nn.distributions import gumbel_noise
+from sotarl.common.nn.optim import Adam, actor_settings
 from sotarl.common.spec import Spec
 
 OBSERVED_FRAMES = 5
+LARGEST_MEAN = 5
+SMALLEST_STD = 1e-4
 
 
 class DreamerEnvConfig(EnvConfig):
     @model_validator(mode="before")
     @classmethod
     def _leave_the_default_task(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        """So that one key chooses a Gymnasium env, and one more its states."""
+        """The defaults are for DeepMind Control's pixels. Drops those that another task cannot use."""
         if re.search(r"-v\d+$", str(keys["name"])) and keys["library"] == "dm_control":
             keys = keys | {"library": "gymnasium", "task": None}
-        return keys if keys["from_pixels"] is not False else keys | {"image_size": None}
+        if keys["from_pixels"] is False:
+            keys = keys | {"image_size": None}
+        return keys
 
 
-class DreamerOptim(OffPolicyOptim):
+class DreamerOptim(OffPolicyOptim, ActorOptim):
     sequence_length: int = Field(
-        ge=2, description="The steps in each sequence. optim.batch_size is the sequences in an update."
+        ge=2, le=10_000, description="The steps in each sequence. optim.batch_size is the sequences in an update."
     )
     actor_lr_ratio: PositiveFloat = Field(
         description="The actor's rate, as a share of optim.lr, which is the world model's."
@@ -64,7 +69,7 @@ class DreamerLossConfig(Section):
         description="The weight of the continue head's loss. With 0, or in DeepMind Control, there is no "
         "such head, and the discount is optim.gamma."
     )
-    horizon: int = Field(ge=2, description="The imagined steps.")
+    horizon: int = Field(ge=2, le=1_000, description="The imagined steps.")
     lmbda: Fraction = Field(description="The lambda of the imagined returns.")
     exploration_noise: NonNegativeFloat = Field(
         description="The standard deviation of the noise on a collected action. For discrete actions, the "
@@ -116,25 +121,33 @@ class Dreamer(OffPolicyAgent):
         can_end = cfg.loss.continue_coeff > 0 and cfg.env.library != "dm_control"
         self.world_model = self.world_model_type(spec.observation, self.action_size, network, can_end)
         size = self.world_model.size
-        outputs = self.action_size * (1 if self.discrete else 2)
+        outputs = self.action_size if self.discrete else 2 * self.action_size
         self.actor = MLP(size, network.hidden_sizes, outputs, network.activation)
         self.critic = self.critic_type(size, network.critic_hidden_sizes, 1, network.activation)
+        if network.layer_norm:
+            add_layer_norm(self.actor)
+            add_layer_norm(self.critic)
         glorot_init(self)
         self.model_optim = Adam(self.world_model.parameters(), optim, eps=1e-7)
-        actor_lr = optim.lr * optim.actor_lr_ratio
         critic_lr = optim.lr * optim.critic_lr_ratio
-        self.actor_optim = Adam(self.actor.parameters(), optim, lr=actor_lr, eps=1e-7)
+        self.actor_optim = Adam(self.actor.parameters(), actor_settings(optim), eps=1e-7)
         self.critic_optim = Adam(self.critic.parameters(), optim, lr=critic_lr, eps=1e-7)
         self.carry_size = size + self.action_size
         rows = optim.batch_size * optim.sequence_length
         steps = cfg.loss.horizon - 1
-        shapes = {"starts": (rows, size), "alive": (rows, 1), "imagined": (steps, rows, size)}
-        for name, shape in (shapes | dict.fromkeys(["returns", "weights"], (steps, rows, 1))).items():
+        shapes = {
+            "starts": (rows, size),
+            "alive": (rows, 1),
+            "imagined": (steps, rows, size),
+            "returns": (steps, rows, 1),
+            "weights": (steps, rows, 1),
+        }
+        for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape), persistent=False)
 
     def action_noise(self, *batch: int) -> Tensor:
         if self.discrete:
-            return -(-torch.rand(*batch, self.action_size, device=self.device).log()).log()  # Gumbel's.
+            return gumbel_noise((*batch, self.action_size), self.device)
         return torch.randn(*batch, self.action_size, device=self.device)
 
     def policy(self, state: Tensor, noise: Tensor | float) -> Tensor:
@@ -144,9 +157,12 @@ class Dreamer(OffPolicyAgent):
             probabilities = outputs.softmax(-1)
             one_hot = self.encode((outputs + noise).argmax(-1, keepdim=True))
             return one_hot + (probabilities - probabilities.detach())
-        mean, spread = outputs.chunk(2, -1)
-        std = functional.softplus(spread + math.log(math.expm1(self.cfg.network.init_std))) + 1e-4
-        return (5 * (mean / 5).tanh() + std * noise).tanh()
+        raw_mean, raw_std = outputs.chunk(2, -1)
+        mean = LARGEST_MEAN * (raw_mean / LARGEST_MEAN).tanh()
+        # The softplus of this offset is `init_std`.
+        offset = math.log(math.expm1(self.cfg.network.init_std))
+        std = functional.softplus(raw_std + offset) + SMALLEST_STD
+        return (mean + std * noise).tanh()
 
     def encode(self, action: Tensor) -> Tensor:
         """An action as the world model takes it."""
@@ -159,19 +175,24 @@ class Dreamer(OffPolicyAgent):
     ) -> tuple[Tensor, Tensor]:
         model = self.world_model
         count = len(carry)
-        amount = self.cfg.loss.exploration_noise
         state, last_action = carry.split([model.size, self.action_size], 1)
-        noise = model.latent.noise(count, device=self.device) if exploring else None
-        state = model.observe_step(state, last_action, model.embed(*model.split(observation)), noise)
+        latent_noise = model.latent.noise(count, device=self.device) if exploring else None
+        embedding = model.embed(*model.split(observation))
+        state = model.observe_step(state, last_action, embedding, latent_noise)
         action = self.policy(state, self.action_noise(count) if exploring else 0.0)
         if self.discrete:
             action = action.argmax(-1, keepdim=True)
-        if exploring and self.discrete:
-            at_random = torch.rand(count, 1, device=self.device) < amount
-            action = torch.where(at_random, self.spec.action.random(count, self.device), action)
-        elif exploring:
-            action = (action + amount * self.action_noise(count)).clamp(-1, 1)
+        if exploring:
+            action = self.add_exploration_noise(action)
         return action, torch.cat([state, self.encode(action)], 1)
+
+    def add_exploration_noise(self, action: Tensor) -> Tensor:
+        count = len(action)
+        amount = self.cfg.loss.exploration_noise
+        if not self.discrete:
+            return (action + amount * self.action_noise(count)).clamp(-1, 1)
+        at_random = torch.rand(count, 1, device=self.device) < amount
+        return torch.where(at_random, self.spec.action.random(count, self.device), action)
 
     def model_loss(self, losses: Metrics) -> Tensor:
         weights = self.cfg.loss
@@ -191,16 +212,18 @@ class Dreamer(OffPolicyAgent):
         return unroll(step, starts, noises, [self.actor])
 
     def lambda_returns(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """Of every state but the last, and the discount that leads up to each."""
+        """The lambda-return of every state but the last, and the product of the discounts before each."""
         model = self.world_model
-        early = states[:-1]
+        current = states[:-1]
         gamma = self.cfg.optim.gamma
-        reward = model.reward(early)
-        discount = torch.full_like(reward, gamma) if model.discount is None else model.discount(early)
-        never = torch.zeros_like(reward, dtype=torch.bool)
-        value = self.critic(states[1:])
-        returns = td_lambda_return_estimate(discount, self.cfg.loss.lmbda, value, reward, never, time_dim=0)
-        return returns, torch.cat([self.alive[None], discount[:-1].detach()]).cumprod(0)
+        lmbda = self.cfg.loss.lmbda
+        reward = model.reward(current)
+        discount = torch.full_like(reward, gamma) if model.discount is None else model.discount(current)
+        done = torch.zeros_like(reward, dtype=torch.bool)  # The discount stands for an episode's end.
+        next_value = self.critic(states[1:])
+        returns = td_lambda_return_estimate(discount, lmbda, next_value, reward, done, time_dim=0)
+        weights = torch.cat([self.alive[None], discount[:-1].detach()]).cumprod(0)
+        return returns, weights
 
     def update(self, batch: TensorDict) -> Metrics:
         states, losses = self.world_model.losses(batch, self.encode(batch["action"]), self.cfg.optim.gamma)
@@ -214,8 +237,9 @@ class Dreamer(OffPolicyAgent):
         returns, weights = self.lambda_returns(states)
         loss = -(weights * returns).mean()
         self.actor_optim.minimize(loss)
-        for kept, value in ((self.imagined, states[:-1]), (self.returns, returns), (self.weights, weights)):
-            kept.copy_(value.detach())
+        self.imagined.copy_(states[:-1].detach())
+        self.returns.copy_(returns.detach())
+        self.weights.copy_(weights.detach())
         return {"actor_loss": loss}
 
     def update_critic(self) -> Metrics:
@@ -230,8 +254,9 @@ class Dreamer(OffPolicyAgent):
             return None
         embeddings = model.embed(*model.split(observations[:OBSERVED_FRAMES])).unsqueeze(1)
         states = [embeddings.new_zeros(1, model.size)]
-        actions = functional.pad(self.encode(actions[:-1]), (0, 0, 1, 0)).unsqueeze(1)
-        for step, action in enumerate(actions):
+        # No action comes before the first frame.
+        last_actions = functional.pad(self.encode(actions[:-1]), (0, 0, 1, 0)).unsqueeze(1)
+        for step, action in enumerate(last_actions):
             if step < OBSERVED_FRAMES:
                 states.append(model.observe_step(states[-1], action, embeddings[step], None))
             else:

@@ -13,7 +13,9 @@ from torch.nn import functional
 from sotarl.common.compile.recurrence import unroll
 from sotarl.common.config import NetworkConfig
 from sotarl.common.nn.images import ImageDecoder, ImageEncoder
-from sotarl.common.nn.networks import MLP, Head, Linear
+from sotarl.common.nn.networks import MLP, Head, Linear, add_layer_norm, make_encoder
+from sotarl.common.nn.layers import LayerNorm
+from sotarl.common.nn.parts import split_state_and_images
 from sotarl.common.spec import ObservationSpec
 
 
@@ -33,15 +35,15 @@ class WorldModelConfig(NetworkConfig):
 
 
 class GaussianLatent:
-    """A diagonal Gaussian, given by `statistics`: the means, then the spreads before their softplus."""
+    """A diagonal Gaussian, given by `statistics`: the means, then the deviations before their softplus."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.statistics_size = 2 * size
 
     def moments(self, statistics: Tensor) -> tuple[Tensor, Tensor]:
-        mean, spread = statistics.chunk(2, -1)
-        return mean, functional.softplus(spread) + 0.1
+        mean, raw_std = statistics.chunk(2, -1)
+        return mean, functional.softplus(raw_std) + 0.1
 
     def noise(self, *batch: int, device: torch.device) -> Tensor:
         return torch.randn(*batch, self.size, device=device)
@@ -52,8 +54,8 @@ class GaussianLatent:
         return mean if noise is None else mean + std * noise
 
     def kl(self, posterior: Tensor, prior: Tensor) -> Tensor:
-        (mean, std) = self.moments(posterior)
-        (prior_mean, prior_std) = self.moments(prior)
+        mean, std = self.moments(posterior)
+        prior_mean, prior_std = self.moments(prior)
         squares = (std.square() + (mean - prior_mean).square()) / prior_std.square()
         return ((prior_std / std).log() + 0.5 * (squares - 1)).sum(-1)
 
@@ -74,7 +76,7 @@ class BernoulliHead(MLP):
         return functional.softplus(logit) - target * logit
 
 
-class Recurrence(nn.Module):
+class RecurrentCell(nn.Module):
     """The next deterministic part: a dense layer on the latent and the action, then a GRU."""
 
     def __init__(self, inputs: int, cfg: WorldModelConfig) -> None:
@@ -82,6 +84,8 @@ class Recurrence(nn.Module):
         self.size = cfg.deterministic_size
         self.activation = getattr(functional, cfg.activation)
         self.dense = Linear(inputs, self.size)
+        if cfg.layer_norm:
+            self.dense.add_layer_norm()
         self.from_input = Linear(self.size, 3 * self.size)
         self.from_memory = Linear(self.size, 3 * self.size)
 
@@ -89,16 +93,21 @@ class Recurrence(nn.Module):
         memory = state[:, : self.size]
         latent = state[:, self.size :]
         x = self.activation(self.dense(torch.cat([latent, action], -1)))
-        new = self.from_input(x).chunk(3, -1)
-        old = self.from_memory(memory).chunk(3, -1)
-        reset = (new[0] + old[0]).sigmoid()
-        keep = (new[1] + old[1]).sigmoid()
-        return keep * memory + (1 - keep) * (new[2] + reset * old[2]).tanh()
+        input_reset, input_keep, input_candidate = self.from_input(x).chunk(3, -1)
+        memory_reset, memory_keep, memory_candidate = self.from_memory(memory).chunk(3, -1)
+        reset = (input_reset + memory_reset).sigmoid()
+        keep = (input_keep + memory_keep).sigmoid()
+        candidate = (input_candidate + reset * memory_candidate).tanh()
+        return keep * memory + (1 - keep) * candidate
+
+
+Recurrence = RecurrentCell  # Its name in the first release.
 
 
 class WorldModel(nn.Module):
     latent_type = GaussianLatent
-    decoder_type = reward_type = GaussianHead
+    decoder_type = GaussianHead
+    reward_type = GaussianHead
     discount_type = BernoulliHead
 
     def __init__(self, spec: ObservationSpec, action_size: int, cfg: WorldModelConfig, can_end: bool) -> None:
@@ -110,41 +119,57 @@ class WorldModel(nn.Module):
         activation = cfg.activation
         self.size = width + self.latent.size
         self.activation = getattr(functional, activation)
-        embedding = 0
+        # With `auto`, vectors pass an MLP and images pass the paper's convolutions. Any other encoder
+        # takes the whole observation, and its features pass that MLP.
+        self.encoder = None if cfg.encoder == "auto" else make_encoder(spec, cfg)
+        vector_size = spec.state_size if self.encoder is None else self.encoder.size
+        embedding_size = 0
+        if vector_size:
+            self.vector_encoder = MLP(vector_size, hidden[:-1], hidden[-1], activation)
+            if cfg.layer_norm:
+                self.vector_encoder.head.add_layer_norm()  # An activation follows, so it is a hidden layer.
+            embedding_size += hidden[-1]
         if spec.state_size:
-            self.vector_encoder = MLP(spec.state_size, hidden[:-1], hidden[-1], activation)
             self.vector_decoder = self.decoder_type(self.size, hidden, spec.state_size, activation)
-            embedding += hidden[-1]
-        if spec.image_shape:
+        if spec.image_shape and self.encoder is None:
             self.image_encoder = ImageEncoder(spec.image_shape, cfg.conv_channels)
+            embedding_size += self.image_encoder.size
+        if spec.image_shape:
             self.image_decoder = ImageDecoder(self.size, spec.image_shape, cfg.conv_channels)
-            embedding += self.image_encoder.size
-        self.recurrence = Recurrence(self.latent.size + action_size, cfg)
+        self.recurrence = RecurrentCell(self.latent.size + action_size, cfg)
         self.prior = MLP(width, [width], self.latent.statistics_size, activation)
-        # The posterior's first layer is in two parts, so that the observations' runs on all steps at once.
-        self.from_observation = Linear(embedding, width)
+        # The posterior's first layer is in two parts, so that the observation's part takes all steps at once.
+        self.from_observation = Linear(embedding_size, width)
         self.from_memory = Linear(width, width)
         self.posterior_head = Head(width, self.latent.statistics_size)
         self.reward = self.reward_type(self.size, hidden, 1, activation)
         self.discount = self.discount_type(self.size, hidden, 1, activation) if can_end else None
+        self.posterior_norm = LayerNorm([width]) if cfg.layer_norm else nn.Identity()
+        if cfg.layer_norm:
+            add_layer_norm(self)
 
     def split(self, observation: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """A batch's vectors, and its images in [-0.5, 0.5]."""
-        size = self.spec.state_size
-        shape = self.spec.image_shape
-        if shape is None:
-            return observation, None
-        images = observation[:, size:].unflatten(1, shape) if size else observation
-        images = images.to(torch.float32, memory_format=torch.channels_last) / 255 - 0.5
-        return observation[:, :size] if size else None, images
+        vectors, images = split_state_and_images(self.spec, observation)
+        if images is not None:
+            images = images.to(torch.float32, memory_format=torch.channels_last) / 255 - 0.5
+        return vectors, images
 
     def embed(self, vectors: Tensor | None, images: Tensor | None) -> Tensor:
-        parts = [] if vectors is None else [self.activation(self.vector_encoder(vectors))]
-        parts += [] if images is None else [self.image_encoder(images)]
-        return self.from_observation(torch.cat(parts, -1))
+        if self.encoder is not None:
+            grey_levels = None if images is None else 255 * (images + 0.5)
+            vectors = self.encoder.encode(vectors, grey_levels)
+            images = None
+        features = []
+        if vectors is not None:
+            features.append(self.activation(self.vector_encoder(vectors)))
+        if images is not None:
+            features.append(self.image_encoder(images))
+        return self.from_observation(torch.cat(features, -1))
 
     def posterior(self, memory: Tensor, embedding: Tensor) -> Tensor:
-        return self.posterior_head(self.activation(self.from_memory(memory) + embedding))
+        hidden = self.posterior_norm(self.from_memory(memory) + embedding)
+        return self.posterior_head(self.activation(hidden))
 
     def observe_step(self, state: Tensor, action: Tensor, embedding: Tensor, noise: Tensor | None) -> Tensor:
         memory = self.recurrence(state, action)
@@ -162,14 +187,15 @@ class WorldModel(nn.Module):
 
         noise = self.latent.noise(*action.shape[:2], device=action.device)
         start = noise.new_zeros(action.shape[1], self.size)
-        trained = [self.recurrence, self.from_memory, self.posterior_head]
+        trained = [self.recurrence, self.from_memory, self.posterior_norm, self.posterior_head]
         return unroll(step, start, [action, embedding, 1 - first.float(), noise], trained)
 
     def losses(self, batch: TensorDict, action: Tensor, gamma: float) -> tuple[Tensor, dict[str, Tensor]]:
         """The posterior states [T * B, size], and each loss as a mean over the steps."""
         vectors, images = self.split(batch["observation"].flatten(0, 1))
         embedding = self.embed(vectors, images)
-        state = self.observe(action, embedding.unflatten(0, batch.shape), batch["first"]).flatten(0, 1)
+        sequences = self.observe(action, embedding.unflatten(0, batch.shape), batch["first"])
+        state = sequences.flatten(0, 1)
         memory = state[:, : self.recurrence.size]
         reconstruction = state.new_zeros(())
         if vectors is not None:
@@ -177,11 +203,11 @@ class WorldModel(nn.Module):
         if images is not None:
             squared_error = (self.image_decoder(state) - images).square().sum()
             reconstruction = reconstruction + 0.5 * squared_error / len(state)
-        reached = ~batch["first"].flatten(0, 1)  # Nothing is known of the step before a sequence.
+        has_reward = ~batch["first"].flatten(0, 1)  # A first step has no step before it to pay one.
         losses = {
             "kl": self.latent.kl(self.posterior(memory, embedding), self.prior(memory)).mean(),
             "reconstruction_loss": reconstruction,
-            "reward_loss": (reached * self.reward.loss(state, batch["reward"].flatten(0, 1))).mean(),
+            "reward_loss": (has_reward * self.reward.loss(state, batch["reward"].flatten(0, 1))).mean(),
         }
         if self.discount is not None:
             discount = gamma * ~batch["terminated"].flatten(0, 1)

@@ -12,20 +12,19 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from sotarl.common.agent import Metrics, OffPolicyAgent
-from sotarl.common.config import Fraction, OfflineConfig, OfflinePolyakOptim, Section
+from sotarl.common.config import ActorOptim, Fraction, OfflineConfig, OfflinePolyakOptim, Section
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.nn.distributions import Gaussian
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
-from sotarl.common.nn.optim import Adam
+from sotarl.common.nn.optim import Adam, actor_settings
 from sotarl.common.spec import Spec
 
 LARGEST_WEIGHT = 100
+SCALED_RETURN_RANGE = 1000
 
 
-class IQLOptim(OfflinePolyakOptim):
-    cosine_actor_lr: bool = Field(
-        description="Whether the actor's rate falls to 0 over the budget, along half a cosine."
-    )
+class IQLOptim(OfflinePolyakOptim, ActorOptim):
+    pass
 
 
 class IQLLossConfig(Section):
@@ -50,6 +49,7 @@ class IQLConfig(OfflineConfig):
 class IQL(OffPolicyAgent):
     config_type: ClassVar[Any] = IQLConfig
     action_kinds = ("continuous",)
+    policy_modules = ("actor", "log_std")
     fixed_by_pretraining = ("loss.scale_rewards",)
     reward_scale: Tensor
 
@@ -62,17 +62,16 @@ class IQL(OffPolicyAgent):
         self.value = Network(observation, 1, cfg.network)
         self.critics = Network(observation, 1, cfg.network, action_size=size, ensemble=2)
         self.target_critics = frozen_copy(self.critics)
-        self.actor_optim = Adam([*self.actor.parameters(), self.log_std], cfg.optim)
-        self.actor_optim.cosine = cfg.optim.cosine_actor_lr
+        self.actor_optim = Adam([*self.actor.parameters(), self.log_std], actor_settings(cfg.optim))
         self.value_optim = Adam(self.value.parameters(), cfg.optim)
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
         self.register_buffer("reward_scale", torch.ones(()))
 
     def study(self, dataset: Dataset) -> None:
         super().study(dataset)
-        spread = dataset.whole.returns.max() - dataset.whole.returns.min()
-        if self.cfg.loss.scale_rewards and spread > 0:
-            self.reward_scale.fill_(1000 / spread)
+        return_range = dataset.whole.returns.max() - dataset.whole.returns.min()
+        if self.cfg.loss.scale_rewards and return_range > 0:
+            self.reward_scale.fill_(SCALED_RETURN_RANGE / return_range)
 
     def policy(self, observation: Tensor) -> Gaussian:
         return Gaussian(self.act(observation), self.log_std.clamp(-5, 2))
@@ -87,7 +86,8 @@ class IQL(OffPolicyAgent):
         value = self.value(batch["observation"])
         expectile = self.cfg.loss.expectile
         error = target_q - value
-        loss = (batch["weight"] * torch.where(error > 0, expectile, 1 - expectile) * error.square()).mean()
+        asymmetry = torch.where(error > 0, expectile, 1 - expectile)
+        loss = (batch["weight"] * asymmetry * error.square()).mean()
         return loss, {"value_loss": loss, "value": value.mean()}
 
     def actor_loss(self, batch: TensorDict, target_q: Tensor) -> tuple[Tensor, Metrics]:
@@ -95,16 +95,20 @@ class IQL(OffPolicyAgent):
             advantage = target_q - self.value(batch["observation"])
             exponent = (self.cfg.loss.temperature * advantage).clamp(max=math.log(LARGEST_WEIGHT))
             weight = batch["weight"] * exponent.exp()
-        loss = -(weight * self.policy(batch["observation"]).log_prob(batch["action"])).mean()
+        log_prob = self.policy(batch["observation"]).log_prob(batch["action"])
+        loss = -(weight * log_prob).mean()
         return loss, {"actor_loss": loss, "advantage": advantage.mean()}
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
-            reward = self.reward_scale * batch["next", "reward"] + self.cfg.loss.reward_shift
+            # An n-step reward is a discounted sum, and each of its steps is shifted.
+            shift = self.cfg.loss.reward_shift * batch.get("discounted_steps", 1.0)
+            reward = self.reward_scale * batch["next", "reward"] + shift
             target = reward + batch["discount"] * self.value(batch["next", "observation"])
         q = self.critics(batch["observation"], batch["action"])
-        batch["td_error"] = (q - target).detach().abs().amax(0).squeeze(-1)
-        loss = (batch["weight"] * (q - target).square()).sum(0).mean()
+        error = q - target
+        batch["td_error"] = error.detach().abs().amax(0).squeeze(-1)
+        loss = (batch["weight"] * error.square()).sum(0).mean()
         return loss, {"q_loss": loss, "q_value": q.mean()}
 
     def update(self, batch: TensorDict) -> Metrics:

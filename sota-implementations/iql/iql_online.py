@@ -3,13 +3,11 @@
 from pydantic import Field
 
 from sotarl.algos.iql.iql_offline import IQL, IQLLossConfig
-from sotarl.common.config import FineTuningConfig, PolyakOptim
+from sotarl.common.config import ActorOptim, FineTuningConfig, PolyakOptim
 
 
-class OnlineIQLOptim(PolyakOptim):
-    cosine_actor_lr: bool = Field(
-        description="Whether the actor's rate falls to 0 over the budget, along half a cosine."
-    )
+class OnlineIQLOptim(PolyakOptim, ActorOptim):
+    pass
 
 
 class OnlineIQLConfig(FineTuningConfig):

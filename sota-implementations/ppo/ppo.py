@@ -12,17 +12,17 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from sotarl.common.agent import Metrics, OnPolicyAgent
-from sotarl.common.config import Fraction, OnPolicyConfig, OptimConfig, Section
-from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig
+from sotarl.common.config import Fraction, OnPolicyConfig, ActorOptim, Section
+from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig, check_actor_rate
 from sotarl.common.nn.optim import Adam
 from sotarl.common.spec import Spec
 
 
-class PPOOptim(OptimConfig):
+class PPOOptim(ActorOptim):
     batch_size: PositiveInt = Field(
         description="The frames in a minibatch. collector.frames_per_batch must be a multiple of it."
     )
-    epochs: PositiveInt = Field(description="The passes over each rollout.")
+    epochs: PositiveInt = Field(le=1_000, description="The passes over each rollout.")
 
 
 class PPOLossConfig(Section):
@@ -56,6 +56,11 @@ class PPOConfig(OnPolicyConfig):
             raise ValueError("loss.normalize_advantage=true needs an optim.batch_size of 2 or more")
         return self
 
+    @model_validator(mode="after")
+    def _actor_rate_can_apply(self) -> Self:
+        check_actor_rate(self.optim, self.network)
+        return self
+
 
 class PPO(OnPolicyAgent):
     config_type = PPOConfig
@@ -66,14 +71,15 @@ class PPO(OnPolicyAgent):
         super().__init__(cfg, spec)
         self.model = ActorCritic(spec, cfg.network)
         self.optim = Adam(self.model.parameters(), cfg.optim, eps=1e-5)
+        self.model.set_actor_rate(self.optim, cfg.optim)
 
     def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
         return self.model.estimate(rollout, self.cfg.optim.gamma, self.cfg.loss.gae_lambda)
 
     @property
     def clip(self) -> Tensor:
-        left = 1 - self.frames / self.cfg.collector.total_frames
-        share = left if self.cfg.loss.anneal_clip_epsilon else torch.ones_like(left)
+        remaining = 1 - self.frames / self.cfg.collector.total_frames
+        share = remaining if self.cfg.loss.anneal_clip_epsilon else torch.ones_like(remaining)
         return self.cfg.loss.clip_epsilon * share
 
     def policy_loss(self, batch: TensorDict, log_prob: Tensor) -> tuple[Tensor, Metrics]:
@@ -83,7 +89,8 @@ class PPO(OnPolicyAgent):
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         log_ratio = log_prob - batch["log_prob"]
         ratio = log_ratio.exp()
-        loss = -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
+        clipped_ratio = ratio.clamp(1 - clip, 1 + clip)
+        loss = -torch.minimum(ratio * advantage, clipped_ratio * advantage).mean()
         return loss, {
             "actor_loss": loss,
             "approx_kl": (ratio - 1 - log_ratio).mean(),

@@ -17,9 +17,9 @@ from sotarl.common.spec import Spec
 
 
 class REDQLossConfig(SACLossConfig):
-    num_critics: PositiveInt = Field(description="The size of the ensemble.")
+    num_critics: PositiveInt = Field(le=10_000, description="The size of the ensemble.")
     num_target_critics: PositiveInt = Field(
-        description="How many critics each target takes its minimum over."
+        le=10_000, description="How many critics each target takes its minimum over."
     )
 
     @model_validator(mode="after")
@@ -46,7 +46,8 @@ class REDQ(SAC):
 
     def target_q(self, observation: Tensor, action: Tensor) -> Tensor:
         shuffled = torch.rand(self.num_critics(), device=action.device).argsort()
-        return self.target_critics(observation, action, shuffled[: self.cfg.loss.num_target_critics]).amin(0)
+        chosen = shuffled[: self.cfg.loss.num_target_critics]
+        return self.target_critics(observation, action, chosen).amin(0)
 
     def policy_q(self, observation: Tensor, action: Tensor) -> Tensor:
         return self.critics(observation, action).mean(0)

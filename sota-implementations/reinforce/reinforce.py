@@ -45,13 +45,14 @@ class REINFORCE(OnPolicyAgent):
 
     def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
         after = rollout["next"]
-        tail = self.mean_return.expand_as(after["reward"])
+        bootstrap = self.mean_return.expand_as(after["reward"])
         gamma = self.cfg.optim.gamma
-        returns = td1_return_estimate(gamma, tail, after["reward"], after["done"], after["terminated"])
+        returns = td1_return_estimate(gamma, bootstrap, after["reward"], after["done"], after["terminated"])
         return {"return": returns}
 
     def loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
-        advantage = returns = batch["return"]
+        returns = batch["return"]
+        advantage = returns
         if self.cfg.loss.normalize_advantage:  # The batch's mean is the baseline.
             advantage = (returns - returns.mean()) / (returns.std(correction=0) + 1e-8)
         policy = self.model.policy(batch["observation"])

@@ -12,11 +12,15 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from sotarl.common.agent import Metrics, OffPolicyAgent
-from sotarl.common.config import OffPolicyConfig, PolyakOptim, Section
+from sotarl.common.config import ActorOptim, OffPolicyConfig, PolyakOptim, Section
 from sotarl.common.nn.distributions import TanhGaussian
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
-from sotarl.common.nn.optim import Adam
+from sotarl.common.nn.optim import Adam, actor_settings
 from sotarl.common.spec import Spec
+
+
+class SACOptim(PolyakOptim, ActorOptim):
+    pass
 
 
 class SACLossConfig(Section):
@@ -29,7 +33,7 @@ class SACLossConfig(Section):
 
 
 class SACConfig(OffPolicyConfig):
-    optim: PolyakOptim
+    optim: SACOptim
     loss: SACLossConfig
 
 
@@ -57,7 +61,7 @@ class SAC(OffPolicyAgent):
         self.actor = Network(observation, 2 * size, cfg.network)
         self.critics = Network(observation, 1, cfg.network, action_size=size, ensemble=self.num_critics())
         self.target_critics = frozen_copy(self.critics)
-        self.actor_optim = Adam(self.actor.parameters(), cfg.optim)
+        self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
 
     def default_target_entropy(self) -> float:
@@ -68,6 +72,7 @@ class SAC(OffPolicyAgent):
         return self.log_alpha.detach().exp()
 
     def backup_alpha(self) -> Tensor | float:
+        """The entropy's weight in the TD target."""
         return self.alpha
 
     def policy(self, observation: Tensor) -> TanhGaussian:
@@ -81,7 +86,8 @@ class SAC(OffPolicyAgent):
         return self.policy(observation).mode()
 
     def explore(self, observation: Tensor) -> Tensor:
-        return self.policy(observation).sample()[0]
+        action, _ = self.policy(observation).sample()
+        return action
 
     def target_q(self, observation: Tensor, action: Tensor) -> Tensor:
         return self.target_critics(observation, action).amin(0)
@@ -98,7 +104,8 @@ class SAC(OffPolicyAgent):
         return q, next_q - self.backup_alpha() * next_log_prob
 
     def td_loss(self, batch: TensorDict, q: Tensor, next_value: Tensor) -> Tensor:
-        error = q - (batch["next", "reward"] + batch["discount"] * next_value)
+        target = batch["next", "reward"] + batch["discount"] * next_value
+        error = q - target
         batch["td_error"] = error.detach().abs().amax(0).squeeze(-1)
         return 0.5 * (batch["weight"] * error.square()).sum(0).mean()
 

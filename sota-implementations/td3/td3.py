@@ -10,10 +10,16 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from sotarl.common.agent import Metrics, OffPolicyAgent
-from sotarl.common.config import OffPolicyConfig, PolyakOptim, Section
+from sotarl.common.config import ActorOptim, OffPolicyConfig, PolyakOptim, Section
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
-from sotarl.common.nn.optim import Adam
+from sotarl.common.nn.optim import Adam, actor_settings
 from sotarl.common.spec import Spec
+
+FIRST_CRITIC = slice(1)
+
+
+class TD3Optim(PolyakOptim, ActorOptim):
+    pass
 
 
 class TD3TargetConfig(Section):
@@ -33,7 +39,7 @@ class TD3LossConfig(TD3TargetConfig):
 
 
 class TD3Config(OffPolicyConfig):
-    optim: PolyakOptim
+    optim: TD3Optim
     loss: TD3LossConfig
 
 
@@ -49,7 +55,7 @@ class TD3(OffPolicyAgent):
         self.critics = Network(spec.observation, 1, cfg.network, action_size=spec.action.size, ensemble=2)
         self.target_actor = frozen_copy(self.actor)
         self.target_critics = frozen_copy(self.critics)
-        self.actor_optim = Adam(self.actor.parameters(), cfg.optim)
+        self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
 
     def act(self, observation: Tensor) -> Tensor:
@@ -75,8 +81,7 @@ class TD3(OffPolicyAgent):
         return loss, {"q_loss": loss, "q_value": q.mean()}
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
-        first_critic = slice(1)
-        loss = -self.critics(batch["observation"], self.act(batch["observation"]), first_critic).mean()
+        loss = -self.critics(batch["observation"], self.act(batch["observation"]), FIRST_CRITIC).mean()
         return loss, {"actor_loss": loss}
 
     def update(self, batch: TensorDict) -> Metrics:

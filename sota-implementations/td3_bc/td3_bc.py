@@ -10,9 +10,13 @@ from pydantic import Field, NonNegativeFloat
 from tensordict import TensorDict
 from torch import Tensor
 
-from sotarl.algos.td3.td3 import TD3, TD3TargetConfig
+from sotarl.algos.td3.td3 import FIRST_CRITIC, TD3, TD3TargetConfig
 from sotarl.common.agent import Metrics
-from sotarl.common.config import OfflineConfig, OfflinePolyakOptim
+from sotarl.common.config import ActorOptim, OfflineConfig, OfflinePolyakOptim
+
+
+class TD3BCOptim(OfflinePolyakOptim, ActorOptim):
+    pass
 
 
 class TD3BCLossConfig(TD3TargetConfig):
@@ -22,7 +26,7 @@ class TD3BCLossConfig(TD3TargetConfig):
 
 
 class TD3BCConfig(OfflineConfig):
-    optim: OfflinePolyakOptim
+    optim: TD3BCOptim
     loss: TD3BCLossConfig
 
 
@@ -30,9 +34,13 @@ class TD3BC(TD3):
     config_type: ClassVar[Any] = TD3BCConfig
     cfg: Any
 
+    def explore(self, observation: Tensor) -> Tensor:
+        """It never collects, so it has no exploration noise."""
+        return self.act(observation)
+
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         action = self.act(batch["observation"])
-        q = self.critics(batch["observation"], action, slice(1))
+        q = self.critics(batch["observation"], action, FIRST_CRITIC)
         q_weight = self.cfg.loss.alpha / q.detach().abs().mean()
         cloning_loss = (action - batch["action"]).square().mean()
         loss = cloning_loss - q_weight * q.mean()

@@ -1,0 +1,68 @@
+"""Stacks of convolutions over images [B, C, H, W]."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+# The (kernel, stride, padding) of each convolution.
+DQN_CONVOLUTIONS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))
+SMALLEST_DQN_IMAGE = 36
+SAME_SIZE = (3, 1, 1)
+HALF_SIZE = (3, 2, 1)
+
+
+class PixelConvolution(nn.Conv2d):
+    """Takes pixels in [0, 255] as if they were in [0, 1]. Scaling the weights is far less work."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight / 255, self.bias)
+
+
+def plain_stack(
+    shape: Sequence[int], channels: Sequence[int], first_type: type[nn.Conv2d] = nn.Conv2d
+) -> nn.Sequential:
+    """DQN's three convolutions. An image that is too small for them gets 3 x 3 kernels."""
+    geometries = [SAME_SIZE] + [HALF_SIZE] * (len(channels) - 1)
+    if min(shape[1:]) >= SMALLEST_DQN_IMAGE and len(channels) == len(DQN_CONVOLUTIONS):
+        geometries = list(DQN_CONVOLUTIONS)
+    stack = nn.Sequential()
+    widths = itertools.pairwise([shape[0], *channels])
+    for (inputs, outputs), geometry in zip(widths, geometries, strict=True):
+        layer_type = nn.Conv2d if stack else first_type
+        stack.extend([layer_type(inputs, outputs, *geometry), nn.ReLU()])
+    return stack
+
+
+class ResidualBlock(nn.Module):
+    # Initialisers leave it alone, as larger weights would make the sums grow from block to block.
+    keeps_own_layers = True
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, *SAME_SIZE)
+        self.second = nn.Conv2d(channels, channels, *SAME_SIZE)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x.relu()).relu())
+
+
+def impala_stack(shape: Sequence[int], channels: Sequence[int]) -> nn.Sequential:
+    """The residual network of Espeholt et al., 2018. Each stage halves the image."""
+    stack = nn.Sequential()
+    for inputs, outputs in itertools.pairwise([shape[0], *channels]):
+        stack.append(nn.Conv2d(inputs, outputs, *SAME_SIZE))
+        stack.append(nn.MaxPool2d(*HALF_SIZE))
+        stack.extend([ResidualBlock(outputs), ResidualBlock(outputs)])
+    return stack.append(nn.ReLU())
+
+
+def run_stack(stack: nn.Module, images: Tensor) -> Tensor:
+    """The stack's outputs as [B, features]. Channels go last, where a CPU is fastest."""
+    images = images.to(torch.float32, memory_format=torch.channels_last)
+    return stack(images).permute(0, 2, 3, 1).flatten(1)
+
+
+def count_features(stack: nn.Module, shape: Sequence[int]) -> int:
+    return stack(torch.zeros(1, *shape)).numel()

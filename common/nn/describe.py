@@ -1,0 +1,57 @@
+"""What an agent's networks are made of, and whether they follow the `network` keys."""
+
+from collections.abc import Iterator
+
+from torch import nn
+
+from sotarl.common.config import NetworkConfig
+from sotarl.common.errors import UserError, counted
+from sotarl.common.nn.encoder_base import Encoder
+from sotarl.common.nn.initialization import adjustable_modules, mlp_hidden_layers
+from sotarl.common.nn.layers import LayerNorm
+
+
+def describe_networks(agent: nn.Module) -> str:
+    """As in "Networks: actor (cnn encoder, 1,200 parameters), critics (cnn encoder, 2,400 parameters)"."""
+    descriptions = []
+    for name, network in _trained_networks(agent):
+        encoders = [f"{encoder} encoder" for encoder in _encoder_names(network)]
+        size = sum(parameter.numel() for parameter in network.parameters())
+        details = ", ".join([*encoders, counted(size, "parameter")])
+        descriptions.append(f"{name} ({details})")
+    return f"Networks: {', '.join(descriptions) or 'none'}."
+
+
+def _trained_networks(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """Targets take no gradients, and a temperature is a single number, so neither is among these."""
+    for name, child in module.named_children():
+        is_trained = any(weight.requires_grad and weight.dim() > 0 for weight in child.parameters())
+        encoder_count = sum(isinstance(part, Encoder) for part in child.modules())
+        if is_trained and encoder_count > 1:
+            yield from _trained_networks(child, f"{prefix}{name}.")
+        elif is_trained:
+            yield f"{prefix}{name}", child
+
+
+def _encoder_names(network: nn.Module) -> list[str]:
+    names = [getattr(module, "encoder_name", None) for module in network.modules()]
+    return [name for name in names if name is not None]
+
+
+def check_network_keys(agent: nn.Module, cfg: NetworkConfig) -> None:
+    """Refuses a key that the agent's networks do not follow, as can happen in a user's own script."""
+    name = type(agent).__name__
+    has_encoder = any(isinstance(module, Encoder) for module in agent.modules())
+    if cfg.encoder != "auto" and not has_encoder:
+        raise UserError(
+            f"{name} builds its networks without network.encoder. Leave that key out, or build them with "
+            "Network or make_encoder from sotarl.common.nn.networks."
+        )
+    has_norm = any(isinstance(module, LayerNorm | nn.LayerNorm) for module in adjustable_modules(agent))
+    has_plain_mlp = any(layer.norm is None for layer in mlp_hidden_layers(agent))
+    if cfg.layer_norm and (has_plain_mlp or not has_norm):
+        raise UserError(
+            f"network.layer_norm=true, but {name} has no hidden layers, or builds some without layer norm. "
+            "Leave that key out. In your own script, use Network or add_layer_norm from "
+            "sotarl.common.nn.networks."
+        )

@@ -1,0 +1,131 @@
+"""The built-in choices of `network.encoder`."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from sotarl.common.config import NetworkConfig
+from sotarl.common.errors import UserError
+from sotarl.common.nn.convolutions import (
+    PixelConvolution,
+    count_features,
+    impala_stack,
+    plain_stack,
+    run_stack,
+)
+from sotarl.common.nn.encoder_base import Encoder
+from sotarl.common.nn.parts import split_parts
+from sotarl.common.nn.user_encoder import UserEncoder
+from sotarl.common.spec import ObservationSpec, Part
+
+
+def make_encoder(spec: ObservationSpec, cfg: NetworkConfig) -> Encoder:
+    """A new encoder, as `network.encoder` says."""
+    if cfg.encoder == "auto":
+        return DefaultEncoder(spec, cfg.conv_channels)
+    if cfg.encoder == "mlp":
+        return FlatEncoder(spec)
+    if cfg.encoder in ("cnn", "impala"):
+        return GridEncoder(spec, cfg.encoder, cfg.conv_channels)
+    return UserEncoder(spec, cfg.encoder)
+
+
+class DefaultEncoder(Encoder):
+    """The state as it is, and the images through three convolutions."""
+
+    def __init__(self, spec: ObservationSpec, channels: Sequence[int]) -> None:
+        super().__init__(spec, "mlp" if spec.image_shape is None else "cnn")
+        self.size = spec.state_size
+        self.convolutions = nn.Sequential()
+        if spec.image_shape is not None:
+            self.convolutions = plain_stack(spec.image_shape, channels, PixelConvolution)
+            self.size += count_features(self.convolutions, spec.image_shape)
+
+    def encode(self, state: Tensor | None, images: Tensor | None) -> Tensor:
+        return _join(state, None if images is None else run_stack(self.convolutions, images))
+
+
+class FlatEncoder(Encoder):
+    """Everything as one vector, with pixels in [0, 1]."""
+
+    def __init__(self, spec: ObservationSpec) -> None:
+        super().__init__(spec, "mlp")
+        self.size = sum(math.prod(part.encoded_shape) for part in spec.parts)
+
+    def encode(self, state: Tensor | None, images: Tensor | None) -> Tensor:
+        return _join(state, None if images is None else images.flatten(1) / 255)
+
+
+class GridEncoder(Encoder):
+    """Convolutions over the images and over each grid. The other parts join their features as they are."""
+
+    def __init__(self, spec: ObservationSpec, name: str, channels: Sequence[int]) -> None:
+        super().__init__(spec, name)
+        self.grid_indices = _choose_grids(spec)
+        grid_parts = [spec.parts[index] for index in self.grid_indices]
+        shapes = [_as_image(part, torch.zeros(1, *part.encoded_shape)).shape[1:] for part in grid_parts]
+        if spec.image_shape is not None:
+            shapes.append(torch.Size(spec.image_shape))
+        if not shapes:
+            found = ", ".join(str(list(part.shape)) for part in spec.parts)
+            raise UserError(
+                f"network.encoder={name} needs an image or a grid, with two or more axes, but the "
+                f"observation's shape is {found}. Use network.encoder=mlp, or env.from_pixels=true."
+            )
+        make_stack = impala_stack if name == "impala" else plain_stack
+        self.stacks = nn.ModuleList(make_stack(shape, channels) for shape in shapes)
+        self.size = spec.state_size - sum(part.encoded_shape[0] for part in grid_parts)
+        for stack, shape in zip(self.stacks, shapes, strict=True):
+            self.size += count_features(stack, shape)
+
+    def encode(self, state: Tensor | None, images: Tensor | None) -> Tensor:
+        vectors = []
+        grids = []
+        for index, values in enumerate(split_parts(self.spec, state, images)):
+            part = self.spec.parts[index]
+            if index in self.grid_indices:
+                grids.append(_as_image(part, values))
+            elif not part.is_image:
+                vectors.append(values)
+        if images is not None:
+            grids.append(images / 255)
+        features = [run_stack(stack, grid) for stack, grid in zip(self.stacks, grids, strict=True)]
+        return _join(*vectors, *features)
+
+
+def _choose_grids(spec: ObservationSpec) -> list[int]:
+    """The indices of the parts of the state to convolve.
+
+    A part with two axes may be a table of numbers. So it counts as a grid only where there is no image,
+    and no grid with more axes.
+    """
+    candidates = [index for index, part in enumerate(spec.parts) if _could_be_grid(part)]
+    with_channels = [index for index in candidates if len(spec.parts[index].shape) >= 3]
+    if with_channels or spec.image_shape is not None:
+        return with_channels
+    return candidates
+
+
+def _could_be_grid(part: Part) -> bool:
+    if part.kind == "categories":
+        # The one-hot codes become channels, so every cell must have as many.
+        return len(part.shape) >= 2 and len(set(part.counts)) == 1
+    return part.kind == "values" and part.grid is not None
+
+
+def _as_image(part: Part, values: Tensor) -> Tensor:
+    """A grid's flat values [B, size] as [B, C, H, W]. Axes before the last three are channels too."""
+    if part.kind == "categories":
+        grid = values.unflatten(1, (*part.shape, part.counts[0])).movedim(-1, 1)
+    else:
+        grid = values.unflatten(1, part.shape).unsqueeze(1)
+    if part.grid == "hwc":
+        grid = grid.movedim(-1, -3)
+    return grid.flatten(1, -3)
+
+
+def _join(*features: Tensor | None) -> Tensor:
+    present = [part for part in features if part is not None]
+    return present[0] if len(present) == 1 else torch.cat(present, 1)

@@ -1,0 +1,107 @@
+"""`network.encoder=module:Class`: a user's module, which sees observations in the env's own structure."""
+
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from sotarl.common.errors import UserError
+from sotarl.common.imports import name_of, resolve
+from sotarl.common.nn.encoder_base import Encoder
+from sotarl.common.nn.parts import split_parts
+from sotarl.common.spec import ObservationSpec, Part
+from sotarl.common.spec.paths import nest
+
+CONTRACT = (
+    "An encoder is an nn.Module that is built as Class(observation_space). Its forward takes a batch in "
+    "that space's structure, and returns one tensor [batch, features]."
+)
+# Two sizes, so that an output whose width depends on the batch is found out.
+TRIAL_BATCHES = (1, 3)
+
+
+class UserEncoder(Encoder):
+    keeps_own_layers = True
+
+    def __init__(self, spec: ObservationSpec, choice: str | type) -> None:
+        super().__init__(spec, choice if isinstance(choice, str) else name_of(choice))
+        module_type = resolve(choice, "network.encoder") if isinstance(choice, str) else choice
+        if not (isinstance(module_type, type) and issubclass(module_type, nn.Module)):
+            raise self._refusal("is not a subclass of torch.nn.Module")
+        space = spec.space()
+        try:
+            self.module = module_type(space)
+        except Exception as error:
+            raise self._refusal(f"could not be built from {space}: {_explain(error)}") from error
+        self.size = self._count_features()
+
+    def encode(self, state: Tensor | None, images: Tensor | None) -> Tensor:
+        return self.module(self._as_in_env(state, images)).float()
+
+    def _as_in_env(self, state: Tensor | None, images: Tensor | None) -> Any:
+        encoded = split_parts(self.spec, state, images)
+        pairs = zip(self.spec.parts, encoded, strict=True)
+        return nest({part.path: _decode(part, values) for part, values in pairs})
+
+    @torch.no_grad()
+    def _count_features(self) -> int:
+        """Runs the module on blank observations. In eval mode, that leaves its statistics alone."""
+        self.module.eval()
+        widths = {self._try_batch(count) for count in TRIAL_BATCHES}
+        self.module.train()
+        if len(widths) > 1:
+            raise self._refusal("returns a number of features that depends on the size of the batch")
+        return widths.pop()
+
+    def _try_batch(self, count: int) -> int:
+        image_shape = self.spec.image_shape
+        state = torch.zeros(count, self.spec.state_size) if self.spec.state_size else None
+        images = None if image_shape is None else torch.zeros(count, *image_shape)
+        batch = self._as_in_env(state, images)
+        try:
+            features = self.module(batch)
+        except Exception as error:
+            raise self._refusal(f"failed on the batch {_outline(batch)}: {_explain(error)}") from error
+        is_matrix = isinstance(features, Tensor) and features.dim() == 2
+        if not is_matrix or len(features) != count or not features.shape[1]:
+            raise self._refusal(f"returned {_outline(features)} for the batch {_outline(batch)}")
+        return features.shape[1]
+
+    def _refusal(self, problem: str) -> UserError:
+        return UserError(f"network.encoder={self.encoder_name} {problem}. {CONTRACT}")
+
+
+def _decode(part: Part, values: Tensor) -> Tensor:
+    """A batch of one part in its space's shape. It is a copy, so the module may change it in place."""
+    if part.kind == "categories":
+        one_hots = zip(values.split(list(part.counts), 1), part.starts, strict=True)
+        values = torch.stack([one_hot.argmax(1) + start for one_hot, start in one_hots], 1)
+    elif part.kind == "image_hwc":
+        channels = part.shape[-1]
+        values = values.unflatten(1, (-1, channels)).movedim(2, -1) / 255
+    elif part.is_image:
+        values = values / 255
+    return values.reshape(-1, *part.shape).clone(memory_format=torch.contiguous_format)
+
+
+def _outline(value: Any) -> str:
+    """As in "{'camera': float32 [3, 8, 8]}"."""
+    if isinstance(value, Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')} {list(value.shape)}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_outline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, tuple | list):
+        return "(" + ", ".join(_outline(item) for item in value) + ")"
+    return type(value).__name__
+
+
+def _explain(error: Exception) -> str:
+    """The error, with the last line outside torch and this file that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    skipped = (torch.__path__[0], __file__)
+    own_frames = [frame for frame in frames if not frame.filename.startswith(skipped)]
+    place = f" ({own_frames[-1].filename}, line {own_frames[-1].lineno})" if own_frames else ""
+    return f"{type(error).__name__}: {error}{place}"
