@@ -25,6 +25,15 @@ class ActorCriticConfig(PolicyNetworkConfig):
     shared: bool = Field(description="Whether the policy and the value share one network.")
 
 
+def check_minibatches(frames_per_batch: int, batch_size: int) -> None:
+    """For a config's validator."""
+    if frames_per_batch % batch_size:
+        raise ValueError(
+            f"collector.frames_per_batch={frames_per_batch} must be a multiple of "
+            f"optim.batch_size={batch_size}"
+        )
+
+
 def check_actor_rate(optim: ActorOptim, network: ActorCriticConfig) -> None:
     """For a config's validator."""
     if network.shared and actor_settings(optim) != optim:

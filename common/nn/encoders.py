@@ -121,7 +121,7 @@ def _as_image(part: Part, values: Tensor) -> Tensor:
         grid = values.unflatten(1, (*part.shape, part.counts[0])).movedim(-1, 1)
     else:
         grid = values.unflatten(1, part.shape).unsqueeze(1)
-    if part.grid == "hwc":
+    if part.channels_last:
         grid = grid.movedim(-1, -3)
     return grid.flatten(1, -3)
 

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
 from sotarl.common.errors import UserError

@@ -110,7 +110,7 @@ class Optimizer(nn.Module, ABC):
         self.separate_rate = SeparateRate(indices, cfg)
 
     def after_step(self, hook: Callable[[], Any]) -> None:
-        """`hook()` then follows each step, without gradients. It is traced, so it changes tensors in place."""
+        """Calls `hook()` after each step, without gradients. It is traced, so it must work in place."""
         self.step_hooks.append(hook)
 
     def schedule(self, progress: float) -> None:

@@ -1,11 +1,9 @@
 """`network.encoder=module:Class`: a user's module, which sees observations in the env's own structure."""
 
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
 import torch
-from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from sotarl.common.errors import UserError

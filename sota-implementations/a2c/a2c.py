@@ -5,15 +5,22 @@ It follows OpenAI's baselines. With loss.gae_lambda=1, the default, the targets 
 
 from typing import Self
 
-from pydantic import model_validator, Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from tensordict import TensorDict
 from torch import Tensor
 
 from sotarl.common.agent import Metrics, OnPolicyAgent
 from sotarl.common.config import ActorOptim, Fraction, OnPolicyConfig, Section
-from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig, check_actor_rate
+from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig, check_actor_rate, check_minibatches
 from sotarl.common.nn.optim import RMSProp
 from sotarl.common.spec import Spec
+
+
+class A2COptim(ActorOptim):
+    batch_size: PositiveInt | None = Field(
+        default=None,
+        description="The frames in a minibatch, each of which gives one step. null takes the whole rollout.",
+    )
 
 
 class A2CLossConfig(Section):
@@ -23,9 +30,20 @@ class A2CLossConfig(Section):
 
 
 class A2CConfig(OnPolicyConfig):
-    optim: ActorOptim
+    optim: A2COptim
     network: ActorCriticConfig
     loss: A2CLossConfig
+
+    @property
+    def passes(self) -> tuple[int, int]:
+        frames = self.collector.frames_per_batch
+        return 1, frames // (self.optim.batch_size or frames)
+
+    @model_validator(mode="after")
+    def _whole_minibatches(self) -> Self:
+        if self.optim.batch_size is not None:
+            check_minibatches(self.collector.frames_per_batch, self.optim.batch_size)
+        return self
 
     @model_validator(mode="after")
     def _actor_rate_can_apply(self) -> Self:
@@ -57,7 +75,6 @@ class A2C(OnPolicyAgent):
         return loss, {"actor_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
 
     def update(self, batch: TensorDict) -> Metrics:
-        """The only step on this rollout."""
         loss, metrics = self.loss(batch)
         self.optim.minimize(loss)
         return metrics

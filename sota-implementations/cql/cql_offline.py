@@ -31,8 +31,9 @@ class CQLOptim(CQLActorOptim, OfflinePolyakOptim):
 
 class CQLLossConfig(SACLossConfig, PenaltyConfig):
     num_random: PositiveInt = Field(
-        le=10_000, description="The soft maximum is over this many actions from each of three sources: the uniform "
-        "distribution, the policy at this state, and the policy at the next state."
+        le=10_000,
+        description="The soft maximum is over this many actions from each of three sources: the uniform "
+        "distribution, the policy at this state, and the policy at the next state.",
     )
     temperature: PositiveFloat = Field(description="The temperature of the soft maximum.")
     deterministic_backup: bool = Field(description="true leaves the entropy out of the TD target.")

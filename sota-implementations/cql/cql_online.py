@@ -1,7 +1,5 @@
 """CQL that collects its own data: from scratch, or to fine-tune a run of cql_offline.py."""
 
-from pydantic import Field, PositiveFloat
-
 from sotarl.algos.cql.cql_offline import CQL, CQLActorOptim, CQLLossConfig
 from sotarl.common.config import FineTuningConfig, PolyakOptim
 

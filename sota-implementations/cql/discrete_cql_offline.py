@@ -3,9 +3,8 @@
 Departure from the paper: it builds on DQN, where the paper's Atari agent builds on QR-DQN.
 """
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-from pydantic import Field, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 

@@ -7,7 +7,7 @@ Actions and noise are in units of half each dimension's range.
 from typing import Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 from tensordict import TensorDict
 from torch import Tensor, nn
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sotarl.algos.sac.sac import SAC, SACConfig, SACLossConfig, SACOptim
 from sotarl.common.agent import Metrics
-from sotarl.common.config import Fraction, PolyakOptim
+from sotarl.common.config import Fraction
 from sotarl.common.nn.distributions import Categorical, pick
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
 from sotarl.common.nn.optim import Adam, actor_settings

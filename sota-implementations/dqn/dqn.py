@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from sotarl.common.agent import Metrics, OffPolicyAgent
-from sotarl.common.config import OptimConfig, Fraction, NetworkConfig, OffPolicyConfig, PolyakOptim, Section
+from sotarl.common.config import Fraction, NetworkConfig, OffPolicyConfig, OptimConfig, PolyakOptim, Section
 from sotarl.common.nn.distributions import pick
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
 from sotarl.common.nn.optim import Adam, Optimizer, RMSProp

@@ -18,10 +18,18 @@ from torch.nn import functional
 from sotarl.algos.dreamer.world_model import GaussianHead, WorldModel, WorldModelConfig
 from sotarl.common.agent import Metrics, OffPolicyAgent
 from sotarl.common.compile.recurrence import unroll
-from sotarl.common.config import ActorOptim, BufferConfig, EnvConfig, Fraction, OffPolicyConfig, OffPolicyOptim, Section
+from sotarl.common.config import (
+    ActorOptim,
+    BufferConfig,
+    EnvConfig,
+    Fraction,
+    OffPolicyConfig,
+    OffPolicyOptim,
+    Section,
+)
 from sotarl.common.gae import td_lambda_return_estimate
-from sotarl.common.nn.networks import MLP, add_layer_norm, glorot_init
 from sotarl.common.nn.distributions import gumbel_noise
+from sotarl.common.nn.networks import MLP, add_layer_norm, glorot_init
 from sotarl.common.nn.optim import Adam, actor_settings
 from sotarl.common.spec import Spec
 
@@ -44,7 +52,9 @@ class DreamerEnvConfig(EnvConfig):
 
 class DreamerOptim(OffPolicyOptim, ActorOptim):
     sequence_length: int = Field(
-        ge=2, le=10_000, description="The steps in each sequence. optim.batch_size is the sequences in an update."
+        ge=2,
+        le=10_000,
+        description="The steps in each sequence. optim.batch_size is the sequences in an update.",
     )
     actor_lr_ratio: PositiveFloat = Field(
         description="The actor's rate, as a share of optim.lr, which is the world model's."

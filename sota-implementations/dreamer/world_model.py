@@ -13,8 +13,8 @@ from torch.nn import functional
 from sotarl.common.compile.recurrence import unroll
 from sotarl.common.config import NetworkConfig
 from sotarl.common.nn.images import ImageDecoder, ImageEncoder
-from sotarl.common.nn.networks import MLP, Head, Linear, add_layer_norm, make_encoder
 from sotarl.common.nn.layers import LayerNorm
+from sotarl.common.nn.networks import MLP, Head, Linear, add_layer_norm, make_encoder
 from sotarl.common.nn.parts import split_state_and_images
 from sotarl.common.spec import ObservationSpec
 

@@ -1,7 +1,5 @@
 """IQL that collects its own data: from scratch, or to fine-tune a run of iql_offline.py."""
 
-from pydantic import Field
-
 from sotarl.algos.iql.iql_offline import IQL, IQLLossConfig
 from sotarl.common.config import ActorOptim, FineTuningConfig, PolyakOptim
 

@@ -12,8 +12,8 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from sotarl.common.agent import Metrics, OnPolicyAgent
-from sotarl.common.config import Fraction, OnPolicyConfig, ActorOptim, Section
-from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig, check_actor_rate
+from sotarl.common.config import ActorOptim, Fraction, OnPolicyConfig, Section
+from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig, check_actor_rate, check_minibatches
 from sotarl.common.nn.optim import Adam
 from sotarl.common.spec import Spec
 
@@ -46,13 +46,8 @@ class PPOConfig(OnPolicyConfig):
 
     @model_validator(mode="after")
     def _whole_minibatches(self) -> Self:
-        frames = self.collector.frames_per_batch
-        size = self.optim.batch_size
-        if frames % size:
-            raise ValueError(
-                f"collector.frames_per_batch={frames} must be a multiple of optim.batch_size={size}"
-            )
-        if size == 1 and self.loss.normalize_advantage:
+        check_minibatches(self.collector.frames_per_batch, self.optim.batch_size)
+        if self.optim.batch_size == 1 and self.loss.normalize_advantage:
             raise ValueError("loss.normalize_advantage=true needs an optim.batch_size of 2 or more")
         return self
 

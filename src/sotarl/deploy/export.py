@@ -1,6 +1,7 @@
 """`sotarl export`: writes a policy as ONNX or a `torch.export` program, once it has checked the result."""
 
 import contextlib
+import copy
 import io
 import json
 import logging
@@ -13,7 +14,7 @@ import numpy as np
 import torch
 
 from sotarl.common.agent import Agent
-from sotarl.common.compile.machine import tune_process
+from sotarl.common.compile.machine import torch_settings
 from sotarl.common.errors import UserError, require_extra
 from sotarl.common.spec import Part
 from sotarl.common.storage.files import write_atomically
@@ -30,33 +31,73 @@ CHECKED_STEPS = 20
 TOLERANCE = 1e-3
 
 
-@torch.no_grad()
-def export_policy(path: str | Path, output: Path, overrides: list[str], script: str | None) -> str:
-    """Says what it wrote, with the inputs and outputs."""
-    to_onnx = output.suffix.lower() == ".onnx"
-    for module in ("onnx", "onnxscript", "onnxruntime") * to_onnx:
-        require_extra(module, "onnx", "Exporting to ONNX")
-    agent, saved = load_agent(path, script)
+def export_policy(
+    path: str | Path, output: Path, overrides: list[str], script: str | None, trust: bool = False
+) -> str:
+    """`export_agent`, for a saved policy."""
+    agent, saved = load_agent(path, script, trust)
     for override in overrides:
         if override.partition("=")[0] not in agent.acting_keys:
             takes = " or ".join(f"{key}=VALUE" for key in agent.acting_keys) or "no keys"
             raise UserError(f"This export cannot use '{override}': it takes {takes}. Name its file with -o.")
-    check_output(output, (".onnx", ".pt2"))
     agent.cfg = with_overrides(saved, overrides)
-    tune_process(1, torch.device("cpu"))
-    policy = Standalone(agent.requires_grad_(False))
-    metadata = {"format_version": FORMAT_VERSION, "algorithm": type(agent).__name__, "env": saved.env.name}
-    metadata["observation_paths"] = {name: part.path for name, part in policy.parts.items()}
-    with _quiet():
-        content, run = (_as_onnx if to_onnx else _as_pt2)(trace(policy, agent), policy, json.dumps(metadata))
+    return export_agent(agent, output)
+
+
+@torch.no_grad()
+def export_agent(agent: Agent, output: str | Path) -> str:
+    """Writes a .onnx or .pt2 file. Says what it wrote, with the inputs and outputs."""
+    output = Path(output).expanduser()
+    to_onnx = output.suffix.lower() == ".onnx"
+    if to_onnx:
+        for module in ("onnx", "onnxscript", "onnxruntime"):
+            require_extra(module, "onnx", "Exporting to ONNX")
+    check_output(output, (".onnx", ".pt2"))
+    agent = copy.deepcopy(agent).cpu().eval().requires_grad_(False)
+    convert = _as_onnx if to_onnx else _as_pt2
+    with torch_settings(1, torch.device("cpu")), torch.random.fork_rng(devices=[]), _quiet():
+        policy = Standalone(agent)
+        try:
+            content, run = convert(trace(policy, agent), policy, _metadata(policy, agent))
+        except UserError:
+            raise
+        except Exception as error:
+            raise _unexportable(error, output) from error
         _check(run, policy, agent)
+        report = _report(output, len(content), policy)
     write_atomically(output, content)
+    return report
+
+
+def _unexportable(error: Exception, output: Path) -> UserError:
+    reason = str(error).strip().partition("\n")[0]
+    return UserError(
+        f"torch could not export this policy to {output}, so nothing was written. {type(error).__name__}: "
+        f"{reason}\nAn export needs tensor code that takes any batch size, and that reads no tensor's value "
+        "in Python. A .pt2 file supports more operations than ONNX does."
+    )
+
+
+def _metadata(policy: Standalone, agent: Agent) -> str:
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        "algorithm": type(agent).__name__,
+        "env": agent.cfg.env.name,
+        "observation_paths": {name: part.path for name, part in policy.parts.items()},
+    }
+    if policy.action_parts:
+        metadata["action_paths"] = {name: part.path for name, part in policy.action_parts.items()}
+    return json.dumps(metadata)
+
+
+def _report(output: Path, size: int, policy: Standalone) -> str:
     inputs = policy.blank_inputs(1)
-    lines = [f"Wrote {output} ({len(content) / 1000:,.0f} kB), which acts as the saved policy does."]
-    for side, tensors in ("input ", inputs), ("output", policy(inputs)):
+    lines = [f"Wrote {output} ({size / 1000:,.0f} kB), which acts as the saved policy does."]
+    for side, tensors in (("input ", inputs), ("output", policy(inputs))):
         for name, value in tensors.items():
+            dtype = str(value.dtype).removeprefix("torch.")
             shape = ", ".join(map(str, ["batch", *value.shape[1:]]))
-            lines.append(f"  {side} {name}: {str(value.dtype).removeprefix('torch.')} [{shape}]")
+            lines.append(f"  {side} {name}: {dtype} [{shape}]")
     return "\n".join(lines)
 
 
@@ -68,7 +109,7 @@ def _as_onnx(
     if sum(getattr(tensor, "nbytes", 0) for tensor in program.constants.values()) > LARGEST_ONNX:
         raise UserError("An ONNX file holds at most 2 GB of weights. Export this policy to a .pt2 file.")
     inputs = list(policy.blank_inputs(1))
-    outputs = ["action", "next_state"][: 1 + policy.recurrent]
+    outputs = policy.output_names
     converted: Any = torch.onnx.export(program, input_names=inputs, output_names=outputs, verbose=False)
     for value in (*converted.model.graph.inputs, *converted.model.graph.outputs):
         value.shape = type(value.shape)(["batch", *value.shape[1:]])
@@ -101,46 +142,71 @@ def _as_pt2(
 def _check(run: Callable[[Arrays], Arrays], policy: Standalone, agent: Agent) -> None:
     """Against the code that `load_policy` runs, on made-up observations, as no env may be at hand."""
     random = np.random.default_rng(0)
-    spec = agent.spec
-    moments = agent.normalizer.states
-    ends = np.cumsum([0, *map(_state_size, policy.parts.values())])
-    flat = spec.observation.model_copy(
-        update={"parts": tuple(p.model_copy(update={"path": (name,)}) for name, p in policy.parts.items())}
-    )
+    # The agent's spec, but reading each part from the input of its name.
+    named_parts = tuple(part.model_copy(update={"path": (name,)}) for name, part in policy.parts.items())
+    input_spec = agent.spec.observation.model_copy(update={"parts": named_parts})
     for count in CHECKED_BATCHES:
         carry = agent.first_carry(count)
         for _ in range(CHECKED_STEPS):
-            states = random.normal(size=(count, ends[-1]))
-            if moments is not None:
-                states = moments.centre.numpy() + states / moments.gain.numpy()
-            pieces = zip(policy.parts.items(), np.split(states, ends[1:-1], 1), strict=True)
-            inputs = {name: _made_up(part, values, random) for (name, part), values in pieces}
-            encoded = flat.encode_rows(inputs, count)
+            inputs = _random_inputs(policy, agent, count, random)
+            observation = torch.from_numpy(input_spec.encode_rows(inputs, count))
             reward = random.random(count, np.float32)
-            got = run(inputs | ({"reward": reward, "state": carry.numpy()} if policy.recurrent else {}))
-            actions, carry = agent.step(torch.from_numpy(encoded), torch.from_numpy(reward)[:, None], carry)
-            wanted = {"action": np.array([spec.action.decode(action) for action in actions.numpy()])}
-            wanted["next_state"] = carry.numpy()
-            unit = spec.action.affine[1].max() if spec.action.kind == "continuous" else 0
-            for name, value in got.items():
-                slack = TOLERANCE * (unit if name == "action" else 1 + abs(wanted[name]))
-                if not (abs(value.astype(float) - wanted[name]) <= slack).all():
-                    raise UserError(
-                        f"The export's {name} differs from the saved policy's, so nothing was written. "
-                        "Acting must be deterministic tensor code, with all its memory in the carry."
-                    )
+            if policy.recurrent:
+                inputs |= {"reward": reward, "state": carry.numpy()}
+            outputs = run(inputs)
+            actions, carry = agent.step(observation, torch.from_numpy(reward)[:, None], carry)
+            _check_actions(outputs, actions.numpy(), policy)
+            if policy.recurrent:
+                wanted = carry.numpy()
+                _check_close("next_state", outputs["next_state"], wanted, TOLERANCE * (1 + abs(wanted)))
 
 
-def _state_size(part: Part) -> int:
-    return 0 if part.is_image else part.encoded_shape[0]
+def _check_actions(outputs: Arrays, actions: np.ndarray, policy: Standalone) -> None:
+    spec = policy.spec.action
+    names = list(policy.action_parts) or ["action"]
+    exported = np.concatenate([outputs[name].reshape(len(actions), -1) for name in names], 1)
+    wanted = np.array([spec.flatten(spec.decode(action)) for action in actions])
+    _, scale, _, _ = spec.affine
+    _check_close("action", exported, wanted, TOLERANCE * scale.max() if spec.kind == "continuous" else 0)
 
 
-def _made_up(part: Part, values: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    shape = (len(values), *part.shape)
+def _check_close(name: str, exported: np.ndarray, wanted: np.ndarray, tolerance: Any) -> None:
+    if not (abs(exported.astype(float) - wanted) <= tolerance).all():
+        raise UserError(
+            f"The export's {name} differs from the saved policy's, so nothing was written. "
+            "Acting must be deterministic tensor code, with all its memory in the carry."
+        )
+
+
+def _random_inputs(policy: Standalone, agent: Agent, count: int, random: np.random.Generator) -> Arrays:
+    """Observations like those that the normaliser has seen, as it would clip any others."""
+    states = random.normal(size=(count, agent.spec.observation.state_size))
+    moments = agent.normalizer.states
+    if moments is not None:
+        states = moments.centre.numpy() + states / moments.gain.numpy()
+    inputs = {}
+    start = 0
+    for name, part in policy.parts.items():
+        size = 0 if part.is_image else part.encoded_shape[0]
+        inputs[name] = _random_part(part, states[:, start : start + size], random)
+        start += size
+    return inputs
+
+
+def _random_part(part: Part, values: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    count = len(values)
+    shape = (count, *part.shape)
     if part.is_image:
         return random.integers(256, size=shape, dtype=np.uint8)
     if part.kind == "categories":
-        return (part.starts + random.integers(part.counts, size=(shape[0], len(part.counts)))).reshape(shape)
+        choices = random.integers(part.counts, size=(count, len(part.counts)))
+        return (part.starts + choices).reshape(shape)
+    # A user's encoder may look whole numbers up in a table, so they must be in their space.
+    space: Any = part.space()
+    if not np.issubdtype(space.dtype, np.floating):
+        values = values.round()
+    if part.low:
+        values = values.clip(part.low, part.high)
     return values.astype(np.float32).reshape(shape)
 
 

@@ -1,18 +1,19 @@
 """A policy as tensor code alone, from raw observations to env-ready actions."""
 
 import contextlib
+import inspect
 import re
-import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sotarl.common.agent import Agent
-from sotarl.common.spec import ActionSpec, Part
+from sotarl.common.spec import ActionPart, ActionSpec, Part
 
+AnyPart = TypeVar("AnyPart", Part, ActionPart)
 DTYPES = {"values": torch.float32, "categories": torch.int64}
 
 
@@ -21,47 +22,67 @@ class Standalone(nn.Module):
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
-        # Not a submodule, so that an export holds only the tensors that acting reads.
+        # The agent is not a submodule, so that an export holds only the tensors that acting reads.
         self.recur = agent.recur
         self.normalize = agent.normalizer.from_parts
         self.spec = agent.spec
         self.parts = name_parts(agent.spec.observation.parts)
-        blank = torch.from_numpy(self.spec.observation.zeros(1))
-        carry = agent.first_carry(1)
-        # A carry that only exploring changes, such as DDPG's noise, comes back as it is.
-        self.recurrent = agent.step(blank, torch.zeros(1, 1), carry)[1] is not carry
+        self.action_parts = name_parts(agent.spec.action.parts, "action")
+        self.recurrent = agent.remembers
         self.carry_size = agent.carry_size
+
+    @property
+    def output_names(self) -> list[str]:
+        actions = list(self.action_parts) or ["action"]
+        return [*actions, "next_state"] if self.recurrent else actions
 
     def blank_inputs(self, count: int) -> dict[str, Tensor]:
         inputs = {
             name: torch.zeros(count, *part.shape, dtype=DTYPES.get(part.kind, torch.uint8))
             for name, part in self.parts.items()
         }
-        memory = {"reward": torch.zeros(count), "state": torch.zeros(count, self.carry_size)}
-        return inputs | (memory if self.recurrent else {})
+        if self.recurrent:
+            inputs["reward"] = torch.zeros(count)
+            inputs["state"] = torch.zeros(count, self.carry_size)
+        return inputs
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        encoded = [(part.is_image, _encode(part, inputs[name])) for name, part in self.parts.items()]
-        states = [value for is_image, value in encoded if not is_image]
-        images = [value for is_image, value in encoded if is_image]
-        observation = self.normalize(*(torch.cat(parts, 1) if parts else None for parts in (states, images)))
+        state = _join([_encode(part, inputs[name]) for name, part in self.parts.items() if not part.is_image])
+        images = _join([_encode(part, inputs[name]) for name, part in self.parts.items() if part.is_image])
+        observation = self.normalize(state, images)
         if self.recurrent:
-            action, state = self.recur(observation, inputs["reward"].unsqueeze(1), inputs["state"], False)
-            return {"action": _decode(self.spec.action, action), "next_state": state}
+            action, carry = self.recur(observation, inputs["reward"].unsqueeze(1), inputs["state"], False)
+            return self._action_outputs(action) | {"next_state": carry}
         count = observation.shape[0]
         action, _ = self.recur(observation, torch.zeros(count, 1), torch.zeros(count, self.carry_size), False)
-        return {"action": _decode(self.spec.action, action)}
+        return self._action_outputs(action)
+
+    def _action_outputs(self, action: Tensor) -> dict[str, Tensor]:
+        """A Dict or Tuple action has one output for each of its arrays."""
+        values = _decode(self.spec.action, action)
+        if not self.action_parts:
+            return {"action": values}
+        columns = values.split([part.size for part in self.action_parts.values()], 1)
+        outputs = {}
+        for (name, part), column in zip(self.action_parts.items(), columns, strict=True):
+            outputs[name] = column.to(getattr(torch, part.dtype)).reshape(-1, *part.shape)
+        return outputs
 
 
-def name_parts(parts: tuple[Part, ...]) -> dict[str, Part]:
+def name_parts(parts: tuple[AnyPart, ...], root: str = "observation") -> dict[str, AnyPart]:
     """`observation["arm"][0]` is the input `observation_arm_0`."""
-    named: dict[str, Part] = {}
+    named: dict[str, AnyPart] = {}
     for part in parts:
-        name = re.sub(r"\W", "_", "_".join(map(str, ("observation", *part.path))), flags=re.ASCII)
+        joined = "_".join(str(key) for key in (root, *part.path))
+        name = re.sub(r"\W", "_", joined, flags=re.ASCII)
         while name in named:
             name += "_"
         named[name] = part
     return named
+
+
+def _join(parts: list[Tensor]) -> Tensor | None:
+    return torch.cat(parts, 1) if parts else None
 
 
 def _encode(part: Part, value: Tensor) -> Tensor:
@@ -71,8 +92,12 @@ def _encode(part: Part, value: Tensor) -> Tensor:
     rows = value.reshape(-1, int(np.prod(part.shape)))
     if part.kind == "values":
         return rows
-    columns = [column for column, count in enumerate(part.counts) for _ in range(count)]
-    choices = [start + i for start, count in zip(part.starts, part.counts, strict=True) for i in range(count)]
+    # Each column of the one-hot codes compares one of the values with one of its choices.
+    columns: list[int] = []
+    choices: list[int] = []
+    for column, (start, count) in enumerate(zip(part.starts, part.counts, strict=True)):
+        columns += [column] * count
+        choices += range(start, start + count)
     return (rows.index_select(1, torch.tensor(columns)) == torch.tensor(choices)).float()
 
 
@@ -97,17 +122,25 @@ def trace(policy: Standalone, agent: Agent) -> torch.export.ExportedProgram:
 
 @contextlib.contextmanager
 def _symbolic_len(agent: Agent) -> Iterator[None]:
-    """Python's `len` returns a plain int, which would fix the batch size wherever an algorithm calls it."""
+    """Python's `len` returns a plain int, which would fix the batch size wherever a network calls it."""
 
     def length(value: Any) -> Any:
         return value.shape[0] if isinstance(value, Tensor) else len(value)
 
-    names = {kind.__module__ for module in agent.modules() for kind in type(module).__mro__}
-    scopes = [vars(sys.modules[name]) for name in names if name.startswith("sotarl")]
-    for scope in scopes:
-        scope["len"] = length
-    try:
+    with contextlib.ExitStack() as restore:
+        for scope in _global_scopes(agent):
+            if "len" not in scope:
+                scope["len"] = length
+                restore.callback(scope.pop, "len")
         yield
-    finally:
-        for scope in scopes:
-            del scope["len"]
+
+
+def _global_scopes(agent: Agent) -> Iterator[dict[str, Any]]:
+    """The globals of the files and notebooks that define the agent's modules, apart from torch's own."""
+    classes = {base for module in agent.modules() for base in type(module).__mro__}
+    for module_class in classes:
+        if module_class.__module__.partition(".")[0] == "torch":
+            continue
+        for member in vars(module_class).values():
+            if inspect.isfunction(member):
+                yield inspect.unwrap(member).__globals__
