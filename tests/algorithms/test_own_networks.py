@@ -1,0 +1,147 @@
+"""Every algorithm with the user's own encoder and layer norm."""
+
+import runpy
+import sys
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    ALGORITHMS,
+    TESTS,
+    assert_same_training,
+    budget,
+    checkpoint,
+    is_continuous,
+    open_loop,
+    small_task,
+    train,
+)
+from test_graphs import assert_agrees_with_eager, replayed  # noqa: F401
+
+import sotarl
+
+OWN = ["network.encoder=own_encoders:Awkward", "network.layer_norm=true"]
+QUIET = ["logger.eval_iter=1000", "logger.num_test_episodes=1", "compile.compile=false"]
+# One of each family. The others share these ones' networks.
+FAMILIES = ("sac", "crossq", "td3_bc", "dqn", "ppo", "dt", "dreamer")
+SLOW = pytest.mark.slow
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_each_network_trains_its_encoder_and_its_layer_norm(name):
+    with open_loop(name, *small_task(name), *OWN, *QUIET) as loop:
+        before = {key: value.clone() for key, value in loop.agent.state_dict().items()}
+        while loop.updates < 8:
+            loop.iterate()
+        after = loop.agent.state_dict()
+
+    def changes(ending):
+        keys = [key for key in after if key.endswith(ending) and not key.startswith("target")]
+        return {not torch.equal(before[key], after[key]) for key in keys}
+
+    assert changes("module.trained.weight") == changes("module.norm.running_mean") == {True}
+    assert changes(("0.norm.weight", "widen.norm.weight")) == {True}
+    assert changes("module.frozen.weight") == changes("module.unused.weight") == {False}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in FAMILIES else SLOW) for name in ALGORITHMS]
+)
+def test_it_resumes_exactly_and_its_saved_policy_is_deterministic(name, tmp_path):
+    settings = [*small_task(name), *OWN, *QUIET, "optim.anneal_lr=false"]
+    if name == "iql_offline":
+        settings.append("optim.cosine_actor_lr=false")
+    train(name, tmp_path / "whole", *settings, budget(name, 192))
+    train(name, tmp_path / "split", *settings, budget(name, 160))
+    train(name, tmp_path / "split", *settings, budget(name, 192))
+    assert_same_training(tmp_path / "whole", tmp_path / "split")
+
+    saved = torch.load(tmp_path / "split/policy.pt")["weights"]
+    trained = checkpoint(tmp_path / "split")["loop"]["agent"]
+    statistics = [key for key in saved if key.endswith("running_mean")]
+    assert statistics and all(torch.equal(saved[key], trained[key]) for key in statistics)
+    policy = sotarl.load_policy(tmp_path / "split")
+    observations = np.random.default_rng(0).normal(size=(10, 3 if is_continuous(name) else 4))
+    first = [policy(observation) for observation in observations]
+    policy.reset()
+    np.testing.assert_array_equal(first, [policy(observation) for observation in observations])
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in ("sac", "ppo") else SLOW) for name in FAMILIES]
+)
+def test_a_replayed_trace_agrees_with_eager(name, replayed):  # noqa: F811
+    assert_agrees_with_eager(name, ["compile.compile=true"], *OWN)
+
+
+@SLOW
+@pytest.mark.parametrize("name", FAMILIES)
+def test_compiled_agrees_with_eager(name):
+    assert_agrees_with_eager(name, ["compile.compile=true"], *OWN)
+
+
+@pytest.mark.parametrize("name", ["ppo", "a2c"])
+def test_a_rollouts_targets_come_from_the_policy_that_acted(name):
+    """So batch norm counts one batch for each update, and no other."""
+    with open_loop(name, *small_task(name), *OWN, *QUIET) as loop:
+        loop.iterate()
+        for network in (loop.agent.model.network, loop.agent.model.critic):
+            assert network.encoder.module.norm.num_batches_tracked == loop.updates > 0
+
+
+@pytest.mark.parametrize("encoder", ["mlp", "cnn", "impala"])
+@pytest.mark.parametrize("name", ["dqn", "dreamer"])
+def test_built_in_encoders_train_on_images(name, encoder):
+    task = ["env.name=tiny_envs:Side-v0", "env.kwargs.discrete=true", f"network.encoder={encoder}"]
+    if name == "dreamer":
+        task += ["env.from_pixels=false", "env.frame_skip=1"]
+    with open_loop(name, *task, *QUIET) as loop:
+        network = loop.agent.network if name == "dqn" else loop.agent.world_model
+        first_weight = next(network.parameters())
+        before = first_weight.clone()
+        while not loop.updates:
+            loop.iterate()
+        assert first_weight.dim() == (2 if encoder == "mlp" else 4) and not torch.equal(first_weight, before)
+
+
+@pytest.mark.parametrize(
+    ("change", "solved"),
+    [
+        ("optim.lr=1e-2", True),
+        ("optim.lr=0", False),
+        pytest.param("network.encoder=mlp", False, marks=SLOW),
+    ],
+)
+def test_it_learns_what_only_the_own_encoder_can_read(change, solved, tmp_path):
+    settings = ["env.name=own_encoders:Parity-v0", "network.encoder=own_encoders:LastDigit", "optim.lr=1e-2"]
+    settings += [*QUIET, "logger.num_test_episodes=60", "collector.total_frames=320", "optim.utd_ratio=0.5"]
+    assert (train("dqn", tmp_path, *settings, change) == 1) == solved
+
+
+def run_released_copy(script, folder, monkeypatch, *arguments):
+    scripts = TESTS / "stored/1/scripts"
+    copy = folder / f"my_{script}.py"
+    source = (scripts / f"{script}.py").read_text()
+    copy.write_text(source.replace("sotarl.algos.dreamer.world_model", "world_model") + "# A copy.\n")
+    monkeypatch.syspath_prepend(scripts)
+    settings = ["budget=smoke", "device=cpu", *small_task(script), *QUIET, budget(script, 136)]
+    monkeypatch.setattr(sys, "argv", [str(copy), *settings, f"hydra.run.dir={folder}/run", *arguments])
+    runpy.run_path(str(copy), run_name="__main__")
+
+
+@pytest.mark.parametrize(
+    "script", ["sac", *(pytest.param(name, marks=SLOW) for name in ("ppo", "iql_offline", "crossq", "dt"))]
+)
+def test_a_copy_of_a_released_script_takes_both_keys(script, tmp_path, monkeypatch):
+    run_released_copy(script, tmp_path, monkeypatch, *OWN)
+    names = " ".join(checkpoint(tmp_path / "run")["loop"]["agent"])
+    assert "encoder.module.trained.weight" in names
+    assert "layers.0.norm.weight" in names or "widen.norm.weight" in names
+
+
+@pytest.mark.parametrize("setting", OWN)
+def test_a_copy_of_the_released_dreamer_refuses_them(setting, tmp_path, monkeypatch, capsys):
+    with pytest.raises(SystemExit):
+        run_released_copy("dreamer", tmp_path, monkeypatch, setting)
+    assert setting.partition("=")[0] in capsys.readouterr().err
