@@ -29,12 +29,25 @@ def _scheduled_rate(base_lr: float, progress: float, cosine: bool, linear: bool)
     return base_lr * (1 - progress) if linear else base_lr
 
 
-def _total_norm(grads: list[Tensor]) -> Tensor:
-    if not torch.compiler.is_compiling():
-        return torch.stack(torch._foreach_norm(grads)).norm()
-    # These sums fuse, and `_foreach_norm` does not.
-    squares = [grad.square().sum() for grad in grads]
-    return sum(squares[1:], squares[0]).sqrt()
+def _use_list_kernels() -> bool:
+    """Whether to call torch's private kernels over lists of tensors, which make eager steps faster.
+
+    The plain formulas give the same numbers. Inductor can fuse only those, and a torch may lack the kernels.
+    """
+    names = ("_foreach_norm", "_foreach_mul", "_fused_adam_")
+    return not torch.compiler.is_compiling() and all(hasattr(torch, name) for name in names)
+
+
+def _clip(grads: list[Tensor], largest_norm: float) -> list[Tensor]:
+    if _use_list_kernels():
+        norm = torch.stack(torch._foreach_norm(grads)).norm()
+    else:
+        squares = [grad.square().sum() for grad in grads]
+        norm = sum(squares[1:], squares[0]).sqrt()
+    scale, _ = _compute_once((largest_norm / (norm + 1e-6)).clamp(max=1), norm)
+    if _use_list_kernels():
+        return list(torch._foreach_mul(grads, scale))
+    return [grad * scale for grad in grads]
 
 
 def _compute_once(*scalars: Tensor) -> Tensor:
@@ -133,9 +146,7 @@ class Optimizer(nn.Module, ABC):
         with torch.autocast(loss.device.type, enabled=False), torch.no_grad():
             found = self._find_gradients(loss)
             if found and self.max_grad_norm is not None:
-                norm = _total_norm(list(found.values()))
-                scale, _ = _compute_once((self.max_grad_norm / (norm + 1e-6)).clamp(max=1), norm)
-                found = dict(zip(found, torch._foreach_mul(list(found.values()), scale), strict=True))
+                found = dict(zip(found, _clip(list(found.values()), self.max_grad_norm), strict=True))
             self.steps += 1
             self.apply_gradients([found.get(index) for index in range(len(self.params))])
             for hook in self.step_hooks:
@@ -193,10 +204,10 @@ class Adam(Optimizer):
 
     def apply_gradients(self, grads: Gradients) -> None:
         for group in self.groups(grads):
-            if torch.compiler.is_compiling():
-                self._plain_step(group, grads)
-            else:
+            if _use_list_kernels():
                 self._fused_step(group, grads)
+            else:
+                self._plain_step(group, grads)
 
     def _plain_step(self, group: Group, grads: Gradients) -> None:
         beta1, beta2 = self.betas
@@ -215,7 +226,7 @@ class Adam(Optimizer):
             parameter.sub_(step_size * mean / (square.sqrt() + eps))
 
     def _fused_step(self, group: Group, grads: Gradients) -> None:
-        """The same step in one kernel, which the compiler cannot see into."""
+        """The same step, in one kernel."""
         means = self.means
         squares = self.squares
         torch._fused_adam_(

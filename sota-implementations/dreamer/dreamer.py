@@ -219,7 +219,7 @@ class Dreamer(OffPolicyAgent):
             return model.imagine_step(state, self.policy(state.detach(), action_noise), latent_noise)
 
         noises = [self.action_noise(*shape), model.latent.noise(*shape, device=self.device)]
-        return unroll(step, starts, noises, [self.actor])
+        return unroll(step, starts, noises)
 
     def lambda_returns(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The lambda-return of every state but the last, and the product of the discounts before each."""

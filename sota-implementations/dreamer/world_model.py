@@ -187,8 +187,7 @@ class WorldModel(nn.Module):
 
         noise = self.latent.noise(*action.shape[:2], device=action.device)
         start = noise.new_zeros(action.shape[1], self.size)
-        trained = [self.recurrence, self.from_memory, self.posterior_norm, self.posterior_head]
-        return unroll(step, start, [action, embedding, 1 - first.float(), noise], trained)
+        return unroll(step, start, [action, embedding, 1 - first.float(), noise])
 
     def losses(self, batch: TensorDict, action: Tensor, gamma: float) -> tuple[Tensor, dict[str, Tensor]]:
         """The posterior states [T * B, size], and each loss as a mean over the steps."""

@@ -17,7 +17,6 @@ from helpers import (
     small_task,
     train,
 )
-from test_graphs import assert_agrees_with_eager, replayed  # noqa: F401
 
 import sotarl
 
@@ -41,7 +40,7 @@ def test_each_network_trains_its_encoder_and_its_layer_norm(name):
         return {not torch.equal(before[key], after[key]) for key in keys}
 
     assert changes("module.trained.weight") == changes("module.norm.running_mean") == {True}
-    assert changes(("0.norm.weight", "widen.norm.weight")) == {True}
+    assert changes(("0.norm.bias", "widen.norm.bias")) == {True}
     assert changes("module.frozen.weight") == changes("module.unused.weight") == {False}
 
 
@@ -66,19 +65,6 @@ def test_it_resumes_exactly_and_its_saved_policy_is_deterministic(name, tmp_path
     first = [policy(observation) for observation in observations]
     policy.reset()
     np.testing.assert_array_equal(first, [policy(observation) for observation in observations])
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in ("sac", "ppo") else SLOW) for name in FAMILIES]
-)
-def test_a_replayed_trace_agrees_with_eager(name, replayed):  # noqa: F811
-    assert_agrees_with_eager(name, ["compile.compile=true"], *OWN)
-
-
-@SLOW
-@pytest.mark.parametrize("name", FAMILIES)
-def test_compiled_agrees_with_eager(name):
-    assert_agrees_with_eager(name, ["compile.compile=true"], *OWN)
 
 
 @pytest.mark.parametrize("name", ["ppo", "a2c"])

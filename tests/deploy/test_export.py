@@ -10,15 +10,20 @@ from pathlib import Path
 import h5py
 import numpy as np
 import onnx
+import own_encoders
 import pytest
 import torch
 from deploy_envs import ACTIONS
-from helpers import ALGORITHMS, compose, small_task, train
+from gymnasium import spaces
+from helpers import ALGORITHMS, budget, compose, small_task, train
 
 import sotarl
 from sotarl.common.envs.make import make_single_env
+from sotarl.common.envs.spaces import read_spaces
 from sotarl.deploy import program
+from sotarl.deploy.export import export_agent
 from sotarl.policy import load_agent
+from sotarl.scripts import Script
 
 RECURRENT = {"dt", "online_dt", "dreamer"}
 BOTH, PT2, SLOW = ("pt2", "onnx"), ("pt2",), pytest.mark.slow  # Converting to ONNX takes seconds.
@@ -144,6 +149,51 @@ def test_nested_observations_and_every_kind_of_action(action, formats, sotarl_co
     said = assert_exports_match(sotarl_command, "run", formats=formats)
     assert "observation_arm_0: float32 [batch, 2, 2]" in said and "observation_arm_0_: int64" in said
     assert "observation_camera: uint8 [batch, 8, 8, 3]" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "formats"),
+    [("sac", PT2), *(pytest.param(name, BOTH, marks=SLOW) for name in ("crossq", "ppo", "dt", "dreamer"))],
+)
+def test_an_own_encoder_with_batch_norm_dropout_and_len(name, formats, sotarl_command):
+    own = ["network.encoder=own_encoders:Awkward", "network.layer_norm=true"]
+    train(name, "run", *small_task(name), *SHORT, *own, budget(name, 136))
+    assert_exports_match(sotarl_command, "run", formats=formats)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("encoder", ["own_encoders:MixedReader", "mlp", "impala"])
+def test_encoders_of_nested_observations(encoder, sotarl_command):
+    train("a2c", "run", "env.name=deploy_envs:Mixed-v0", f"network.encoder={encoder}", *SHORT)
+    assert_exports_match(sotarl_command, "run")
+
+
+def make_ppo(observation_space, action_space, encoder="auto"):
+    cfg = compose("ppo")
+    cfg = cfg.model_copy(update={"network": cfg.network.model_copy(update={"encoder": encoder})})
+    return Script("ppo").load()(cfg, read_spaces(observation_space, action_space))
+
+
+@pytest.mark.parametrize("suffix", ["pt2", pytest.param("onnx", marks=SLOW)])
+def test_an_agent_in_memory_with_a_dict_action_is_exported_and_left_alone(suffix, tmp_path):
+    actions = spaces.Dict(gear=spaces.Discrete(3, start=-1), lamps=spaces.MultiBinary(2))
+    agent = make_ppo(spaces.Box(-1, 1, (3,)), actions, own_encoders.Awkward).train()
+    generator = torch.get_rng_state()
+    said = export_agent(agent, tmp_path / f"policy.{suffix}")
+    assert "action_gear: int64 [batch]" in said and "action_lamps: int8 [batch, 2]" in said
+    assert agent.training and agent.model.network.layers[0].weight.requires_grad
+    assert torch.equal(torch.get_rng_state(), generator) and "len" not in vars(own_encoders)
+
+
+def test_an_encoder_that_cannot_be_exported_is_one_message(tmp_path):
+    class Branching(own_encoders.Awkward):
+        def forward(self, batch):
+            return batch if batch.sum() > 0 else -batch
+
+    agent = make_ppo(spaces.Box(-1, 1, (3,)), spaces.Discrete(2), Branching)
+    with pytest.raises(sotarl.UserError, match="reads no tensor's value"):
+        export_agent(agent, tmp_path / "policy.pt2")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.slow

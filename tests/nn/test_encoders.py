@@ -98,7 +98,7 @@ def encoder_that(forward):
         ("own_encoders:Parity", "not a subclass of torch.nn.Module"),
         (nn.Linear, "could not be built from Box.*out_features"),
         (
-            encoder_that(lambda x: x["camera"]),
+            encoder_that(lambda x: x.permute(0, 3, 1, 2)),
             r"failed on the batch float32 \[1, 3\].*test_encoders.py, line",
         ),
         (encoder_that(lambda x: x[:, None]), r"returned float32 \[1, 1, 3\]"),

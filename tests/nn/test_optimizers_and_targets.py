@@ -24,15 +24,10 @@ OPTIMIZERS = [
 ]
 
 
-def as_traced(monkeypatch):
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
-
-
 @pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize("make", OPTIMIZERS)
 def test_frozen_and_unused_parameters_are_left_alone(make, traced, monkeypatch):
-    if traced:
-        as_traced(monkeypatch)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: traced)
     frozen, unused, used, alone = (nn.Parameter(torch.ones(2)) for _ in range(4))
     frozen.requires_grad_(False)
     optimizer = make([frozen, unused, used], OPTIM)
@@ -43,6 +38,18 @@ def test_frozen_and_unused_parameters_are_left_alone(make, traced, monkeypatch):
     assert frozen.tolist() == unused.tolist() == [1, 1]
     assert used.tolist() == alone.tolist() != [1, 1]
     assert torch.equal(optimizer.state_dict()["squares.2"], reference.state_dict()["squares.0"])
+
+
+def test_a_torch_without_its_private_kernels_takes_the_same_step(monkeypatch):
+    def step():
+        weight = nn.Parameter(torch.tensor([1.0, -2.0]))
+        Adam([weight], OPTIM, eps=0.1).minimize(weight.square().sum())
+        return weight
+
+    expected = step()
+    for name in ("_foreach_norm", "_foreach_mul", "_fused_adam_"):
+        monkeypatch.delattr(torch, name)
+    torch.testing.assert_close(step(), expected)
 
 
 def test_a_loss_for_another_optimiser_is_refused():

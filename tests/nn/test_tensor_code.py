@@ -1,6 +1,5 @@
 """Networks, distributions, optimisers and normalisers against PyTorch's own, or NumPy."""
 
-import contextlib
 import copy
 
 import numpy as np
@@ -82,7 +81,8 @@ def test_categorical_with_two_dimensions():
 
 
 @pytest.mark.parametrize("as_traced", [False, True])
-def test_adam_with_clipping_decay_and_annealing(as_traced):
+def test_adam_with_clipping_decay_and_annealing(as_traced, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: as_traced)
     ours = nn.Linear(4, 3)
     theirs = copy.deepcopy(ours)
     options = {"betas": (0.5, 0.9), "eps": 1e-2, "weight_decay": 0.1}
@@ -91,8 +91,7 @@ def test_adam_with_clipping_decay_and_annealing(as_traced):
     for step in range(10):
         x = torch.randn(6, 4)
         adam.schedule(step / 10)
-        with torch.compiler._compile_session_context() if as_traced else contextlib.nullcontext():
-            adam.minimize(ours(x).square().mean())
+        adam.minimize(ours(x).square().mean())
         expected.param_groups[0]["lr"] = 0.1 * (1 - step / 10)
         expected.zero_grad()
         theirs(x).square().mean().backward()
