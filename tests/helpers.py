@@ -1,6 +1,7 @@
 """Ways to run the product from a test."""
 
 import contextlib
+import functools
 import inspect
 import json
 import os
@@ -8,7 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
+import yaml
 
 from sotarl.cli import launch
 from sotarl.common.config import EpisodicConfig, OfflineConfig, OffPolicyConfig, OnPolicyConfig
@@ -19,7 +22,9 @@ from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.storage.files import load_tensors
 from sotarl.jobs import run_job
 from sotarl.scripts import SCRIPTS, Script
-from sotarl.settings.compose import from_overrides
+from sotarl.settings.compose import Composer, from_overrides
+from sotarl.settings.keys import nested
+from sotarl.settings.overrides import for_hydra, parse
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -34,10 +39,27 @@ def _defaults(overrides):
     return [*(f"{key}={value}" for key, value in defaults.items() if key not in given), *overrides]
 
 
+@functools.cache
+def _composed_files(name, groups):
+    return Composer(Script(name)).compose(list(groups))
+
+
+def settings(name, *words):
+    """What `from_overrides` gives. Hydra takes a quarter of a second, so our own files are composed once."""
+    script = Script(name)
+    overrides = [parse(for_hydra(word, script.load().config_type, ())) for word in words]
+    values = {override.key_or_group: override.value() for override in overrides}
+    preset = values.get("preset")
+    if preset and not (ROOT / f"configs/preset/{preset}.yaml").is_file():
+        return from_overrides(script, words)
+    groups = tuple(f"{group}={values.pop(group)}" for group in ("preset", "budget") if group in values)
+    composed = _composed_files(name, groups)
+    return Composer(script).settings(composed, composed.hydra, nested(values))
+
+
 def compose(name, *overrides):
     """The validated config."""
-    script = Script(name)
-    return validate(script.load().config_type, from_overrides(script, _defaults(overrides)))
+    return validate(Script(name).load().config_type, settings(name, *_defaults(overrides)))
 
 
 def train(name, folder, *overrides):
@@ -54,6 +76,24 @@ def main(name, *arguments):
         return launch.main(Script(name).load(), name)
     finally:
         sys.argv = typed
+
+
+def refusal(capsys, name, *arguments):
+    """The one message that a smoke run with these arguments ends in."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        main(name, "budget=smoke", *arguments)
+    assert stop.value.code == 1
+    error = capsys.readouterr().err
+    assert error.startswith("Error: ") and "Traceback" not in error
+    return error
+
+
+def shown_settings(capsys, name, *arguments):
+    """What `--cfg job` prints."""
+    capsys.readouterr()
+    main(name, "--cfg", "job", *arguments)
+    return yaml.safe_load(capsys.readouterr().out)
 
 
 @contextlib.contextmanager

@@ -1,20 +1,21 @@
-"""The `sotarl` command's quick answers, a script's `--help`, and TorchRL's spellings."""
+"""The `sotarl` command's quick answers, and a script's `--help`."""
 
 import re
 import subprocess
 import sys
+from pathlib import Path
 
-import hydra
 import pytest
-import yaml
-from helpers import ROOT, compose
-from omegaconf import OmegaConf
+from helpers import ROOT, main
+from pydantic import Field
 
-from sotarl import UserError, cli
-from sotarl.cli.help import ROW, defaults_of, describe, meanings
-from sotarl.common.config.spellings import SPELLINGS, VALUES
-from sotarl.common.config.validation import flatten, keys_of
+from sotarl import cli
+from sotarl.cli.help import meanings
+from sotarl.common.config import OnPolicyConfig, OptimConfig
+from sotarl.common.config.validation import keys_of
 from sotarl.scripts import SCRIPTS, Script
+from sotarl.settings.compose import dotted, from_dict
+from sotarl.settings.presets import CONFIGS, values_in
 
 QUICK = """
 import contextlib, sys
@@ -29,10 +30,6 @@ assert not heavy, heavy
 
 def config_type(name):
     return Script(name).load().config_type
-
-
-def every_key():
-    return {key for name in SCRIPTS for key in keys_of(config_type(name))}
 
 
 def test_help_and_list_import_nothing_heavy():
@@ -58,55 +55,57 @@ def test_words_after_a_flag(monkeypatch, capsys):
         assert f"unrecognized arguments: {arguments[-1]}" in capsys.readouterr().err
 
 
+def test_a_home_folder_in_a_flag(monkeypatch):
+    seen = []
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.setattr(cli.export, "run", seen.append)
+    monkeypatch.setattr(sys, "argv", ["sotarl", "export", "--output=~/é, [1].onnx", "--trust", "~/lr=1"])
+    cli.main()
+    assert (seen[0].policy, seen[0].output, seen[0].trust) == (
+        "/home/me/lr=1",
+        Path("/home/me/é, [1].onnx"),
+        True,
+    )
+
+
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_every_key_has_a_meaning_and_a_default(name):
-    kind = config_type(name)
-    assert keys_of(kind).keys() - meanings(name, kind).keys() == set()
-    said = describe(name, kind)
-    assert all(f"{key}=" in said for key in keys_of(kind)) and "???" not in said
+def test_every_key_has_a_meaning(name):
+    assert meanings(config_type(name)).keys() == keys_of(config_type(name)).keys()
+
+
+def test_help_gives_every_key_with_its_default(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main("ppo_atari", "--help")
+    said = capsys.readouterr().out
+    assert all(f"\n{key}=" in said for key in keys_of(config_type("ppo_atari"))) and "???" not in said
+    for line in (
+        "budget=full",
+        "seed=${env.seed}",
+        "network.hidden_sizes=[512]",
+        "optim.epochs=4",
+        "device=null",
+    ):
+        assert f"\n{line}\n" in said
+    assert "optim.gamma=0.99\n    The discount.\n" in said
+
+
+def test_the_nearest_class_explains_a_key():
+    class OwnOptim(OptimConfig):
+        gamma: float = 0.5
+        lr: float = Field(description="Mine.")
+
+    class OwnConfig(OnPolicyConfig):
+        optim: OwnOptim
+
+    found = meanings(OwnConfig)
+    assert (found["optim.gamma"], found["optim.lr"]) == ("The discount.", "Mine.")
 
 
 @pytest.mark.parametrize(
-    "name",
-    [name if name == "ppo_atari" else pytest.param(name, marks=pytest.mark.slow) for name in SCRIPTS],
+    "name", [name if name == "ppo_atari" else pytest.param(name, marks=pytest.mark.slow) for name in SCRIPTS]
 )
-def test_the_defaults_are_those_that_hydra_composes(name):
-    with hydra.initialize_config_module("sotarl.configs", version_base="1.3"):
-        composed = flatten(OmegaConf.to_container(hydra.compose(name)))
-    shown = defaults_of(name, config_type(name))
-    assert {key: yaml.safe_load(shown[key]) for key in composed} == composed
-
-
-def test_the_nearest_readme_explains_a_key():
-    ppo, cql = (meanings(name, config_type(name)) for name in ("ppo", "cql_offline"))
-    assert "minibatch" in ppo["optim.batch_size"] and "minibatch" not in cql["optim.batch_size"]
-    assert "temperature" in cql["loss.alpha_init"]
-
-
-def test_the_shared_tables_explain_only_real_keys_and_each_once():
-    rows = ROW.findall((ROOT / "configs/README.md").read_text())
-    explained = [key for keys, _ in rows for key in re.findall(r"`(.+?)`", keys)]
-    assert len(explained) == len(set(explained)) and set(explained) <= every_key()
-
-
-@pytest.mark.parametrize(
-    ("name", "typed", "message"),
-    [
-        ("ppo", "loss.ppo_epochs=3", "Did you mean 'optim.epochs'"),
-        ("dqn", "+buffer.buffer_size=9", "Did you mean 'replay_buffer.size'"),
-        ("iql_offline", "loss.tau=0.005", "'optim.target_update_polyak', which takes 1 - tau"),
-        ("sac", "loss.ppo_epochs=3", r"^Unknown key 'loss.ppo_epochs'\.(?!.*optim.epochs)"),
-    ],
-)
-def test_torchrls_spelling_is_answered_with_ours(name, typed, message):
-    with pytest.raises(UserError, match=message):
-        compose(name, typed)
-
-
-def test_the_docs_show_every_spelling():
-    assert VALUES.keys() <= SPELLINGS.keys() <= every_key()
-    rows = []
-    for ours, theirs in SPELLINGS.items():
-        value = f": {VALUES[ours]}" if ours in VALUES else ""
-        rows.append(f"| `{'`, `'.join(theirs)}` | `{ours}`{value} |\n")
-    assert "|---|---|\n" + "".join(rows) in (ROOT / "docs/configuration.md").read_text()
+def test_the_quick_reading_of_a_yaml_agrees_with_hydra(name):
+    composed = dotted(from_dict(Script(name), {}))
+    quick = values_in(CONFIGS / f"{name}.yaml")
+    keys = composed.keys() - {"preset", "budget", "seed", "collector.frames_per_batch"}
+    assert {key: quick[key] for key in keys} == {key: composed[key] for key in keys}

@@ -2,15 +2,12 @@
 
 import copy
 import functools
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from sotarl.common.errors import UserError
 
@@ -18,8 +15,26 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 # Keys count too, and an alias counts as all that it stands for.
 MAX_VALUES = 20_000
+WITH_EXPONENT = re.compile(r"[-+]?(\d[\d_]*(\.\d*)?|\.\d+)[eE][-+]?\d+$")
 # YAML reads 010 as 8, and 1:30 as 90.
 OTHER_BASE = re.compile(r"[-+]?(0+[1-7][0-7_]+|[1-9][0-9_]*(:[0-5]?[0-9])+(\.[0-9_]*)?)")
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads as OmegaConf does, which writes a run's config.yaml: 1e-3 is a number, and a date is text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise _error(key, f"the key {key.value} is here twice. Keep one of them")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", WITH_EXPONENT, list("-+.0123456789"))
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
 
 
 @dataclass
@@ -46,9 +61,6 @@ def read_yaml(path: Path, allow_empty: bool = False) -> dict[str, Any]:
         raise UserError(_describe(path, error)) from None
     except yaml.YAMLError:
         raise UserError(f"{path} has bytes that are not text. Save it as UTF-8.") from None
-    except OmegaConfBaseException as error:
-        problem = str(error).splitlines()[0]
-        raise UserError(f"{path}: {error.full_key or 'a key'} cannot be read: {problem}.") from None
     except ValueError as error:
         raise UserError(f"{path} has a value that cannot be read: {error}.") from None
     if not values and not allow_empty:
@@ -58,12 +70,12 @@ def read_yaml(path: Path, allow_empty: bool = False) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=256)  # Hydra asks for each file several times.
 def _parse(content: bytes) -> Any:
-    if not _has_keys(content):
-        return {}
-    return OmegaConf.to_container(OmegaConf.load(io.BytesIO(content)))
+    _check_events(content)
+    documents = [document for document in yaml.load_all(content, _Loader) if document is not None]
+    return documents[0] if documents else {}
 
 
-def _has_keys(content: bytes) -> bool:
+def _check_events(content: bytes) -> None:
     """Checks the shape and the limits on the parser's events, before anything is built from them."""
     document = _Size()
     unfinished = [document]
@@ -73,6 +85,8 @@ def _has_keys(content: bytes) -> bool:
         if isinstance(event, yaml.NodeEvent) and len(unfinished) == 1:
             if isinstance(event, yaml.ScalarEvent) and not event.value:
                 continue
+            if total:
+                raise _error(event, "a second document starts here. Remove the --- above it")
             if not isinstance(event, yaml.MappingStartEvent):
                 raise _error(event, "it should hold lines of the form 'key: value', with the space")
 
@@ -106,11 +120,10 @@ def _has_keys(content: bytes) -> bool:
         parent = unfinished[-1]
         parent.values += size.values
         parent.depth = max(parent.depth, size.depth + 1)
-    return total > 0
 
 
-def _error(event: yaml.Event, problem: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+def _error(place: yaml.Event | yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
 def _describe(path: Path, error: yaml.MarkedYAMLError) -> str:
@@ -118,8 +131,6 @@ def _describe(path: Path, error: yaml.MarkedYAMLError) -> str:
     problem = str(error.problem)
     if "'\\t'" in problem:
         problem = "YAML does not allow a tab here. Use spaces"
-    elif problem.startswith("found duplicate key"):
-        problem += ". Keep one of them"
     elif error.context and error.context_mark:
         problem += f" ({error.context}, from line {error.context_mark.line + 1})"
     return f"{path}, line {line}: {problem}."

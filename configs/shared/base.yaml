@@ -1,5 +1,5 @@
 # @package _global_
-# The keys that every script has. configs/README.md explains them.
+# The keys that every script has. A script's --help explains them.
 defaults:
   - _self_
   - override /hydra/job_logging: none

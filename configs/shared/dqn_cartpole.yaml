@@ -7,7 +7,8 @@ collector:
   frames_per_batch: 256
 replay_buffer:
   size: 100_000
-  n_step: 10  # with 3, Q can drift past the largest possible return, and the policy then collapses
+  # With 3-step returns, the values of one seed drifted past the largest possible return, and it ended at 118.
+  n_step: 10
 optim:
   lr: 1.0e-3
   anneal_lr: true

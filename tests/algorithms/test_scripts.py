@@ -5,10 +5,10 @@ import runpy
 import sys
 
 import pytest
-from helpers import ROOT, compose, is_offline, metrics, run_script, script_path, summary
+from helpers import ALGORITHMS, ROOT, compose, is_offline, metrics, run_script, script_path, summary
 
 from sotarl.scripts import SCRIPTS
-from sotarl.settings.presets import hint_at_preset, presets, root_config
+from sotarl.settings.presets import hint_at_preset, presets, root_for_preset
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
@@ -51,7 +51,7 @@ def test_the_table_lists_every_script_and_config():
     assert scripts == set(SCRIPTS) == {path.stem for path in ROOT.glob("configs/*.yaml")}
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.parametrize("name", ALGORITHMS)
 def test_presets_are_valid_and_yield_to_the_smoke_budget(name):
     assert presets(name)
     for preset in presets(name):
@@ -64,5 +64,5 @@ def test_a_preset_is_hinted_at_and_means_the_same_with_each_script(name, capsys)
     for preset, env in presets(name).items():
         hint_at_preset(name, {"preset": None, "budget": "full", "env": {"name": env}})
         assert f"preset={preset} is tuned for {env}" in capsys.readouterr().out
-        assert root_config(name, [f"preset={preset}"]) == SCRIPTS[name].module
-    assert root_config(name, ["preset=mine"]) == name
+        assert root_for_preset(name, preset) == SCRIPTS[name].module
+    assert root_for_preset(name, "mine") == name

@@ -4,7 +4,7 @@ import importlib.util
 import re
 
 import pytest
-from helpers import assert_same_training, checkpoint, main, run_script, summary, train
+from helpers import assert_same_training, checkpoint, main, refusal, run_script, summary, train
 
 import sotarl
 from sotarl.common.errors import NonFiniteError
@@ -45,15 +45,6 @@ REFUSALS = [
         "collector.frames_per_batch=65 must be a multiple of optim.batch_size=64",
     ),
 ]
-
-
-def refusal(capsys, name, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        main(name, "budget=smoke", *arguments)
-    assert stop.value.code == 1
-    error = capsys.readouterr().err
-    assert error.startswith("Error: ") and "Traceback" not in error
-    return error
 
 
 @pytest.fixture(autouse=True)

@@ -12,11 +12,15 @@ from sotarl.common.run.signals import StopRequest
 
 
 class Pole(CartPoleEnv):
-    """While the launch folder has a file `hold-<step>`, waits there for a signal and leaves `held-<pid>`."""
+    """While the launch folder has a file `hold-<step>`, waits there for a signal and leaves `held-<pid>`.
 
-    def __init__(self, die=False):
+    With `hang`, no signal ends the wait.
+    """
+
+    def __init__(self, die=False, hang=False):
         super().__init__()
         self.die = die
+        self.hang = hang
         self.steps = 0
 
     def step(self, action):
@@ -25,7 +29,7 @@ class Pole(CartPoleEnv):
             os.kill(os.getpid(), signal.SIGKILL)
         if Path(f"hold-{self.steps}").exists():
             Path(f"held-{os.getpid()}").touch()
-            while not StopRequest._open[-1].signal:
+            while self.hang or not StopRequest._open[-1].signal:
                 time.sleep(0.05)
         return super().step(action)
 

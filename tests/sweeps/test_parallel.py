@@ -6,11 +6,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import joblib
+import psutil
 import pytest
-import torch
 from helpers import assert_same_training, environment, main, run_script, script_path, summary, train
 from hydra.core.plugins import Plugins
 from hydra.core.singleton import Singleton
@@ -18,7 +19,7 @@ from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLaunche
 from one_node_slurm import wait_until
 
 from sotarl.common.run.signals import StopRequest
-from sotarl.sweeps import job, parallel
+from sotarl.sweeps import job, parallel, sweep
 
 TASK = ["budget=smoke", "device=cpu", "env.name=sweep_envs:Pole-v0"]
 JOBLIB = ["-m", "hydra/launcher=joblib", "hydra.sweep.dir=sweep"]
@@ -43,8 +44,8 @@ def test_a_job_takes_the_gpu_that_another_left(tmp_path):
 @pytest.mark.parametrize(("typed", "given"), [("null", "cuda:1"), ("cuda", "cuda:1"), ("cuda:0", "cuda:0")])
 def test_a_job_is_given_a_gpu_unless_it_names_one(typed, given, monkeypatch, tmp_path):
     devices = []
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(job, "train", lambda script, config, *_: devices.append(config["device"]))
+    monkeypatch.setattr(sweep, "usable_gpu_count", lambda: 2)
+    monkeypatch.setattr(job, "run_job", lambda script, config, *_: devices.append(config["device"]))
     monkeypatch.setattr(job, "in_own_process", lambda function: function())
     monkeypatch.setattr(joblib.Parallel, "__call__", lambda self, calls: [f(*args) for f, args, _ in calls])
     with parallel.free_gpu(tmp_path / "sweep", 2):
@@ -64,7 +65,7 @@ def test_slurm_jobs_share_a_compile_cache(chosen, monkeypatch, tmp_path):
     # Hydra imports its plugins anew, so the class in use is its own copy.
     name = f"{SlurmLauncher.__module__}.SlurmLauncher"
     monkeypatch.setattr(Plugins.instance().class_name_to_class[name], "launch", launch)
-    monkeypatch.setattr(job, "train", lambda *_: caches.append(os.environ["TORCHINDUCTOR_CACHE_DIR"]))
+    monkeypatch.setattr(job, "run_job", lambda *_: caches.append(os.environ["TORCHINDUCTOR_CACHE_DIR"]))
     main("dqn", "-m", "hydra/launcher=submitit_slurm", "hydra.sweep.dir=sweep")
     assert caches == [chosen or str(tmp_path / "sweep/.compile-cache")]
 
@@ -113,3 +114,28 @@ def test_a_stopped_sweep_saves_its_running_jobs(send, number, workers, seeds, ow
     main("dqn", "-m", "hydra.sweep.dir=sweep", *TASK, "seed=1,0")
     train("dqn", "unbroken", *TASK, "seed=1")
     assert_same_training("sweep/1", "unbroken")
+
+
+@pytest.mark.slow
+def test_a_second_sigterm_ends_a_sweep_whose_jobs_hang(own_env, tmp_path):
+    def is_running(pid):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        return False
+
+    (tmp_path / "hold-20").touch()
+    keys = ["hydra.launcher.n_jobs=2", "env.kwargs.hang=true", "seed=0,1"]
+    command = [sys.executable, script_path("dqn"), *JOBLIB, *TASK, *keys]
+    process = subprocess.Popen(command, env=environment(), start_new_session=True)
+    try:
+        wait_until(lambda: len(list(tmp_path.glob("held-*"))) == 2 or process.poll() is not None)
+        jobs = [int(path.name.removeprefix("held-")) for path in tmp_path.glob("held-*")]
+        process.terminate()
+        time.sleep(1)  # Signals that come together count as one.
+        assert process.poll() is None and all(map(is_running, jobs))
+        process.terminate()
+        assert process.wait(120) == 128 + signal.SIGTERM
+        assert not any(map(is_running, jobs))
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)

@@ -1,4 +1,5 @@
 # @package _global_
+# 10-step returns keep the values from drifting. With 3, one seed's return fell to 118.
 defaults:
   - /shared/dqn_cartpole
   - _self_

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sotarl.cli import catalogue, collect, evaluate, export, report, train, video
 from sotarl.common.errors import exit_on_user_error
-from sotarl.settings.paths import expand_home, is_existing_path
+from sotarl.settings.paths import expand_home
 
 # Each module has `add_arguments(parser)` and `run(arguments)`.
 COMMANDS = {

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from sotarl.cli.help import describe
 from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import keep_freed_memory
 from sotarl.common.errors import UserError, exit_on_user_error
+from sotarl.common.run.folder import remove_if_unused
 from sotarl.jobs import run_job
 from sotarl.scripts import Script
 from sotarl.settings.compose import Composer
@@ -23,7 +23,7 @@ from sotarl.settings.hydra_errors import file_errors, hydra_errors
 from sotarl.settings.overrides import typed_text
 from sotarl.settings.presets import hint_at_preset
 from sotarl.settings.sources import searching
-from sotarl.sweeps.job import run_sweep_job
+from sotarl.sweeps.job import output_folder, run_sweep_job
 from sotarl.sweeps.sweep import watching_for_sweep
 
 
@@ -108,7 +108,7 @@ def _run_through_hydra(arguments: Arguments) -> float | None:
 
 def _run_one(composer: Composer, composed: DictConfig) -> float | None:
     hydra_config = HydraConfig.get()
-    folder = Path(hydra_config.runtime.output_dir)
+    folder = output_folder()
     try:
         plugins = {hydra_config.runtime.choices[f"hydra/{kind}"] for kind in ("launcher", "sweeper")}
         if plugins != {"basic"}:
@@ -119,5 +119,5 @@ def _run_one(composer: Composer, composed: DictConfig) -> float | None:
     finally:
         # Hydra has made a folder with the time as its name. A run that never used it leaves none.
         is_named = any(override.startswith("hydra.run.dir") for override in hydra_config.overrides.hydra)
-        if not is_named and [path.name for path in folder.glob("*")] in ([], [".lock"]):
-            shutil.rmtree(folder, ignore_errors=True)
+        if not is_named:
+            remove_if_unused(folder)

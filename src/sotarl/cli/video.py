@@ -21,8 +21,10 @@ def run(arguments: argparse.Namespace) -> None:
     from sotarl.deploy.scoring import open_policy
     from sotarl.deploy.video import record_policy
 
-    agent, cfg = open_policy(arguments.policy, arguments.overrides, arguments.script, arguments.trust)
+    agent, cfg, options = open_policy(
+        arguments.policy, arguments.overrides, arguments.script, arguments.trust
+    )
     video = arguments.output
     if video is None and arguments.predictions is None:
         video = Path("video.mp4")
-    print(record_policy(agent, cfg, video, arguments.predictions))
+    print(record_policy(agent, cfg, options, video, arguments.predictions))

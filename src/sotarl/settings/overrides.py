@@ -8,7 +8,6 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, Override, Quote, QuotedString
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
 
 from sotarl.common.config import Config
 from sotarl.common.config.validation import keys_of, types_of, unknown_key
@@ -142,8 +141,3 @@ def _depth(value: str) -> int:
 @functools.cache
 def _parser() -> OverridesParser:
     return OverridesParser.create()
-
-
-def resolve(composed: DictConfig, choices: dict[str, Any]) -> dict[str, Any]:
-    config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    return config | {group: choices.get(group) for group in GROUPS}

@@ -56,8 +56,8 @@ def _with_none_as_null(value: Any) -> Any:
 def values_in(path: Path) -> dict[str, Any]:
     """The dotted keys of a YAML in configs/, over those of the files that it names in `defaults`.
 
-    This is for `sotarl list` and hints. hydra.compose would take several seconds for all the scripts and
-    presets, where this takes a fraction of one.
+    This is for `sotarl list` and hints. hydra.compose takes a quarter of a second for each script and
+    preset, and this takes about that for all of them.
     """
     own = read_yaml(path, allow_empty=True)
     values: dict[str, Any] = {}
@@ -104,11 +104,6 @@ def root_for_preset(script: str, preset: str | None) -> str:
             f"preset={preset} is for another algorithm. Choose from: {', '.join(presets(script))}."
         )
     return owner
-
-
-def root_config(script: str, overrides: list[str]) -> str:
-    named = [override.removeprefix("preset=") for override in overrides if override.startswith("preset=")]
-    return root_for_preset(script, named[-1] if named else None)
 
 
 def hint_at_preset(script: str, config: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
@@ -52,11 +53,17 @@ class YamlFolder(ConfigSource):
         assert path is not None
         is_global = config_path.startswith(GLOBAL_GROUPS)
         values = read_preset(path) if is_global else read_yaml(path, allow_empty=True)
-        if line := PACKAGE_LINE.search(path.read_bytes()):
-            package = line[1].decode()
-        else:
-            package = "_global_" if is_global else None
-        return ConfigResult(self.provider, self.full_path(), OmegaConf.create(values), {"package": package})
+        line = PACKAGE_LINE.search(path.read_bytes())
+        package = line[1].decode() if line else None
+        if is_global and package in (None, "_group_"):
+            package = "_global_"
+        try:
+            config = OmegaConf.create(values)
+        except OmegaConfBaseException as error:
+            raise UserError(
+                f"{path}: {error.full_key} cannot be read: {str(error).splitlines()[0]}."
+            ) from None
+        return ConfigResult(self.provider, self.full_path(), config, {"package": package})
 
     def available(self) -> bool:
         return Path(self.path).is_dir()

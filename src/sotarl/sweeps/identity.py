@@ -11,8 +11,8 @@ from sotarl.common.config import Config
 from sotarl.common.config.validation import flatten, keys_of, validate
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
-from sotarl.common.run.data import with_dataset_resolved
 from sotarl.common.run.folder import MAY_CHANGE_ON_RESUME, read_summary
+from sotarl.jobs import checked_config
 from sotarl.scripts import Script
 from sotarl.settings.keys import is_within
 
@@ -79,9 +79,8 @@ class JobIdentity:
                 return False
             saved = validate(type(self.cfg), read_yaml(folder / "config.yaml"))
             # A run saves its dataset's full path, and the env that the dataset records.
-            return _fixed_settings(saved) == _fixed_settings(
-                with_dataset_resolved(self.script.load(), self.cfg)
-            )
+            wanted = checked_config(self.script, self.cfg.model_dump(), folder)
+            return _fixed_settings(saved) == _fixed_settings(wanted)
         except UserError:
             return False
 

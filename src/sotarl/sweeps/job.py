@@ -50,7 +50,7 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
             return Outcome(_train(sweep, config, folder, command))
         except UserError as error:
             # A run's advice names the key for its folder, which a sweep refuses.
-            return Outcome(error=str(error).replace("hydra.run.dir", "hydra.sweep.dir"))
+            return Outcome(error=str(error).replace("hydra.run.dir or folder=", "hydra.sweep.dir"))
         except Exception as error:
             traceback.print_exc()
             return Outcome(error=f"{type(error).__name__}: {error}")
@@ -79,6 +79,12 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
     return outcome.objective
 
 
+def output_folder() -> Path:
+    """The folder that Hydra has made for the running job."""
+    runtime: Any = OmegaConf.to_container(HydraConfig.get().runtime)  # Unresolved: a name may hold a "${".
+    return Path(runtime["output_dir"])
+
+
 def _settings(sweep: Sweep, composed: DictConfig) -> dict[str, Any]:
     config = sweep.composer.settings(composed, HydraConfig.get())
     if config.get("resume"):
@@ -89,7 +95,7 @@ def _settings(sweep: Sweep, composed: DictConfig) -> dict[str, Any]:
 def _folder_name(sweep: Sweep, config: dict[str, Any] | None, overrides: list[str]) -> str:
     hydra_config = HydraConfig.get()
     if not sweep.numbered:
-        return os.path.relpath(hydra_config.runtime.output_dir, sweep.folder)
+        return os.path.relpath(output_folder(), sweep.folder)
     cfg = None if config is None else validate(sweep.script.load().config_type, config)
     choices: Any = OmegaConf.to_container(hydra_config.runtime.choices)
     groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}

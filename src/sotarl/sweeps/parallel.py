@@ -30,7 +30,8 @@ class Relay(StopRequest):
             child.terminate()
 
 
-_worker_stop = Relay()
+# A worker gets one Ctrl-C twice: from the terminal, and as SIGTERM from the sweep.
+_worker_stop = Relay(patient=True)
 
 
 def _start_worker(launch_id: str) -> None:
@@ -48,7 +49,10 @@ def jobs_at_once(n_jobs: int, threads: int) -> int:
 
 @contextlib.contextmanager
 def waiting_for_workers(launch_id: str) -> Iterator[None]:
-    """At Ctrl-C or SIGTERM, lets the running jobs save, starts no others, and then exits."""
+    """At Ctrl-C or SIGTERM, lets the running jobs save, starts no others, and then exits.
+
+    A second signal raises an exception inside joblib, which then kills its workers and their jobs.
+    """
 
     def backend(**options: Any) -> LokyBackend:
         if stop.signal:  # A search asks for its next batch.
@@ -76,7 +80,7 @@ def in_own_process(function: Callable[[], Result]) -> Result | None:
     receiver, sender = context.Pipe(duplex=False)
 
     def call() -> None:
-        with StopRequest():
+        with StopRequest(patient=True):
             try:
                 sender.send(function())
             except (SystemExit, KeyboardInterrupt) as stopped:

@@ -1,0 +1,126 @@
+"""A preset that was named is applied, or refused."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, compose, main, refusal, shown_settings, train
+
+from sotarl import UserError
+from sotarl.common.run.folder import read_config
+from sotarl.scripts import Script
+from sotarl.settings import presets
+from sotarl.settings.compose import Composer
+from sotarl.settings.presets import read_preset
+
+BODY = "env:\n  name: Pendulum-v1\noptim:\n  gamma: 0.9\n"
+FORMS = {
+    "a BOM": f"\ufeff# @package _global_\n{BODY}",
+    "dashes": f"---\n# @package _global_\n{BODY}",
+    "a comment first": f"# Mine\n# @package _global_\n{BODY}",
+    "no package line": BODY,
+    "dotted keys": "env.name: Pendulum-v1\noptim.gamma: 0.9\n",
+    "TorchRL's keys": "env:\n  env_name: Pendulum-v1\nloss:\n  gamma: 0.9\nlogger:\n",
+}
+
+
+def write(text, name="preset/mine.yaml"):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+@pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
+def test_every_form_is_applied(text, capsys):
+    write(text, "my configs, é/preset/mine.yaml")
+    config = shown_settings(capsys, "sac", "preset=mine", "--config-dir", "my configs, é", "seed=1")
+    assert (config["env"]["name"], config["optim"]["gamma"], config["seed"]) == ("Pendulum-v1", 0.9, 1)
+
+
+@pytest.mark.parametrize(
+    ("file", "typed"),
+    [
+        ("preset/mine.yml", "+preset=mine"),
+        ("other/é.yaml", "preset=other/é.yaml"),
+        ("a.yaml", "preset=~/a.yaml"),
+    ],
+)
+def test_ways_to_name_one(file, typed, monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(BODY, file)
+    assert shown_settings(capsys, "sac", typed)["optim"]["gamma"] == 0.9
+
+
+def test_one_may_build_on_ours_and_typed_keys_win():
+    write("defaults: [/preset/ppo/pendulum, _self_]\nloss.ppo_epochs: 3\nloss.gamma: 0.5\n")
+    cfg = compose("ppo", "preset=mine", "budget=full", "optim.gamma=0.6")
+    assert (cfg.env.name, cfg.optim.epochs, cfg.optim.gamma) == ("Pendulum-v1", 3, 0.6)
+
+
+def test_none_is_null_and_a_dot_in_an_envs_argument_stays():
+    path = write("logger.backend: None\nenv.kwargs:\n  a.b: None\nhydra.sweeper.params:\n  optim.lr: 1,2\n")
+    assert read_preset(path) == {
+        "logger": {"backend": None},
+        "env": {"kwargs": {"a.b": None}},
+        "hydra": {"sweeper": {"params": {"optim.lr": "1,2"}}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("env:\n\tname: x\n", "mine.yaml, line 2: YAML does not allow a tab"),
+        ("", "mine.yaml, line 1: the file is empty"),
+        ("optim.lr: 1\noptim:\n  lr: 2\n", "mine.yaml: optim.lr is given twice"),
+        ("budget: smoke\n", "Type budget=smoke"),
+        (f"# @package preset\n{BODY}", "preset=mine sets none of the run's keys"),
+        ("logger.exp_name: ${open\n", "mine.yaml: logger.exp_name cannot be read"),
+        ("defaults: 3\n", "defaults must be a list"),
+        ("defaults: [mine]\n", "in a ring"),
+        ("optim: [1]\n", "preset/mine"),
+    ],
+)
+def test_one_that_cannot_apply_is_refused(text, message, capsys):
+    write(text)
+    assert message in refusal(capsys, "sac", "preset=mine")
+
+
+def test_a_choice_between_two_is_refused(capsys):
+    write(BODY, "preset/sac/pendulum.yaml")
+    assert "Rename one of them" in refusal(capsys, "sac", "preset=sac/pendulum")
+    assert "one preset" in refusal(capsys, "sac", "preset=sac/hopper", "preset=sac/halfcheetah")
+    assert "for another algorithm" in refusal(capsys, "sac", "+preset=td3/pendulum")
+
+
+def test_one_that_a_user_adds_to_their_clone(monkeypatch):
+    clone = shutil.copytree(ROOT / "configs", Path("clone").absolute())
+    monkeypatch.setattr(presets, "CONFIGS", clone)
+    write("# No env, and no package line\noptim.gamma: 0.9\n", "clone/preset/sac/mine.yaml")
+    write("\tbroken", "clone/preset/sac/broken.yaml")
+    assert presets.presets("sac")["sac/mine"] is None
+    composer = Composer(Script("sac"), folders=(clone,))
+    composed = composer.compose(["preset=sac/mine"])
+    assert composer.settings(composed, composed.hydra)["optim"]["gamma"] == 0.9
+
+
+def test_on_a_resume(capsys):
+    write("logger.log_iter: 32\n")
+    train("dqn", "run", "preset=mine", "collector.total_frames=8")
+    write("optim.lr: 0.125\n")
+    main("dqn", "resume=run", "preset=mine", "collector.total_frames=16")
+    assert read_config(Path("run"))["optim"]["lr"] == 0.125
+    write("optim.gamma: 0.5\n")
+    with pytest.raises(UserError, match=r"optim\.gamma"):
+        train("dqn", "run", "resume=run", "preset=mine", "collector.total_frames=24")
+
+
+def test_a_users_own_yaml_builds_on_the_shared_ones(capsys):
+    defaults = "defaults: [shared/off_policy, shared/sac, _self_]\n"
+    write(f"{defaults}env:\n  name: Mine-v0\noptim:\n  target_update_polyak: 0.5\n", "conf/my_sac.yaml")
+    write(BODY, "conf/preset/mine.yaml")
+    Path("conf/pretrained").mkdir()
+    arguments = ["-cn", "my_sac", "+preset=mine", "-cd", "conf", "stop.patience=2", "pretrained=null"]
+    config = shown_settings(capsys, "sac", *arguments)
+    assert (config["optim"]["gamma"], config["optim"]["target_update_polyak"]) == (0.9, 0.5)
+    assert config["stop"]["patience"] == 2
