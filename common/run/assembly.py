@@ -18,6 +18,7 @@ from sotarl.common.loops.async_collector import OverlappedCollector
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.choice import loop_type
 from sotarl.common.loops.collector import BaseCollector, Collector
+from sotarl.common.nn.describe import check_network_keys, describe_networks
 from sotarl.common.run.data import open_dataset
 from sotarl.common.run.memory import check_env_memory, check_memory
 from sotarl.common.spec import Spec
@@ -51,7 +52,8 @@ def assemble(
     check_memory(agent_type, cfg, source.spec, dataset)
 
     agent = agent_type(cfg, source.spec).to(device).eval()
-    tqdm.write(agent.spec.describe())
+    check_network_keys(agent, cfg.network)
+    tqdm.write(f"{agent.spec.describe()}\n{describe_networks(agent)}")
     if dataset is not None:
         agent.study(dataset)
 

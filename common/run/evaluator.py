@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -45,6 +46,14 @@ class Evaluator:
             low, high = self.reference_returns
             scores["eval/normalized_score"] = 100 * (scores["eval/reward"] - low) / (high - low)
         return scores
+
+    def state_dict(self) -> dict[str, Any]:
+        """What its own envs keep from one episode to the next, such as a curriculum's level."""
+        return {} if self.borrows_envs else self.envs.state_between_episodes()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state and not self.borrows_envs:
+            self.envs.restore(state)
 
     def record_videos(self, stop: Callable[[], object]) -> dict[str, Path]:
         return self.videos.record(self.loop.agent, self.loop.step, stop) if self.videos else {}

@@ -187,6 +187,7 @@ class Trainer:
         return {
             "config": self.cfg.model_dump(mode="json"),
             "loop": self.loop.save(folder),
+            "evaluation": self.evaluator.state_dict() if self.evaluator else {},
             "progress": dataclasses.asdict(self.progress),
             "random": random,
             "spec": self.loop.agent.spec.model_dump(),
@@ -203,6 +204,8 @@ class Trainer:
                 f"The dataset has changed since {self.folder} was saved. Restore it, or use a new run folder."
             )
         self.loop.restore(state["loop"], folder)
+        if self.evaluator:
+            self.evaluator.restore(state.get("evaluation", {}))
         self.progress = Progress(**state["progress"])
         torch.set_rng_state(state["random"]["cpu"])
         if self.cfg.device != "cpu" and "cuda" in state["random"]:

@@ -119,3 +119,26 @@ def test_keys_that_cannot_work_are_refused_before_training(config, message, tmp_
     monkeypatch.setattr(Collector, "step", None)
     with pytest.raises(sotarl.UserError, match=message):
         sotarl.train("sac", SMOKE | config, env="Pendulum-v1", folder=tmp_path)
+
+
+class Curriculum(Walk):
+    level = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.level += 1
+        self.pay = self.level
+        return super().reset(seed=seed)
+
+    def state_dict(self):
+        return {"level": self.level}
+
+    def load_state_dict(self, state):
+        self.level = state["level"]
+
+
+def test_an_evaluation_env_keeps_its_own_state_over_a_resume(tmp_path):
+    for name, frames in (("whole", 256), ("split", 128), ("split", 256)):
+        config = SMOKE | {"collector.total_frames": frames, "optim.anneal_lr": False}
+        run = sotarl.train("ppo", config, env=Curriculum, folder=tmp_path / name)
+    assert [row["eval/reward"] for row in evaluations(run)] == [10, 30]
+    assert untimed_metrics(tmp_path / "split") == untimed_metrics(tmp_path / "whole")
