@@ -21,4 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from sotarl.deploy.export import export_policy
 
-    print(export_policy(arguments.policy, arguments.output, arguments.overrides, arguments.script))
+    print(
+        export_policy(
+            arguments.policy, arguments.output, arguments.overrides, arguments.script, trust=arguments.trust
+        )
+    )
