@@ -138,6 +138,7 @@ def test_discrete_fine_tuning_keeps_the_env_and_does_not_start_at_random(tmp_pat
     cue = ["env.name=tiny_envs:Cue-v0", "env.kwargs.pixels=true"]
     train("discrete_cql_offline", tmp_path / "offline", *cue, *SHORT)
     keys = ["budget=smoke", "env.kwargs.pairs=false", "loss.with_lagrange=true", "collector.total_frames=130"]
+    keys.append("--trust")  # That run names the module of its env.
     main("discrete_cql_online", *keys, f"pretrained={tmp_path}/offline", f"hydra.run.dir={tmp_path}/online")
     config = read_config(tmp_path / "online")
     assert config["env"]["kwargs"] == {"pixels": True, "pairs": False}
