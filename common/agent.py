@@ -13,6 +13,7 @@ from sotarl.common.config import Config
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.nn.normalizer import Normalizer
+from sotarl.common.ranks import Ranks
 from sotarl.common.spec import ActionKind, Spec, TransitionArrays
 
 Metrics = dict[str, Tensor]
@@ -66,6 +67,8 @@ class Agent(nn.Module, ABC):
     carry_size = 0
     # False for a policy from an older file, which lacks a weight that only sampling reads.
     can_sample = True
+    # The processes that train it. Its optimisers take their mean gradient. A loss may take other means.
+    ranks = Ranks()
 
     def __init__(self, cfg: Config, spec: Spec) -> None:
         super().__init__()

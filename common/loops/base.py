@@ -1,5 +1,6 @@
 """What the run needs from a training loop, and the bookkeeping that the loops share."""
 
+import itertools
 import math
 import statistics
 from abc import ABC, abstractmethod
@@ -48,7 +49,8 @@ class Loop(ABC):
 
     @property
     def frames(self) -> int:
-        return self.collector.frames if self.collector else 0
+        """Of all ranks."""
+        return self.collector.frames * self.agent.ranks.count if self.collector else 0
 
     @property
     def step(self) -> int:
@@ -76,10 +78,12 @@ class Loop(ABC):
 
     def pop_metrics(self) -> dict[str, float]:
         """The latest update's metrics, and the means of the episodes that ended since the last call."""
-        metrics = self.latest_metrics | {"updates": self.updates}
-        if self.collector and self.collector.episodes:
-            metrics |= episode_means(self.collector.episodes)
-            self.collector.episodes = []
+        own_episodes = self.collector.pop_episodes() if self.collector else []
+        latest, episodes = zip(*self.agent.ranks.gather((self.latest_metrics, own_episodes)), strict=True)
+        metrics = {name: statistics.fmean(each[name] for each in latest) for name in self.latest_metrics}
+        metrics["updates"] = self.updates
+        if any(episodes):
+            metrics |= episode_means(list(itertools.chain(*episodes)))
         return {f"train/{name}": value for name, value in metrics.items()}
 
     def restart_episodes(self) -> None:
@@ -88,6 +92,17 @@ class Loop(ABC):
         if not self.collector.between_episodes:
             self.cut_episodes()
         self.collector.restart()
+
+    def change_rank_count(self, earlier_count: int) -> None:
+        """Follows `restore`, where the run was saved with another number of ranks."""
+        if self.collector is None:
+            return
+        ranks = self.agent.ranks
+        if ranks.index >= earlier_count:
+            self.collector.pop_episodes()  # They are those of the rank that this one copies.
+        steps = math.ceil(self.collector.frames * earlier_count / (ranks.count * self.cfg.env_count))
+        self.collector.frames = steps * self.cfg.env_count
+        self.restart_episodes()
 
     def cut_episodes(self) -> None:  # noqa: B027
         """Marks what is stored of the running episodes as cut short."""

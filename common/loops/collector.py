@@ -29,6 +29,11 @@ class BaseCollector(ABC):
     def step(self) -> TransitionArrays:
         """One step of every env."""
 
+    def pop_episodes(self) -> list[Episode]:
+        episodes = self.episodes
+        self.episodes = []
+        return episodes
+
     def restart(self) -> None:
         """Starts new episodes in every env."""
         raise NotImplementedError

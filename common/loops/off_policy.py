@@ -11,6 +11,7 @@ from sotarl.common.batches.base import Replay
 from sotarl.common.batches.choice import make_batches
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.errors import UserError
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.offline import update_offline
@@ -49,13 +50,19 @@ class OffPolicyLoop(Loop):
 
     def updates_owed(self, transitions: TransitionArrays) -> int:
         batch_frames = self.cfg.collector.frames_per_batch
-        if self.frames % batch_frames:
+        frames = self.collector.frames  # This rank's.
+        if frames % batch_frames:
             return 0
-        return self._updates_by(self.frames) - self._updates_by(self.frames - batch_frames)
+        return self._updates_by(frames) - self._updates_by(frames - batch_frames)
 
     def _updates_by(self, frames: int) -> int:
         # The margin keeps a ratio such as 0.1 from rounding a whole number of updates down.
         return math.floor(max(frames - self.learn_from, 0) * self.cfg.optim.utd_ratio + 1e-6)
+
+    def change_rank_count(self, earlier_count: int) -> None:
+        frames_to_wait = self.learn_from - self.collector.frames
+        super().change_rank_count(earlier_count)
+        self.learn_from = self.collector.frames + frames_to_wait
 
     def cut_episodes(self) -> None:
         self.replay.end_episodes()
@@ -73,7 +80,7 @@ class OffPolicyLoop(Loop):
                 self.cut_episodes()
         else:
             refill = self.cfg.random_frames
-            self.learn_from = self.frames + refill
+            self.learn_from = self.collector.frames + refill
             tqdm.write(
                 f"This resume is not exact: no buffer was saved, so {refill:,} frames refill it first."
             )
@@ -92,6 +99,11 @@ class EpisodicLoop(OffPolicyLoop):
         self, cfg: Any, agent: OffPolicyAgent, compiler: Compiler, collector: BaseCollector, dataset: Dataset
     ) -> None:
         super().__init__(cfg, agent, compiler, collector, dataset)
+        if agent.ranks.count > 1:
+            raise UserError(
+                "This algorithm updates after each episode, which several ranks end at different times. "
+                "Start it as one process."
+            )
         self.extra_evaluation_step = cfg.optim.gradient_steps
 
     @property

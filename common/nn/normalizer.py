@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from sotarl.common.config import Config
 from sotarl.common.config.sections import BUILT_IN_ENCODERS
 from sotarl.common.nn.parts import category_columns
+from sotarl.common.ranks import Ranks
 from sotarl.common.spec import ObservationSpec
 
 CLIP = 10.0
@@ -22,6 +23,7 @@ class RunningMoments(nn.Module):
     variance: Tensor
     centre: Tensor
     gain: Tensor
+    ranks = Ranks()
 
     def __init__(self, *shape: int, least_spread: float = 1e-4, first_spread: float = 1.0) -> None:
         super().__init__()
@@ -39,8 +41,12 @@ class RunningMoments(nn.Module):
         rows = values.astype(np.float64).reshape(-1, *self.mean.shape)
         mean = torch.from_numpy(rows.mean(0)).to(self.mean.device)
         variance = torch.from_numpy(rows.var(0)).to(self.mean.device)
-        self.count += len(rows)
-        share = len(rows) / self.count
+        if self.ranks.count > 1:  # Each rank observes as many rows.
+            mean, mean_square = self.ranks.mean(torch.stack([mean, variance + mean.square()]))
+            variance = (mean_square - mean.square()).clamp(min=0)
+        count = len(rows) * self.ranks.count
+        self.count += count
+        share = count / self.count
         shift = mean - self.mean
         self.mean += share * shift
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)

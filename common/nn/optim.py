@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from sotarl.common.config import OptimConfig
 from sotarl.common.errors import UserError
+from sotarl.common.ranks import Ranks
 
 # One for each of an optimiser's parameters. It is None for one that is frozen, or that the loss does not use.
 Gradients = list[Any]
@@ -101,6 +102,7 @@ class Optimizer(nn.Module, ABC):
     steps: Tensor
     # Whether the rate falls to 0 over the budget along half a cosine, whatever `optim.anneal_lr` says.
     cosine = False
+    ranks = Ranks()
 
     def __init__(self, parameters: Iterable[Tensor], cfg: OptimConfig, lr: float | None) -> None:
         super().__init__()
@@ -145,6 +147,8 @@ class Optimizer(nn.Module, ABC):
         """One step on `loss`. Only this optimiser's parameters move, and not the frozen or unused ones."""
         with torch.autocast(loss.device.type, enabled=False), torch.no_grad():
             found = self._find_gradients(loss)
+            if found:
+                found = dict(zip(found, self.ranks.mean_of_each(list(found.values())), strict=True))
             if found and self.max_grad_norm is not None:
                 found = dict(zip(found, _clip(list(found.values()), self.max_grad_norm), strict=True))
             self.steps += 1

@@ -19,7 +19,9 @@ from sotarl.common.loops.base import Loop
 from sotarl.common.loops.choice import loop_type
 from sotarl.common.loops.collector import BaseCollector, Collector
 from sotarl.common.nn.describe import check_network_keys, describe_networks
+from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
+from sotarl.common.run.lockstep import config_of_rank, connect_agent
 from sotarl.common.run.memory import check_env_memory, check_memory
 from sotarl.common.spec import Spec
 
@@ -38,35 +40,40 @@ def assemble(
     earlier_choice: bool | None = None,
     options: EnvOptions | None = None,
     fingerprint: str | None = None,
+    ranks: Ranks | None = None,
 ) -> Assembly:
     """On a resume, `earlier_choice` says whether the run was compiled, and `fingerprint` is its data's."""
     options = options or EnvOptions(extras=agent_type.env_extras)
-    device = choose_device(cfg.device)
+    ranks = ranks or Ranks()
+    own_cfg = config_of_rank(cfg, ranks)
+    device = choose_device(own_cfg.device)
     cleanup.enter_context(torch_settings(cfg.threads, device))
     check_env_memory(cfg)
     dataset = open_dataset(agent_type, cfg, options, fingerprint)
     seed_everything(cfg.seed)
-    envs = _make_training_envs(cfg, options, cleanup) if cfg.collects else None
+    envs = _make_training_envs(own_cfg, options, cleanup) if cfg.collects else None
     source: Any = envs or dataset
     _check_same_spaces(cfg, options.spec, source.spec)
     check_memory(agent_type, cfg, source.spec, dataset)
 
-    agent = agent_type(cfg, source.spec).to(device).eval()
+    agent = agent_type(own_cfg, source.spec).to(device).eval()
     check_network_keys(agent, cfg.network)
     tqdm.write(f"{agent.spec.describe()}\n{describe_networks(agent)}")
     if dataset is not None:
         agent.study(dataset)
+    connect_agent(agent, ranks)
 
     obstacle = None
     if agent.torch_optimizers():
         obstacle = "a graph cannot replay a torch.optim optimiser (those of sotarl.common.nn.optim compile)"
-    resolved = resolve_auto(cfg, earlier_choice, obstacle)
-    compiler = Compiler(resolved, agent, cfg.compile)
+    resolved = resolve_auto(own_cfg, earlier_choice, obstacle)
+    compiler = Compiler(resolved, agent, own_cfg.compile)
     collector = _make_collector(resolved, agent, envs, options, compiler, cleanup) if envs else None
     loop = loop_type(agent_type)(resolved, agent, compiler, collector, dataset)
     cleanup.callback(loop.close)
     compiler.finish()
-    return Assembly(compiler.cfg, loop, dataset, envs)
+    cfg = cfg.model_copy(update={"device": compiler.cfg.device, "compile": compiler.cfg.compile})
+    return Assembly(cfg, loop, dataset, envs)
 
 
 def _check_same_spaces(cfg: Config, earlier: Spec | None, spec: Spec) -> None:

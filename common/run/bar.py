@@ -7,13 +7,16 @@ from typing import Any
 from tqdm import tqdm
 
 
-def progress_bar(step: int, total: int) -> tqdm:
+def progress_bar(step: int, total: int, shown: bool = True) -> tqdm:
     kind: Any = tqdm
     layout: dict[str, Any] = {"dynamic_ncols": True}
     if "ipykernel" in sys.modules and importlib.util.find_spec("ipywidgets"):
         from tqdm.auto import tqdm as kind
     elif "ipykernel" in sys.modules:
         layout = {"file": sys.stdout, "ncols": 100}  # A notebook shows stderr as an error.
+
+    if not shown:
+        layout = {"disable": True}
 
     class Bar(kind):
         monitor_interval = 0  # tqdm's monitor is a thread that would outlive the run.

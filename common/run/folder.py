@@ -43,6 +43,7 @@ MAY_CHANGE_ON_RESUME = {
 # These cure a divergence, or follow moved data. They may change after a failure or with resume=, but not
 # by reusing a folder.
 MAY_CHANGE_ON_PURPOSE = {"optim.lr", "optim.max_grad_norm", "replay_buffer.dataset"}
+LOCK = ".lock"
 CODE_FOLDER = "saved_code"
 RESULTS = (
     "config.yaml",
@@ -60,7 +61,7 @@ PACKAGES = ("sotarl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The operating system holds the lock, so a killed run leaves none behind."""
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    lock = filelock.FileLock(folder / LOCK, blocking=False)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -77,9 +78,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 def remove_if_unused(folder: Path) -> None:
     """For a folder that was made for a run, which was then refused before it began."""
-    if folder.is_dir() and all(
-        path.name == ".lock" or path.match("dataset-*.npz") for path in folder.iterdir()
-    ):
+    if folder.is_dir() and all(path.name == LOCK or path.match("dataset-*.npz") for path in folder.iterdir()):
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -11,9 +11,11 @@ from sotarl.common.config import Config
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
+from sotarl.common.ranks import Ranks
 from sotarl.common.run import folder as files
 from sotarl.common.run.algorithm import Algorithm
 from sotarl.common.run.assembly import assemble
+from sotarl.common.run.cluster import joined_ranks
 from sotarl.common.run.evaluator import Evaluator, check_nothing_needs_evaluation
 from sotarl.common.run.memory import explaining_lack_of_memory
 from sotarl.common.run.metrics import MetricsLog
@@ -21,19 +23,27 @@ from sotarl.common.run.pretrained import load_pretrained, read_pretrained
 from sotarl.common.run.request import RunRequest
 from sotarl.common.run.resume import EarlierRun
 from sotarl.common.run.signals import Interrupted
+from sotarl.common.run.state import restore_checkpoint
 from sotarl.common.run.trainer import Trainer
 from sotarl.common.spec import Spec
 from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.timing import timeit
 
 
-def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) -> float | None:
-    """Trains to the end, and returns the last evaluation's mean return, if there is one.
+class Outcome(NamedTuple):
+    # With several ranks, the one that the first was given.
+    folder: Path
+    # The last evaluation's mean return, if there is one.
+    objective: float | None
 
-    It leaves the process as it found it. On a stop signal it saves, and raises `Interrupted`.
+
+def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) -> Outcome:
+    """Trains to the end, and leaves the process as it found it.
+
+    On a stop signal it saves, and raises `Interrupted`.
     """
-    with contextlib.ExitStack() as cleanup:
-        cleanup.enter_context(files.locked(folder))
+    with joined_ranks(cfg, algorithm.label) as ranks, contextlib.ExitStack() as cleanup:
+        folder = _claim_folder(folder, ranks, cleanup)
         cleanup.enter_context(PrivateRandomness().active())
         cleanup.enter_context(timeit.apart())
         cleanup.enter_context(explaining_lack_of_memory(cfg))
@@ -41,24 +51,45 @@ def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) 
         was_compiled = None
         if earlier.can_continue:
             was_compiled = bool(earlier.check_same_run(algorithm, cfg).compile.compile)
-        if earlier.summary and earlier.is_done(cfg, request):
-            return earlier.summary["objective"]
-        trainer = _build_trainer(algorithm, cfg, earlier, was_compiled, request, cleanup)
+        if earlier.summary and ranks.from_first(ranks.is_first and earlier.is_done(cfg, request)):
+            return Outcome(folder, earlier.summary["objective"])
+        trainer = _build_trainer(algorithm, cfg, earlier, was_compiled, request, ranks, cleanup)
 
         # Nothing in the folder has changed up to here, so a run that is refused loses nothing.
-        if earlier.summary and not earlier.checkpoint:
-            files.set_aside(folder)
+        ranks.wait_for_all()
         summary = files.new_summary(
             algorithm, earlier.summary if earlier.checkpoint else None, request.command
         )
         summary["at_default"] = files.keys_at_default(trainer.cfg)
-        _report(trainer, summary, "running")
-        files.write_config(folder, trainer.cfg)
-        files.write_code(folder, algorithm)
-        last_step = trainer.progress.logged if earlier.checkpoint else -1
-        log = MetricsLog(folder, trainer.cfg, algorithm.name, summary["id"], last_step)
-        cleanup.callback(lambda: log.close(succeeded=summary["status"] != "failed"))
-        return _run_and_report(trainer, log, summary)
+        summary["ranks"] = ranks.count
+        log = _start_writing(trainer, earlier, summary, cleanup) if ranks.is_first else None
+        return Outcome(folder, _run_and_report(trainer, log, summary))
+
+
+def _claim_folder(folder: Path, ranks: Ranks, cleanup: contextlib.ExitStack) -> Path:
+    if ranks.is_first:
+        cleanup.enter_context(files.locked(folder))
+    folder = ranks.from_first(folder)
+    if not all(ranks.gather((folder / files.LOCK).exists())):
+        raise UserError(
+            f"Not every rank can see {folder}. Put the run folder on a disk that all machines share."
+        )
+    return folder
+
+
+def _start_writing(
+    trainer: Trainer, earlier: EarlierRun, summary: dict[str, Any], cleanup: contextlib.ExitStack
+) -> MetricsLog:
+    folder = trainer.folder
+    if earlier.summary and not earlier.checkpoint:
+        files.set_aside(folder)
+    _report(trainer, summary, "running")
+    files.write_config(folder, trainer.cfg)
+    files.write_code(folder, trainer.algorithm)
+    last_step = trainer.progress.logged if earlier.checkpoint else -1
+    log = MetricsLog(folder, trainer.cfg, trainer.algorithm.name, summary["id"], last_step)
+    cleanup.callback(lambda: log.close(succeeded=summary["status"] != "failed"))
+    return log
 
 
 def _build_trainer(
@@ -67,6 +98,7 @@ def _build_trainer(
     earlier: EarlierRun,
     was_compiled: bool | None,
     request: RunRequest,
+    ranks: Ranks,
     cleanup: contextlib.ExitStack,
 ) -> Trainer:
     if not cfg.evaluates:
@@ -79,17 +111,19 @@ def _build_trainer(
     saved_spec = Spec(**state["spec"]) if state else None
     options = request.training_options(cfg, algorithm.agent_type, saved_spec)
     fingerprint = state["dataset"] if state and earlier.checkpoint else None
-    run = assemble(algorithm.agent_type, cfg, cleanup, was_compiled, options, fingerprint)
-    evaluator = Evaluator(run, request, earlier.folder, cleanup) if cfg.evaluates else None
+    run = assemble(algorithm.agent_type, cfg, cleanup, was_compiled, options, fingerprint, ranks)
+    evaluator = Evaluator(run, request, earlier.folder, cleanup) if cfg.evaluates and ranks.is_first else None
     trainer = Trainer(algorithm, run, earlier.folder, evaluator, request.on_log)
     if state and earlier.checkpoint:
-        trainer.restore(state, earlier.checkpoint)
+        trainer.progress = restore_checkpoint(run, state, earlier.checkpoint)
+        if evaluator:
+            evaluator.restore(state.get("evaluation", {}))
     elif state:
         load_pretrained(run.loop.agent, state, Path(str(cfg.pretrained)))
     return trainer
 
 
-def _run_and_report(trainer: Trainer, log: MetricsLog, summary: dict[str, Any]) -> float | None:
+def _run_and_report(trainer: Trainer, log: MetricsLog | None, summary: dict[str, Any]) -> float | None:
     folder = trainer.folder
     progress = trainer.progress
     tqdm.write(f"Run folder: {folder}")
@@ -125,4 +159,5 @@ def _run_and_report(trainer: Trainer, log: MetricsLog, summary: dict[str, Any]) 
 
 def _report(trainer: Trainer, summary: dict[str, Any], status: str, **more: Any) -> None:
     summary.update(status=status, step=trainer.loop.step, seconds=trainer.progress.seconds, **more)
-    files.write_summary(trainer.folder, summary)
+    if trainer.ranks.is_first:
+        files.write_summary(trainer.folder, summary)

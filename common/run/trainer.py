@@ -1,28 +1,26 @@
 """Drives a loop to the end of its budget, logging, evaluating and saving on the way."""
 
 import collections
-import dataclasses
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import torch
 from tqdm import tqdm
 
 from sotarl.common.envs.randomness import PrivateRandomness
-from sotarl.common.errors import NonFiniteError, UserError
+from sotarl.common.errors import NonFiniteError
 from sotarl.common.numbers import number
 from sotarl.common.run.algorithm import Algorithm
 from sotarl.common.run.assembly import Assembly
 from sotarl.common.run.bar import progress_bar
 from sotarl.common.run.evaluator import Evaluator
+from sotarl.common.run.lockstep import StopVote
 from sotarl.common.run.metrics import MetricsLog
 from sotarl.common.run.policy_file import save_policy
 from sotarl.common.run.progress import Progress
 from sotarl.common.run.request import Row
 from sotarl.common.run.signals import StopRequest
-from sotarl.common.storage.checkpoints import Checkpoints
+from sotarl.common.run.state import save_checkpoint
 from sotarl.common.timing import timeit
 
 
@@ -38,38 +36,48 @@ class Trainer:
         self.algorithm = algorithm
         self.cfg = run.cfg
         self.loop = run.loop
-        self.dataset = run.dataset
+        self.assembly = run
+        self.ranks = run.loop.agent.ranks
         self.folder = folder
+        # Only the first rank has one.
         self.evaluator = evaluator
+        self.evaluates = run.cfg.evaluates
         self.on_log = on_log
         # What `on_log` draws must not move the run's own random streams.
         self.callback_randomness = PrivateRandomness()
         self.progress = Progress()
-        self.stop_request = StopRequest()
+        self.stop_request = StopRequest(patient=self.ranks.count > 1)
+        self.stop_vote = StopVote(self.ranks)
         # Why the run ends before its budget: a key of the `stop` section, or "on_log".
         self.stopped_by: str | None = None
         self.unseen_info_keys = set(self.cfg.logger.info_keys)
 
-    def run(self, log: MetricsLog) -> int | None:
-        """The signal that interrupted the run, or None if it finished."""
+    def run(self, log: MetricsLog | None) -> int | None:
+        """The signal that interrupted the run, or None if it finished. Only the first rank has a `log`."""
         loop = self.loop
         total = loop.total_steps
         self.log = log
         self.stopped_by = self.progress.reason_to_stop(self.cfg)
         self._start_clock()
-        with self.stop_request, progress_bar(loop.step, total) as self.bar:
+        with self.stop_request, progress_bar(loop.step, total, shown=self.ranks.is_first) as self.bar:
             while True:
                 is_last = self.stopped_by is not None or loop.finished
-                if self._do_what_is_due(is_last) and is_last:
+                out_of_time = self.deadline is not None and time.perf_counter() >= self.deadline
+                signal, out_of_time = self.stop_vote(self.stop_request.signal, out_of_time)
+                if not self._do_what_is_due(is_last, out_of_time):
+                    signal = self.ranks.from_first(self.stop_request.signal)
+                elif is_last:
                     return None
-                if self.stop_request.signal:
+                if self.ranks.count == 1:
+                    signal = self.stop_request.signal  # It may have come since, as from `on_log`.
+                if signal:
                     self._save()
-                    return self.stop_request.signal
+                    return signal
                 if self.stopped_by is None:
                     loop.iterate()
                     self.bar.update(min(loop.step, total) - self.bar.n)
 
-    def _do_what_is_due(self, is_last: bool) -> bool:
+    def _do_what_is_due(self, is_last: bool, out_of_time: bool) -> bool:
         """Evaluates, logs and saves, each if it is time to. False if a signal cut the evaluation short."""
         step = self.loop.step
         progress = self.progress
@@ -77,13 +85,13 @@ class Trainer:
         def due(last: int, interval: int) -> bool:
             return step > last if is_last else step // interval > last // interval
 
-        out_of_time = self.deadline is not None and time.perf_counter() >= self.deadline
         scores: Row | None = {}
         is_extra_step = step == self.loop.extra_evaluation_step and step > progress.evaluated
-        if self.evaluator and (due(progress.evaluated, self.cfg.logger.eval_iter) or is_extra_step):
-            self.loop.pause_between_episodes = self.evaluator.must_wait() and not is_last
+        if self.evaluates and (due(progress.evaluated, self.cfg.logger.eval_iter) or is_extra_step):
+            must_wait = self.evaluator is not None and self.evaluator.must_wait()
+            self.loop.pause_between_episodes = must_wait and not is_last
             if not self.loop.pause_between_episodes:
-                scores = self._evaluate(self.evaluator)
+                scores = self._evaluate()
         if scores is None:
             return False
         if (
@@ -96,12 +104,15 @@ class Trainer:
             self._save()
         return True
 
-    def _evaluate(self, evaluator: Evaluator) -> Row | None:
+    def _evaluate(self) -> Row | None:
         self._check_weights()
+        scores = None
         with timeit("eval"):
-            scores = evaluator.evaluate(lambda: self.stop_request.signal)
-            for name, path in evaluator.record_videos(lambda: self.stop_request.signal).items():
-                self.log.add_video(self.loop.step, name, path)
+            if self.evaluator and self.log:
+                scores = self.evaluator.evaluate(lambda: self.stop_request.signal)
+                for name, path in self.evaluator.record_videos(lambda: self.stop_request.signal).items():
+                    self.log.add_video(self.loop.step, name, path)
+            scores = self.ranks.from_first(scores)
         if scores is not None:
             self.progress.add_evaluation(self.loop.step, scores["eval/reward"])
             self._save_policy("policy.pt")
@@ -112,7 +123,8 @@ class Trainer:
     def _log(self, scores: Row) -> None:
         step = self.loop.step
         row = self.loop.pop_metrics() | scores | self._pop_times()
-        self.log.write(step, row)
+        if self.log:
+            self.log.write(step, row)
         self.progress.logged = step
         self._name_missing_info_keys(row)
         shown = {
@@ -125,12 +137,12 @@ class Trainer:
         )
 
         reason = self.progress.reason_to_stop(self.cfg)
-        if self.on_log is not None:
+        if self.on_log is not None and self.ranks.is_first:
             with self.callback_randomness.active():
                 if self.on_log({"step": step} | row):
                     reason = reason or "on_log"
         if not self.loop.finished:
-            self.stopped_by = self.stopped_by or reason
+            self.stopped_by = self.stopped_by or self.ranks.from_first(reason)
 
     def _name_missing_info_keys(self, row: Row) -> None:
         if not self.unseen_info_keys or not {"train/reward", "eval/reward"} & row.keys():
@@ -171,43 +183,13 @@ class Trainer:
                 )
 
     def _save_policy(self, name: str) -> None:
-        save_policy(self.folder / name, self.algorithm, self.cfg, self.loop.agent, self.loop.step)
+        if self.ranks.is_first:
+            save_policy(self.folder / name, self.algorithm, self.cfg, self.loop.agent, self.loop.step)
 
     def _save(self) -> None:
         self._check_weights()
         with timeit("checkpoint"):
             self.progress.saved = self.loop.step
-            Checkpoints(self.folder).save(self._state)
+            evaluation = self.evaluator.state_dict() if self.evaluator else {}
+            save_checkpoint(self.assembly, self.progress, evaluation, self.folder)
             self._save_policy("policy.pt")
-
-    def _state(self, folder: Path) -> dict[str, Any]:
-        random = {"cpu": torch.get_rng_state()}
-        if self.cfg.device != "cpu":
-            random["cuda"] = torch.cuda.get_rng_state()
-        return {
-            "config": self.cfg.model_dump(mode="json"),
-            "loop": self.loop.save(folder),
-            "evaluation": self.evaluator.state_dict() if self.evaluator else {},
-            "progress": dataclasses.asdict(self.progress),
-            "random": random,
-            "spec": self.loop.agent.spec.model_dump(),
-            "dataset": self._fingerprint(),
-        }
-
-    def _fingerprint(self) -> str | None:
-        """None for an example dataset, which another CPU may make with other rounding."""
-        return self.dataset.fingerprint if self.dataset and self.cfg.dataset_name else None
-
-    def restore(self, state: dict[str, Any], folder: Path) -> None:
-        if state["dataset"] != self._fingerprint():
-            raise UserError(
-                f"The dataset has changed since {self.folder} was saved. Restore it, or use a new run folder."
-            )
-        self.loop.restore(state["loop"], folder)
-        if self.evaluator:
-            self.evaluator.restore(state.get("evaluation", {}))
-        self.progress = Progress(**state["progress"])
-        torch.set_rng_state(state["random"]["cpu"])
-        if self.cfg.device != "cpu" and "cuda" in state["random"]:
-            torch.cuda.set_rng_state(state["random"]["cuda"])
-        tqdm.write(f"Resuming from step {self.loop.step:,}.")

@@ -69,7 +69,7 @@ def _checksums(folder: Path) -> dict[str, int]:
     checksums = {}
     for path in folder.rglob("*"):
         name = path.relative_to(folder).as_posix()
-        if path.is_file() and name != CHECKED_BY_ITS_READER:
+        if path.is_file() and not name.endswith(CHECKED_BY_ITS_READER):
             checksums[name] = _crc32(path)
     return checksums
 

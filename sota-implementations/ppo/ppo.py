@@ -81,7 +81,8 @@ class PPO(OnPolicyAgent):
         advantage = batch["advantage"]
         clip = self.clip
         if self.cfg.loss.normalize_advantage:
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+            mean, std = self.ranks.mean_and_std(advantage)
+            advantage = (advantage - mean) / (std + 1e-8)
         log_ratio = log_prob - batch["log_prob"]
         ratio = log_ratio.exp()
         clipped_ratio = ratio.clamp(1 - clip, 1 + clip)

@@ -54,7 +54,8 @@ class REINFORCE(OnPolicyAgent):
         returns = batch["return"]
         advantage = returns
         if self.cfg.loss.normalize_advantage:  # The batch's mean is the baseline.
-            advantage = (returns - returns.mean()) / (returns.std(correction=0) + 1e-8)
+            mean, std = self.ranks.mean_and_std(returns, correction=0)
+            advantage = (returns - mean) / (std + 1e-8)
         policy = self.model.policy(batch["observation"])
         policy_loss = -(policy.log_prob(batch["action"]) * advantage).mean()
         entropy = policy.entropy().mean()
@@ -65,7 +66,7 @@ class REINFORCE(OnPolicyAgent):
         """The only step on this rollout."""
         loss, metrics = self.loss(batch)
         self.optim.minimize(loss)
-        self.mean_return.copy_(metrics["mean_return"])
+        self.mean_return.copy_(self.ranks.mean(metrics["mean_return"]))
         return metrics
 
 

@@ -41,7 +41,7 @@ class TD3BC(TD3):
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         action = self.act(batch["observation"])
         q = self.critics(batch["observation"], action, FIRST_CRITIC)
-        q_weight = self.cfg.loss.alpha / q.detach().abs().mean()
+        q_weight = self.cfg.loss.alpha / self.ranks.mean(q.detach().abs().mean())
         cloning_loss = (action - batch["action"]).square().mean()
         loss = cloning_loss - q_weight * q.mean()
         return loss, {"actor_loss": loss, "cloning_loss": cloning_loss, "q_weight": q_weight}

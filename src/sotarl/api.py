@@ -84,7 +84,7 @@ def train(
         cfg = checked_config(script, settings, run_folder)
         request = RunRequest(envs.train, envs.test, on_log, TrainingVideos)
         try:
-            objective = train_in_folder(
+            run_folder, objective = train_in_folder(
                 _algorithm(script, cfg.network.encoder, envs), cfg, run_folder, request
             )
         except Interrupted as stop:

@@ -1,0 +1,128 @@
+"""Joins the processes that torchrun or Slurm started into one run."""
+
+import contextlib
+import datetime
+import functools
+import itertools
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import distributed
+from tqdm import tqdm
+
+from sotarl.common.config import Config
+from sotarl.common.config.validation import flatten
+from sotarl.common.errors import UserError
+from sotarl.common.ranks import LostRankError, Ranks, has_group, use_group
+from sotarl.common.run.heartbeat import LOST_RANK, Heartbeat
+
+TIME_TO_JOIN = datetime.timedelta(minutes=5)
+# A rank may wait long for another, as while the first one evaluates. The heartbeat notices a dead one.
+TIME_TO_EXCHANGE = datetime.timedelta(days=1)
+FIRST_PORT = 20_000
+PORT_COUNT = 10_000
+_runs_joined = itertools.count()
+
+
+class Launch(NamedTuple):
+    index: int
+    count: int
+    local_index: int
+    by_slurm: bool
+
+
+def find_launch() -> Launch | None:
+    """None if this process was started alone. Slurm sets its step's variables only under srun."""
+    variables = os.environ
+    if "RANK" in variables and "MASTER_ADDR" in variables:
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
+    else:
+        names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
+    index, count, local_index = (int(variables.get(name, 0)) for name in names)
+    return Launch(index, count, local_index, names[0] != "RANK") if count > 1 else None
+
+
+@contextlib.contextmanager
+def joined_ranks(cfg: Config, label: str) -> Iterator[Ranks]:
+    """This process's place in the run. `label` names the algorithm."""
+    launch = find_launch()
+    if launch is None or has_group():  # A run that another run's callback starts is its own.
+        yield Ranks()
+        return
+    with contextlib.ExitStack() as cleanup:
+        _open_groups(launch, cleanup)
+        ranks = Ranks(launch.index, launch.count, launch.local_index)
+        try:
+            if difference := _first_difference(ranks.gather(_settings(cfg, label))):
+                cleanup.close()
+                tqdm.write(
+                    f"The {launch.count} processes differ in {difference}, so each trains a run of its own."
+                )
+                ranks = Ranks()
+            if not ranks.is_first:
+                cleanup.enter_context(
+                    contextlib.redirect_stdout(cleanup.enter_context(Path(os.devnull).open("w")))
+                )
+            yield ranks
+            ranks.wait_for_all()
+        except LostRankError:
+            raise UserError(LOST_RANK) from None
+
+
+def _open_groups(launch: Launch, cleanup: contextlib.ExitStack) -> None:
+    if not distributed.is_initialized():
+        # The store outlives a run, and torchrun's also outlives a restart. So each run needs keys of its own.
+        prefix = f"sotarl/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_runs_joined)}"
+        try:
+            store = distributed.PrefixStore(prefix, _store(launch))
+            distributed.init_process_group(
+                "gloo", store=store, rank=launch.index, world_size=launch.count, timeout=TIME_TO_JOIN
+            )
+        except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
+            raise UserError(
+                f"Rank {launch.index} of {launch.count} could not join the others: {error}\nCheck "
+                f"MASTER_ADDR, "
+                "MASTER_PORT and GLOO_SOCKET_IFNAME. To train alone, start only one process."
+            ) from None
+        cleanup.callback(distributed.destroy_process_group)
+    backend = (
+        "cpu:gloo,cuda:nccl" if distributed.is_nccl_available() and torch.cuda.is_available() else "gloo"
+    )
+    group = distributed.new_group(backend=backend, timeout=TIME_TO_EXCHANGE)
+    cleanup.callback(distributed.destroy_process_group, group)
+    use_group(group)
+    cleanup.callback(use_group, None)
+    cleanup.enter_context(Heartbeat(launch.index))
+
+
+@functools.cache
+def _store(launch: Launch) -> Any:
+    if not launch.by_slurm:
+        store, _, _ = next(distributed.rendezvous("env://", timeout=TIME_TO_JOIN))
+        return store
+    variables = os.environ
+    host = variables.get("MASTER_ADDR")
+    if host is None:
+        command = ["scontrol", "show", "hostnames", variables["SLURM_STEP_NODELIST"]]
+        host = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]
+    # Two jobs, or two steps of one, may share a machine.
+    number = 100 * int(variables["SLURM_JOB_ID"]) + int(variables.get("SLURM_STEP_ID", 0))
+    port = int(variables.get("MASTER_PORT", FIRST_PORT + number % (PORT_COUNT - 1)))
+    return distributed.TCPStore(host, port, launch.count, is_master=launch.index == 0, timeout=TIME_TO_JOIN)
+
+
+def _settings(cfg: Config, label: str) -> dict[str, Any]:
+    settings = flatten(cfg.model_dump(mode="json", exclude={"device"}))
+    # Each machine may have its own copy of the data.
+    settings["replay_buffer.dataset"] = Path(cfg.dataset_name or "").name
+    return {"their algorithm": label} | settings
+
+
+def _first_difference(settings: list[dict[str, Any]]) -> str | None:
+    return next(
+        (key for key in settings[0] if any(own.get(key) != settings[0][key] for own in settings)), None
+    )

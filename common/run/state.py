@@ -1,0 +1,88 @@
+"""A run's state in its checkpoint. The first rank's is at the top, and each other's is in `rank_<number>/`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from sotarl.common.errors import UserError, counted
+from sotarl.common.run.assembly import Assembly
+from sotarl.common.run.progress import Progress
+from sotarl.common.storage.checkpoints import FIX, STATE, Checkpoints
+from sotarl.common.storage.files import load_tensors, save_tensors, sync, writing
+
+
+def save_checkpoint(run: Assembly, progress: Progress, evaluation: dict[str, Any], run_folder: Path) -> None:
+    """`evaluation` is the state of the evaluation envs."""
+    ranks = run.loop.agent.ranks
+
+    def whole_state(folder: Path) -> dict[str, Any]:
+        ranks.from_first(folder)
+        state = _own_state(run, folder)
+        ranks.wait_for_all()
+        return state | {
+            "config": run.cfg.model_dump(mode="json"),
+            "evaluation": evaluation,
+            "progress": dataclasses.asdict(progress),
+            "spec": run.loop.agent.spec.model_dump(),
+            "dataset": _fingerprint(run),
+            "ranks": ranks.count,
+        }
+
+    if ranks.is_first:
+        Checkpoints(run_folder).save(whole_state)
+        return
+    folder = ranks.from_first(Path()) / f"rank_{ranks.index}"
+    with writing(folder):
+        folder.mkdir()
+        save_tensors(folder / STATE, _own_state(run, folder))
+        for path in folder.rglob("*"):
+            sync(path)
+    ranks.wait_for_all()
+
+
+def restore_checkpoint(run: Assembly, state: dict[str, Any], folder: Path) -> Progress:
+    """`state` is the first rank's, from the checkpoint in `folder`."""
+    ranks = run.loop.agent.ranks
+    if state["dataset"] != _fingerprint(run):
+        raise UserError(
+            f"The dataset has changed since {folder.parents[1]} was saved. Restore it, or use a new run "
+            f"folder."
+        )
+    earlier_count = state.get("ranks", 1)
+    # A rank that the run did not have before starts with a copy of another's buffer.
+    source = ranks.index % earlier_count
+    own = state
+    if source:
+        folder /= f"rank_{source}"
+        own = load_tensors(folder / STATE, FIX, verified=True)
+    run.loop.restore(own["loop"], folder)
+    if source == ranks.index:
+        torch.set_rng_state(own["random"]["cpu"])
+        if run.cfg.device != "cpu" and "cuda" in own["random"]:
+            torch.cuda.set_rng_state(own["random"]["cuda"])
+    if earlier_count != ranks.count:
+        run.loop.change_rank_count(earlier_count)
+        tqdm.write(
+            f"This resume is not exact: the run had {counted(earlier_count, 'rank')}, and now has "
+            f"{ranks.count}. "
+            "An update's batch has another size, the running episodes restart, and a rank that is gone takes "
+            "its "
+            "replay buffer with it."
+        )
+    tqdm.write(f"Resuming from step {run.loop.step:,}.")
+    return Progress(**state["progress"])
+
+
+def _own_state(run: Assembly, folder: Path) -> dict[str, Any]:
+    random = {"cpu": torch.get_rng_state()}
+    if run.cfg.device != "cpu":
+        random["cuda"] = torch.cuda.get_rng_state()
+    return {"loop": run.loop.save(folder), "random": random}
+
+
+def _fingerprint(run: Assembly) -> str | None:
+    """None for an example dataset, which another CPU may make with other rounding."""
+    return run.dataset.fingerprint if run.dataset and run.cfg.dataset_name else None
