@@ -1,4 +1,4 @@
-"""A run's state in its checkpoint. The first rank's is at the top, and each other's is in `rank_<number>/`."""
+"""A run's state in its checkpoint. A rank other than the first has its own in `rank_<number>/`."""
 
 import dataclasses
 from pathlib import Path
