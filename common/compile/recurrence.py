@@ -151,7 +151,7 @@ class TimeLoop:
         """Imagination, say, runs through the world model's weights, but trains only the actor's."""
         graph = update.graph.graph
         tensors = dict(zip(graph.find_nodes(op="placeholder"), update.inputs, strict=True))
-        used = set()
+        used: set[int] = set()
         for node in graph.find_nodes(op="call_function", target=torch.ops.sotarl.unroll_backward.default):
             if torch.equal(tensors[node.args[0]], self.number):
                 # Each user picks one gradient out of the operation's list.
@@ -184,7 +184,7 @@ class TimeLoop:
         """A gradient for each source. One that the update does not use is left uninitialised."""
         weights = self._weights_among(sources)
         varying_end = 1 + len(self.example_inputs)
-        input_grads_by_time = []
+        input_grads_by_time: list[list[Tensor]] = []
         totals = [torch.zeros_like(total) for total in self.example_gradients[1:]]
         carried = gradients.new_zeros(())
         for gradient in reversed(gradients.contiguous().unbind()):
