@@ -63,7 +63,7 @@ def find_episode_ends(
         assumption = "every episode was cut short, as env.max_episode_steps is not set"
     request.notes.append(
         f"The file has no 'terminals'. Assumed that {assumption}. That gives "
-        f"{counted(np.count_nonzero(terminated), 'terminal')}. Save terminals and timeouts to be exact."
+        f"{counted(int(terminated.sum()), 'terminal')}. Save terminals and timeouts to be exact."
     )
     return EpisodeEnds(terminated, done, stops_unmarked)
 
@@ -90,7 +90,7 @@ def _id_changes(column: Column, flagged: np.ndarray) -> np.ndarray:
     # An id may be used again, as when logs are joined, if a flag ended its earlier episode.
     unflagged_ends = np.flatnonzero(changes & ~flagged[:-1])
     last_start = dict(zip(ids[starts].tolist(), starts.tolist(), strict=True))
-    for row in unflagged_ends:
+    for row in unflagged_ends.tolist():
         if last_start[ids[row].item()] > row:
             raise UserError(
                 f"'{column.key}' leaves an episode after {column.place(row)}, and comes back to it in "
