@@ -16,6 +16,8 @@ MAX_DEPTH = 20
 # Keys count too, and an alias counts as all that it stands for.
 MAX_VALUES = 20_000
 WITH_EXPONENT = re.compile(r"[-+]?(\d[\d_]*(\.\d*)?|\.\d+)[eE][-+]?\d+$")
+# Text copied from a web page has these before or after a key. They look like spaces, but not to YAML.
+NO_BREAK_SPACE = re.compile(rb"^ *([\w.]+:)?\xc2\xa0", re.MULTILINE)
 # YAML reads 010 as 8, and 1:30 as 90.
 OTHER_BASE = re.compile(r"[-+]?(0+[1-7][0-7_]+|[1-9][0-9_]*(:[0-5]?[0-9])+(\.[0-9_]*)?)")
 
@@ -55,6 +57,9 @@ def read_yaml(path: Path, allow_empty: bool = False) -> dict[str, Any]:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise UserError(f"{path} is too large. A YAML file may have {MAX_BYTES:,} bytes.")
+    if found := NO_BREAK_SPACE.search(content):
+        line = content.count(b"\n", 0, found.start()) + 1
+        raise UserError(f"{path}, line {line}: this has a no-break space. Type plain spaces in its place.")
     try:
         values = _parse(content)
     except yaml.MarkedYAMLError as error:

@@ -15,6 +15,7 @@ REFUSED = {
     "empty": (b"", "line 1: the file is empty"),
     "only a comment": (b"# nothing\n", "line 1: the file is empty"),
     "tab": (b"env:\n\tname: x\n", "line 2: YAML does not allow a tab"),
+    "no-break space": ("env:\n\xa0\xa0name: x\n".encode(), "line 2: this has a no-break space"),
     "repeated key": (b"env:\n  name: x\nseed: 1\nenv:\n  task: y\n", "line 4: the key env is here twice"),
     "open bracket": (b"seed: 1\nsizes: [64, 64\nlr: 1\n", "line 3: .* from line 2"),
     "a list": (b"- seed: 1\n", "line 1: it should hold lines of the form 'key: value'"),

@@ -39,12 +39,12 @@ class YamlFolder(ConfigSource):
     def find(self, config_path: str) -> Path | None:
         folder = Path(self.path)
         candidates = [folder / f"{config_path}{suffix}" for suffix in SUFFIXES]
-        if config_path.endswith(SUFFIXES):
+        if config_path.lower().endswith(SUFFIXES):
             candidates.append(folder / config_path)
         if self.provider == LAUNCH_FOLDER:
             if not config_path.startswith("preset/"):
                 return None
-            if config_path.endswith(SUFFIXES):  # A preset may be named by its file's path.
+            if config_path.lower().endswith(SUFFIXES):  # A preset may be named by its file's path.
                 candidates.append(folder / config_path.removeprefix("preset/"))
         return next((path for path in candidates if path.is_file()), None)
 
