@@ -66,7 +66,7 @@ COMMANDS = [
     ("iql_offline", "optim.gradient_steps=4 loss.tau=0.25", {"optim.target_update_polyak": 0.75}),
     (
         "cql_offline",
-        "optim.gradient_steps=4 optim.actor_lr=1 optim.critic_lr=4",
+        "optim.gradient_steps=4 optim.actor_lr=1e-4 optim.critic_lr=4e-4",
         {"optim.actor_lr_ratio": 0.25},
     ),
     ("dt", f"{TRANSFORMER} env.name=Hopper-v4 env.reward_scaling=0.5", {"loss.return_scale": 2}),

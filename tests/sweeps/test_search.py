@@ -9,8 +9,8 @@ from helpers import assert_same_training, compose, main, summary
 from omegaconf import OmegaConf
 
 from sotarl.common.run.folder import read_config
+from sotarl.settings.presets import CONFIGS
 from sotarl.sweeps.index import Index
-from sotarl.sweeps.plugins import _searches
 from sotarl.sweeps.results import report_winner
 
 SMALL = ["budget=smoke", "device=cpu", "hydra.sweep.dir=sweep"]
@@ -52,11 +52,11 @@ def test_a_diverged_trial_is_recorded_and_the_study_goes_on(capsys):
     assert "1 of 2 jobs failed" in capsys.readouterr().out and len(Index(Path("sweep")).read()) == 2
 
 
-@pytest.mark.parametrize("name", _searches())
+@pytest.mark.parametrize("name", ["dqn", "ppo", "sac"])
 def test_the_ends_of_each_search_space_are_valid(name):
     from hydra_plugins.hydra_optuna_sweeper._impl import create_params_from_overrides
 
-    ranges = OmegaConf.load(_searches()[name]).hydra.sweeper.params
+    ranges = OmegaConf.load(CONFIGS / f"search/{name}.yaml").hydra.sweeper.params
     spaces, fixed = create_params_from_overrides([f"{key}={value}" for key, value in ranges.items()])
     assert not fixed
     for end in (0, -1):
