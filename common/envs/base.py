@@ -101,7 +101,7 @@ class Envs(ABC):
         return {}
 
     def state_between_episodes(self) -> dict[str, Any]:
-        """The part of `state_dict` that outlasts an episode, such as a curriculum's level."""
+        """The envs' own state alone, such as a curriculum's level. `restore` takes it, and replays nothing."""
         return {}
 
     def restore(self, state: dict[str, Any]) -> np.ndarray | None:

@@ -22,13 +22,13 @@ def is_importable(module: str) -> bool:
 
 
 class Definitions:
-    """The registration of an env's id, and what `env.name` and `env.wrappers` name in `__main__`."""
+    """The registration of an env's id, and the classes or functions of `__main__` that a config names."""
 
-    def __init__(self, env_name: str | None, wrapper_names: list[str]) -> None:
+    def __init__(self, env_name: str | None, other_names: list[str]) -> None:
         self.registered = _registrations(env_name) if env_name else []
         self.in_main = {}
         main = vars(sys.modules["__main__"])
-        for name in [env_name or "", *wrapper_names]:
+        for name in [env_name or "", *other_names]:
             module, _, attribute = name.replace(":", ".").rpartition(".")
             if module == "__main__" and attribute in main:
                 self.in_main[attribute] = main[attribute]

@@ -108,7 +108,9 @@ class InlineEnvs(Envs):
             return {str(runner.index): runner.state_dict() for runner in self.runners}
 
     def state_between_episodes(self) -> dict[str, Any]:
-        return {str(runner.index): {"own_state": runner.state_at_start} for runner in self.runners}
+        started = [runner for runner in self.runners if runner.has_started and runner.own_state.layers]
+        with self._keeping_generators():
+            return {str(runner.index): {"own_state": runner.own_state.save()} for runner in started}
 
     def restore(self, state: dict[str, Any]) -> np.ndarray | None:
         with self._keeping_generators():

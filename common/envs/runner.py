@@ -155,11 +155,16 @@ class EpisodeRunner:
         if "episode" in state:
             self.own_state.load(state.get("state_at_start"))
             previous = state.get("previous")
-            if previous is None or self._replay(previous, ends=True) is not None:
+            if previous is None or self._repeats(previous):
                 observation = self._replay(state, ends=False)
                 self.previous = previous
         self.own_state.load(state.get("own_state"))
         return observation
+
+    def _repeats(self, finished: dict[str, Any]) -> bool:
+        # A resumed env has been reset once. If it counts its episodes, episode 1 matches once by chance.
+        times = 2 if finished["episode"] == 1 else 1
+        return all(self._replay(finished, ends=True) is not None for _ in range(times))
 
     def _replay(self, record: dict[str, Any], ends: bool) -> np.ndarray | None:
         if record["length"] > LONGEST_REPLAY:

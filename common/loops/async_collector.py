@@ -12,6 +12,7 @@ from typing import Any
 
 from sotarl.common.agent import Agent
 from sotarl.common.envs.base import EnvOptions, EnvSeeding
+from sotarl.common.envs.definitions import Definitions
 from sotarl.common.envs.instances import explaining_second_opening, mark_closed, mark_open
 from sotarl.common.envs.make import EnvRecipe
 from sotarl.common.envs.workers import Worker, close_workers
@@ -36,7 +37,9 @@ class OverlappedCollector(BaseCollector):
         self.chunk_steps = math.ceil(chunk_frames / self.count)
         self.notices = options.notices
         self.recipe = EnvRecipe(cfg.env, EnvSeeding(cfg.seed), options, "async")
-        self.build = functools.partial(ChunkCollector, type(agent), cfg.model_dump(), self.recipe)
+        config = cfg.model_dump()
+        encoder = Definitions(None, [str(config.get("network", {}).get("encoder"))])
+        self.build = functools.partial(ChunkCollector, type(agent), config, self.recipe, encoder)
         self.state = acting_state(agent)
         self.env_state: dict[str, Any] = {}
         self.worker: Worker | None = None

@@ -9,6 +9,7 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.compile.machine import tune_process
 from sotarl.common.envs.base import EnvSeeding, Episode
+from sotarl.common.envs.definitions import Definitions
 from sotarl.common.envs.make import EnvRecipe
 from sotarl.common.envs.notices import Notices
 from sotarl.common.envs.randomness import seed_everything
@@ -32,8 +33,14 @@ class Chunk(NamedTuple):
 
 class ChunkCollector:
     def __init__(
-        self, agent_type: type[Agent], config: dict[str, Any], recipe: EnvRecipe, notices: Notices
+        self,
+        agent_type: type[Agent],
+        config: dict[str, Any],
+        recipe: EnvRecipe,
+        encoder: Definitions,
+        notices: Notices,
     ) -> None:
+        encoder.install()
         self.cfg = agent_type.config_type.model_validate(config | EAGER_ON_CPU)
         self.agent_type = agent_type
         tune_process(1, torch.device("cpu"))

@@ -1,8 +1,11 @@
 import contextlib
+import multiprocessing
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
+import odd_envs
 import probe_envs
 import psutil
 import pytest
@@ -11,6 +14,8 @@ from env_helpers import COUNTER, assert_same_steps, env_config, open_envs, play
 from helpers import compose, metrics, train, untimed_metrics
 from probe_agents import Echo
 
+import sotarl
+from sotarl.algos.sac.sac import SAC
 from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_parallel_envs
 from sotarl.common.envs.workers import WorkerError
@@ -29,7 +34,7 @@ def no_worker_is_left():
     before = set(psutil.Process().children())
     yield
     left = [child.cmdline() for child in set(psutil.Process().children()) - before]
-    assert [command for command in left if "resource_tracker" not in " ".join(command)] == []
+    assert left == []
 
 
 def test_parallel_gives_inlines_numbers_across_a_resume(tmp_path):
@@ -100,7 +105,7 @@ def test_async_pushes_weights_and_normaliser_and_holds_the_ratio():
     keys = f"env.name={COUNTER}", "env.kwargs.offset=1000", "env.kwargs.length=5", "optim.utd_ratio=0.5"
     keys += "env.normalize_observation=true", "collector.init_random_frames=0", "collector.mode=async"
     with contextlib.ExitStack() as cleanup:
-        _, loop, _ = assemble(Echo, compose("sac", *keys, "optim.batch_size=1024"), cleanup)
+        loop = assemble(Echo, compose("sac", *keys, "optim.batch_size=1024"), cleanup).loop
         for _ in range(5 * CHUNK):
             loop.iterate()
             assert loop.updates == loop.frames // 2
@@ -128,3 +133,38 @@ def test_async_repeats_itself_and_resumes_into_any_mode(tmp_path, capsys):
         assert notice in capsys.readouterr().out
         last = metrics(tmp_path / "first")[-1]
         assert (last["step"], last["train/updates"]) == (frames, frames - 16)
+
+
+@pytest.mark.slow
+def test_async_takes_a_notebooks_classes_and_keeps_the_envs_state(tmp_path):
+    class Levels(odd_envs.SavedCurriculum):
+        def report(self):
+            return {"level": self.level, "noise": np.random.random()}
+
+    class WithExtras(SAC):
+        env_extras = {"level": (1,)}  # noqa: RUF012
+
+        def acting_extras(self, observation, action, carry):
+            return {"doubled": 2 * action}
+
+        def update(self, batch):
+            assert torch.equal(batch["doubled"], 2 * batch["action"])
+            assert batch["next", "level"].min() >= 1
+            return super().update(batch)
+
+    def run(folder, frames):
+        config = {
+            "budget": "smoke",
+            "compile.compile": False,
+            "collector": {"mode": "async", "total_frames": frames, "init_random_frames": 24},
+            "env.max_episode_steps": 4,
+            "logger": {"info_keys": ["level", "noise"], "log_iter": 32},
+        }
+        rows = sotarl.train(WithExtras, config, env=Levels, folder=tmp_path / folder).metrics
+        return [(row["train/level"], row["train/noise"]) for row in rows if "train/level" in row]
+
+    before = threading.enumerate(), multiprocessing.get_start_method()
+    assert run("first", 32) == run("second", 32)
+    # The first 32 frames play levels 1 to 8. The resume drops level 9, which had just begun.
+    assert [level for level, _ in run("first", 64)] == [4.5, 13.5]
+    assert (threading.enumerate(), multiprocessing.get_start_method()) == before

@@ -108,7 +108,7 @@ def test_one_object_behind_an_id_is_never_shared(register):
         open_envs(name, 1, EVALUATION)
 
 
-@pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.parametrize("parallel", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_an_env_that_opens_once_names_the_keys(parallel, tmp_path):
     name = "odd_envs:OddOneAtATime-v0"
     kwargs = {"lock": str(tmp_path / "lock")}

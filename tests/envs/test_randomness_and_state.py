@@ -153,15 +153,16 @@ def test_an_envs_own_state_outlasts_episodes_that_restart():
         play(envs, 17)  # The fifth episode is running.
         assert resumed.restore(stored(envs.state_between_episodes())) is None
         resumed.reset()
-        assert rewards(resumed, 4).sum() == 5
+        assert rewards(resumed, 4).sum() == 6
 
 
-@pytest.mark.parametrize("steps", [16, 17, 19])
+@pytest.mark.parametrize("steps", [8, 16, 17, 19])
 def test_other_rewards_in_the_replay_lose_the_episode(steps):
     name = "odd_envs:OddCurriculum-v0"
     with open_envs(name) as envs, open_envs(name) as resumed:
         envs.reset()
         play(envs, steps)
+        resumed.reset()
         assert resumed.restore(stored(envs.state_dict())) is None
 
 

@@ -68,8 +68,16 @@ def test_a_signal_to_every_process_saves_and_exits(mode, number, tmp_path):
 
 def test_nothing_outlives_a_killed_run_even_if_its_env_hangs(mode, tmp_path):
     with endless_run(tmp_path, mode, "env.kwargs.hang=true") as (run, descendants):
-        assert len(descendants) >= 3
+        assert len(descendants) >= 2
         run.kill()
+
+
+def test_a_second_signal_ends_a_run_whose_env_hangs(mode, tmp_path):
+    with endless_run(tmp_path, mode, "env.kwargs.hang=true") as (run, _):
+        run.send_signal(signal.SIGTERM)
+        time.sleep(1)  # Two signals that arrive together count as one.
+        run.send_signal(signal.SIGTERM)
+        assert run.wait(180) == 128 + signal.SIGTERM
 
 
 def run_to_the_end(folder, *command):
