@@ -1,5 +1,6 @@
 """How much more memory this process can take. Every check of a size asks here."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ Built = TypeVar("Built")
 
 # Less growth than this may be the noise of the allocator, and says nothing about one object.
 LEAST_MEASURED_GROWTH = 50_000_000
+LEAST_STACK_BYTES = 2**21
 OWN_CGROUPS = Path("/proc/self/cgroup")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -28,6 +30,15 @@ def free_host_memory() -> int:
 def free_memory_for_workers() -> int:
     """In bytes, for new processes. `ulimit -v` does not count, as it limits each process by itself."""
     return max(min([psutil.virtual_memory().available, *_left_by_cgroups()]), 0)
+
+
+def most_threads() -> float:
+    """How many more threads fit under `ulimit -v`, which counts each one's stack in full."""
+    left = _left_by_address_limit()
+    if not left:
+        return math.inf
+    stack_bytes, _ = psutil.Process().rlimit(psutil.RLIMIT_STACK)
+    return max(left[0], 0) // max(stack_bytes, LEAST_STACK_BYTES)
 
 
 def free_gpu_memory(device: "torch.device") -> int:

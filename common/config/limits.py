@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from sotarl.common.config.base import Config
+from sotarl.common.config.sections import NetworkConfig
 from sotarl.common.errors import UserError
 from sotarl.common.spec import Spec
 
@@ -126,14 +127,14 @@ def _check_setting(setting: Setting, total_steps: int) -> None:
         could_be_steps = not key.startswith("network.")
         limit = max(MAX_WHOLE_NUMBER, total_steps) if could_be_steps else MAX_WHOLE_NUMBER
         advice = " A key of your own can state another limit in its config class, with Field(le=...)."
-        _check(key, max(numbers), limit, advice)
+        is_shared = key.removeprefix("network.") in NetworkConfig.model_fields
+        _check(key, max(numbers), limit, "" if is_shared else advice)
 
 
 def _check(key: str, value: float, limit: float, advice: str = "") -> None:
     if value > limit:
-        raise UserError(
-            f"{key} is too large: it has {value:,}, and the limit is {limit:,}. Lower it.{advice}"
-        )
+        shown = f"{value:,}".removesuffix(".0")
+        raise UserError(f"{key} is too large: it has {shown}, and the limit is {limit:,}. Lower it.{advice}")
 
 
 def _check_worker_processes(values: dict[str, Any]) -> None:

@@ -17,7 +17,13 @@ from sotarl.common.config import Config
 from sotarl.common.config.limits import Setting, check_spaces, settings_of
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
-from sotarl.common.free_memory import free_gpu_memory, free_host_memory, free_memory_for_workers, gigabytes
+from sotarl.common.free_memory import (
+    free_gpu_memory,
+    free_host_memory,
+    free_memory_for_workers,
+    gigabytes,
+    most_threads,
+)
 from sotarl.common.run.memory_probe import measure
 from sotarl.common.spec import Spec
 
@@ -39,7 +45,12 @@ class Need(NamedTuple):
 
 
 def check_env_memory(cfg: Config) -> None:
-    """Comes before the envs are built, so it knows only the config."""
+    """Comes before the threads and envs are started, so it knows only the config."""
+    if cfg.threads - 1 > most_threads():
+        raise UserError(
+            f"threads={cfg.threads} does not fit in the memory that `ulimit -v` allows, which has room for "
+            f"{most_threads():,} more. Lower threads."
+        )
     frame_bytes = 3 * cfg.env.pixel_size**2 if cfg.env.from_pixels else 1
     _check([_envs(cfg, ENV_BYTES + frame_bytes * cfg.env.stacked_frames)])
     if _values(cfg).get("collector.mode") == "parallel":

@@ -197,6 +197,11 @@ def test_the_allocators_own_error_names_the_keys():
         torch.zeros(2) + torch.zeros(3)
 
 
+def test_threads_whose_stacks_cannot_fit_are_refused():
+    with pytest.raises(UserError, match=r"threads=1024 does not fit.*Lower threads"):
+        memory.check_env_memory(compose("sac", "threads=1024"))
+
+
 def test_a_buffer_beyond_the_address_limit_is_refused():
     assert 10**8 < free_memory.free_host_memory() < 2.2 * 10**9
     with pytest.raises(UserError, match=r"needs 4\.00 GB of memory"):
