@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import json
+import operator
 import shlex
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ from omegaconf import OmegaConf
 from tqdm import tqdm
 
 from sotarl.common.config import Config
-from sotarl.common.config.validation import flatten
+from sotarl.common.config.validation import keys_of
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
 from sotarl.common.run.algorithm import Algorithm, Named, short_hash
@@ -96,8 +97,8 @@ def write_config(folder: Path, cfg: Config) -> None:
 
 def keys_at_default(cfg: Config) -> list[str]:
     """The keys whose value is their class's default. A run from before such a key existed had that value."""
-    own = flatten(cfg.model_dump(exclude_defaults=True))
-    return [key for key in flatten(cfg.model_dump()) if key not in own]
+    optional = {key: field for key, field in keys_of(type(cfg)).items() if not field.is_required()}
+    return [key for key, field in optional.items() if operator.attrgetter(key)(cfg) == field.get_default()]
 
 
 def write_code(folder: Path, algorithm: Algorithm) -> None:

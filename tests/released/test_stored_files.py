@@ -11,6 +11,7 @@ import torch
 from helpers import TESTS, assert_identical, checkpoint, main, summary
 from tensordict import TensorDict
 
+from sotarl import cli
 from sotarl.common.replay import ReplayBuffer
 
 STORED = TESTS / "stored/1"
@@ -93,3 +94,11 @@ def test_fine_tuning_starts_from_a_stored_run(tmp_path):
     networks = [key for key in before if key.startswith(("actor.", "critics.", "value."))]
     assert_identical({key: after[key] for key in networks}, {key: before[key] for key in networks})
     assert after["critic_optim.steps"] == before["critic_optim.steps"] + 8
+
+
+def test_a_new_seed_joins_a_stored_sweeps_group_in_a_report(tmp_path, monkeypatch, capsys):
+    folder = shutil.copytree(STORED / "sweep", tmp_path / "sweep")
+    main("ppo", *SWEEP[:-1], "seed=2", f"hydra.sweep.dir={folder}")
+    monkeypatch.setattr("sys.argv", ["sotarl", "report", str(folder), "--out", str(tmp_path / "report")])
+    cli.main()
+    assert "Runs: 3. Groups: 1." in capsys.readouterr().out
