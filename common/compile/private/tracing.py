@@ -29,10 +29,15 @@ class _OnlyFakes(FakeTensorMode):
 
 def record_operations(function: Callable[[], Any], rewrites: dict[Any, Callable] | None) -> GraphModule:
     """The operations of `function`, run on fake tensors. The real tensors are the module's attributes."""
-    # Our code, and tensordict's, ask `torch.compiler.is_compiling()`. torch has no public way to set it.
-    is_compiling = mock.patch.object(torch.compiler, "_is_compiling_flag", True)
-    with is_compiling, _OnlyFakes(allow_non_fake_inputs=True):
+    with _as_compiling(), _OnlyFakes(allow_non_fake_inputs=True):
         return make_fx(lambda: tuple(tree_leaves(function())), rewrites, tracing_mode="fake")()
+
+
+def _as_compiling() -> contextlib.AbstractContextManager:
+    """Makes `torch.compiler.is_compiling()` true, which our code and tensordict's ask."""
+    if hasattr(torch.compiler, "_compile_session_context"):  # New in torch 2.13.
+        return torch.compiler._compile_session_context()
+    return mock.patch.object(torch.compiler, "_is_compiling_flag", True)
 
 
 def outside_the_trace() -> contextlib.AbstractContextManager:
