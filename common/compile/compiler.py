@@ -30,13 +30,14 @@ class Compiler:
     """Prepares the steps of one agent, as the `precision` and `compile` keys of `cfg` say.
 
     `cfg` has every `auto` decided. `requested` is the section as the user gave it. What was `auto` there
-    is switched off in `self.cfg` if it fails. What was `true` raises a UserError.
+    is switched off in `self.cfg` if it fails. What was `true` raises a UserError. Without `requested`, as
+    in a worker process, both keys count as `auto`.
     """
 
     def __init__(self, cfg: Config, agent: nn.Module, requested: CompileConfig | None = None) -> None:
         self.cfg = cfg
         self.agent = agent
-        self.requested = requested or cfg.compile
+        self.requested = requested or CompileConfig(compile="auto", compile_mode=None, cudagraphs="auto")
         self.device = torch.device(cfg.device or "cpu")
         self.steps: list[GraphStep] = []
         self.inductor: Any = None

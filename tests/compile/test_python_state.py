@@ -103,7 +103,7 @@ def test_a_new_value_between_steps_is_obeyed(name, value, capsys):
     agent.unread_counter = 1
     agent.scale = 1.0
     step()
-    assert not capsys.readouterr().out
+    assert "Fell back to eager" not in capsys.readouterr().out
 
     setattr(agent, name, value)
     assert agent.loss().item() == step().item()
