@@ -1,0 +1,118 @@
+"""Tries a tensor env once, so that a mistake in it is one clear error before training."""
+
+import math
+from typing import Any
+
+import torch
+from gymnasium import Space
+from torch import Tensor
+
+from sotarl.common.envs.base import EnvOptions
+from sotarl.common.envs.tensor.coding import find_part
+from sotarl.common.envs.tensor.protocol import TensorEnv
+from sotarl.common.errors import UserError, did_you_mean
+from sotarl.common.spec import ObservationSpec
+
+
+def check_attributes(env: TensorEnv) -> None:
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name, None), Space):
+            raise _mistake(env, f"needs an {name}: the Gymnasium space of one env")
+    limit = env.max_episode_steps
+    if limit is not None and (not isinstance(limit, int) or limit < 1):
+        raise _mistake(env, f"has max_episode_steps={limit!r}. Make it a positive whole number, or None")
+
+
+def check_state(env: TensorEnv, state: Any, count: int) -> None:
+    if not env.traceable:
+        return
+    tensors = state.values() if isinstance(state, dict) else [state]
+    if not all(isinstance(tensor, Tensor) and tensor.shape[:1] == (count,) for tensor in tensors):
+        raise _mistake(
+            env,
+            f"gave the state {_describe(state)} for {count} envs. Make reset() return a tensor, or a dict of "
+            "tensors, with one row for each env",
+        )
+
+
+def check_observation(env: TensorEnv, spec: ObservationSpec, observation: Any, count: int) -> None:
+    for part in spec.parts:
+        try:
+            value = find_part(part, observation)
+        except (LookupError, TypeError):
+            raise _mistake(
+                env, f"gave no {part.name}, but its space has it. Make observe() return it"
+            ) from None
+        shape = [count, *part.shape]
+        if not isinstance(value, Tensor) or list(value.shape) != shape:
+            raise _mistake(
+                env,
+                f"gave {part.name} as {_describe(value)}. Make observe() return a tensor of shape {shape}",
+            )
+        if part.is_image and value.dtype != torch.uint8:
+            raise _mistake(env, f"gave {part.name} as {value.dtype}. Make observe() return uint8 pixels")
+
+
+def check_step(env: TensorEnv, state: Any, result: Any, count: int, options: EnvOptions) -> None:
+    """`result` is what `step` gave for `state`."""
+    if not isinstance(result, tuple) or len(result) not in (3, 4):
+        raise _mistake(env, "must return (state, reward, terminated) from step(), or those and an info dict")
+    next_state, reward, terminated, *rest = result
+    if env.traceable and _describe(next_state) != _describe(state):
+        raise _mistake(
+            env,
+            f"gave the state {_describe(state)} from reset(), but {_describe(next_state)} from step(). "
+            "Keep its keys, shapes and dtypes",
+        )
+    for name, value in (("reward", reward), ("terminated", terminated)):
+        if not _has_rows(value, count, 1):
+            raise _mistake(env, f"gave {name} as {_describe(value)}. Make it a tensor of shape [{count}]")
+    if terminated.dtype != torch.bool:
+        raise _mistake(env, f"gave terminated as {terminated.dtype}. Make it torch.bool")
+    _check_info(env, rest[0] if rest else {}, count, options)
+
+
+def _check_info(env: TensorEnv, info: Any, count: int, options: EnvOptions) -> None:
+    if not isinstance(info, dict):
+        raise _mistake(env, f"gave info as {_describe(info)}. Make it a dict of tensors")
+    for name in options.extras:
+        if name not in info:
+            raise _mistake(
+                env,
+                f"gave no info['{name}'], which the algorithm needs.{did_you_mean(name, map(str, info))} "
+                "Make step() return it, or remove it from env_extras",
+            )
+    shapes = {name: () for name in options.info_keys if name in info} | options.extras
+    for name, shape in shapes.items():
+        if not _has_rows(info[name], count, math.prod(shape)):
+            raise _mistake(
+                env,
+                f"gave info['{name}'] as {_describe(info[name])}. Make it a tensor of shape "
+                f"{[count, *shape]}",
+            )
+
+
+def check_unchanged(env: TensorEnv, attributes_before: dict[str, Any]) -> None:
+    for name, value in vars(env).items():
+        if value is not attributes_before.get(name):
+            raise _mistake(
+                env,
+                f"changes self.{name} as it runs, which neither a graph nor a resume would repeat. Keep that "
+                "value in the state, or set traceable = False",
+            )
+
+
+def _has_rows(value: Any, count: int, size: int) -> bool:
+    return isinstance(value, Tensor) and value.shape[:1] == (count,) and value.numel() == count * size
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {_describe(value[name])}" for name in sorted(value)) + "}"
+    if isinstance(value, Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')} {list(value.shape)}"
+    return f"a {type(value).__name__}"
+
+
+def _mistake(env: TensorEnv, problem: str) -> UserError:
+    return UserError(f"The tensor env {type(env).__name__} {problem}.")
