@@ -8,15 +8,16 @@ import torch
 from reference import ACTIONS, STATE, dataset_of, make_agent
 from torch import distributions, nn
 
-from sotarl.common.batches.episodes import EpisodeWindows
+from sotarl.common.batches.episodes import EpisodeReplay, EpisodeWindows
 
 RAW = ["env.normalize_observation=false", "network.dropout=0", "network.context=3", "optim.batch_size=400"]
 
 
-def agent_and_episodes(name, rewards, *overrides, room=0):
+def agent_and_episodes(name, rewards, *overrides):
     agent = make_agent(name, *RAW, *["network.acting_context=3"] * (name == "online_dt"), *overrides)
     agent.study(dataset := dataset_of(rewards))
-    return agent, EpisodeWindows(agent.cfg, agent, dataset, room)
+    episodes_type = EpisodeReplay if name == "online_dt" else EpisodeWindows
+    return agent, episodes_type(agent.cfg, agent, dataset)
 
 
 def windows(episodes, key="return_to_go"):
@@ -35,7 +36,9 @@ def test_windows_hold_returns_to_go_and_are_padded_on_the_left():
 
 
 def test_collected_episodes_are_relabelled_and_push_out_the_worst_and_then_the_oldest():
-    _, episodes = agent_and_episodes("online_dt", [[9], [1], [5]], "replay_buffer.num_episodes=3", room=4)
+    _, episodes = agent_and_episodes(
+        "online_dt", [[9], [1], [5]], "replay_buffer.num_episodes=3", "replay_buffer.size=4"
+    )
 
     def play(*rewards):
         for count, reward in enumerate(rewards, 1):
