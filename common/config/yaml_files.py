@@ -36,7 +36,7 @@ class _Loader(yaml.SafeLoader):
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", WITH_EXPONENT, list("-+.0123456789"))
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 @dataclass
@@ -127,7 +127,8 @@ def _check_events(content: bytes) -> None:
         parent.depth = max(parent.depth, size.depth + 1)
 
 
-def _error(place: yaml.Event | yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+def _error(place: Any, problem: str) -> yaml.MarkedYAMLError:
+    """`place` is an event or a node."""
     return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
