@@ -10,6 +10,7 @@ from sotarl.common.envs.functions import call_env_function
 from sotarl.common.envs.instances import Instance, explaining_second_opening, mark_open
 from sotarl.common.envs.naming import function_name, label_of, registered_id, registered_keys
 from sotarl.common.envs.randomness import PrivateRandomness
+from sotarl.common.envs.tensor.make import is_tensor_env, tensor_env_keys
 from sotarl.common.errors import UserError
 
 
@@ -19,7 +20,9 @@ class GivenEnv:
     def __init__(self, env_or_function: Any) -> None:
         # A TorchRL env can be called too.
         is_object = isinstance(env_or_function, gymnasium.Env) or is_envbase(env_or_function)
-        is_function = callable(env_or_function) and not is_object
+        # A class, or an object. Like a function, either serves any number of envs.
+        self.tensor_env = env_or_function if is_tensor_env(env_or_function) else None
+        is_function = self.tensor_env is not None or (callable(env_or_function) and not is_object)
         self.function = env_or_function if is_function else None
         self.env = None if is_function else env_or_function
         # The object's number of envs. A function makes as many as are wanted.
@@ -46,6 +49,10 @@ class GivenEnv:
 
         They replace the user's. `typed` holds the other `env` keys that the user set, and `seed` is the run's.
         """
+        if self.tensor_env is not None:
+            tensor_keys = tensor_env_keys(self.tensor_env, kwargs)
+            self.name = tensor_keys["name"]
+            return tensor_keys
         self.close()
         self._own_kwargs = dict(kwargs)
         if self.function is None:

@@ -22,6 +22,7 @@ from sotarl.common.envs.notices import Notices
 from sotarl.common.envs.parallel import ParallelEnvs
 from sotarl.common.envs.pixels import Pixels, rendering_itself
 from sotarl.common.envs.randomness import PrivateRandomness
+from sotarl.common.envs.tensor.make import make_tensor_envs, refuse_workers, uses_tensor_env
 from sotarl.common.errors import UserError, counted
 from sotarl.common.free_memory import build_within_memory
 from sotarl.common.imports import resolve
@@ -57,6 +58,7 @@ class EnvRecipe:
     """All that a worker process needs to build envs, in `collector.mode=mode`."""
 
     def __init__(self, cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, mode: str) -> None:
+        refuse_workers(cfg, options, mode)
         if options.given is not None:
             options.given.leave_to_workers(mode)
         self.cfg = cfg
@@ -77,6 +79,8 @@ def _name(cfg: EnvConfig, options: EnvOptions) -> str:
 
 
 def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indices: range) -> Envs:
+    if uses_tensor_env(cfg, options):
+        return make_tensor_envs(cfg, len(indices), seeding, options)
     if options.given is None and cfg.library in ("gymnasium", "gym") and is_atari(cfg.name):
         return AtariEnvs(cfg, indices, seeding, options)
     _check_keys(cfg, seeding, options, len(indices))

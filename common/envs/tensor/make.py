@@ -1,4 +1,4 @@
-"""From the config, or from what `sotarl.train` was given, to tensor envs. torch is imported only for those."""
+"""Builds the tensor envs that a config names or `sotarl.train` was given. Only that imports torch."""
 
 from typing import Any
 
