@@ -23,13 +23,14 @@ class RunningMoments(nn.Module):
     variance: Tensor
     centre: Tensor
     gain: Tensor
+    # True for the columns that `scale` and `standardize` pass through as they are.
+    is_raw: Tensor | None
     ranks = Ranks()
 
     def __init__(self, *shape: int, least_spread: float = 1e-4, first_spread: float = 1.0) -> None:
         super().__init__()
         self.least_variance = least_spread**2
-        # The columns that `scale` and `standardize` pass through as they are.
-        self.raw_columns: list[int] = []
+        self.register_buffer("is_raw", None, persistent=False)
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(shape, dtype=torch.float64))
@@ -37,24 +38,35 @@ class RunningMoments(nn.Module):
         self.register_buffer("centre", torch.zeros(shape))
         self.register_buffer("gain", torch.full(shape, 1 / first_spread))
 
-    def observe(self, values: np.ndarray) -> None:
-        rows = values.astype(np.float64).reshape(-1, *self.mean.shape)
-        mean = torch.from_numpy(rows.mean(0)).to(self.mean.device)
-        variance = torch.from_numpy(rows.var(0)).to(self.mean.device)
+    def keep_raw(self, columns: list[int]) -> None:
+        if columns:
+            self.is_raw = torch.zeros(self.mean.shape, dtype=torch.bool)
+            self.is_raw[columns] = True
+
+    def observe(self, values: np.ndarray | Tensor) -> None:
+        """With a tensor, it may be part of a graph."""
+        rows = values.reshape(-1, *self.mean.shape)
+        if isinstance(rows, Tensor):
+            mean = rows.double().mean(0)
+            variance = (rows - mean).square().mean(0)
+        else:
+            rows = rows.astype(np.float64)
+            mean = torch.from_numpy(rows.mean(0)).to(self.mean.device)
+            variance = torch.from_numpy(rows.var(0)).to(self.mean.device)
         if self.ranks.count > 1:  # Each rank observes as many rows.
             mean, mean_square = self.ranks.mean(torch.stack([mean, variance + mean.square()]))
             variance = (mean_square - mean.square()).clamp(min=0)
         count = len(rows) * self.ranks.count
-        self.count += count
+        self.count.add_(count)
         share = count / self.count
         shift = mean - self.mean
-        self.mean += share * shift
+        self.mean.add_(share * shift)
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)
         self.centre.copy_(self.mean)
         self.gain.copy_((self.variance + self.least_variance).rsqrt())
-        if self.raw_columns:
-            self.centre[self.raw_columns] = 0
-            self.gain[self.raw_columns] = 1
+        if self.is_raw is not None:
+            self.centre.masked_fill_(self.is_raw, 0)
+            self.gain.masked_fill_(self.is_raw, 1)
 
     def scale(self, values: Tensor) -> Tensor:
         return (values * self.gain).clamp(-CLIP, CLIP)
@@ -83,7 +95,7 @@ class Normalizer(nn.Module):
             self.states = RunningMoments(spec.state_size, least_spread=least_spread)
             if cfg.network.encoder not in BUILT_IN_ENCODERS:
                 # A user's encoder gets each category as its number, which is read from the one-hot code.
-                self.states.raw_columns = category_columns(spec)
+                self.states.keep_raw(category_columns(spec))
         elif cfg.env.normalize_observation and spec.image_shape:
             channels, *size = spec.image_shape
             self.pixels = RunningMoments(*size, channels, least_spread=LEAST_PIXEL_SPREAD, first_spread=255)
@@ -98,9 +110,15 @@ class Normalizer(nn.Module):
             return images.unflatten(0, observation.shape[:-3])
         if self.spec.image_shape is None or not self.spec.state_size:
             return self._standardize(observation)
-        state_bytes, pixels = observation.tensor_split([4 * self.spec.state_size], -1)
-        state = state_bytes.clone(memory_format=torch.contiguous_format).view(torch.float32)
-        return torch.cat([self._standardize(state), pixels.float()], -1)
+        pixels = observation[..., 4 * self.spec.state_size :]
+        return torch.cat([self._standardize(self.state_of(observation)), pixels.float()], -1)
+
+    def state_of(self, observation: Tensor) -> Tensor:
+        """The float part of stored observations. Images alone come back as they are."""
+        if self.spec.image_shape is None or not self.spec.state_size:
+            return observation
+        state_bytes = observation[..., : 4 * self.spec.state_size]
+        return state_bytes.clone(memory_format=torch.contiguous_format).view(torch.float32)
 
     def from_parts(self, state: Tensor | None, images: Tensor | None) -> Tensor:
         """`forward`, for a batch whose states and images are not packed into bytes, which ONNX cannot do."""
@@ -121,7 +139,13 @@ class Normalizer(nn.Module):
     def reward(self, reward: Tensor) -> Tensor:
         return reward if self.returns is None else self.returns.scale(reward)
 
-    def observe_observations(self, observations: np.ndarray) -> None:
+    def observe_observations(self, observations: np.ndarray | Tensor) -> None:
+        if isinstance(observations, Tensor):
+            if self.states is not None:
+                self.states.observe(self.state_of(observations))
+            if self.pixels is not None:
+                self.pixels.observe(observations.movedim(-3, -1))
+            return
         if self.states is not None:
             self.states.observe(self.spec.state(observations))
         if self.pixels is not None:
@@ -134,9 +158,20 @@ class Normalizer(nn.Module):
             self.observe_observations(chunk)
         self.observe_rewards(rewards[None, :, None], done[None, :, None])
 
-    def observe_rewards(self, rewards: np.ndarray, done: np.ndarray) -> None:
+    def discounted_returns(self, rewards: Tensor, done: Tensor) -> Tensor:
+        """Continues each env's discounted sum of rewards. All three are [envs, steps, 1]."""
+        returns = []
+        for reward, ended in zip(rewards.unbind(1), done.unbind(1), strict=True):
+            returns.append(self.running_return + reward)
+            self.running_return.copy_((self.gamma * returns[-1]).masked_fill(ended, 0))
+        return torch.stack(returns, 1)
+
+    def observe_rewards(self, rewards: np.ndarray | Tensor, done: np.ndarray | Tensor) -> None:
         """Both are [envs, steps, 1]. Rewards are scaled by the spread of their discounted sum."""
         if self.returns is None:
+            return
+        if isinstance(rewards, Tensor):
+            self.returns.observe(self.discounted_returns(rewards, torch.as_tensor(done)))
             return
         returns = np.empty_like(rewards)
         running = self.running_return[: len(rewards)].cpu().numpy()
