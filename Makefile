@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?=
 BIN := .venv/bin
 
-.PHONY: train test test-slow lint bench bench-updates bench-collection bench-peers bench-start bench-long bench-offline bench-release results always
+.PHONY: train test test-slow lint bench bench-updates bench-collection bench-peers bench-start bench-long bench-offline bench-release bench-ranks results always
 
 train: .venv/.base
 	$(BIN)/python sota-implementations/sac/sac.py preset=sac/pendulum $(ARGS)
@@ -44,6 +44,9 @@ bench-offline: .venv/.base .venv-d3rlpy/.ready
 
 bench-release: .venv/.base
 	$(BIN)/python -m benchmarks.peers.release $(ARGS)
+
+bench-ranks: .venv/.base
+	$(BIN)/python -m benchmarks.ranks $(ARGS)
 
 results: .venv/.dev
 	$(BIN)/python benchmarks/results/regenerate.py $(ARGS)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 # The ensemble members to run, as indices. None runs them all.
 Members = Tensor | slice | None
+LAYER_NORM_EPS = 1e-5
 
 
 class LayerNorm(nn.Module):
@@ -26,7 +27,16 @@ class LayerNorm(nn.Module):
     def forward(self, x: Tensor, members: Members = None) -> Tensor:
         weight: Tensor = self.weight if members is None else self.weight[members]
         bias: Tensor = self.bias if members is None else self.bias[members]
-        return functional.layer_norm(x, x.shape[-1:]) * weight + bias
+        return _standardize(x) * weight + bias
+
+
+def _standardize(x: Tensor) -> Tensor:
+    if not torch.compiler.is_compiling():
+        return functional.layer_norm(x, x.shape[-1:], eps=LAYER_NORM_EPS)
+    # The same, from operations that have one output each, which a compiled `unroll` needs.
+    centred = x.float() - x.float().mean(-1, keepdim=True)
+    variance = centred.square().mean(-1, keepdim=True)
+    return centred * (variance + LAYER_NORM_EPS).rsqrt()
 
 
 class Linear(nn.Module):

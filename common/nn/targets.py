@@ -30,8 +30,8 @@ def polyak_update(target: nn.Module, source: nn.Module, polyak: float, when: Ten
     Buffers, such as batch norm's statistics, move too. A buffer of integers is copied.
     """
     weight = 1 - polyak if when is None else when * (1.0 - polyak)
-    for old, new in zip(target.parameters(), source.parameters(), strict=True):
-        old.lerp_(new, weight)
+    for old_parameter, new_parameter in zip(target.parameters(), source.parameters(), strict=True):
+        old_parameter.lerp_(new_parameter, weight)
     for old, new in zip(target.buffers(), source.buffers(), strict=True):
         moved = new
         if old.is_floating_point():

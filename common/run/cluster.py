@@ -7,8 +7,9 @@ import itertools
 import os
 import subprocess
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import distributed
@@ -28,7 +29,8 @@ PORT_COUNT = 10_000
 _runs_joined = itertools.count()
 
 
-class Launch(NamedTuple):
+@dataclass(frozen=True)
+class Launch:
     index: int
     count: int
     local_index: int

@@ -176,7 +176,9 @@ class Part(BaseModel, frozen=True):
         if self.grid is None:
             return line
         channels, height, width = self.grid_shape
-        return f"{line} (network.encoder=cnn reads them as {counted(channels, 'channel')} of {height}x{width})"
+        return (
+            f"{line} (network.encoder=cnn reads them as {counted(channels, 'channel')} of {height}x{width})"
+        )
 
     def has_same_space(self, other: "Part") -> bool:
         """Whether one env could have given both, whichever axis each takes for the channels."""

@@ -106,6 +106,7 @@ class PolicyCode:
 
 def _subclasses(base: type) -> Iterator[Any]:
     """Those that this process has defined already, the newest first."""
-    for subclass in reversed(type.__subclasses__(base)):
+    subclasses: list[type] = type.__subclasses__(base)
+    for subclass in reversed(subclasses):
         yield from _subclasses(subclass)
         yield subclass

@@ -98,7 +98,7 @@ class Script:
             return Script, (self.name,)
         pickled_class = None
         # A class that cannot be pickled, as when it holds a lock, is taken from its file instead.
-        with contextlib.suppress(Exception if self.file else ()):
+        with contextlib.suppress(Exception) if self.file else contextlib.nullcontext():
             pickled_class = cloudpickle.dumps(self.agent_type)
         return _in_worker, (self.name, self.load().__name__, pickled_class, self.own_source, self.file)
 

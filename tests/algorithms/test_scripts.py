@@ -20,7 +20,7 @@ def test_smoke_run(name, tmp_path, monkeypatch, capsys):
     assert [path.name for path in tmp_path.iterdir()] == ["outputs"]
     (folder,) = (tmp_path / "outputs" / name).iterdir()
     files = {"config.yaml", "metrics.jsonl", "summary.json", "policy.pt", "best_policy.pt", "checkpoint"}
-    assert {path.name for path in folder.iterdir()} - {".lock"} == files
+    assert {path.name for path in folder.iterdir()} - {".lock"} == {*files, "saved_code"}
     rows = metrics(folder)
     assert all(math.isfinite(value) for row in rows for value in row.values())
     timers = ["update", "eval", "compile", "speed", *["collect"] * (not is_offline(name))]

@@ -27,7 +27,7 @@ class Standalone(nn.Module):
         self.normalize = agent.normalizer.from_parts
         self.spec = agent.spec
         self.parts = name_parts(agent.spec.observation.parts)
-        self.action_parts = name_parts(agent.spec.action.parts, "action")
+        self.action_parts: dict[str, AnyPart] = name_parts(agent.spec.action.parts, "action")
         self.recurrent = agent.remembers
         self.carry_size = agent.carry_size
 
