@@ -101,7 +101,7 @@ class Envs(ABC):
         return {}
 
     def state_between_episodes(self) -> dict[str, Any]:
-        """The envs' own state alone, such as a curriculum's level. `restore` takes it, and replays nothing."""
+        """Only the envs' own state, such as a curriculum's. `restore` takes it, and replays nothing."""
         return {}
 
     def restore(self, state: dict[str, Any]) -> np.ndarray | None:

@@ -1,11 +1,12 @@
-"""Finds envs that cannot reach the global generators, and so need no swapping of them at each step.
+"""Finds the global generators that an env can reach. Only those need swapping at each step.
 
-A swap takes about as long as a step of CartPole. Watching an env for a while would miss a rare draw,
+Swapping them all takes half a step of CartPole. Watching an env for a while would miss a rare draw,
 so this reads its code and follows what it refers to. Whatever it does not know counts as a use.
 """
 
 import builtins
 import dis
+import enum
 import gc
 import sys
 import types
@@ -13,6 +14,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+
+from sotarl.common.envs.randomness import ALL_GENERATORS
 
 # These never touch the global generators by themselves. NumPy's `random` is looked for separately.
 HARMLESS_PACKAGES = {"numpy", "gymnasium", "mujoco", "Box2D", "pygame", *sys.stdlib_module_names}
@@ -22,21 +25,33 @@ OUR_ENV_CODE = ("sotarl.common.envs.", "sotarl.common.spec.")
 OWN_GENERATORS = {"default_rng", "Generator", "SeedSequence", "PCG64", "RandomState"}
 RUNS_UNSEEN_CODE = {"eval", "exec", "__import__", "globals"}
 MOST_OBJECTS = 20_000
-# Stands for something that may use the generators.
-UNKNOWN = object()
+# What `sys` offers that runs no other code.
+HARMLESS_IN_SYS = {"exit", "stdin", "stdout", "stderr", "float_info", "maxsize", "platform", "version_info"}
 
 
-def may_use_global_generators(env: Any) -> bool:
+class Reach(enum.Enum):
+    """Stands for something that may use a generator."""
+
+    PYTHON = "python"
+    NUMPY = "numpy"
+    ANY = "any"
+
+
+def generators_in_reach(env: Any) -> frozenset[str]:
+    """The names, among `ALL_GENERATORS`, of those that the env may use."""
     waiting = [env]
     seen: dict[int, Any] = {}
+    names = set()
     while waiting:
         value = waiting.pop()
-        if value is UNKNOWN or len(seen) > MOST_OBJECTS:
-            return True
-        if id(value) not in seen and type(value) not in (bool, int, float, str, bytes):
+        if value is Reach.ANY or len(seen) > MOST_OBJECTS:
+            return ALL_GENERATORS
+        if type(value) is Reach:
+            names.add(value.value)
+        elif id(value) not in seen and type(value) not in (bool, int, float, str, bytes):
             seen[id(value)] = value
             waiting.extend(_references(value))
-    return False
+    return frozenset(names)
 
 
 def _is_harmless(module: Any) -> bool:
@@ -49,19 +64,19 @@ def _references(value: Any) -> list[Any]:
     if isinstance(value, np.random.Generator):
         return []
     if isinstance(value, types.ModuleType | np.random.RandomState):  # It may be `np`, or NumPy's own.
-        return [UNKNOWN]
+        return [Reach.ANY]
     if isinstance(value, type):
         return _class_references(value)
     if isinstance(value, types.FunctionType):
         return _function_references(value)
     if isinstance(value, types.BuiltinFunctionType):
         if value.__self__ is None or isinstance(value.__self__, types.ModuleType):
-            return [] if _is_harmless(value.__module__) else [UNKNOWN]
+            return [] if _is_harmless(value.__module__) else [Reach.ANY]
         return [value.__self__]
     if isinstance(value, np.ndarray):
-        return [UNKNOWN] if value.dtype.hasobject else []
+        return [Reach.ANY] if value.dtype.hasobject else []
     if callable(value) and "cython_function" in type(value).__name__:  # Such as `np.random.seed`.
-        return [] if value.__name__ in OWN_GENERATORS else [UNKNOWN]
+        return [] if value.__name__ in OWN_GENERATORS else [Reach.ANY]
     if isinstance(value, np.ufunc | np.dtype | np.generic):
         return []
     return [type(value), *gc.get_referents(value)]
@@ -73,7 +88,7 @@ def _class_references(kind: type) -> list[Any]:
     members = list(vars(kind).values())
     compiled = types.MethodDescriptorType | types.WrapperDescriptorType
     if any(isinstance(member, compiled) for member in members):
-        return [UNKNOWN]
+        return [Reach.ANY]
     return [*kind.__bases__, *members]
 
 
@@ -93,15 +108,14 @@ def _code_references(code: types.CodeType, namespace: dict[str, Any]) -> Iterato
     for index, instruction in enumerate(instructions):
         name = instruction.argval
         if instruction.opname == "IMPORT_NAME" and (not _is_harmless(name) or name.startswith("numpy")):
-            yield UNKNOWN
+            yield Reach.ANY
         if instruction.opname not in ("LOAD_GLOBAL", "LOAD_NAME"):
             continue
-        value = namespace.get(name, None if hasattr(builtins, name) else UNKNOWN)
+        value = namespace.get(name, None if hasattr(builtins, name) else Reach.ANY)
         if name in RUNS_UNSEEN_CODE:
-            yield UNKNOWN
+            yield Reach.ANY
         elif isinstance(value, types.ModuleType):
-            if not _is_harmless_use(value, _attribute_names(instructions[index + 1 : index + 3])):
-                yield UNKNOWN
+            yield from _module_references(value, _attribute_names(instructions[index + 1 : index + 3]))
         else:
             yield value
 
@@ -116,8 +130,17 @@ def _attribute_names(instructions: list[dis.Instruction]) -> list[str]:
     return names
 
 
-def _is_harmless_use(module: types.ModuleType, attributes: list[str]) -> bool:
-    if not attributes or not _is_harmless(module.__name__):
-        return False
+def _module_references(module: types.ModuleType, attributes: list[str]) -> list[Reach]:
+    """What a use of the module, with these attributes after it, may reach."""
+    name, *path = [*module.__name__.split("."), *attributes]
+    if not attributes:
+        return [Reach.ANY]
+    if name == "random":
+        return [Reach.PYTHON]
+    if name == "numpy" and path[0] == "random" and len(path) > 1:
+        return [] if path[1] in OWN_GENERATORS else [Reach.NUMPY]
+    if name == "sys" and path[0] in HARMLESS_IN_SYS:
+        return []
     # `gymnasium.make` runs the code of whichever env it is asked for.
-    return attributes[0] not in ("random", "matlib", "make") or attributes[-1] in OWN_GENERATORS
+    is_harmless = _is_harmless(module.__name__) and path[0] not in ("random", "matlib", "make", "make_vec")
+    return [] if is_harmless else [Reach.ANY]

@@ -105,7 +105,9 @@ class BatchedEnvBase(Envs):
         next_observation = self._encode(after)
         observation = next_observation
         ended = np.flatnonzero(done)
-        infos = specs.to_infos(after, self.info_names, self.count) if len(ended) or self.options.extras else []
+        infos = (
+            specs.to_infos(after, self.info_names, self.count) if len(ended) or self.options.extras else []
+        )
         episodes = [self._episode(int(row), infos[row]) for row in ended]
         if episodes:
             self.scores[ended] = 0

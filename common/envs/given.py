@@ -47,7 +47,7 @@ class GivenEnv:
     ) -> dict[str, Any]:
         """The `env` keys to record, from which the command line can rebuild the env if that is possible.
 
-        They replace the user's. `typed` holds the other `env` keys that the user set, and `seed` is the run's.
+        They replace the user's. `typed` holds the user's other `env` keys, and `seed` is the run's.
         """
         if self.tensor_env is not None:
             tensor_keys = tensor_env_keys(self.tensor_env, kwargs)

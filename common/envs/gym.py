@@ -26,7 +26,11 @@ def import_env_code(cfg: EnvConfig) -> None:
 
 def import_entry_point(spec: EnvSpec | None) -> None:
     # Gymnasium's own envs are left to `make`, where a missing package is explained.
-    if spec is not None and isinstance(spec.entry_point, str) and not spec.entry_point.startswith("gymnasium."):
+    if (
+        spec is not None
+        and isinstance(spec.entry_point, str)
+        and not spec.entry_point.startswith("gymnasium.")
+    ):
         import_user_module(spec.entry_point.partition(":")[0], f"The env {spec.id}")
 
 

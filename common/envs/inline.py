@@ -10,7 +10,7 @@ import numpy as np
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep, Episode
-from sotarl.common.envs.code_scan import may_use_global_generators
+from sotarl.common.envs.code_scan import generators_in_reach
 from sotarl.common.envs.contract import check_same_spaces
 from sotarl.common.envs.info import read_episode_info, read_extras
 from sotarl.common.envs.pitfalls import Pitfalls
@@ -36,12 +36,14 @@ class InlineEnvs(Envs):
         self.count = len(self.runners)
         for runner in self.runners:
             check_same_spaces(self.spec, runner.spec)
-        self.swaps_generators = _may_draw_globally(self.runners)
-        if self.swaps_generators:
+        # The global generators of which each env has its own state.
+        self.generators = _generators_in_reach(self.runners)
+        if self.generators:
             for runner in self.runners:
-                runner.randomness = PrivateRandomness()
+                runner.randomness = PrivateRandomness(self.generators)
         # For what the envs draw outside their episodes, as when they close.
-        self.spare_randomness = PrivateRandomness()
+        self.spare_randomness = PrivateRandomness(self.generators)
+        self.callers_states = GeneratorStates(self.generators)
         self.pitfalls = Pitfalls(cfg, self.spec, options.notices)
         self.pitfalls.inspect_env(parts_of(envs[0]))
 
@@ -61,7 +63,8 @@ class InlineEnvs(Envs):
         return observation
 
     def step(self, actions: np.ndarray) -> EnvStep:
-        outer = GeneratorStates() if self.swaps_generators else None  # A `with` would cost 1 µs.
+        if self.generators:  # A `with` would cost 1 µs.
+            self.callers_states.capture()
         try:
             results = [runner.step(action) for runner, action in zip(self.runners, actions, strict=True)]
             observations, rewards, terminated, done = zip(*results, strict=True)
@@ -77,8 +80,8 @@ class InlineEnvs(Envs):
                     episodes.append(self._ended_episode(self.runners[row]))
                     observation[row] = self.runners[row].start_next()
         finally:
-            if outer is not None:
-                outer.install()
+            if self.generators:
+                self.callers_states.install()
         if self.pitfalls.watching:
             self.pitfalls.inspect_observations(next_observation)
         return EnvStep(
@@ -120,14 +123,16 @@ class InlineEnvs(Envs):
     @contextlib.contextmanager
     def _keeping_generators(self) -> Iterator[None]:
         """The runners overwrite the global generators. This puts them back."""
-        if not self.swaps_generators:
+        if not self.generators:
             yield
             return
         with self.spare_randomness.active(seed=0):
             yield
 
 
-def _may_draw_globally(runners: list[EpisodeRunner]) -> bool:
+def _generators_in_reach(runners: list[EpisodeRunner]) -> frozenset[str]:
     """Of the copies that are made of the same classes, one is read."""
-    examples = {tuple(map(type, parts_of(runner.env))): runner for runner in runners if not runner.is_standard}
-    return any(may_use_global_generators(runner.env) for runner in examples.values())
+    examples = {
+        tuple(map(type, parts_of(runner.env))): runner for runner in runners if not runner.is_standard
+    }
+    return frozenset().union(*(generators_in_reach(runner.env) for runner in examples.values()))

@@ -98,7 +98,8 @@ def opens_only_once(name: str, error: Exception, several_to_train: bool) -> User
         keys = f"collector.env_per_collector=1 and {keys}"
     return UserError(
         f"{name} opened once, but failed to open a second time ({reason}). If only one can exist at a "
-        f"time, set {keys}, which evaluates on the training env. That needs collector.mode=inline or parallel."
+        f"time, set {keys}, which evaluates on the training env. That needs collector.mode=inline or "
+        "parallel."
     )
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -104,7 +103,9 @@ def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indice
     with contextlib.ExitStack() as on_failure:
         built = build_within_memory(build, len(indices), f"Lower {_count_key(seeding)}.")
         first = next(built)
-        envs = first if isinstance(first, Envs) else InlineEnvs([first, *built], indices, cfg, seeding, options)
+        envs = (
+            first if isinstance(first, Envs) else InlineEnvs([first, *built], indices, cfg, seeding, options)
+        )
         on_failure.pop_all()
     return envs
 

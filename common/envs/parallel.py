@@ -16,7 +16,9 @@ from sotarl.common.envs.workers import Worker, WorkerError, close_workers
 class ParallelEnvs(Envs):
     """`make(indices, notices)` builds the envs with those indices. `name` is for messages."""
 
-    def __init__(self, make: Callable[[range, Notices], Envs], count: int, name: str, notices: Notices) -> None:
+    def __init__(
+        self, make: Callable[[range, Notices], Envs], count: int, name: str, notices: Notices
+    ) -> None:
         self.count = count
         self.workers: list[Worker] = []
         try:

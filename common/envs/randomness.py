@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+ALL_GENERATORS = frozenset({"python", "numpy", "torch"})
+
 # The object behind `random.random()`, and a view of the C fields that hold its state. Copying them
 # takes 0.2 µs. `random.getstate` and `random.setstate` take 24 µs, as long as two steps of CartPole.
 _PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
@@ -27,52 +29,67 @@ def _torch_generators() -> tuple[Any, ...]:
 
 
 class GeneratorStates:
-    """The states of the global generators, as they were when this was made."""
+    """The states of the named global generators, as they were when this was made or last captured."""
 
-    def __init__(self) -> None:
-        self.python = _PYTHON_STATE.tobytes()
-        self.python_gaussian = _PYTHON.gauss_next
-        self.numpy = np.random.get_bit_generator()  # NumPy's is swapped, not copied.
-        self.torch = [(generator, generator.get_state()) for generator in _torch_generators()]
+    def __init__(self, names: frozenset[str] = ALL_GENERATORS) -> None:
+        self.has_python = "python" in names
+        self.has_numpy = "numpy" in names
+        self.has_torch = "torch" in names
+        self.capture()
+
+    def capture(self) -> None:
+        if self.has_python:
+            self.python = _PYTHON_STATE.tobytes()
+            self.python_gaussian = _PYTHON.gauss_next
+        if self.has_numpy:
+            self.numpy = np.random.get_bit_generator()  # NumPy's is swapped, not copied.
+        if self.has_torch:
+            self.torch = [(generator, generator.get_state()) for generator in _torch_generators()]
 
     def install(self) -> None:
-        _PYTHON_STATE[:] = self.python
-        _PYTHON.gauss_next = self.python_gaussian
-        np.random.set_bit_generator(self.numpy)
-        for generator, state in self.torch:
-            generator.set_state(state)
+        if self.has_python:
+            _PYTHON_STATE[:] = self.python
+            _PYTHON.gauss_next = self.python_gaussian
+        if self.has_numpy:
+            np.random.set_bit_generator(self.numpy)
+        if self.has_torch:
+            for generator, state in self.torch:
+                generator.set_state(state)
 
 
-class PrivateRandomness:
-    """One user's states of the global generators. The first use must give a seed."""
+class PrivateRandomness(GeneratorStates):
+    """One user's states of the named global generators. The first use must give a seed."""
 
-    def __init__(self) -> None:
-        self.numpy = np.random.MT19937(0)
-        self.states: GeneratorStates | None = None
+    def __init__(self, names: frozenset[str] = ALL_GENERATORS) -> None:
+        super().__init__(names)
+        self.names = names
+        self.own_numpy = np.random.MT19937(0)
+        self.is_seeded = False
 
     def enter(self, seed: int | None = None) -> None:
-        """Overwrites the global states. The caller keeps those that were there."""
-        if seed is None and self.states is not None:
-            self.states.install()
+        """Overwrites the global states. The caller keeps those that were there, and calls `capture` after."""
+        if seed is None and self.is_seeded:
+            self.install()
             return
-        random.seed(seed)
-        np.random.set_bit_generator(self.numpy)
-        np.random.seed(seed)
-        for generator in _torch_generators():
-            generator.manual_seed(seed or 0)
-
-    def leave(self) -> None:
-        self.states = GeneratorStates()
+        self.is_seeded = True
+        if self.has_python:
+            random.seed(seed)
+        if self.has_numpy:
+            np.random.set_bit_generator(self.own_numpy)
+            np.random.seed(seed)
+        if self.has_torch:
+            for generator in _torch_generators():
+                generator.manual_seed(seed or 0)
 
     @contextlib.contextmanager
     def active(self, seed: int | None = None) -> Iterator[None]:
         """Inside, the global generators are this object's. Afterwards they are as they were."""
-        outer = GeneratorStates()
+        outer = GeneratorStates(self.names)
         self.enter(seed)
         try:
             yield
         finally:
-            self.leave()
+            self.capture()
             outer.install()
 
     def has_drawn_since(self, seed: int) -> bool:

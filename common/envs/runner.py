@@ -8,6 +8,7 @@ import numpy as np
 
 from sotarl.common.config.limits import check_spaces
 from sotarl.common.envs.base import EnvOptions, EnvSeeding
+from sotarl.common.envs.coding import quickest_encoder
 from sotarl.common.envs.contract import (
     STANDARD_WRAPPERS,
     check_reset_result,
@@ -70,8 +71,7 @@ class EpisodeRunner:
             check_spaces(spec)
             self.env = stack_frames(env, frame_stack, frame)
         self.spec = spec.read_as(options.spec)
-        parts = self.spec.observation.parts
-        self.encode = parts[0].encode if len(parts) == 1 else self.spec.observation.encode
+        self.encode = quickest_encoder(self.spec.observation.parts) or self.spec.observation.encode
         self.decode = self.spec.action.decode
         self.has_started = False
         # The env's own state just before the running episode's reset.
@@ -93,7 +93,7 @@ class EpisodeRunner:
         else:
             self.randomness.enter(seed)
             result = self.env.reset(seed=seed)
-            self.randomness.leave()
+            self.randomness.capture()
         if not self.has_started:
             check_reset_result(result)
         self.has_started = True
@@ -120,9 +120,9 @@ class EpisodeRunner:
         if self.randomness is None:
             result = self.env.step(self.decode(action))
         else:
-            self.randomness.enter()
+            self.randomness.install()
             result = self.env.step(self.decode(action))
-            self.randomness.leave()
+            self.randomness.capture()
         self.length += 1
         try:
             observation, reward, terminated, truncated, self.info = result

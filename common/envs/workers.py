@@ -44,7 +44,9 @@ class Worker:
             # The workers already fill the cores.
             environment = {"OMP_NUM_THREADS": "1", **os.environ}
             self.process = subprocess.Popen(
-                [sys.executable, "-c", WORKER_PROGRAM, *arguments], pass_fds=[theirs.fileno()], env=environment
+                [sys.executable, "-c", WORKER_PROGRAM, *arguments],
+                pass_fds=[theirs.fileno()],
+                env=environment,
             )
         self._send_bytes(pickled)
 

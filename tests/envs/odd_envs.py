@@ -132,5 +132,15 @@ def make_scripted(reward=1.0):
     return Scripted(reward=reward)
 
 
-for env in (Scripted, OldStep, OldReset, NoResetInfo, OneAtATime, GlobalNoise, Curriculum, SavedCurriculum, Board):
+for env in (
+    Scripted,
+    OldStep,
+    OldReset,
+    NoResetInfo,
+    OneAtATime,
+    GlobalNoise,
+    Curriculum,
+    SavedCurriculum,
+    Board,
+):
     gymnasium.register(f"Odd{env.__name__}-v0", env, max_episode_steps=4)

@@ -25,7 +25,11 @@ FAULTS = [
     ("Scripted", {"reward": np.ones(2), "first_step": 3}, "not one number"),
     ("Scripted", {"terminated": np.ones(2, bool)}, "terminated=array"),
     ("Scripted", {"info": None}, "info=None"),
-    ("Scripted", {"observation_space": PAIR, "observation": {"a": np.zeros(1)}}, r"observation\['b'\] is missing"),
+    (
+        "Scripted",
+        {"observation_space": PAIR, "observation": {"a": np.zeros(1)}},
+        r"observation\['b'\] is missing",
+    ),
     ("Scripted", {"observation": np.zeros(2)}, r"has shape \(2,\), but its space says \(1,\)"),
     ("Scripted", {"observation": ["left"]}, "its space says numbers"),
     ("Scripted", {"observation_space": IMAGE, "observation": np.full((6, 6, 3), 0.5)}, "says uint8 pixels"),
@@ -128,10 +132,18 @@ def test_an_env_that_never_opens_keeps_its_own_error(tmp_path):
 @pytest.mark.parametrize(
     ("name", "keys", "notice"),
     [
-        ("Pendulum-v1", {"wrappers": ["gymnasium.wrappers.NormalizeObservation"]}, "env.normalize_observation"),
+        (
+            "Pendulum-v1",
+            {"wrappers": ["gymnasium.wrappers.NormalizeObservation"]},
+            "env.normalize_observation",
+        ),
         ("Pendulum-v1", {"wrappers": ["gymnasium.wrappers.NormalizeReward"]}, "env.normalize_reward"),
         ("Taxi-v4", {}, "env.action_mask"),
-        (SCRIPTED, {"kwargs": {"observation_space": spaces.Dict(action_mask=spaces.MultiBinary(2))}}, "env.action_mask"),
+        (
+            SCRIPTED,
+            {"kwargs": {"observation_space": spaces.Dict(action_mask=spaces.MultiBinary(2))}},
+            "env.action_mask",
+        ),
         ("odd_envs:OddBoard-v0", {}, "CodesAsValues"),
     ],
 )

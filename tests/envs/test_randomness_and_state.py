@@ -4,19 +4,28 @@ import collections
 import functools
 import io
 import random
+import sys
 
 import gymnasium
 import numpy as np
 import odd_envs
 import pytest
 import torch
-from env_helpers import assert_resumes_exactly, assert_same_steps, open_envs, open_given, open_parallel, play, rewards
+from env_helpers import (
+    assert_resumes_exactly,
+    assert_same_steps,
+    open_envs,
+    open_given,
+    open_parallel,
+    play,
+    rewards,
+)
 from odd_envs import Plain
 
 from sotarl.common.envs.base import EnvOptions, EnvSeeding
-from sotarl.common.envs.code_scan import may_use_global_generators
+from sotarl.common.envs.code_scan import generators_in_reach
 from sotarl.common.envs.own_state import from_plain, to_plain
-from sotarl.common.envs.randomness import PrivateRandomness, seed_everything
+from sotarl.common.envs.randomness import ALL_GENERATORS, PrivateRandomness, seed_everything
 
 NOISE = "odd_envs:OddGlobalNoise-v0"
 SAVED = "odd_envs:OddSavedCurriculum-v0"
@@ -107,24 +116,29 @@ class Sensor:
 
 
 @pytest.mark.parametrize(
-    ("held", "draws"),
+    ("held", "reached"),
     [
-        (through_a_helper, True),
-        (imports_inside, True),
-        (Sensor(), True),
-        (np, True),
-        (np.random.seed, True),
-        ({"noise": [functools.partial(random.uniform, 0, 1)]}, True),
-        (lambda: np.random.rand(), True),
-        (lambda: np.random.default_rng(0).random() + np.tanh(1), False),
-        (np.random.default_rng(0), False),
-        (collections.deque([np.zeros(2)]), False),
+        (through_a_helper, ALL_GENERATORS),
+        (imports_inside, ALL_GENERATORS),
+        (Sensor(), ALL_GENERATORS),
+        (np, ALL_GENERATORS),
+        (np.random.seed, ALL_GENERATORS),
+        ({"noise": [functools.partial(random.uniform, 0, 1)]}, ALL_GENERATORS),
+        (lambda: np.random, ALL_GENERATORS),
+        (lambda: sys.modules["random"].random(), ALL_GENERATORS),
+        (lambda: np.random.rand(), {"numpy"}),
+        (lambda: random.random(), {"python"}),
+        (lambda: random.random() + np.random.rand(), {"python", "numpy"}),
+        (lambda: print("step", file=sys.stderr), set()),
+        (lambda: np.random.default_rng(0).random() + np.tanh(1), set()),
+        (np.random.default_rng(0), set()),
+        (collections.deque([np.zeros(2)]), set()),
     ],
 )
-def test_only_an_env_that_cannot_reach_the_generators_skips_the_swap(held, draws):
+def test_only_the_generators_that_an_env_can_reach_are_swapped(held, reached):
     env = Plain()
     env.held = held
-    assert may_use_global_generators(env) == draws
+    assert generators_in_reach(env) == reached
 
 
 def test_noise_in_a_wrappers_function_belongs_to_the_env():

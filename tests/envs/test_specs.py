@@ -48,14 +48,19 @@ def test_a_stored_run_keeps_its_reading_while_the_space_is_the_same():
     with open_envs("odd_envs:OddBoard-v0", options=options) as old, open_envs("odd_envs:OddBoard-v0") as new:
         np.testing.assert_array_equal(np.moveaxis(old.reset(), -1, 1), new.reset())
         assert options.spec.differences(old.spec) == []
-        assert "7 channels of 7x20, and is now an image, 20 channels of 7x7" in old.spec.differences(new.spec)[0]
+        assert (
+            "7 channels of 7x20, and is now an image, 20 channels of 7x7" in old.spec.differences(new.spec)[0]
+        )
     with open_envs("Pendulum-v1", options=options) as other:
         assert other.reset().shape == (1, 3)
 
 
 def test_the_description_names_each_part():
     space = spaces.Dict(
-        camera=pixels(8, 6, 3), grid=spaces.Box(0, 1, (10, 10, 4), bool), mission=spaces.Text(9), turn=spaces.Discrete(4)
+        camera=pixels(8, 6, 3),
+        grid=spaces.Box(0, 1, (10, 10, 4), bool),
+        mission=spaces.Text(9),
+        turn=spaces.Discrete(4),
     )
     assert read_spaces(space, spaces.Box(-2, 2, (3,))).describe().splitlines() == [
         "observation['camera']: an image, 3 channels of 8x6",
@@ -98,7 +103,11 @@ def test_the_space_is_rebuilt_from_plain_data(space):
         (spaces.Box(-1, 1, (2,)), UNIT, "observation had shape (1,), and now has shape (2,)."),
         (spaces.Dict(x=UNIT), UNIT, "observation (1 value) is gone. observation['x'] (1 value) is new."),
         (UNIT, spaces.Box(-1, 2, (1,)), "The action bounds changed: they were -1 to 1, and are now -1 to 2."),
-        (UNIT, spaces.Discrete(3), "The action was 1 continuous value from -1 to 1, and is now one of 3 choices."),
+        (
+            UNIT,
+            spaces.Discrete(3),
+            "The action was 1 continuous value from -1 to 1, and is now one of 3 choices.",
+        ),
     ],
 )
 def test_differences_name_what_changed(observation, action, expected):
@@ -122,7 +131,12 @@ def test_only_pixels_from_0_to_255_are_taken_for_a_uint8_image():
             [0.5, -1, 0],
             {"arm": ([0.5],), "wheel": [0, 5]},
         ),
-        (spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2)]), "multi_discrete", [0, 1, 0], (-1, [1, 0])),
+        (
+            spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2)]),
+            "multi_discrete",
+            [0, 1, 0],
+            (-1, [1, 0]),
+        ),
         (spaces.Dict(move=spaces.Discrete(4)), "discrete", [3], {"move": 3}),
         (spaces.Box(-2, 2, (2,), np.int32), "multi_discrete", [0, 4], [-2, 2]),
         (spaces.Box(1, 5, (1,), np.uint8), "discrete", [2], [3]),
