@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -58,10 +59,43 @@ def test_printing_goes_above_the_progress_bar(clock, monkeypatch):
     assert [timeit.print("run")] == written == ["run -- step took 0.000 ms a call (1 calls, 0.00 s)"]
 
 
+def test_on_a_gpu_only_reading_the_timers_waits(clock, monkeypatch):
+    gpu = SimpleNamespace(queued=0.0, done=0.0)
+
+    class Event:
+        def __init__(self, enable_timing):
+            assert enable_timing
+
+        def record(self):
+            self.at = gpu.queued
+
+        def query(self):
+            return gpu.done >= self.at
+
+        def synchronize(self):
+            gpu.done = max(gpu.done, self.at)
+
+        def elapsed_time(self, later):
+            assert later.query()
+            return 1000 * (later.at - self.at)
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: pytest.fail("It waited."))
+    for name, seconds in [("collect", 1), ("update", 3), ("collect", 1)]:
+        with timeit(name):
+            gpu.queued += seconds
+    assert gpu.done == 0
+    assert timeit.todict(percall=False) == {"collect": 2, "update": 3}
+
+
 @pytest.mark.cuda
-def test_a_timer_waits_for_the_gpu():
+def test_reading_a_timer_waits_for_the_gpu():
     x = torch.randn(4096, 4096, device="cuda")
     with timeit("product"):
         for _ in range(20):
             x @ x
+    assert timeit.todict()["product"] > 0
     assert torch.cuda.current_stream().query()

@@ -4,9 +4,16 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
+import torch
 from tensordict import TensorDict
 
+from sotarl.common.agent import Agent
 from sotarl.common.spec import TransitionArrays
+
+
+def storage_device(cfg: Any, agent: Agent) -> torch.device:
+    """Where the buffer or dataset lives."""
+    return torch.device("cpu") if cfg.samples_on_host else agent.device
 
 
 class Batches(ABC):
@@ -22,6 +29,9 @@ class Batches(ABC):
 
 class Replay(Batches):
     """Batches of what the agent collects. It starts with the dataset, which may be None."""
+
+    # If true, `add` gets tensors on the agent's device in place of arrays, and must copy what it keeps.
+    wants_tensors = False
 
     @abstractmethod
     def add(self, transitions: TransitionArrays) -> None:

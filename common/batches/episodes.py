@@ -9,7 +9,7 @@ import torch
 from tensordict import TensorDict
 
 from sotarl.common.agent import Agent
-from sotarl.common.batches.base import Batches, Replay
+from sotarl.common.batches.base import Batches, Replay, storage_device
 from sotarl.common.datasets.columns import blocks
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
@@ -23,17 +23,16 @@ class EpisodeWindows(Batches):
     where `mask` is false.
     """
 
-    def __new__(cls, cfg: Any, agent: Agent, dataset: Dataset, room: int = 0) -> Any:
-        return super().__new__(EpisodeReplay if room else cls)
-
-    def __init__(self, cfg: Any, agent: Agent, dataset: Dataset, room: int = 0) -> None:
+    def __init__(self, cfg: Any, agent: Agent, dataset: Dataset) -> None:
         self.cfg = cfg
         self.normalizer = agent.normalizer
+        self.device = agent.device
+        place = storage_device(cfg, agent)
         dataset = dataset.whole
-        self.columns = self.first_columns(dataset, agent.device)
+        self.columns = self.first_columns(dataset, place)
         self.capacity = len(self.columns["remaining"])
         # The row of the oldest step, and the count of steps. It is a tensor because a graph reads it.
-        self.span = torch.tensor([0, len(dataset)], device=agent.device)
+        self.span = torch.tensor([0, len(dataset)], device=place)
 
     def first_columns(self, dataset: Dataset, device: torch.device) -> dict[str, torch.Tensor]:
         """On the CPU, these share the dataset's memory."""
@@ -49,19 +48,18 @@ class EpisodeWindows(Batches):
         offset = torch.arange(context, device=start.device) - padding
         rows = ((start + offset.clamp(min=0)) % self.capacity).flatten()
         batch = {
-            key: self.columns[key].index_select(0, rows).unflatten(0, offset.shape)
+            key: self.columns[key].index_select(0, rows).unflatten(0, offset.shape).to(self.device)
             for key in ("observation", "action", "return_to_go", "timestep")
         }
         batch["observation"] = self.normalizer(batch["observation"])
-        batch["mask"] = offset >= 0
+        batch["mask"] = (offset >= 0).to(self.device)
         return TensorDict(batch, offset.shape)
 
 
 class EpisodeReplay(EpisodeWindows, Replay):
     """It also takes collected episodes. They push out the dataset's, worst first, and then the oldest."""
 
-    def __init__(self, cfg: Any, agent: Agent, dataset: Dataset, room: int = 0) -> None:
-        self.room = room or cfg.replay_buffer.size
+    def __init__(self, cfg: Any, agent: Agent, dataset: Dataset) -> None:
         super().__init__(cfg, agent, dataset)
         self.lengths = collections.deque(dataset.whole.lengths[_worst_first(dataset.whole)].tolist())
         # For each env, the observation, action and reward of each step of its unfinished episode.
@@ -75,7 +73,7 @@ class EpisodeReplay(EpisodeWindows, Replay):
         shifts = np.repeat(dataset.starts[order] - new_starts, lengths)
         source_rows = torch.from_numpy(np.arange(len(dataset)) + shifts)
 
-        capacity = max(self.room, len(dataset))
+        capacity = max(self.cfg.replay_buffer.size, len(dataset))
         columns = {}
         for key, source in super().first_columns(dataset, torch.device("cpu")).items():
             columns[key] = torch.zeros(capacity, *source.shape[1:], dtype=source.dtype, device=device)
@@ -96,9 +94,6 @@ class EpisodeReplay(EpisodeWindows, Replay):
                 raise UserError(
                     f"An episode has outgrown replay_buffer.size={self.capacity}. Set env.max_episode_steps."
                 )
-
-    def add_dataset(self, dataset: Dataset) -> None:
-        raise NotImplementedError
 
     def _append(self, observation: np.ndarray, action: np.ndarray, reward: np.ndarray) -> None:
         oldest, count = self.span.tolist()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -30,7 +29,7 @@ class SequenceReplay(BufferReplay):
     def rows(self, transitions: TransitionArrays) -> TransitionArrays:
         # The buffer's slices stop at `done`. Short episodes would never be sampled, and endings seldom.
         done = transitions["next", "done"]
-        return transitions | {"ended": done, ("next", "done"): np.zeros_like(done)}
+        return transitions | {"ended": done, ("next", "done"): done & False}
 
     def sample(self) -> TensorDict:
         batch = as_steps(self.buffer.sample(), self.extra_keys)

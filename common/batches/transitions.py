@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDict
 
 from sotarl.common.agent import Agent
-from sotarl.common.batches.base import Batches, Replay
+from sotarl.common.batches.base import Batches, Replay, storage_device
 from sotarl.common.config import OfflineConfig, OffPolicyConfig
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
@@ -26,10 +26,13 @@ class BufferReplay(Replay):
     def __init__(self, cfg: OffPolicyConfig, agent: Agent, dataset: Dataset | None, **options: Any) -> None:
         self.cfg = cfg
         self.normalizer = agent.normalizer
+        place = storage_device(cfg, agent)
+        self.wants_tensors = place.type != "cpu"
         self.buffer = ReplayBuffer(
             cfg.replay_buffer.size,
             cfg.optim.batch_size,
             device=agent.device,
+            storage_device=place,
             seed=cfg.seed,
             num_envs=cfg.env_count,
             scratch_dir=cfg.replay_buffer.scratch_dir,
@@ -118,14 +121,17 @@ class DatasetTransitions(Batches):
     def __init__(self, cfg: OfflineConfig, agent: Agent, dataset: Dataset) -> None:
         self.optim = cfg.optim
         self.normalizer = agent.normalizer
-        self.rows = torch.from_numpy(np.flatnonzero(dataset.has_next)).to(agent.device)
+        self.device = agent.device
+        place = storage_device(cfg, agent)
+        self.rows = torch.from_numpy(np.flatnonzero(dataset.has_next)).to(place)
         if not len(self.rows):
             raise UserError("No step of the dataset has a next observation. Add next_observations to it.")
-        self.columns = {key: torch.from_numpy(x).to(agent.device) for key, x in _columns(dataset).items()}
+        self.columns = {key: torch.from_numpy(x).to(place) for key, x in _columns(dataset).items()}
 
     def sample(self) -> TensorDict:
         rows = self.rows[torch.randint(len(self.rows), (self.optim.batch_size,), device=self.rows.device)]
-        batch = TensorDict({key: x.index_select(0, rows) for key, x in self.columns.items()}, rows.shape)
+        columns = {key: x.index_select(0, rows).to(self.device) for key, x in self.columns.items()}
+        batch = TensorDict(columns, rows.shape)
         _prepare_for_learning(batch, self.normalizer, self.optim.gamma)
         return batch
 

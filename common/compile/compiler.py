@@ -88,7 +88,7 @@ class Compiler:
             restore_generators()
 
     def _in_precision(self, step: Callable[[], Any]) -> Callable[[], Any]:
-        if self.cfg.precision == "fp32":
+        if self.cfg.precision != "bf16":
             return step
         # A cached cast would outlive the optimiser's write to its weight.
         return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)(step)

@@ -17,6 +17,8 @@ from sotarl.common.errors import UserError
 
 # Compiling a small network takes some 20 s, or 5 s once cached, and saves some 2 ms an update.
 UPDATES_TO_REPAY_COMPILING = 7_500
+# Compiling a step of tensor envs saves some 0.4 ms.
+ENV_STEPS_FOR_AN_UPDATE = 5
 GLIBC_TRIM_THRESHOLD = -1
 GLIBC_MMAP_MAX = -4
 
@@ -66,7 +68,7 @@ def usable_gpu_count() -> int:
 
 
 @contextlib.contextmanager
-def torch_settings(threads: int, device: torch.device) -> Iterator[None]:
+def torch_settings(threads: int, device: torch.device, precision: str = "fp32") -> Iterator[None]:
     """Sets torch up for a run, and puts every setting back afterwards."""
     with contextlib.ExitStack() as restore:
         restore.callback(torch.set_num_threads, torch.get_num_threads())
@@ -75,6 +77,9 @@ def torch_settings(threads: int, device: torch.device) -> Iterator[None]:
             cudnn = torch.backends.cudnn
             restore.callback(torch.cuda.set_device, torch.cuda.current_device())
             restore.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+            if precision == "tf32":
+                restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+                torch.set_float32_matmul_precision("high")
         _set_up_torch(threads, device)
         yield
 
@@ -110,14 +115,16 @@ def tune_process(threads: int, device: torch.device) -> None:
     keep_freed_memory()
 
 
-def resolve_auto(cfg: Config, earlier_choice: bool | None, eager_because: str | None = None) -> Config:
+def resolve_auto(
+    cfg: Config, earlier_choice: bool | None, eager_because: str | None = None, traced_env_steps: int = 0
+) -> Config:
     """`cfg` with the device and every `auto` decided. Says in one line what it chose.
 
     `eager_because` is a reason why this agent's steps cannot be replayed as graphs.
     """
     device, gpu_problem = _device_and_gpu_problem(cfg.device)
     cudagraphs = _choose_cuda_graphs(cfg, device, eager_because)
-    compiled, reason = _choose_compiling(cfg, device, earlier_choice, eager_because)
+    compiled, reason = _choose_compiling(cfg, device, earlier_choice, eager_because, traced_env_steps)
     path = "compiled" if compiled else "eager"
     if cudagraphs:
         path += " with CUDA graphs"
@@ -131,6 +138,8 @@ def resolve_auto(cfg: Config, earlier_choice: bool | None, eager_because: str | 
         tqdm.write(
             "This CPU has no bf16 instructions, so precision=bf16 will be many times slower than fp32."
         )
+    if cfg.precision == "tf32" and device.type == "cpu":
+        tqdm.write("precision=tf32 is for a GPU. On a CPU it is the same as fp32.")
     choice = CompileConfig(compile=compiled, compile_mode=cfg.compile.compile_mode, cudagraphs=cudagraphs)
     return cfg.model_copy(update={"device": str(device), "compile": choice})
 
@@ -146,6 +155,8 @@ def _choose_cuda_graphs(cfg: Config, device: torch.device, eager_because: str | 
         obstacle = "cannot replay the CPU's sampling from replay_buffer.scratch_dir"
     elif device.type != "cuda":
         obstacle = f"needs a GPU, but the device is {device}"
+    elif cfg.samples_on_host:
+        obstacle = "cannot replay the CPU's sampling with replay_buffer.device=cpu"
     elif eager_because:
         obstacle = f"cannot be used, as {eager_because}"
     else:
@@ -156,7 +167,11 @@ def _choose_cuda_graphs(cfg: Config, device: torch.device, eager_because: str | 
 
 
 def _choose_compiling(
-    cfg: Config, device: torch.device, earlier_choice: bool | None, eager_because: str | None
+    cfg: Config,
+    device: torch.device,
+    earlier_choice: bool | None,
+    eager_because: str | None,
+    traced_env_steps: int,
 ) -> tuple[bool, str]:
     """Whether to compile, and why."""
     if cfg.compile.compile is False:
@@ -171,6 +186,9 @@ def _choose_compiling(
     if earlier_choice is not None:
         return earlier_choice, "as before this resume"
     updates = cfg.planned_updates
-    if updates * cfg.update_cost < UPDATES_TO_REPAY_COMPILING:
-        return False, f"{updates:,.0f} updates would not repay compiling"
-    return True, f"{updates:,.0f} updates repay compiling"
+    work = f"{updates:,.0f} updates"
+    if traced_env_steps:
+        work += f" and {traced_env_steps:,} steps of the envs"
+    if updates * cfg.update_cost + traced_env_steps / ENV_STEPS_FOR_AN_UPDATE < UPDATES_TO_REPAY_COMPILING:
+        return False, f"{work} would not repay compiling"
+    return True, f"{work} repay compiling"

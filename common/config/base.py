@@ -27,10 +27,9 @@ class Config(Section, ABC):
         description="Seeds the networks, the noise, the buffer and the envs. env.seed works too."
     )
     device: str | None = Field(description="cpu, cuda or cuda:N. null takes the first GPU if there is one.")
-    precision: Literal["fp32", "bf16"] = Field(
-        description="fp32, or bf16 for matrix products and convolutions. Weights, last layers and losses "
-        "stay "
-        "in float32."
+    precision: Literal["fp32", "tf32", "bf16"] = Field(
+        description="fp32; tf32, for faster matrix products on a GPU; or bf16 for matrix products and "
+        "convolutions, with weights, last layers and losses in float32."
     )
     threads: PositiveInt = Field(
         description="PyTorch's CPU threads. With 1, parallel jobs do not compete. Other counts round "
@@ -88,6 +87,16 @@ class Config(Section, ABC):
     @property
     def samples_from_disk(self) -> bool:
         return False
+
+    @property
+    def storage_device(self) -> str | None:
+        """`replay_buffer.device`, in a script that has it."""
+        return getattr(getattr(self, "replay_buffer", None), "device", None)
+
+    @property
+    def samples_on_host(self) -> bool:
+        """Whether batches are drawn on the CPU, whatever `device` is."""
+        return self.samples_from_disk or self.storage_device == "cpu"
 
     @property
     def evaluates(self) -> bool:

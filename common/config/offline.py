@@ -4,8 +4,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from sotarl.common.config.base import Config
 from sotarl.common.config.env import EnvConfig
-from sotarl.common.config.online import CollectorConfig, OnlineConfig
-from sotarl.common.config.sections import SampledOptim, Section, TargetOptim
+from sotarl.common.config.online import CollectorConfig, OnlineConfig, StorageConfig
+from sotarl.common.config.sections import SampledOptim, TargetOptim
 
 USUAL_EPISODE_STEPS = 1_000
 
@@ -18,7 +18,7 @@ class DatasetEnvConfig(EnvConfig):
     )
 
 
-class DatasetConfig(Section):
+class DatasetConfig(StorageConfig):
     dataset: str | None = Field(
         description="A Minari id or folder, or a file in D4RL's layout. null makes a small example from "
         "random "

@@ -118,7 +118,15 @@ class OffPolicyCheckpoint(CheckpointConfig):
     )
 
 
-class BufferConfig(Section):
+class StorageConfig(Section):
+    device: Literal["cpu"] | None = Field(
+        default=None,
+        description="Where the buffer or dataset lives. null is the training device, and cpu keeps a large "
+        "one off the GPU.",
+    )
+
+
+class BufferConfig(StorageConfig):
     size: PositiveInt = Field(description="Transitions kept. A size that does not fit in memory is refused.")
     scratch_dir: str | None = Field(description="Keeps the buffer in memory-mapped files there.")
 

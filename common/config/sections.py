@@ -155,7 +155,7 @@ class CompileConfig(Section):
         description="null, or a torch.compile mode: default, reduce-overhead or max-autotune."
     )
     cudagraphs: Literal["auto", True, False] = Field(
-        description="true, false or auto, which is true on a GPU unless replay_buffer.scratch_dir is set."
+        description="true, false or auto, which is true on a GPU that also holds the buffer or dataset."
     )
 
 

@@ -15,7 +15,11 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.base import Episode
 from sotarl.common.errors import NonFiniteError, UserError
 from sotarl.common.loops.collector import BaseCollector
+from sotarl.common.loops.updates import SampledUpdates
 from sotarl.common.nn.optim import Optimizer
+
+# A run that logs seldom still notices within this many updates that it has diverged.
+UPDATES_BETWEEN_CHECKS = 256
 
 
 class Loop(ABC):
@@ -23,6 +27,8 @@ class Loop(ABC):
 
     # Keys that a resume may usually change, but that give this loop's saved state its meaning.
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()
+    # For a loop that updates on drawn batches.
+    learner: SampledUpdates
 
     def __init__(
         self,
@@ -38,7 +44,7 @@ class Loop(ABC):
         self.total_steps: int = cfg.total_steps
         self.optimizers = [module for module in agent.modules() if isinstance(module, Optimizer)]
         self.updates = 0
-        self.latest_metrics: dict[str, float] = {}
+        self._metrics: dict[str, float] = {}
         # A step at which to evaluate, whatever logger.eval_iter says.
         self.extra_evaluation_step: int | None = None
         # The run sets this while it waits to evaluate on the training env.
@@ -74,7 +80,25 @@ class Loop(ABC):
                     "Lower optim.lr, or set optim.max_grad_norm, env.normalize_observation or "
                     "env.normalize_reward."
                 )
-        self.latest_metrics |= metrics
+        self._metrics |= metrics
+
+    def run_updates(self, count: int) -> None:
+        """Runs `learner`. Its metrics stay on the device until they are needed."""
+        done = self.updates
+        self.updates += count
+        self.learner.run(done, count)
+        if self.updates // UPDATES_BETWEEN_CHECKS > done // UPDATES_BETWEEN_CHECKS:
+            self.read_metrics()
+
+    def read_metrics(self) -> None:
+        """Fetches the metrics that are still on the device, and raises if one is not finite."""
+        if hasattr(self, "learner"):
+            self.record(self.learner.pop_metrics())
+
+    @property
+    def latest_metrics(self) -> dict[str, float]:
+        self.read_metrics()
+        return self._metrics
 
     def pop_metrics(self) -> dict[str, float]:
         """The latest update's metrics, and the means of the episodes that ended since the last call."""
@@ -134,7 +158,7 @@ class Loop(ABC):
             else:
                 tqdm.write(f"This resume is not exact: the checkpoint has no state for {name}.")
         self.updates = state["updates"]
-        self.latest_metrics = state["latest_metrics"]
+        self._metrics = state["latest_metrics"]
         if self.collector is None or self.collector.restore(state["collector"]):
             return True
         tqdm.write(f"This resume is not exact: {self.collector.what_restarts}.")

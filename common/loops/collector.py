@@ -11,7 +11,8 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.envs.base import Envs, EnvSeeding, Episode, all_finite, check_finite
 from sotarl.common.errors import NonFiniteError
-from sotarl.common.spec import TransitionArrays
+from sotarl.common.loops.transfer import Download, Upload
+from sotarl.common.spec import TransitionArrays, empty_transitions
 
 
 class BaseCollector(ABC):
@@ -24,10 +25,18 @@ class BaseCollector(ABC):
         self.episodes: list[Episode] = []
         # Whether no env has taken a step in its current episode.
         self.between_episodes = True
+        self.step_upload: Upload | None = None
 
     @abstractmethod
     def step(self) -> TransitionArrays:
         """One step of every env."""
+
+    def to_device(self, transitions: TransitionArrays) -> dict[Any, Tensor]:
+        """The latest step on the device, in one copy. The next call overwrites these tensors."""
+        if self.step_upload is None:
+            self.step_upload = Upload(transitions, self.device)
+        self.step_upload.send(transitions)
+        return self.step_upload.tensors
 
     def pop_episodes(self) -> list[Episode]:
         episodes = self.episodes
@@ -58,19 +67,26 @@ class Collector(BaseCollector):
         self.random_frames = random_frames
         self.observation = envs.reset()
         check_finite(envs.spec, self.observation, None, "at step 0")
-        self.policy_input = torch.tensor(self.observation, device=self.device)
-        self.action_view = envs.spec.action.zeros(envs.count)
-        self.action = torch.from_numpy(self.action_view).to(self.device)
-        # On a CPU, arrays that share these tensors' memory are a quicker way in and out.
-        self.input_view = self.policy_input.numpy() if self.policy_input.is_cpu else None
+        self.reward = np.zeros((envs.count, 1), np.float32)
+        # The envs whose carry is still that of an episode that has ended.
+        self.ended = np.zeros((envs.count, 1), bool)
+        extras = agent.extra_columns(envs.count, 1)
+        # What acting needs and the step that led to it cross to the device together.
+        one_step = empty_transitions(envs.spec, envs.count, 1) | extras
+        self.upload = Upload(self._acting_inputs() | one_step, self.device)
+        self.inputs_are_sent = False
+        self.policy_input = self.upload.tensors["acting", "observation"]
+        self.last_reward = self.upload.tensors["acting", "reward"]
+        self.action = torch.from_numpy(envs.spec.action.zeros(envs.count)).to(self.device)
         self.carry = agent.first_carry(envs.count)
-        self.last_reward = torch.zeros(envs.count, 1, device=self.device)
         self.explore = compiler(self._explore)
-        # The arrays that `acting_extras` is written to, and the carry that it is given.
-        extras = agent.extra_columns(envs.count, 1).items()
-        self.extras = {key: torch.tensor(x, device=self.device) for key, x in extras if isinstance(key, str)}
+        # The tensors that `acting_extras` is written to, and the carry that it is given.
+        self.extras = {
+            key: torch.tensor(x, device=self.device) for key, x in extras.items() if isinstance(key, str)
+        }
         self.acting_carry = self.carry.clone()
         self.compute_extras = compiler(self._compute_extras) if self.extras else None
+        self.download = Download({"action": self.action[:, None], **self.extras})
 
     @torch.no_grad()
     def _explore(self) -> Tensor:
@@ -87,49 +103,60 @@ class Collector(BaseCollector):
             self.extras[name][:, 0] = value
         return self.action.clone()  # A step returns a tensor.
 
-    def _acting_extras(self, actions: np.ndarray) -> TransitionArrays:
-        assert self.compute_extras is not None
-        # A random action has not been through these two.
-        self.policy_input.copy_(torch.from_numpy(self.observation))
-        self.action.copy_(torch.from_numpy(actions))
-        self.compute_extras()
-        return {name: value.numpy(force=True).copy() for name, value in self.extras.items()}
+    def _acting_inputs(self) -> TransitionArrays:
+        return {
+            ("acting", "observation"): self.observation,
+            ("acting", "reward"): self.reward,
+            ("acting", "ended"): self.ended,
+        }
 
-    def _choose_actions(self) -> np.ndarray:
-        if self.frames < self.random_frames:
-            return self.envs.spec.action.random(self.envs.count).numpy()
-        if self.input_view is None:
-            self.policy_input.copy_(torch.from_numpy(self.observation))
-            self.explore()
-            actions = self.action.cpu().numpy()
+    def _send(self, transitions: TransitionArrays) -> None:
+        self.upload.send(self._acting_inputs() | transitions)
+        self.inputs_are_sent = True
+        if self.agent.carry_size and self.ended.any():
+            self.carry.masked_fill_(self.upload.tensors["acting", "ended"], 0)
+            self.ended = np.zeros_like(self.ended)
+
+    def to_device(self, transitions: TransitionArrays) -> dict[Any, Tensor]:
+        self._send(transitions)
+        return {key: self.upload.tensors[key] for key in transitions}
+
+    def _act(self) -> TransitionArrays:
+        """The action and the agent's extras."""
+        at_random = self.frames < self.random_frames
+        if at_random and not self.extras:
+            return {"action": self.envs.spec.action.random(self.envs.count).numpy()[:, None]}
+        if not self.inputs_are_sent:
+            self._send({})
+        if self.extras:
+            self.acting_carry.copy_(self.carry)
+        if at_random:
+            self.action.copy_(self.envs.spec.action.random(self.envs.count))
         else:
-            self.input_view[...] = self.observation
             self.explore()
-            actions = self.action_view.copy()
+        if self.compute_extras is not None:
+            self.compute_extras()
+        return self.download.fetch()
+
+    def step(self) -> TransitionArrays:
+        transitions = self._act()
+        actions = transitions["action"][:, 0]
         if not all_finite(actions):
             raise NonFiniteError(
                 f"The policy gave a non-finite action at step {self.frames}. Lower optim.lr."
             )
-        return actions
-
-    def step(self) -> TransitionArrays:
-        if self.extras:
-            self.acting_carry.copy_(self.carry)
-        actions = self._choose_actions()
-        transitions = self._acting_extras(actions) if self.extras else {}
         transitions["observation"] = self.observation[:, None]
-        transitions["action"] = actions[:, None]
         step = self.envs.step(actions)
         self.frames += self.envs.count
         check_finite(self.envs.spec, step.next_observation, step.reward, f"at step {self.frames}")
-        if self.agent.carry_size:
-            self.last_reward.copy_(torch.from_numpy(step.reward))
         if step.episodes:
             check_finite(self.envs.spec, step.observation, None, f"on its reset at step {self.frames}")
             self.episodes += step.episodes
-        if self.agent.carry_size and step.done.any():
-            self._forget(torch.from_numpy(step.done).to(self.device))
+        if self.agent.carry_size:
+            self.reward = np.where(step.done, 0, step.reward)
+            self.ended = self.ended | step.done
         self.observation = step.observation
+        self.inputs_are_sent = False
         self.between_episodes = len(step.episodes) == self.envs.count
         transitions["next", "observation"] = step.next_observation[:, None]
         transitions["next", "reward"] = step.reward[:, None]
@@ -140,6 +167,7 @@ class Collector(BaseCollector):
         return transitions
 
     def state_dict(self) -> dict[str, Any]:
+        self._send({})
         return super().state_dict() | {
             "observation": torch.tensor(self.observation),
             "envs": self.envs.state_dict(),
@@ -155,7 +183,9 @@ class Collector(BaseCollector):
             self.observation = replayed
             self.between_episodes = state.get("between_episodes", False)
             self.carry.copy_(state["carry"])
-            self.last_reward.copy_(state["last_reward"])
+            self.reward = state["last_reward"].numpy(force=True).copy()
+            self.ended = np.zeros_like(self.ended)
+            self.inputs_are_sent = False
             return True
         self.restart()
         return False
@@ -164,8 +194,6 @@ class Collector(BaseCollector):
         # No env has played as many episodes as frames, so these seeds are new.
         self.observation = self.envs.reset(self.frames + 1, EnvSeeding(self.agent.cfg.seed))
         self.between_episodes = True
-        self._forget(torch.ones(1, dtype=torch.bool, device=self.device))
-
-    def _forget(self, ended: Tensor) -> None:
-        self.carry.masked_fill_(ended, 0)
-        self.last_reward.masked_fill_(ended, 0)
+        self.carry.zero_()
+        self.reward = np.zeros_like(self.reward)
+        self.inputs_are_sent = False

@@ -11,7 +11,7 @@ from sotarl.common.batches.base import Replay
 from sotarl.common.batches.choice import make_batches
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.errors import UserError
+from sotarl.common.errors import NonFiniteError, UserError
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.offline import update_offline
@@ -39,14 +39,23 @@ class OffPolicyLoop(Loop):
 
     def iterate(self) -> None:
         self.advance_schedules(self.step)
-        with timeit("collect"):
-            transitions = self.collector.step()
-            self.replay.add(transitions)
+        try:
+            with timeit("collect"):
+                transitions = self.collect()
+        except NonFiniteError:
+            self.read_metrics()  # A loss that diverged is the earlier cause.
+            raise
         if owed := self.updates_owed(transitions):
             with timeit("update"):
                 self.replay.prepare(self.step / self.total_steps)
-                self.updates += owed
-                self.record(self.learner.run(self.updates - owed, owed))
+                self.run_updates(owed)
+
+    def collect(self) -> TransitionArrays:
+        """Steps every env once, and stores that."""
+        transitions = self.collector.step()
+        stored: Any = self.collector.to_device(transitions) if self.replay.wants_tensors else transitions
+        self.replay.add(stored)
+        return transitions
 
     def updates_owed(self, transitions: TransitionArrays) -> int:
         batch_frames = self.cfg.collector.frames_per_batch
@@ -112,7 +121,7 @@ class EpisodicLoop(OffPolicyLoop):
 
     def iterate(self) -> None:
         if self.updates < self.cfg.optim.gradient_steps:
-            update_offline(self, self.learner)
+            update_offline(self)
         else:
             super().iterate()
 

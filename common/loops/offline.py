@@ -10,7 +10,7 @@ from sotarl.common.loops.base import Loop
 from sotarl.common.loops.updates import SampledUpdates
 from sotarl.common.timing import timeit
 
-# Schedules move, and metrics are read, once in this many updates.
+# Schedules move once in this many updates.
 UPDATES_IN_A_ROUND = 16
 
 
@@ -26,10 +26,10 @@ class OfflineLoop(Loop):
         return self.updates
 
     def iterate(self) -> None:
-        update_offline(self, self.learner)
+        update_offline(self)
 
 
-def update_offline(loop: Loop, learner: SampledUpdates) -> None:
+def update_offline(loop: Loop) -> None:
     """A round of updates, which ends early where the run must log, evaluate, save or finish."""
     cfg = loop.cfg
     done = loop.updates
@@ -38,5 +38,4 @@ def update_offline(loop: Loop, learner: SampledUpdates) -> None:
     count = min(cfg.optim.gradient_steps - done, to_next_stop)
     loop.advance_schedules(done - done % UPDATES_IN_A_ROUND)
     with timeit("update"):
-        loop.updates += count
-        loop.record(learner.run(done, count))
+        loop.run_updates(count)

@@ -59,15 +59,16 @@ class SampledUpdates:
             Update(operator.methodcaller(f"update_{name}"), lambda: agent, compiler)
             for name in agent.stages[1:]
         ]
+        # The updates whose metrics are still on the device, each with the number of its latest call.
+        self.unread: dict[Update, int] = {}
 
-    def run(self, done: int, count: int) -> dict[str, float]:
-        """Runs `count` updates after the `done` so far, and returns the latest value of each metric."""
-        last_run: dict[Update, int] = {}
+    def run(self, done: int, count: int) -> None:
+        """Runs `count` updates after the `done` so far. It reads nothing from the device."""
         delay = self.agent.delay
         stages = self.agent.stages
         for number in range(done + 1, done + count + 1):
             update = self.with_delayed if delay and number % delay == 0 else self.plain
-            last_run[update] = number
+            self.unread[update] = number
             if stages:
                 for name, stage in zip(stages, [update, *self.later_stages], strict=True):
                     with timeit(f"update/{name}"):
@@ -75,7 +76,13 @@ class SampledUpdates:
             else:
                 update()
             self.agent.after_update(number)
-        oldest_first = [*sorted(last_run, key=last_run.__getitem__), *self.later_stages]
+
+    def pop_metrics(self) -> dict[str, float]:
+        """The latest value of each metric that was computed since the last call."""
+        if not self.unread:
+            return {}
+        oldest_first = [*sorted(self.unread, key=self.unread.__getitem__), *self.later_stages]
+        self.unread = {}
         return {name: value for update in oldest_first for name, value in update.metrics().items()}
 
     def _update(self, batch: TensorDict, delayed: bool) -> Metrics:

@@ -49,6 +49,7 @@ class ReplayBuffer:
         frame_stack: int = 1,
         frame_key: Key = "observation",
         share_frames: bool = False,
+        storage_device: torch.device | str | None = None,
     ) -> None:
         folder = None if scratch_dir is None else Path(scratch_dir).expanduser()
         self._options = BufferOptions(
@@ -70,7 +71,13 @@ class ReplayBuffer:
             share_frames=share_frames or frame_stack != 1,
         )
         self._device = torch.empty(0, device=device).device  # With its index, as in "cuda:0".
-        storage_device = self._device if folder is None else torch.device("cpu")
+        if storage_device is None:
+            storage_device = self._device if folder is None else "cpu"
+        storage_device = torch.empty(0, device=storage_device).device
+        if folder is not None and storage_device.type != "cpu":
+            raise UserError(f"scratch_dir keeps the rows on disk. Drop storage_device={storage_device}.")
+        if storage == "list" and storage_device != self._device:
+            raise UserError("storage='list' keeps its items on `device`. Drop storage_device.")
         self.beta = torch.tensor(float(beta), device=storage_device)
         self._ring = Ring(size, num_envs, storage_device)
         self._random = RandomStream(seed, storage_device)

@@ -43,7 +43,8 @@ def allocate_blocks(blocks: list[BlockPlan], device: torch.device, scratch_dir: 
         # NumPy's zeros become resident only once written, and ask for huge pages, which speed up gathers.
         return [_typed(np.zeros(block.rows * block.row_bytes, np.uint8), block) for block in blocks]
     if device.type == "cuda":
-        _check_room(needed, free_gpu_memory(device), f"memory on {device}", "to keep it on disk")
+        advice = "to keep it on disk, or replay_buffer.device=cpu to keep it off the GPU"
+        _check_room(needed, free_gpu_memory(device), f"memory on {device}", advice)
     return [torch.zeros(block.rows, block.width, dtype=block.dtype, device=device) for block in blocks]
 
 

@@ -47,7 +47,7 @@ def assemble(
     ranks = ranks or Ranks()
     own_cfg = config_of_rank(cfg, ranks)
     device = choose_device(own_cfg.device)
-    cleanup.enter_context(torch_settings(cfg.threads, device))
+    cleanup.enter_context(torch_settings(cfg.threads, device, cfg.precision))
     check_env_memory(cfg)
     dataset = open_dataset(agent_type, cfg, options, fingerprint)
     seed_everything(cfg.seed)

@@ -32,6 +32,7 @@ MAY_CHANGE_ON_RESUME = {
     "optim.gradient_steps",
     "collector.mode",
     "replay_buffer.scratch_dir",
+    "replay_buffer.device",
     "env.seed",
     "logger",
     "stop",

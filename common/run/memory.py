@@ -104,6 +104,7 @@ def stored_data(
         advice = "Lower collector.frames_per_batch."
         needs += [Need("the rollout", size, place, advice) for place in {HOST, device}]
 
+    place = HOST if cfg.samples_on_host else device
     # A user's own sampler may store its steps in any form.
     learns_from = getattr(agent_type, "learns_from", None)
     if "replay_buffer.size" in values and isinstance(learns_from, str) and not cfg.samples_from_disk:
@@ -113,16 +114,15 @@ def stored_data(
         advice = "Lower replay_buffer.size."
         if "replay_buffer.scratch_dir" in values:
             advice = "Lower replay_buffer.size, or set replay_buffer.scratch_dir to keep it on disk."
-        needs.append(Need("the replay buffer", size, device, advice))
+        if place != HOST:
+            advice = "Set replay_buffer.device=cpu to keep it off the GPU, or lower replay_buffer.size."
+        needs.append(Need("the replay buffer", size, place, advice))
 
     # The host holds the dataset already. A script that collects copies it into its replay buffer.
-    if dataset is not None and device != HOST and not cfg.collects:
+    if dataset is not None and place != HOST and not cfg.collects:
         copies = 1 if learns_from == "episodes" else 2
         size = len(dataset) * (copies * observation_bytes + other_bytes)
-        advice = (
-            "Use device=cpu, or a smaller dataset. There is no replay_buffer.device yet, which would keep "
-            "only the dataset on the CPU."
-        )
+        advice = "Set replay_buffer.device=cpu to keep it off the GPU."
         needs.append(Need("the dataset", size, device, advice))
     return needs
 

@@ -150,8 +150,9 @@ def measure_here(
     if networks.total > enough:
         return
     cfg = cfg.model_copy(update={"device": "meta"})
-    if cfg.samples_from_disk:
-        replay_buffer = cfg.replay_buffer.model_copy(update={"scratch_dir": None})  # type: ignore[attr-defined]
+    if cfg.samples_on_host:
+        on_meta = {"scratch_dir": None, "device": None}
+        replay_buffer = cfg.replay_buffer.model_copy(update=on_meta)  # type: ignore[attr-defined]
         cfg = cfg.model_copy(update={"replay_buffer": replay_buffer})
     recorder = StepRecorder(cfg, agent)
     # The loop's buffer, rollout or dataset is left out of the count, as its size follows from its shapes.

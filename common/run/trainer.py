@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
 from tqdm import tqdm
 
 from sotarl.common.envs.randomness import PrivateRandomness
@@ -176,8 +177,13 @@ class Trainer:
         return {f"time/{name}": value for name, value in seconds.items()}
 
     def _check_weights(self) -> None:
-        for name, value in self.loop.agent.state_dict().items():
-            if not value.isfinite().all():
+        """Comes before anything is saved, so that a diverged run overwrites nothing."""
+        self.loop.read_metrics()
+        state = self.loop.agent.state_dict()
+        device = self.loop.agent.device
+        are_finite = torch.stack([value.isfinite().all().to(device) for value in state.values()])
+        for name, is_finite in zip(state, are_finite.tolist(), strict=True):
+            if not is_finite:
                 raise NonFiniteError(
                     f"Training diverged: {name} is non-finite at step {self.loop.step}. Lower optim.lr."
                 )

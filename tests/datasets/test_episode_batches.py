@@ -16,7 +16,7 @@ def replay_of(rewards, lengths, size):
     done[np.cumsum(lengths) - 1] = True
     rows = np.arange(len(reward), dtype=np.float32)[:, None]
     dataset = Dataset(None, rows, -rows, rows, reward, done, done, np.ones_like(done))
-    cfg = SimpleNamespace(env_count=1, replay_buffer=SimpleNamespace(size=size))
+    cfg = SimpleNamespace(env_count=1, samples_on_host=False, replay_buffer=SimpleNamespace(size=size))
     return EpisodeReplay(cfg, SimpleNamespace(normalizer=None, device=torch.device("cpu")), dataset)
 
 

@@ -182,8 +182,17 @@ def test_a_dataset_larger_than_the_gpu_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "free_gpu_memory", lambda device: 50_000_000)
     memory.check_memory(agent_type, cfg, SPEC, dataset)
     monkeypatch.setattr(memory, "choose_device", lambda name: GPU)
-    with pytest.raises(UserError, match=r"on cuda:0 for the dataset.*device=cpu.*replay_buffer\.device"):
+    with pytest.raises(UserError, match=r"on cuda:0 for the dataset.*replay_buffer\.device=cpu"):
         memory.check_memory(agent_type, cfg, SPEC, dataset)
+    memory.check_memory(agent_type, compose("td3_bc", "replay_buffer.device=cpu"), SPEC, dataset)
+
+
+def test_a_buffer_larger_than_the_gpu_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "free_gpu_memory", lambda device: 50_000_000)
+    monkeypatch.setattr(memory, "choose_device", lambda name: GPU)
+    with pytest.raises(UserError, match=r"on cuda:0 for the replay buffer.*replay_buffer\.device=cpu"):
+        memory.check_memory(SAC, compose("sac"), SPEC, None)
+    memory.check_memory(SAC, compose("sac", "replay_buffer.device=cpu"), SPEC, None)
 
 
 def test_the_allocators_own_error_names_the_keys():

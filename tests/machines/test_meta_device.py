@@ -4,6 +4,7 @@ A meta tensor has a device and a shape, but no values. That is enough to find wh
 an operation on two devices, and a graph that reads from or copies to the host.
 """
 
+import collections
 import contextlib
 
 import gymnasium
@@ -42,6 +43,8 @@ SHORT_RUN = {
     "loss.policy_delay": 2,
     "loss.horizon": 2,
 }
+# In that run, two random steps go to the buffer, and then the policy takes two.
+ONE_COPY_EACH_WAY = [{"up": 1}] * 2 + [{"up": 1, "down": 1}] * 2
 
 
 class DeviceFault(AssertionError):
@@ -55,12 +58,14 @@ class LikeAGPU(TorchDispatchMode):
         super().__init__()
         self.in_graph = False
         self.never_called = []
+        self.copies = collections.Counter()
+        self.graphs_may_copy = False
 
     def as_graph(self, step):
         def graph():
             if graph in self.never_called:
                 self.never_called.remove(graph)
-            self.in_graph = True
+            self.in_graph = not self.graphs_may_copy
             try:
                 return step()
             finally:
@@ -79,7 +84,10 @@ class LikeAGPU(TorchDispatchMode):
             raise DeviceFault(f"{func} is a host read inside a graph")
         if on_host and (self.in_graph or (on_device and not is_allowed_outside_graphs(func, args, on_host))):
             raise DeviceFault(f"{func} mixes devices: it has a CPU tensor of shape {list(on_host[0].shape)}")
+        if not reads and on_host and (on_device or kwargs.get("device") == META) and is_upload(func, on_host):
+            self.copies["up"] += 1
         if reads:
+            self.copies["down"] += 1
             zeros = torch.zeros(tensors[-1].shape, dtype=tensors[-1].dtype)
             return func(*[zeros if x is tensors[-1] else x for x in args], **kwargs)
         if on_device and not func._schema.returns:
@@ -92,6 +100,11 @@ def is_allowed_outside_graphs(func, args, on_host):
     if func in (aten.index.Tensor, aten.index_put_.default):
         on_host = [x for x in on_host if not any(x is index for index in args[1])]
     return func in TRANSFERS or all(x.ndim == 0 for x in on_host)
+
+
+def is_upload(func, on_host):
+    """A single number travels with the kernel's launch, unless it is what is copied."""
+    return func in TRANSFERS or any(x.ndim for x in on_host)
 
 
 def is_host_read(func, args, kwargs):
@@ -112,10 +125,13 @@ def parameters_keep_their_identity():
 
 
 def run_on_meta(monkeypatch, name, *overrides, agent_type=None):
+    """Returns the loop, and the copies that each iteration made."""
     agent_type = agent_type or Script(name).load()
     cfg = shortened(compose(name, "compile.compile=false", *small_task(name), *overrides))
     cfg = with_dataset_resolved(agent_type, cfg)
     gpu = LikeAGPU()
+    gpu.graphs_may_copy = cfg.samples_on_host
+    copies = []
     monkeypatch.setattr(assembly, "choose_device", lambda name: META)
     resolve_auto = assembly.resolve_auto
     monkeypatch.setattr(
@@ -125,12 +141,15 @@ def run_on_meta(monkeypatch, name, *overrides, agent_type=None):
     with contextlib.ExitStack() as cleanup, without_autocast(), gpu:
         loop = assembly.assemble(agent_type, cfg, cleanup).loop
         while not loop.finished:
+            gpu.copies.clear()
             loop.iterate()
+            copies.append(dict(gpu.copies))
         for graph in list(gpu.never_called):  # Such as an update that only a longer run would reach.
             graph()
         metrics = loop.pop_metrics()
     assert all(tensor.is_meta for tensor in loop.agent.state_dict().values())
     assert metrics["train/updates"] > 0
+    return loop, copies
 
 
 def shortened(cfg):
@@ -144,16 +163,52 @@ def shortened(cfg):
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_the_loop_keeps_to_one_device(monkeypatch, name):
-    run_on_meta(monkeypatch, name, *normalized(name))
+    loop, copies = run_on_meta(monkeypatch, name, *normalized(name))
+    if loop.cfg.loop == "off_policy":
+        assert copies == ONE_COPY_EACH_WAY
+    if loop.cfg.loop == "offline":
+        assert copies == [{}]
 
 
-def test_prioritised_n_step_replay_keeps_to_one_device(monkeypatch):
-    run_on_meta(monkeypatch, "dqn", "replay_buffer.prb=true", "replay_buffer.n_step=3")
+def test_prioritised_n_step_replay_makes_one_copy_each_way(monkeypatch):
+    _, copies = run_on_meta(monkeypatch, "dqn", "replay_buffer.prb=true", "replay_buffer.n_step=3")
+    assert copies == ONE_COPY_EACH_WAY
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_stacked_images_keep_to_one_device(monkeypatch, name):
-    run_on_meta(monkeypatch, name, f"env.name={__name__}:Images", "env.frame_stack=2", *normalized(name))
+    images = [f"env.name={__name__}:Images", "env.frame_stack=2"]
+    _, copies = run_on_meta(monkeypatch, name, *images, *normalized(name))
+    assert name == "ppo" or copies == ONE_COPY_EACH_WAY
+
+
+def test_a_longer_rollout_adds_one_copy_each_way_for_each_step(monkeypatch):
+    _, [short, _] = run_on_meta(monkeypatch, "ppo", *normalized("ppo"))
+    monkeypatch.undo()
+    monkeypatch.setitem(SHORT_RUN, "collector.frames_per_batch", 8)
+    _, [two_steps_longer] = run_on_meta(monkeypatch, "ppo", *normalized("ppo"))
+    assert two_steps_longer == {"up": short["up"] + 2, "down": short["down"] + 2}
+
+
+def test_an_agents_extras_come_back_with_its_action(monkeypatch):
+    class WithExtras(SAC):
+        def acting_extras(self, observation, action, carry):
+            return {"doubled": 2 * action, "positive": action > 0}
+
+    _, copies = run_on_meta(monkeypatch, "sac", agent_type=WithExtras)
+    assert copies[2:] == ONE_COPY_EACH_WAY[2:]
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [("dqn", ["replay_buffer.prb=true", "replay_buffer.n_step=3"]), ("td3_bc", []), ("online_dt", [])],
+)
+def test_a_buffer_or_dataset_can_stay_on_the_cpu(monkeypatch, name, more):
+    loop, _ = run_on_meta(monkeypatch, name, "replay_buffer.device=cpu", *more)
+    batches = loop.learner.batches
+    stored = [batches.buffer.beta] if name == "dqn" else batches.columns.values()
+    assert all(tensor.is_cpu for tensor in stored)
+    assert all(tensor.is_meta for tensor in batches.sample().values(True, True))
 
 
 class Images(gymnasium.Env):

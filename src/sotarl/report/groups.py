@@ -20,6 +20,7 @@ INCIDENTAL_KEYS = (
     "logger",
     "checkpoint",
     "replay_buffer.scratch_dir",
+    "replay_buffer.device",
 )
 # The exceptions in `logger`, which change what a score means.
 SCORING_KEYS = ("logger.test_epsilon", "logger.max_test_steps", "logger.test_env", "logger.test_sample")

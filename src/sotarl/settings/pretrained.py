@@ -16,7 +16,7 @@ from sotarl.settings.keys import get_key, is_within, set_key
 
 INHERITED_SECTIONS = ("env", "network", "loss", "optim", "replay_buffer")
 # Each run has its own seed, budget and files.
-NOT_INHERITED = ("env.seed", "optim.gradient_steps", "replay_buffer.scratch_dir")
+NOT_INHERITED = ("env.seed", "optim.gradient_steps", "replay_buffer.scratch_dir", "replay_buffer.device")
 # A schedule belongs to the budget that it ran over. These are the starts of such keys' names.
 SCHEDULES = ("anneal_", "cosine_")
 # The sizes of the batches must fit these two, which must also fit each other.

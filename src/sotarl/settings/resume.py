@@ -36,7 +36,7 @@ def saved_with_changes(
     changed = typed | {"resume"}
     if "env.seed" in typed:
         changed.add("seed")
-    if "device" in typed:
+    if typed & {"device", "replay_buffer.device"}:
         saved["compile"]["cudagraphs"] = "auto"
     # `auto` repeats the saved choice where this machine can, and otherwise says why not.
     saved["compile"]["compile"] = "auto"
