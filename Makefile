@@ -30,7 +30,7 @@ bench-updates: .venv/.base
 bench-collection: .venv/.base
 	$(BIN)/python -m benchmarks.collection.compare $(ARGS)
 
-bench-peers: .venv/.peers
+bench-peers: .venv/.peers .venv-rltools/.ready
 	$(BIN)/python -m benchmarks.peers.compare $(ARGS)
 
 bench-start: .venv/.peers
@@ -72,6 +72,12 @@ results: .venv/.dev
 .venv-torch214/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-torch214
 	.venv-torch214/bin/pip install torch==2.14.1 torchrl==0.15.0 tensordict==0.15.7 pytest-benchmark -e .
+	touch $@
+
+# RLtools' MKL cannot be loaded beside torch.
+.venv-rltools/.ready:
+	$(PYTHON) -m venv .venv-rltools
+	.venv-rltools/bin/pip install rltools==2.2.1 mkl mkl-include gymnasium==1.4.0
 	touch $@
 
 # d3rlpy needs an older gymnasium.

@@ -46,6 +46,17 @@ CASES = {
         peer=PEER_WIDE,
         libraries=("sotarl", *BF16, "sotarl-eager", "sb3", "sbx"),
     ),
+    "sac-small": Case(
+        script="sac",
+        env="Pendulum-v1",
+        warm=1_000,
+        turn=500,
+        sotarl=[*REPLAY, "network.hidden_sizes=[64,64]", "optim.batch_size=100", "optim.lr=1e-3"],
+        # Its other defaults are ours: two hidden layers of 64 with ReLU, two critics, and a learnt temperature.
+        peer={"N_WARMUP_STEPS": 256, "ACTOR_BATCH_SIZE": 100, "CRITIC_BATCH_SIZE": 100, "OPTIMIZER_ALPHA": 1e-3},
+        libraries=("sotarl", "rltools"),
+        turns=20,
+    ),
     "td3": Case(
         script="td3",
         env="HalfCheetah-v5",

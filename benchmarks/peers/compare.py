@@ -1,4 +1,4 @@
-"""Runs whole training loops of sotarl, Stable-Baselines3 and SBX in turn, on one core."""
+"""Runs whole training loops of sotarl, Stable-Baselines3, SBX and RLtools in turn, on one core."""
 
 import json
 import tempfile
@@ -14,6 +14,7 @@ NAMES = {
     "sotarl-eager": "sotarl, eager",
     "sb3": "Stable-Baselines3",
     "sbx": "SBX",
+    "rltools": "RLtools",
 }
 
 
@@ -29,10 +30,10 @@ def compare(name: str, folder: Path, cold: bool) -> None:
         result = json.loads((contender.folder / "result.json").read_text())
         ratios = [
             ratio(turns[peer], turns[library]) if peer in turns and "sotarl" in library else ""
-            for peer in ("sb3", "sbx")
+            for peer in ("sb3", "sbx", "rltools")
         ]
         costs = f"{result['start_up']:.1f}", f"{result['compile']:.1f}", f"{result['memory']:,.0f}"
-        title = name.upper().replace("-ATARI", ", Atari")
+        title = name.upper().replace("-ATARI", ", Atari").replace("-SMALL", ", small")
         print_row(title, NAMES[library], rate(case.turn, turns[library]), *ratios, *costs)
 
 
@@ -41,7 +42,7 @@ def main() -> None:
     parser.add_argument("--cold", action="store_true", help="give sotarl an empty compile cache")
     options = parser.parse_args()
     costs = ["Start-up, s", "Compile, s", "Peak memory, MB"]
-    print_header(["Case", "Library"], ["Frames/s", "To SB3", "To SBX", *costs])
+    print_header(["Case", "Library"], ["Frames/s", "To SB3", "To SBX", "To RLtools", *costs])
     for name in options.cases:
         with pinned(), tempfile.TemporaryDirectory() as folder:
             compare(name, Path(folder), options.cold)

@@ -10,6 +10,8 @@ from typing import Any, Self
 from benchmarks.peers.stopwatch import WAITING
 
 ROOT = Path(__file__).resolve().parents[2]
+# RLtools brings its own MKL, which cannot share a process with torch's.
+OWN_PYTHON = {"rltools": ROOT / ".venv-rltools/bin/python"}
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -47,7 +49,10 @@ class Contender:
     def training(
         cls, case: str, library: str, parent: Path, cold: bool = False, checkout: Path = ROOT
     ) -> Self:
-        command = [sys.executable, "-m", "benchmarks.peers.measure", case, library, str(time.time())]
+        python = OWN_PYTHON.get(library, Path(sys.executable))
+        if not python.exists():
+            sys.exit(f"{python} is missing. `make bench-peers` builds it.")
+        command = [str(python), "-m", "benchmarks.peers.measure", case, library, str(time.time())]
         return cls(command, parent / library, cold, checkout)
 
     def take_turn(self) -> float:

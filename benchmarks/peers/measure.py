@@ -1,8 +1,10 @@
 """Trains one case with one library in this process, and writes what that cost to result.json."""
 
 import json
+import os
 import resource
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -93,10 +95,28 @@ def train_peer(case: Case, library: str) -> tuple[float, float]:
     return sum(seconds for seconds, _ in compiling), sum(seconds for seconds, early in compiling if early)
 
 
+def train_rltools(case: Case, library: str) -> tuple[float, float]:
+    os.environ["RL_TOOLS_FORCE_MKL"] = "1"  # Without MKL it would run, but slowly.
+    import gymnasium
+    import rltools
+
+    def make_env() -> gymnasium.Env:
+        return Stopwatch(gymnasium.wrappers.RescaleAction(gymnasium.make(case.env), -1, 1))
+
+    start = time.perf_counter()
+    algorithm = getattr(rltools, case.script.upper())
+    module = algorithm(make_env, enable_evaluation=False, STEP_LIMIT=case.end + 1, **case.peer)
+    seconds = time.perf_counter() - start
+    state = module.State(0)
+    while Stopwatch.frames < case.end:
+        state.step()
+    return seconds, seconds
+
+
 def main(name: str, library: str, launched: float) -> None:
     case = (CASES | LONG_RUNS | RELEASE_CASES)[name]
     Stopwatch.stops = range(case.warm, case.end + 1, case.turn)
-    train = train_sotarl if "sotarl" in library else train_peer
+    train = train_sotarl if "sotarl" in library else train_rltools if library == "rltools" else train_peer
     compiling, before_first_frame = train(case, library)
     result = {
         "start_up": Stopwatch.first_frame_at - launched - before_first_frame,

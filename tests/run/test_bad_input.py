@@ -21,7 +21,7 @@ REFUSALS = [
     ("sac", ["network.hidden_sizes=[64"], "hidden_sizes"),
     ("sac", ["seed=0,1"], "--multirun"),
     ("sac", ["optim.lr=${nowhere}"], "optim.lr cannot be resolved"),
-    ("sac", ["precision=fp16"], "'fp32' or 'bf16'"),
+    ("sac", ["precision=fp16"], "'tf32' or 'bf16'"),
     ("sac", ["device=cuda:99"], "device=cuda:99 is not available. Choose from: cpu"),
     ("sac", ["device=cpu", "compile.cudagraphs=true"], "needs a GPU"),
     ("sac", ["compile.cudagraphs=true", "replay_buffer.scratch_dir=files"], "cannot replay.*scratch_dir"),
