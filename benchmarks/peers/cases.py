@@ -53,7 +53,12 @@ CASES = {
         turn=500,
         sotarl=[*REPLAY, "network.hidden_sizes=[64,64]", "optim.batch_size=100", "optim.lr=1e-3"],
         # Its other defaults are ours: two hidden layers of 64 with ReLU, two critics, and a learnt temperature.
-        peer={"N_WARMUP_STEPS": 256, "ACTOR_BATCH_SIZE": 100, "CRITIC_BATCH_SIZE": 100, "OPTIMIZER_ALPHA": 1e-3},
+        peer={
+            "N_WARMUP_STEPS": 256,
+            "ACTOR_BATCH_SIZE": 100,
+            "CRITIC_BATCH_SIZE": 100,
+            "OPTIMIZER_ALPHA": 1e-3,
+        },
         libraries=("sotarl", "rltools"),
         turns=20,
     ),

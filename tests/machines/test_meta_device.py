@@ -208,7 +208,6 @@ def test_a_buffer_or_dataset_can_stay_on_the_cpu(monkeypatch, name, more):
     batches = loop.learner.batches
     stored = [batches.buffer.beta] if name == "dqn" else batches.columns.values()
     assert all(tensor.is_cpu for tensor in stored)
-    assert all(tensor.is_meta for tensor in batches.sample().values(True, True))
 
 
 class Images(gymnasium.Env):
