@@ -74,7 +74,9 @@ class OnPolicyLoop(Loop):
             self.filled = 0
             normalizer.observe_rewards(self.collected["next", "reward"], self.collected["next", "done"])
         with timeit("update"):
-            self._learn()
+            if self.collector.device.type != "cpu":
+                self.rollout.update_(self.rollout_on_host)
+            self.learn()
             # Only now, so that the policy learnt from the very inputs that it acted on.
             normalizer.observe_observations(self.collected["observation"])
 
@@ -111,10 +113,8 @@ class OnPolicyLoop(Loop):
             if may_pause and self.collector.between_episodes:
                 return
 
-    def _learn(self) -> None:
+    def learn(self) -> None:
         """Its metrics are means over the rollout's updates."""
-        if self.collector.device.type != "cpu":
-            self.rollout.update_(self.rollout_on_host)
         if self.prepare is not None:
             self.prepare()
         totals: Any = 0

@@ -13,11 +13,13 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding
 from sotarl.common.envs.make import make_envs, make_parallel_envs
 from sotarl.common.envs.randomness import seed_everything
+from sotarl.common.envs.tensor.make import as_tensor_envs
 from sotarl.common.errors import UserError
 from sotarl.common.loops.async_collector import OverlappedCollector
 from sotarl.common.loops.base import Loop
-from sotarl.common.loops.choice import loop_type
+from sotarl.common.loops.choice import device_loop_type, loop_type
 from sotarl.common.loops.collector import BaseCollector, Collector
+from sotarl.common.loops.device_collector import DeviceCollector
 from sotarl.common.nn.describe import check_network_keys, describe_networks
 from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
@@ -47,8 +49,8 @@ def assemble(
     ranks = ranks or Ranks()
     own_cfg = config_of_rank(cfg, ranks)
     device = choose_device(own_cfg.device)
-    cleanup.enter_context(torch_settings(cfg.threads, device, cfg.precision))
     check_env_memory(cfg)
+    cleanup.enter_context(torch_settings(cfg.threads, device, cfg.precision))
     dataset = open_dataset(agent_type, cfg, options, fingerprint)
     seed_everything(cfg.seed)
     envs = _make_training_envs(own_cfg, options, cleanup) if cfg.collects else None
@@ -66,10 +68,20 @@ def assemble(
     obstacle = None
     if agent.torch_optimizers():
         obstacle = "a graph cannot replay a torch.optim optimiser (those of sotarl.common.nn.optim compile)"
-    resolved = resolve_auto(own_cfg, earlier_choice, obstacle)
+    device_loop = device_loop_type(agent_type, own_cfg, device)
+    tensor_envs = as_tensor_envs(envs, cleanup) if envs and device_loop else None
+    is_traced = tensor_envs is not None and tensor_envs.env.traceable
+    traced_env_steps = cfg.total_steps // (cfg.env_count * ranks.count) if is_traced else 0
+    resolved = resolve_auto(own_cfg, earlier_choice, obstacle, traced_env_steps)
     compiler = Compiler(resolved, agent, own_cfg.compile)
-    collector = _make_collector(resolved, agent, envs, options, compiler, cleanup) if envs else None
-    loop = loop_type(agent_type)(resolved, agent, compiler, collector, dataset)
+    collector: BaseCollector | None
+    if device_loop and tensor_envs:
+        envs = tensor_envs
+        collector = DeviceCollector(agent, tensor_envs, compiler, resolved.random_frames)
+        loop = device_loop(resolved, agent, compiler, collector, dataset)
+    else:
+        collector = _make_collector(resolved, agent, envs, options, compiler, cleanup) if envs else None
+        loop = loop_type(agent_type)(resolved, agent, compiler, collector, dataset)
     cleanup.callback(loop.close)
     compiler.finish()
     cfg = cfg.model_copy(update={"device": compiler.cfg.device, "compile": compiler.cfg.compile})

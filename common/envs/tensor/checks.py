@@ -102,6 +102,35 @@ def check_unchanged(env: TensorEnv, attributes_before: dict[str, Any]) -> None:
             )
 
 
+def check_device(env: TensorEnv, found: torch.device, wanted: torch.device) -> None:
+    if env.traceable and found.type != wanted.type:
+        raise _mistake(
+            env,
+            f"gave observations on {found}, not on {wanted}. Make reset() use the device that it is given",
+        )
+
+
+def check_not_seeding(env: TensorEnv, seed: int) -> None:
+    """`seed` is what torch was given before the env ran."""
+    if torch.initial_seed() != seed:
+        raise _mistake(
+            env, "seeds torch, so every episode and every action would get the same noise. Leave that out"
+        )
+
+
+def check_repeatable(env: TensorEnv, first: list[Tensor], second: list[Tensor]) -> None:
+    """Both came from one state, one action and one state of torch's generator."""
+    for left, right in zip(first, second, strict=True):
+        # A GPU may round a sum differently each time.
+        if (~torch.isclose(left, right, rtol=1e-4, atol=1e-6, equal_nan=True)).any():
+            raise _mistake(
+                env,
+                "gave two results for the same state, action and seed, so neither a graph nor a resume would "
+                "repeat it. Draw with torch.rand or torch.randn, and keep whatever changes in the state, "
+                "or set traceable = False",
+            )
+
+
 def _has_rows(value: Any, count: int, size: int) -> bool:
     return isinstance(value, Tensor) and value.shape[:1] == (count,) and value.numel() == count * size
 

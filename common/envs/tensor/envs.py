@@ -14,10 +14,12 @@ from sotarl.common.envs.own_state import OwnState
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.envs.tensor import checks
-from sotarl.common.envs.tensor.coding import ActionDecoder, ObservationEncoder
+from sotarl.common.envs.tensor.coding import ActionDecoder, ObservationEncoder, find_part
 from sotarl.common.envs.tensor.protocol import TensorEnv
 from sotarl.common.errors import UserError
 
+# Not one that an env would choose, so that an env which seeds torch is noticed.
+TRIAL_SEED = 1_234_567_891
 # The ids of the open envs that may hold a state of their own.
 _simulators_in_use: set[int] = set()
 
@@ -50,8 +52,7 @@ class TensorEnvs(Envs):
         if id(env) in _simulators_in_use:
             raise UserError(
                 f"The env object {type(env).__name__} is not traceable, so it is never shared. Give its "
-                f"class, "
-                "or a second object as test_env=, or set logger.num_test_envs=0."
+                "class, or a second object as test_env=, or set logger.num_test_envs=0."
             )
         self.env = env
         self.count = count
@@ -80,12 +81,11 @@ class TensorEnvs(Envs):
         if self.env.traceable and device.type != "cpu":
             self.env = _with_constants_on(self.env, device)
         self.encode = ObservationEncoder(self.spec.observation, device)
-        self.decode = ActionDecoder(self.spec.action, device)
         # What to act on next.
         self.observation = torch.from_numpy(self.spec.observation.zeros(self.count)).to(device)
         self.scores = torch.zeros(self.count, dtype=torch.float64, device=device)
         self.lengths = torch.zeros(self.count, dtype=torch.int64, device=device)
-        with self.randomness.active(seed=0):
+        with self.randomness.active(TRIAL_SEED):
             self._try_env(device)
 
     def _try_env(self, device: torch.device) -> None:
@@ -93,18 +93,34 @@ class TensorEnvs(Envs):
         attributes = dict(vars(env))
         state = env.reset(self.count, device)
         checks.check_state(env, state, self.count)
-        checks.check_observation(env, self.spec.observation, env.observe(state), self.count)
+        observed = env.observe(state)
+        checks.check_observation(env, self.spec.observation, observed, self.count)
+        # A simulator may have a device of its own, whatever `reset` was told.
+        self.env_device = find_part(self.spec.observation.parts[0], observed).device
+        checks.check_device(env, self.env_device, device)
+        self.decode = ActionDecoder(self.spec.action, self.env_device)
         self.state = state
         self.has_checked_step = False
         if env.traceable:  # A simulator's first real step is checked instead, as a trial would change it.
             self.state = _copy_of(state)
-            self._step_env(self.spec.action.random(self.count, device))
+            action = self.spec.action.random(self.count, device)
+            self._step_env(action)
             checks.check_unchanged(env, attributes)
+            checks.check_not_seeding(env, TRIAL_SEED)
+            checks.check_repeatable(env, self._trial_results(action), self._trial_results(action))
+
+    def _trial_results(self, action: Tensor) -> list[Tensor]:
+        """Of a step and a reset, which leave torch's generators as they were."""
+        with torch.random.fork_rng(devices=[action.device] if action.is_cuda else []):
+            state, reward, _, _ = self._step_env(action)
+            observation = self.encode(self.env.observe(state))
+            first_state = self.env.reset(self.count, action.device)
+        return [reward, observation, *_tensors_of(state), *_tensors_of(first_state)]
 
     def _step_env(self, action: Tensor) -> tuple[Any, Tensor, Tensor, dict[str, Any]]:
         # An env may change its argument in place, and a step that fails must leave the state as it was.
         state = _copy_of(self.state) if self.env.traceable else self.state
-        result = self.env.step(state, self.decode(action))
+        result = self.env.step(state, self.decode(action.to(self.env_device)))
         if not self.has_checked_step:
             checks.check_step(self.env, self.state, result, self.count, self.options)
         state, reward, terminated, *rest = result
@@ -139,8 +155,9 @@ class TensorEnvs(Envs):
     @torch.no_grad()
     def advance(self, action: Tensor) -> TensorStep:
         """Draws from torch's global generator."""
-        with torch.autocast(self.observation.device.type.replace("meta", "cpu"), enabled=False):
-            return self._advance(action)  # precision=bf16 is for the networks, and not for the physics.
+        # precision=bf16 is for the networks, and not for the physics.
+        with torch.autocast(self.env_device.type, enabled=False):
+            return self._advance(action)
 
     def _advance(self, action: Tensor) -> TensorStep:
         state, reward, terminated, info = self._step_env(action)
@@ -160,7 +177,7 @@ class TensorEnvs(Envs):
             name: self._own_copy(info[name], torch.float32, shape)
             for name, shape in self.options.extras.items()
         }
-        self._enter(self.env.reset_where(state, done))
+        self._enter(self.env.reset_where(state, done.to(self.env_device)))
         self.scores.copy_(scores.masked_fill(done, 0))
         self.lengths.copy_(lengths.masked_fill(done, 0))
         return TensorStep(next_observation, reward, terminated, done, [scores, lengths, *numbers], extras)

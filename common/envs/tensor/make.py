@@ -1,15 +1,20 @@
 """Builds the tensor envs that a config names or `sotarl.train` was given. Only that imports torch."""
 
-from typing import Any
+import contextlib
+from typing import TYPE_CHECKING, Any
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding
+from sotarl.common.envs.contract import is_envbase
 from sotarl.common.envs.functions import call_env_function
 from sotarl.common.envs.naming import function_name
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.tensor.protocol import TensorEnv
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.common.imports import resolve
+
+if TYPE_CHECKING:
+    from sotarl.common.envs.tensor.envs import TensorEnvs
 
 # Each with the value that changes nothing, besides null.
 PREPROCESSING_KEYS = {
@@ -66,6 +71,23 @@ def make_tensor_envs(cfg: EnvConfig, count: int, seeding: EnvSeeding, options: E
     with PrivateRandomness().active(seed=0):
         env = _build(_named(cfg.name) if given is None else given, cfg)
     return TensorEnvs(env, count, seeding, options, cfg.max_episode_steps, owned=env is not given)
+
+
+def as_tensor_envs(envs: Envs, cleanup: contextlib.ExitStack) -> "TensorEnvs | None":
+    """None for envs that live on the host, as there is then no copy to save."""
+    from sotarl.common.envs.tensor.envs import TensorEnvs
+
+    if isinstance(envs, TensorEnvs):
+        return envs
+    if not _is_torchrl_env_off_the_host(getattr(envs, "env", None)):
+        return None
+    from sotarl.common.envs.tensor.from_torchrl import from_torchrl
+
+    return cleanup.enter_context(contextlib.closing(from_torchrl(envs)))  # type: ignore[arg-type]
+
+
+def _is_torchrl_env_off_the_host(env: Any) -> bool:
+    return is_envbase(env) and env.device is not None and env.device.type != "cpu"
 
 
 def _named(name: str) -> Any:
