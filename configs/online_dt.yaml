@@ -12,6 +12,7 @@ collector:
   total_frames: 1_500_000  # 1,500 episodes of MuJoCo
   env_per_collector: 1
   mode: inline
+  envs_per_worker: null
 
 replay_buffer:
   size: 1_000_000

@@ -16,7 +16,11 @@ class CollectorConfig(Section):
     )
     env_per_collector: PositiveInt = Field(description="How many envs step together.")
     mode: Literal["inline", "parallel", "async"] = Field(
-        description="inline, parallel (a process for each env) or async (collection overlaps learning)."
+        description="inline, parallel (workers share the envs) or async (collection overlaps learning)."
+    )
+    envs_per_worker: PositiveInt | None = Field(
+        default=None,
+        description="With mode=parallel, the most envs in one process. null gives a process to each core.",
     )
 
 

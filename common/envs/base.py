@@ -76,6 +76,10 @@ class Envs(ABC):
 
     spec: Spec
     count: int
+    # Whether a row may spend a step on something other than an episode, such as its reset.
+    may_skip = False
+    # Marks the rows, if any, that did so in the last step. They are `done`, but made no transition.
+    skipped: np.ndarray | None = None
 
     @property
     def step_limit(self) -> int | None:

@@ -9,6 +9,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -29,7 +30,7 @@ STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 def layers(env: Any) -> list[Any]:
     """The wrappers, outermost first, and then the env itself."""
     found = [env]
-    while isinstance(found[-1], gymnasium.Wrapper):
+    while isinstance(found[-1], gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         found.append(found[-1].env)
     return found
 
@@ -39,13 +40,24 @@ def is_envbase(env: Any) -> bool:
     return torchrl_envs is not None and isinstance(env, torchrl_envs.EnvBase)
 
 
-def check_kind(env: Any, name: str) -> None:
-    """`env` must be one Gymnasium env, or a TorchRL one."""
+def is_vector(env: Any) -> bool:
+    return isinstance(env, gymnasium.vector.VectorEnv)
+
+
+def check_kind(env: Any, name: str, may_be_vector: bool = True) -> None:
+    """`env` must be a Gymnasium env, or a TorchRL one."""
     if is_envbase(env):
         return
-    if not isinstance(env, gymnasium.Env):
+    if is_vector(env) and not may_be_vector:
+        raise needs_vector_library(name)
+    if not isinstance(env, gymnasium.Env) and not is_vector(env):
         raise wrong_kind_of_env(name, _describe_kind(env))
-    for attribute in ("observation_space", "action_space"):
+    if is_vector(env) and not (isinstance(getattr(env, "num_envs", None), Integral) and env.num_envs > 0):
+        raise UserError(
+            f"{name} has no num_envs. Set self.num_envs in its constructor to its number of envs."
+        )
+    prefix = "single_" if is_vector(env) else ""
+    for attribute in (f"{prefix}observation_space", f"{prefix}action_space"):
         space = getattr(env, attribute, None)
         if not isinstance(space, gymnasium.Space):
             found = "missing" if space is None else f"a {type(space).__module__}.{type(space).__name__}"
@@ -59,8 +71,8 @@ def _describe_kind(env: Any) -> str:
     packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
     if "pettingzoo" in packages or hasattr(env, "possible_agents"):
         return "a PettingZoo env"
-    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "num_envs"):
-        return "a vector env"
+    if hasattr(env, "num_envs"):
+        return "a vector env of another API"
     if "gym" in packages:
         return "an env of the old gym package"
     return "None" if env is None else f"a {type(env).__name__}"
@@ -68,10 +80,14 @@ def _describe_kind(env: Any) -> str:
 
 def wrong_kind_of_env(name: str, found: str) -> UserError:
     return UserError(
-        f"{name} must be one gymnasium.Env, but it is {found}. Inherit from gymnasium.Env. In place of a "
-        "vector env, give one of its envs and set collector.env_per_collector. For a PettingZoo env, write "
+        f"{name} must be one gymnasium.Env, but it is {found}. Inherit from gymnasium.Env, or for a batch "
+        "of envs from gymnasium.vector.VectorEnv, with env.library=vector. For a PettingZoo env, write "
         "a gymnasium.Env that plays one agent. For an old gym env, use shimmy.GymV21CompatibilityV0."
     )
+
+
+def needs_vector_library(name: str) -> UserError:
+    return UserError(f"{name} must be one gymnasium.Env, but it is a vector env. Set env.library=vector.")
 
 
 def check_same_spaces(first: Spec, other: Spec) -> None:

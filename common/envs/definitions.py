@@ -48,7 +48,7 @@ def _registrations(env_name: str) -> list[EnvSpec]:
     for spec in gymnasium.registry.values():
         if name not in (spec.id, spec.name):
             continue
-        entry_point = spec.entry_point
+        entry_point: Any = spec.entry_point
         if isinstance(entry_point, str):
             module = entry_point.partition(":")[0]
             if module in sys.modules and not is_importable(module):

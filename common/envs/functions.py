@@ -7,6 +7,14 @@ from typing import Any
 from sotarl.common.errors import UserError
 
 
+def count_parameter(function: Any) -> inspect.Parameter | None:
+    """`num_envs`, by which a function that makes a vector env is told its size."""
+    try:
+        return inspect.signature(function).parameters.get("num_envs")
+    except (TypeError, ValueError):
+        return None
+
+
 def call_env_function(function: Callable, kwargs: dict[str, Any], name: str) -> Any:
     if not callable(function):
         raise UserError(f"env.name={name} must be an env class, or a function that returns an env.")

@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium
 
 from sotarl.common.envs.base import EnvSeeding
-from sotarl.common.envs.contract import check_kind, is_envbase
-from sotarl.common.envs.functions import call_env_function
+from sotarl.common.envs.contract import check_kind, is_envbase, is_vector
+from sotarl.common.envs.functions import call_env_function, count_parameter
 from sotarl.common.envs.instances import Instance, explaining_second_opening, mark_open
 from sotarl.common.envs.naming import function_name, label_of, registered_id, registered_keys
 from sotarl.common.envs.randomness import PrivateRandomness
@@ -20,19 +20,25 @@ class GivenEnv:
     def __init__(self, env_or_function: Any) -> None:
         # A TorchRL env can be called too.
         is_object = isinstance(env_or_function, gymnasium.Env) or is_envbase(env_or_function)
+        # Of a function, this is known once it has been called.
+        self.is_vector = is_vector(env_or_function)
         # A class, or an object. Like a function, either serves any number of envs.
         self.tensor_env = env_or_function if is_tensor_env(env_or_function) else None
         is_function = self.tensor_env is not None or (callable(env_or_function) and not is_object)
         self.function = env_or_function if is_function else None
-        self.env = None if is_function else env_or_function
+        self.env: Any = None if is_function else env_or_function
         # The object's number of envs. A function makes as many as are wanted.
         self.count: int | None = None
+        # The size of the vector env that a function makes, unless it has to be told one.
+        self.own_batch_size: int | None = None
         # What messages call it.
         self.name = getattr(self.function, "__name__", "The env")
         if not is_function:
             check_kind(self.env, self.name)
             self.name = label_of(self.env)
             self.count = self.env.batch_size.numel() if is_envbase(self.env) else 1
+            if self.is_vector:
+                self.count = self.env.num_envs
         # The id that the function passed to `gymnasium.make`. A worker needs its registration.
         self.registered_id: str | None = None
         # The user's `env.kwargs`, and those that `config_keys` recorded in their place.
@@ -63,7 +69,8 @@ class GivenEnv:
             self.registered_id = registered_id(env)
         keys = registered_keys(env, typed or {})
         if keys is None and (name := function_name(self.function)):
-            keys = {"name": name, "library": "torchrl" if is_envbase(env) else "gymnasium", "kwargs": kwargs}
+            library = "torchrl" if is_envbase(env) else "vector" if self.is_vector else "gymnasium"
+            keys = {"name": name, "library": library, "kwargs": kwargs}
         if keys is None:
             keys = {"name": label_of(env), "library": "python", "kwargs": kwargs}
         self.name = keys["name"]
@@ -75,12 +82,17 @@ class GivenEnv:
     def _build_first(self, seed: int) -> Any:
         randomness = PrivateRandomness()
         with randomness.active(seed), explaining_second_opening(self.name, several_to_train=False):
-            self._first = self._build(self._own_kwargs)
+            self._first = self._build(self._own_kwargs, count=1)
+        if self.is_vector and not self._needs_count(self._own_kwargs):
+            self.own_batch_size = self._first.env.num_envs
         self._first_seed = seed if randomness.has_drawn_since(seed) else None
         return self._first.env
 
-    def open(self, kwargs: dict[str, Any], seed: int) -> Instance:
-        """`kwargs` is the config's, and `seed` is what the global generators have been seeded with."""
+    def open(self, kwargs: dict[str, Any], seed: int, count: int = 1) -> Instance:
+        """`kwargs` is the config's, and `seed` is what the global generators have been seeded with.
+
+        A function that makes a vector env, and takes `num_envs`, is asked for `count`.
+        """
         # What was recorded from the env is already in it.
         changed = {
             key: value
@@ -90,17 +102,25 @@ class GivenEnv:
         if self.function is None:
             self._check_no_kwargs(changed)
             return Instance(self.env, self.name, owned=False)
-        if self._first is not None and not changed and self._first_seed in (None, seed):
+        is_same = self._first is not None and not changed and self._first_seed in (None, seed)
+        if self._first is not None and is_same and not (self.is_vector and self._first.env.num_envs != count):
             first = self._first
             self._first = None
             return first
         self.close()
-        return self._build(self._own_kwargs | changed)
+        return self._build(self._own_kwargs | changed, count)
 
-    def _build(self, kwargs: dict[str, Any]) -> Instance:
+    def _needs_count(self, kwargs: dict[str, Any]) -> bool:
+        parameter = count_parameter(self.function)
+        return parameter is not None and parameter.default is parameter.empty and "num_envs" not in kwargs
+
+    def _build(self, kwargs: dict[str, Any], count: int) -> Instance:
         assert self.function is not None
+        if self._needs_count(kwargs) or (self.is_vector and count_parameter(self.function)):
+            kwargs = {"num_envs": count} | kwargs
         env = call_env_function(self.function, kwargs, self.name)
         check_kind(env, f"What {self.name} returned")
+        self.is_vector = is_vector(env)
         return Instance(env, self.name)
 
     def _check_no_kwargs(self, kwargs: dict[str, Any]) -> None:

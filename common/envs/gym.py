@@ -1,14 +1,16 @@
 """Builds one Gymnasium env from the `env` section."""
 
+import contextlib
 import inspect
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.envs.contract import wrong_kind_of_env
+from sotarl.common.envs.contract import needs_vector_library, wrong_kind_of_env
 from sotarl.common.envs.pixels import MujocoRendering
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 from sotarl.common.imports import import_user_module, resolve
@@ -62,14 +64,24 @@ def make_gym_env(cfg: EnvConfig) -> gymnasium.Env:
 
 
 def _make(cfg: EnvConfig, name: str, kwargs: dict[str, Any]) -> gymnasium.Env:
-    if "max_episode_steps" in kwargs:
-        raise UserError("Set env.max_episode_steps instead of env.kwargs.max_episode_steps.")
     kwargs = {key: value for key, value in kwargs.items() if key != "disable_env_checker"}
-    try:
+    registered = gymnasium.registry.get(name)
+    if registered is not None and registered.entry_point is None:
+        raise needs_vector_library(cfg.name)
+    with explaining_make(cfg, name):
         # Gymnasium's checker would raise before ours, with no word on the fix.
         return gymnasium.make(
             name, max_episode_steps=cfg.simulator_step_limit, disable_env_checker=True, **kwargs
         )
+
+
+@contextlib.contextmanager
+def explaining_make(cfg: EnvConfig, name: str) -> Iterator[None]:
+    """Gives the errors of `gymnasium.make` and `make_vec` their fix. `name` is the id."""
+    if "max_episode_steps" in cfg.kwargs:
+        raise UserError("Set env.max_episode_steps instead of env.kwargs.max_episode_steps.")
+    try:
+        yield
     except gymnasium.error.DependencyNotInstalled as error:
         if "box2d" in str(error).lower():
             require_extra("Box2D", "box2d", cfg.name)

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 
-from sotarl.common.envs.contract import checked_call, is_envbase
+from sotarl.common.envs.contract import checked_call, is_envbase, is_vector
 from sotarl.common.errors import UserError
 
 # Each open `Instance`, by the id of its innermost env.
@@ -29,6 +29,14 @@ class Instance:
         _instances[self.key] = self
         mark_open(self, name)
 
+    def replace(self, env: Any) -> None:
+        """Closes the env, and holds a newly built one in its place."""
+        del _instances[self.key]
+        close_env(self.env)
+        self.env = env
+        self.key = id(innermost(env))
+        _instances[self.key] = self
+
     def close(self) -> None:
         if _instances.get(self.key) is not self:
             return
@@ -40,7 +48,7 @@ class Instance:
 
 def innermost(env: Any) -> Any:
     """The env under any Gymnasium wrappers or TorchRL transforms."""
-    if isinstance(env, gymnasium.Env):
+    if isinstance(env, gymnasium.Env) or is_vector(env):
         return env.unwrapped
     return env.base_env if isinstance(env, sys.modules["torchrl.envs"].TransformedEnv) else env
 
@@ -94,12 +102,14 @@ def explaining_second_opening(name: str, several_to_train: bool) -> Iterator[Non
 def opens_only_once(name: str, error: Exception, several_to_train: bool) -> UserError:
     reason = getattr(error, "summary", None) or f"{type(error).__name__}: {error}"
     keys = "logger.num_test_envs=0"
+    also = ""
     if several_to_train:
         keys = f"collector.env_per_collector=1 and {keys}"
+        also = " For a process each, set collector.mode=parallel and collector.envs_per_worker=1."
     return UserError(
         f"{name} opened once, but failed to open a second time ({reason}). If only one can exist at a "
         f"time, set {keys}, which evaluates on the training env. That needs collector.mode=inline or "
-        "parallel."
+        f"parallel.{also}"
     )
 
 
@@ -117,7 +127,7 @@ class CheckedEnv(gymnasium.Wrapper):
 
     def reset(self, **arguments: Any) -> Any:
         result = checked_call(self.env, "reset", **arguments)
-        self.reset = self.env.reset  # type: ignore[method-assign]  # Later calls skip this wrapper.
+        self.reset = self.env.reset  # type: ignore[method-assign,assignment]  # Later calls skip this.
         return result
 
     def step(self, action: Any) -> Any:

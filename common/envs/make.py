@@ -9,26 +9,28 @@ import gymnasium
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.atari import AtariEnvs, is_atari
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding
-from sotarl.common.envs.contract import check_kind, is_envbase
+from sotarl.common.envs.contract import check_kind, is_envbase, is_vector
 from sotarl.common.envs.control import ControlEnv
 from sotarl.common.envs.definitions import Definitions
 from sotarl.common.envs.frames import SkipFrames
-from sotarl.common.envs.functions import call_env_function
+from sotarl.common.envs.functions import call_env_function, count_parameter
 from sotarl.common.envs.gym import import_env_code, make_gym_env, names_function, wrap
 from sotarl.common.envs.inline import InlineEnvs
 from sotarl.common.envs.instances import CheckedEnv, Instance, explaining_second_opening
 from sotarl.common.envs.notices import Notices
-from sotarl.common.envs.parallel import ParallelEnvs
+from sotarl.common.envs.parallel import ParallelEnvs, shares_of
 from sotarl.common.envs.pixels import Pixels, rendering_itself
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.tensor.make import make_tensor_envs, refuse_workers, uses_tensor_env
+from sotarl.common.envs.vector.make import adapt, make_by_id, names_vector_id, refuse_parallel
+from sotarl.common.envs.vector.pool import make_pool
 from sotarl.common.errors import UserError, counted
 from sotarl.common.free_memory import build_within_memory
 from sotarl.common.imports import resolve
 
 
 def make_envs(cfg: EnvConfig, count: int, seeding: EnvSeeding, options: EnvOptions | None = None) -> Envs:
-    """Envs in this process. For evaluation, a batched TorchRL env keeps its own count."""
+    """Envs in this process. For evaluation, a batch of a fixed size keeps its own count."""
     return _make_share(cfg, seeding, options or EnvOptions(), range(count))
 
 
@@ -37,11 +39,13 @@ def make_parallel_envs(
     count: int,
     seeding: EnvSeeding,
     options: EnvOptions | None = None,
+    envs_per_worker: int | None = None,
 ) -> Envs:
-    """The same envs, each in a worker process."""
+    """The same envs, shared among worker processes."""
     options = options or EnvOptions()
+    refuse_parallel(cfg, options)
     recipe = EnvRecipe(cfg, seeding, options, "parallel")
-    return ParallelEnvs(recipe.make, count, recipe.name, options.notices)
+    return ParallelEnvs(recipe.make_share, shares_of(count, envs_per_worker), recipe.name, options)
 
 
 def make_single_env(cfg: EnvConfig, options: EnvOptions | None = None) -> gymnasium.Env:
@@ -72,6 +76,16 @@ class EnvRecipe:
         options = dataclasses.replace(self.options, notices=notices)
         return _make_share(self.cfg, self.seeding, options, indices)
 
+    def make_share(self, indices: range, notices: Notices) -> Envs:
+        """Some of the envs, while other workers hold the rest."""
+        envs = self.make(indices, notices)
+        if not isinstance(envs, InlineEnvs | AtariEnvs):
+            envs.close()
+            raise UserError(
+                f"{self.name} is a batch of {envs.count} envs. Set collector.mode=inline or async."
+            )
+        return envs
+
 
 def _name(cfg: EnvConfig, options: EnvOptions) -> str:
     return cfg.name if options.given is None else options.given.name
@@ -80,11 +94,11 @@ def _name(cfg: EnvConfig, options: EnvOptions) -> str:
 def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indices: range) -> Envs:
     if uses_tensor_env(cfg, options):
         return make_tensor_envs(cfg, len(indices), seeding, options)
-    if options.given is None and cfg.library in ("gymnasium", "gym") and is_atari(cfg.name):
+    if options.given is None and cfg.library in ("gymnasium", "gym", "vector") and is_atari(cfg.name):
         return AtariEnvs(cfg, indices, seeding, options)
     _check_keys(cfg, seeding, options, len(indices))
     randomness = PrivateRandomness()
-    if options.given is None and cfg.library != "dm_control":
+    if options.given is None and cfg.library not in ("dm_control", "envpool"):
         with randomness.active(seed=0):  # A module may seed the global generators as it is imported.
             import_env_code(cfg)
     several_to_train = len(indices) > 1 and not seeding.evaluation
@@ -94,8 +108,10 @@ def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indice
         seed = 0 if cfg.library == "torchrl" else seeding.constructor_seed(indices[row])
         with randomness.active(seed):
             with explaining_second_opening(_name(cfg, options), several_to_train):
-                instance = _open(cfg, options, seed)
+                instance = _open(cfg, options, seed, len(indices), seeding)
             on_failure.callback(instance.close)
+            if is_vector(instance.env):
+                return _make_vector(instance, cfg, seeding, options, len(indices), on_failure)
             if is_envbase(instance.env) and instance.env.batch_size.numel() > 1:
                 return _make_batched(instance, cfg, seeding, options, len(indices))
             return _preprocess(instance, cfg, options)
@@ -130,21 +146,27 @@ def _check_keys(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, count:
         )
 
 
-def _open(cfg: EnvConfig, options: EnvOptions, seed: int) -> Instance:
+def _open(cfg: EnvConfig, options: EnvOptions, seed: int, count: int, seeding: EnvSeeding) -> Instance:
     if options.given is not None:
-        return options.given.open(cfg.kwargs, seed)
+        return options.given.open(cfg.kwargs, seed, count)
     env: Any
     if cfg.library == "dm_control":
         env = ControlEnv(cfg)
+    elif cfg.library == "envpool":
+        env = make_pool(cfg, count, seeding.episode_seed(0, 0))
+    elif names_vector_id(cfg, count):
+        env = make_by_id(cfg, count)
     elif _comes_from_function(cfg, options):
-        env = call_env_function(resolve(cfg.name, "env.name"), cfg.kwargs, cfg.name)
+        function = resolve(cfg.name, "env.name")
+        size = {"num_envs": count} if cfg.library == "vector" and count_parameter(function) else {}
+        env = call_env_function(function, size | cfg.kwargs, cfg.name)
     else:
         env = make_gym_env(cfg)
     if cfg.library == "torchrl" and not is_envbase(env):
         raise UserError(
             f"env.name={cfg.name} gave a {type(env).__name__}, but env.library=torchrl needs an EnvBase."
         )
-    check_kind(env, cfg.name)
+    check_kind(env, cfg.name, may_be_vector=cfg.library in ("vector", "envpool"))
     return Instance(env, cfg.name)
 
 
@@ -182,6 +204,34 @@ def _make_batched(
                 f"A batched TorchRL env takes no env.{key}. Name a function that returns a TransformedEnv."
             )
     return BatchedEnvBase(instance, cfg, seeding, options)
+
+
+def _make_vector(
+    instance: Instance,
+    cfg: EnvConfig,
+    seeding: EnvSeeding,
+    options: EnvOptions,
+    count: int,
+    on_failure: contextlib.ExitStack,
+) -> Envs:
+    env = instance.env
+    name = _name(cfg, options)
+    if count != env.num_envs and not seeding.evaluation:
+        raise UserError(
+            f"{name} is a batch of {counted(env.num_envs, 'env')}, but the run needs {count}. Set "
+            f"collector.env_per_collector={env.num_envs}, or make it with a function that takes num_envs."
+        )
+    if type(env) is not gymnasium.vector.SyncVectorEnv:
+        return adapt(instance, cfg, seeding, options)
+    # It only steps its envs in turn. Stepped by us, each episode has a seed, and so resumes exactly.
+    singles = []
+    for single in env.envs:
+        part = Instance(single, name, instance.owned)
+        on_failure.callback(part.close)
+        singles.append(_preprocess(part, cfg, options))
+    instance.owned = False  # Its envs are closed one by one.
+    instance.close()
+    return InlineEnvs(singles, range(env.num_envs), cfg, seeding, options)
 
 
 def _preprocess(instance: Instance, cfg: EnvConfig, options: EnvOptions) -> gymnasium.Env:

@@ -1,5 +1,6 @@
 """Finds the name by which the command line can rebuild an env that was given from Python."""
 
+import contextlib
 import inspect
 import pickle
 import pkgutil
@@ -10,14 +11,14 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from sotarl.common.envs.contract import STANDARD_WRAPPERS, layers
+from sotarl.common.envs.contract import STANDARD_WRAPPERS, is_envbase, is_vector, layers
 from sotarl.common.envs.definitions import is_importable
 from sotarl.common.envs.instances import innermost
 
 
 def registered_id(env: Any) -> str | None:
-    inner = innermost(env)
-    return inner.spec.id if isinstance(inner, gymnasium.Env) and inner.spec is not None else None
+    spec = None if is_envbase(env) else innermost(env).spec
+    return spec.id if isinstance(spec, EnvSpec) else None
 
 
 def label_of(env: Any) -> str:
@@ -40,6 +41,8 @@ def function_name(function: Any) -> str | None:
 
 def registered_keys(env: Any, typed: dict[str, Any]) -> dict[str, Any] | None:
     """The id, arguments and time limit that make the same env, with the `typed` env keys on top."""
+    if is_vector(env):
+        return _vector_keys(env, typed)
     if not isinstance(env, gymnasium.Env):
         return None
     *wrappers, inner = layers(env)
@@ -64,6 +67,25 @@ def registered_keys(env: Any, typed: dict[str, Any]) -> dict[str, Any] | None:
     return {"name": name, "library": "gymnasium", "kwargs": kwargs, **limit}
 
 
+def _vector_keys(env: Any, typed: dict[str, Any]) -> dict[str, Any] | None:
+    """For copies of one registered env, and for Gymnasium's own batched envs."""
+    if type(env) is gymnasium.vector.SyncVectorEnv:
+        first = registered_keys(env.envs[0], typed)
+        return first if first and all(registered_keys(one, typed) == first for one in env.envs[1:]) else None
+    if not type(env).__module__.startswith("gymnasium.envs.") or env.spec is None:
+        return None
+    kwargs = {key: x for key, x in env.spec.kwargs.items() if key not in ("num_envs", "vectorization_mode")}
+    limit = kwargs.pop("max_episode_steps", None)
+    name = _name_with_module(env.spec)
+    with contextlib.closing(gymnasium.make_vec(env.spec)) as fresh:
+        settings = [key for key, value in vars(fresh).items() if isinstance(value, int | float | str)]
+        was_changed = any(getattr(fresh, key) != getattr(env, key) for key in settings)
+    if name is None or was_changed or typed.get("max_episode_steps") or not _is_plain(kwargs):
+        return None
+    own_limit = {} if limit == env.spec.max_episode_steps else {"max_episode_steps": limit}
+    return {"name": name, "library": "vector", "kwargs": kwargs, **own_limit}
+
+
 def _name_with_module(registered: EnvSpec) -> str | None:
     """Gymnasium does not note who registered an id, so this reads the modules that the env comes from."""
     entry_point = registered.entry_point
@@ -86,7 +108,9 @@ def _name_with_module(registered: EnvSpec) -> str | None:
 def _limit_keys(wrappers: list[Any], registered: EnvSpec, typed: dict[str, Any]) -> dict[str, int] | None:
     """`env.max_episode_steps` counts the agent's steps, and by name it replaces the registered limit."""
     skip = typed.get("frame_skip") or 1
-    timed = [wrapper.spec for wrapper in wrappers if isinstance(wrapper, gymnasium.wrappers.TimeLimit)]
+    timed: list[Any] = [
+        wrapper.spec for wrapper in wrappers if isinstance(wrapper, gymnasium.wrappers.TimeLimit)
+    ]
     if None in timed:
         return None
     limits = [spec.max_episode_steps for spec in timed]

@@ -68,7 +68,7 @@ def to_plain(value: Any) -> Any:
         return ["deque", [to_plain(item) for item in value], value.maxlen]
     for name, container in CONTAINERS.items():
         if isinstance(value, container):
-            return [name, [to_plain(item) for item in value]]  # type: ignore[attr-defined]
+            return [name, [to_plain(item) for item in value]]
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
         return value.detach().to("cpu", copy=True)
     raise TypeError(f"a {type(value).__name__}")

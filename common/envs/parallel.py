@@ -1,34 +1,104 @@
-"""Steps each env in a process of its own, with the numbers that one process would give."""
+"""Steps shares of the envs in worker processes, with the numbers that one process would give."""
 
 import functools
+import math
+import mmap
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sotarl.common.envs.base import Envs, EnvSeeding, EnvStep
+from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep, Episode
 from sotarl.common.envs.contract import check_same_spaces
 from sotarl.common.envs.instances import explaining_second_opening, mark_closed, mark_open
 from sotarl.common.envs.notices import Notices
-from sotarl.common.envs.workers import Worker, WorkerError, close_workers
+from sotarl.common.envs.workers import Worker, WorkerError, close_workers, usable_cores
+from sotarl.common.spec import Spec
+
+MakeShare = Callable[[range, Notices], Envs]
+CACHE_LINE = 64  # Bytes.
+
+
+def shares_of(count: int, envs_per_worker: int | None) -> list[range]:
+    """Each worker's env indices. By default, there is a worker for each core."""
+    workers = math.ceil(count / envs_per_worker) if envs_per_worker else min(count, usable_cores())
+    return [range(count * worker // workers, count * (worker + 1) // workers) for worker in range(workers)]
+
+
+class SharedStep:
+    """One step of all the envs, in a file that every process maps. `rows` is this process's part."""
+
+    def __init__(self, path: str, spec: Spec, extras: dict[str, tuple], count: int, rows: range) -> None:
+        examples = [
+            spec.action.zeros(count),
+            spec.observation.zeros(count),
+            spec.observation.zeros(count),
+            np.zeros((count, 1), np.float32),
+            np.zeros((count, 1), bool),
+            np.zeros((count, 1), bool),
+            *(np.zeros((count, *shape), np.float32) for shape in extras.values()),
+        ]
+        offsets = np.cumsum([0, *(math.ceil(array.nbytes / CACHE_LINE) * CACHE_LINE for array in examples)])
+        with Path(path).open("r+b") as file:
+            if not file.seek(0, 2):  # Written, not sparse: on a full disk, a store to a hole is a crash.
+                file.write(bytes(int(offsets[-1])))
+                file.flush()
+            memory = mmap.mmap(file.fileno(), int(offsets[-1]))
+        arrays = [
+            np.ndarray(array.shape, array.dtype, memory, offset)[rows.start : rows.stop]
+            for array, offset in zip(examples, offsets, strict=False)
+        ]
+        self.actions, self.next_observation, self.first_observation = arrays[:3]
+        self.reward, self.terminated, self.done = arrays[3:6]
+        self.extras = dict(zip(extras, arrays[6:], strict=True))
+
+
+class Share:
+    """A worker's envs. Only a step's episodes go through the pipe."""
+
+    def __init__(self, make: MakeShare, rows: range, notices: Notices) -> None:
+        self.envs = make(rows, notices)
+        self.rows = rows
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.envs, name)
+
+    def map(self, path: str, extras: dict[str, tuple], count: int) -> None:
+        self.shared = SharedStep(path, self.envs.spec, extras, count, self.rows)
+
+    def step(self) -> list[Episode]:
+        shared = self.shared
+        step = self.envs.step(shared.actions.copy())
+        shared.next_observation[...] = step.next_observation
+        shared.reward[...] = step.reward
+        shared.terminated[...] = step.terminated
+        shared.done[...] = step.done
+        for name, value in step.extras.items():
+            shared.extras[name][...] = value
+        if step.episodes:
+            shared.first_observation[...] = step.observation
+        return step.episodes
 
 
 class ParallelEnvs(Envs):
     """`make(indices, notices)` builds the envs with those indices. `name` is for messages."""
 
-    def __init__(
-        self, make: Callable[[range, Notices], Envs], count: int, name: str, notices: Notices
-    ) -> None:
-        self.count = count
+    def __init__(self, make: MakeShare, shares: list[range], name: str, options: EnvOptions) -> None:
+        self.count = shares[-1].stop
         self.workers: list[Worker] = []
         try:
-            for index in range(count):
-                self.workers.append(Worker(functools.partial(make, range(index, index + 1)), notices))
+            for rows in shares:
+                self.workers.append(Worker(functools.partial(Share, make, rows), options.notices))
             self._wait_until_built(name)
             self.spec, *others = self._call("spec")
             for other in others:
                 check_same_spaces(self.spec, other)
             self._step_limit = self._call("step_limit")[0]
+            with tempfile.NamedTemporaryFile(prefix="sotarl-step-") as file:
+                self.shared = SharedStep(file.name, self.spec, options.extras, self.count, range(self.count))
+                self._call("map", file.name, options.extras, self.count)
         except BaseException:
             self.close()
             raise
@@ -54,17 +124,23 @@ class ParallelEnvs(Envs):
         return np.concatenate(self._call("reset", first_episode, seeding))
 
     def step(self, actions: np.ndarray) -> EnvStep:
-        for worker, action in zip(self.workers, actions, strict=True):
-            worker.call("step", action[None])
-        steps: list[EnvStep] = [worker.receive() for worker in self.workers]
+        shared = self.shared
+        shared.actions[...] = actions
+        episodes = [episode for ended in self._call("step") for episode in ended]
+        next_observation = shared.next_observation.copy()
+        observation = next_observation
+        if episodes:
+            rows = [episode.env for episode in episodes]
+            observation = next_observation.copy()
+            observation[rows] = shared.first_observation[rows]
         return EnvStep(
-            next_observation=np.concatenate([step.next_observation for step in steps]),
-            reward=np.concatenate([step.reward for step in steps]),
-            terminated=np.concatenate([step.terminated for step in steps]),
-            done=np.concatenate([step.done for step in steps]),
-            observation=np.concatenate([step.observation for step in steps]),
-            episodes=[episode for step in steps for episode in step.episodes],
-            extras={name: np.concatenate([step.extras[name] for step in steps]) for name in steps[0].extras},
+            next_observation=next_observation,
+            reward=shared.reward.copy(),
+            terminated=shared.terminated.copy(),
+            done=shared.done.copy(),
+            observation=observation,
+            episodes=episodes,
+            extras={name: value.copy() for name, value in shared.extras.items()},
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -82,7 +158,7 @@ class ParallelEnvs(Envs):
         mark_closed(self)
 
     def _merged(self, method: str) -> dict[str, Any]:
-        """Each worker's dict has one entry, under the index of its env."""
+        """Each worker's dict has an entry under the index of each of its envs."""
         return {index: state for states in self._call(method) for index, state in states.items()}
 
     def _call(self, name: str, *arguments: Any) -> list[Any]:

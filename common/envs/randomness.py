@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 ALL_GENERATORS = frozenset({"python", "numpy", "torch"})
+_NUMPY: Any = np.random  # Its type stubs leave out two public functions.
 
 # The object behind `random.random()`, and a view of the C fields that hold its state. Copying them
 # takes 0.2 µs. `random.getstate` and `random.setstate` take 24 µs, as long as two steps of CartPole.
@@ -42,7 +43,7 @@ class GeneratorStates:
             self.python = _PYTHON_STATE.tobytes()
             self.python_gaussian = _PYTHON.gauss_next
         if self.has_numpy:
-            self.numpy = np.random.get_bit_generator()  # NumPy's is swapped, not copied.
+            self.numpy = _NUMPY.get_bit_generator()  # NumPy's is swapped, not copied.
         if self.has_torch:
             self.torch = [(generator, generator.get_state()) for generator in _torch_generators()]
 
@@ -51,7 +52,7 @@ class GeneratorStates:
             _PYTHON_STATE[:] = self.python
             _PYTHON.gauss_next = self.python_gaussian
         if self.has_numpy:
-            np.random.set_bit_generator(self.numpy)
+            _NUMPY.set_bit_generator(self.numpy)
         if self.has_torch:
             for generator, state in self.torch:
                 generator.set_state(state)
@@ -75,7 +76,7 @@ class PrivateRandomness(GeneratorStates):
         if self.has_python:
             random.seed(seed)
         if self.has_numpy:
-            np.random.set_bit_generator(self.own_numpy)
+            _NUMPY.set_bit_generator(self.own_numpy)
             np.random.seed(seed)
         if self.has_torch:
             for generator in _torch_generators():

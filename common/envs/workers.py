@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -23,6 +24,10 @@ LONGEST_REPORT = 10_000  # Characters. A report must fit in a pipe that nobody i
 WORKER_PROGRAM = (
     f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
 )
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class WorkerError(RuntimeError):
@@ -48,6 +53,9 @@ class Worker:
                 pass_fds=[theirs.fileno()],
                 env=environment,
             )
+        # `Connection.poll` builds a selector at each call, which takes longer than a quick env's step.
+        self.replies = select.poll()
+        self.replies.register(self.connection.fileno(), select.POLLIN)
         self._send_bytes(pickled)
 
     def call(self, name: str, *arguments: Any) -> None:
@@ -61,7 +69,7 @@ class Worker:
     def receive(self) -> Any:
         try:
             # A process that the env forked may hold the pipe open after the worker has died.
-            while not self.connection.poll(1):
+            while not self.replies.poll(1000):
                 if self.process.poll() is not None:
                     raise EOFError
             reply, notices = pickle.loads(self.connection.recv_bytes())

@@ -14,7 +14,7 @@ from sotarl.common.envs.make import EnvRecipe
 from sotarl.common.envs.notices import Notices
 from sotarl.common.envs.randomness import seed_everything
 from sotarl.common.loops.async_weights import Layout, acting_state, map_tensors
-from sotarl.common.loops.collector import Collector
+from sotarl.common.loops.gapless import collector_for
 from sotarl.common.spec import TransitionArrays
 
 # Most CPUs are slow at bf16, and compiling would take longer than it saves.
@@ -55,7 +55,7 @@ class ChunkCollector:
     def start(self, frames: int, env_state: dict[str, Any]) -> None:
         """`frames` and `env_state` come from a checkpoint, if the run resumes."""
         compiler = Compiler(self.cfg, self.agent)
-        self.collector = Collector(self.agent, self.envs, compiler, self.cfg.random_frames)
+        self.collector = collector_for(self.agent, self.envs, compiler, self.cfg.random_frames)
         self.collector.frames = frames
         if frames:
             self.envs.restore(env_state)

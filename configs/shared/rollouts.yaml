@@ -7,6 +7,7 @@ collector:
   total_frames: 1_000_000
   env_per_collector: 1
   mode: inline
+  envs_per_worker: null
 
 optim:
   anneal_lr: true

@@ -81,7 +81,11 @@ class GivenEnvs:
         defaults: dict[str, Any] = {}
         if not any(values.get(key) for key in ("preset", "pretrained", "resume", "env.from_pixels")):
             defaults |= dict.fromkeys(PREPROCESSING_KEYS)
-        if env.count is None or not script.load().config_type.collects:
+        if not script.load().config_type.collects:
+            return defaults
+        if env.own_batch_size is not None:
+            defaults["collector.env_per_collector"] = env.own_batch_size
+        if env.count is None:
             return defaults
         defaults["collector.env_per_collector"] = env.count
         if self.arguments["logger.test_env"] is None:

@@ -18,6 +18,7 @@ import sotarl
 from sotarl.algos.sac.sac import SAC
 from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_parallel_envs
+from sotarl.common.envs.parallel import shares_of
 from sotarl.common.envs.workers import WorkerError
 from sotarl.common.errors import UserError
 from sotarl.common.loops.async_collector import FEWEST_CHUNK_FRAMES as CHUNK
@@ -50,6 +51,7 @@ def test_parallel_gives_inlines_numbers_across_a_resume(tmp_path):
 @pytest.mark.parametrize(
     ("name", "keys"),
     [
+        ("CartPole-v1", {"frame_stack": 2}),
         ("ALE/Breakout-v5", {}),
         ("cartpole", {"library": "dm_control", "task": "balance"}),
         pytest.param("probe_envbases:Noisy", {"library": "torchrl"}, marks=pytest.mark.slow),
@@ -57,10 +59,18 @@ def test_parallel_gives_inlines_numbers_across_a_resume(tmp_path):
 )
 def test_every_library_steps_alike_in_workers(name, keys):
     keys = keys | {"max_episode_steps": 8}
-    parallel = make_parallel_envs(env_config(name, **keys), 2, EnvSeeding(0))
-    with contextlib.closing(parallel), open_envs(name, 2, **keys) as inline:
+    parallel = make_parallel_envs(env_config(name, **keys), 3, EnvSeeding(0), envs_per_worker=2)
+    with contextlib.closing(parallel), open_envs(name, 3, **keys) as inline:
+        assert len(parallel.workers) == 2
         np.testing.assert_array_equal(parallel.reset(), inline.reset())
         assert_same_steps(play(parallel, 20), play(inline, 20))
+
+
+def test_each_core_gets_a_worker_unless_the_share_is_set(monkeypatch):
+    monkeypatch.setattr("sotarl.common.envs.parallel.usable_cores", lambda: 2)
+    assert shares_of(5, None) == [range(2), range(2, 5)]
+    assert shares_of(1, None) == [range(1)]
+    assert list(map(len, shares_of(5, 2))) == [1, 2, 2]
 
 
 def test_workers_find_a_module_in_the_launch_folder(tmp_path, monkeypatch):

@@ -68,7 +68,7 @@ class ManyAgents:
 @pytest.mark.parametrize(
     ("make", "found"),
     [
-        (lambda: gymnasium.make_vec("CartPole-v1", 2), "a vector env"),
+        (type("VecEnv", (), {"num_envs": 2}), "a vector env of another API"),
         (ManyAgents, "a PettingZoo env"),
         (type("Env", (), {"__module__": "gym.core"}), "an env of the old gym package"),
     ],

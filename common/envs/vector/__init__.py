@@ -1,0 +1,1 @@
+"""Envs that are natively a batch: Gymnasium's `VectorEnv`, and EnvPool."""

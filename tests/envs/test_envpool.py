@@ -1,0 +1,93 @@
+import functools
+
+import numpy as np
+import pytest
+from env_helpers import assert_same_steps, open_envs, play
+from helpers import train, untimed_metrics
+
+import sotarl
+from sotarl.common.envs.base import EnvOptions, EnvSeeding
+from sotarl.common.errors import UserError
+
+envpool = pytest.importorskip("envpool")
+open_pool = functools.partial(open_envs, library="envpool")
+
+
+def test_every_step_is_a_transition_of_cartpole():
+    with open_pool("CartPole-v1", 4, max_episode_steps=15) as envs:
+        observation = envs.reset()
+        steps = play(envs, 60)
+    for step in steps:
+        after = step.next_observation
+        np.testing.assert_allclose(
+            after[:, ::2], observation[:, ::2] + 0.02 * observation[:, 1::2], atol=1e-6
+        )
+        assert (step.reward == 1).all()
+        assert (abs(after[step.terminated[:, 0], 2]) > 0.209).all()
+        observation = step.observation
+        assert (abs(observation[step.done[:, 0]]) <= 0.05).all()
+    lengths = {episode.length for step in steps for episode in step.episodes}
+    assert len(lengths) > 1 and max(lengths) == 15
+
+
+def test_the_seed_decides_the_starts():
+    def starts(seeding):
+        with open_pool("CartPole-v1", 2, seeding) as envs:
+            first = envs.reset()
+            play(envs, 3)
+            np.testing.assert_array_equal(envs.reset(), first)
+            assert (envs.reset(1) != first).all()
+            return first.tobytes()
+
+    assert len(set(map(starts, [EnvSeeding(0), EnvSeeding(0), EnvSeeding(1), EnvSeeding(0, True)]))) == 3
+
+
+def test_an_episode_that_we_cut_has_its_last_info():
+    options = EnvOptions(info_keys=("elapsed_step",))
+    with open_pool("Pendulum-v1", 2, EnvSeeding(0, True, step_limit=3), options) as envs:
+        envs.reset()
+        infos = [episode.info for step in play(envs, 6) for episode in step.episodes]
+    assert infos == [{"elapsed_step": 3}] * 4
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Hopper-v5"])
+def test_the_running_episodes_resume_exactly(name):
+    with open_pool(name, 3) as envs, open_pool(name, 3) as resumed:
+        envs.reset(5)
+        observation = play(envs, 70)[-1].observation
+        resumed.reset()
+        np.testing.assert_array_equal(resumed.restore(envs.state_dict()), observation)
+        np.testing.assert_equal(
+            resumed.state_dict()["vector"]["resets"], envs.state_dict()["vector"]["resets"]
+        )
+        assert_same_steps(play(envs, 50), play(resumed, 50))
+
+
+def test_a_run_resumes_exactly(tmp_path):
+    keys = "env.library=envpool", "env.name=Pendulum-v1", "env.max_episode_steps=7", "logger.eval_iter=24"
+    keys += "collector.env_per_collector=2", "collector.init_random_frames=16"
+    train("sac", tmp_path / "whole", *keys, "collector.total_frames=48")
+    for frames in (24, 48):
+        train("sac", tmp_path / "halves", *keys, f"collector.total_frames={frames}")
+    assert untimed_metrics(tmp_path / "halves") == untimed_metrics(tmp_path / "whole")
+
+
+def test_a_pool_from_python_trains_and_says_that_it_is_not_seeded(tmp_path, capsys):
+    config = {"budget": "smoke", "device": "cpu", "compile.compile": False}
+    run = sotarl.train("a2c", config, env=envpool.make_gymnasium("CartPole-v1", num_envs=2), folder=tmp_path)
+    assert run.objective >= 8
+    assert "seed does not reach this pool" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "message"),
+    [
+        ("CartPol-v1", {}, "Did you mean 'CartPole-v1'"),
+        ("CartPole-v1", {"kwargs": {"batch_size": 1}}, "Set collector.env_per_collector instead"),
+        ("CartPole-v1", {"kwargs": {"num_thread": 1}}, "Did you mean 'num_threads'"),
+        ("CartPole-v1", {"frame_skip": 2}, "EnvPool's own arguments"),
+    ],
+)
+def test_a_mistake_is_named(name, keys, message):
+    with pytest.raises(UserError, match=message):
+        open_pool(name, 2, **keys)
