@@ -34,6 +34,7 @@ CASES = {
     for source in SOURCES
     for mode, envs, cores in [("inline", 1, 1), ("parallel", 2, 2), ("async", 1, 2)]
 }
+CASES["states-parallel-16"] = Case("states", "parallel", 16, 2)
 SETTINGS = [*EAGER, "device=cpu", "collector.init_random_frames=0", "replay_buffer.size=10000"]
 
 

@@ -37,10 +37,13 @@ class RolloutCollector(Collector):
     def __init__(self, agent: Agent, envs: Envs, compiler: Compiler, random_frames: int) -> None:
         super().__init__(agent, envs, compiler, random_frames)
         self.steps = agent.cfg.collector.frames_per_batch // envs.count
+        self.rollout: TransitionArrays = {}
+        # How many of its steps the loop has taken.
         self.given = self.steps
 
     def step(self) -> TransitionArrays:
         if self.given == self.steps:
+            self.rollout.clear()  # It may be large.
             self.rollout = self._play_rollout()
             self.given = 0
         self.given += 1
