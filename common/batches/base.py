@@ -17,7 +17,10 @@ def storage_device(cfg: Any, agent: Agent) -> torch.device:
 
 
 class Batches(ABC):
-    """Built as `Kind(cfg, agent, dataset)`. Its two methods run inside the update's graph."""
+    """Built as `Kind(cfg, agent, dataset)`. `sample` and `update_priorities` run in the update's graph."""
+
+    def before_update(self) -> None:  # noqa: B027
+        """Is not traced, so it may fill the tensors that `sample` reads with any Python code."""
 
     @abstractmethod
     def sample(self) -> TensorDict:

@@ -5,17 +5,22 @@ from typing import Any
 from sotarl.common.agent import OffPolicyAgent
 from sotarl.common.batches.base import Batches, Replay
 from sotarl.common.batches.episodes import EpisodeReplay, EpisodeWindows
+from sotarl.common.batches.hindsight import HindsightReplay
 from sotarl.common.batches.sequences import SequenceReplay
 from sotarl.common.batches.transitions import DatasetTransitions, TransitionReplay
+from sotarl.common.config import OffPolicyConfig
 from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.envs.base import Envs
 from sotarl.common.errors import UserError
 
 FROM_DATASET = {"transitions": DatasetTransitions, "episodes": EpisodeWindows}
 FROM_COLLECTING = {"transitions": TransitionReplay, "sequences": SequenceReplay, "episodes": EpisodeReplay}
 
 
-def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None) -> Any:
-    """A `Replay` if the run collects, and otherwise any `Batches`."""
+def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs: Envs | None = None) -> Any:
+    """A `Replay` if the run collects, and otherwise any `Batches`. `envs` are the training envs."""
+    if isinstance(cfg, OffPolicyConfig) and cfg.relabels_goals:
+        return HindsightReplay(cfg, agent, envs)
     named: dict[str, Any] = FROM_COLLECTING if cfg.collects else FROM_DATASET
     base = Replay if cfg.collects else Batches
     chosen = agent.learns_from

@@ -100,7 +100,7 @@ class TransitionReplay(BufferReplay):
 
     def sample(self) -> TensorDict:
         batch = self.buffer.sample()
-        _prepare_for_learning(batch, self.normalizer, self.cfg.optim.gamma)
+        prepare_for_learning(batch, self.normalizer, self.cfg.optim.gamma)
         if self.options.n_step > 1:
             batch["discount"] = batch["gamma"] * ~batch["next", "terminated"]
             offsets = torch.arange(self.options.n_step, device=batch["gamma"].device)
@@ -132,7 +132,7 @@ class DatasetTransitions(Batches):
         rows = self.rows[torch.randint(len(self.rows), (self.optim.batch_size,), device=self.rows.device)]
         columns = {key: x.index_select(0, rows).to(self.device) for key, x in self.columns.items()}
         batch = TensorDict(columns, rows.shape)
-        _prepare_for_learning(batch, self.normalizer, self.optim.gamma)
+        prepare_for_learning(batch, self.normalizer, self.optim.gamma)
         return batch
 
 
@@ -146,7 +146,7 @@ def _columns(dataset: Dataset) -> TransitionArrays:
     }
 
 
-def _prepare_for_learning(batch: TensorDict, normalizer: Normalizer, gamma: float) -> None:
+def prepare_for_learning(batch: TensorDict, normalizer: Normalizer, gamma: float) -> None:
     """Normalises the batch, and adds the columns of single steps that are drawn uniformly."""
     after = batch["next"]
     batch["observation"] = normalizer(batch["observation"])

@@ -85,6 +85,11 @@ class Config(Section, ABC):
         return self.replay_buffer.dataset if self.takes_dataset else None  # type: ignore[attr-defined]
 
     @property
+    def stored_info(self) -> dict[str, tuple[int, ...]]:
+        """The entries of each step's `info` that these settings need, with their shapes."""
+        return {}
+
+    @property
     def samples_from_disk(self) -> bool:
         return False
 

@@ -144,6 +144,17 @@ class ReplayConfig(BufferConfig):
         "counts "
         "only at the last step."
     )
+    her: bool = Field(
+        default=False,
+        description="Hindsight relabelling, for an env with achieved_goal, desired_goal and compute_reward.",
+    )
+    her_ratio: float = Field(
+        default=0.8, gt=0, le=1, description="The share of each batch that is relabelled."
+    )
+    her_info: list[str | dict[str, list[PositiveInt]]] = Field(
+        default=[],
+        description="The entries of info that compute_reward reads: NAME for a number, or {NAME: SHAPE}.",
+    )
 
 
 class OffPolicyConfig(OnlineConfig):
@@ -165,6 +176,41 @@ class OffPolicyConfig(OnlineConfig):
     @property
     def samples_from_disk(self) -> bool:
         return self.replay_buffer.scratch_dir is not None
+
+    @property
+    def relabels_goals(self) -> bool:
+        return getattr(self.replay_buffer, "her", False)  # A buffer of sequences has no such key.
+
+    @property
+    def stored_info(self) -> dict[str, tuple[int, ...]]:
+        given = self.replay_buffer.her_info if self.relabels_goals else []
+        entries: list[dict] = [{entry: []} if isinstance(entry, str) else entry for entry in given]
+        return {name: tuple(shape) for entry in entries for name, shape in entry.items()}
+
+    @model_validator(mode="after")
+    def _relabelling_is_sound(self) -> Self:
+        if not self.relabels_goals:
+            return self
+        buffer = self.replay_buffer
+        conflicts = [
+            (buffer.n_step > 1, "later actions aimed at the old goal", "replay_buffer.n_step=1"),
+            (buffer.prb, "a priority holds only for the goal that it came from", "replay_buffer.prb=false"),
+            (self.env.stacked_frames > 1, "a stack holds the goals of several steps", "env.frame_stack=1"),
+            (self.dataset_name, "a dataset's rewards may follow another rule", "replay_buffer.dataset=null"),
+            (
+                self.collector.mode == "async",
+                "an env that collects in the background cannot compute rewards meanwhile",
+                "collector.mode=inline",
+            ),
+        ]
+        for applies, reason, setting in conflicts:
+            if applies:
+                raise ValueError(f"replay_buffer.her=true needs {setting}, because {reason}. Set that")
+        for name in self.stored_info.keys() & {"observation", "reward", "terminated", "done"}:
+            raise ValueError(
+                f"replay_buffer.her_info cannot hold '{name}', a step's own key. Rename it in info"
+            )
+        return self
 
 
 class SeededReplayConfig(ReplayConfig):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sotarl.common.envs.notices import Notices
-from sotarl.common.errors import NonFiniteError
+from sotarl.common.errors import NonFiniteError, UserError
 from sotarl.common.spec import Spec
 
 if TYPE_CHECKING:
@@ -99,6 +99,15 @@ class Envs(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def compute_rewards(
+        self, achieved: np.ndarray, desired: np.ndarray, info: dict[str, np.ndarray]
+    ) -> np.ndarray:
+        """A goal env's `compute_reward` for each row of the arrays, as float32 [rows]."""
+        raise UserError(
+            "replay_buffer.her=true needs a single Gymnasium env with compute_reward, not a batch of envs. "
+            "Give one such env, and set collector.env_per_collector."
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values from which `restore` can continue the running episodes."""

@@ -49,7 +49,8 @@ def _read_extra(info: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> n
     if name not in info:
         raise UserError(
             f"The algorithm needs info['{name}'] at every step, but the env's info lacks it."
-            f"{did_you_mean(name, map(str, info))} Make step() return it, or remove it from env_extras."
+            f"{did_you_mean(name, map(str, info))} Make step() return it, or remove it from env_extras or "
+            "replay_buffer.her_info."
         )
     value = np.asarray(info[name], object if isinstance(info[name], list | tuple) else None)
     # Axes of length 1 may be added or left out.
@@ -61,5 +62,5 @@ def _read_extra(info: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> n
         pass
     raise UserError(
         f"The algorithm needs info['{name}'] as numbers of shape {tuple(shape)}, but it is "
-        f"{info[name]!r:.60}. Change the env, or the shape in env_extras."
+        f"{info[name]!r:.60}. Change the env, or the shape in env_extras or replay_buffer.her_info."
     )

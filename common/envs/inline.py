@@ -1,6 +1,7 @@
 """Gymnasium envs, stepped one after another in this process."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from sotarl.common.config import EnvConfig
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep, Episode
 from sotarl.common.envs.code_scan import generators_in_reach
 from sotarl.common.envs.contract import check_same_spaces
+from sotarl.common.envs.goal_rewards import GoalRewards
 from sotarl.common.envs.info import read_episode_info, read_extras
 from sotarl.common.envs.pitfalls import Pitfalls
 from sotarl.common.envs.randomness import GeneratorStates, PrivateRandomness
@@ -100,6 +102,15 @@ class InlineEnvs(Envs):
             self.pitfalls.inspect_info(runner.info)
             numbers = read_episode_info(runner.info, self.options.info_keys)
         return Episode(runner.index, runner.reward, runner.length, numbers)
+
+    def compute_rewards(
+        self, achieved: np.ndarray, desired: np.ndarray, info: dict[str, np.ndarray]
+    ) -> np.ndarray:
+        return self._goal_rewards(achieved, desired, info)
+
+    @functools.cached_property
+    def _goal_rewards(self) -> GoalRewards:
+        return GoalRewards(self.runners[0].env)
 
     def close(self) -> None:
         with self._keeping_generators(), contextlib.ExitStack() as closing:

@@ -143,6 +143,12 @@ class ParallelEnvs(Envs):
             extras={name: value.copy() for name, value in shared.extras.items()},
         )
 
+    def compute_rewards(
+        self, achieved: np.ndarray, desired: np.ndarray, info: dict[str, np.ndarray]
+    ) -> np.ndarray:
+        self.workers[0].call("compute_rewards", achieved, desired, info)
+        return self.workers[0].receive()
+
     def state_dict(self) -> dict[str, Any]:
         return self._merged("state_dict")
 

@@ -32,7 +32,7 @@ class OffPolicyLoop(Loop):
         dataset: Dataset | None,
     ) -> None:
         super().__init__(cfg, agent, compiler, collector, dataset)
-        self.replay: Replay = make_batches(cfg, agent, dataset)
+        self.replay: Replay = make_batches(cfg, agent, dataset, getattr(collector, "envs", None))
         # Updates are owed for the frames after this one.
         self.learn_from = cfg.random_frames
         self.learner = SampledUpdates(agent, self.replay, compiler)

@@ -69,6 +69,7 @@ class SampledUpdates:
         for number in range(done + 1, done + count + 1):
             update = self.with_delayed if delay and number % delay == 0 else self.plain
             self.unread[update] = number
+            self.batches.before_update()
             if stages:
                 for name, stage in zip(stages, [update, *self.later_stages], strict=True):
                     with timeit(f"update/{name}"):

@@ -114,6 +114,10 @@ class ReplayBuffer:
         slots, extras = self._draw(self._count(batch_size))
         return self._contents.read(slots, extras)
 
+    def read(self, index: Tensor) -> TensorDictBase:
+        """A new TensorDict of the rows in these filled slots. The nth row ever written is in n % size."""
+        return self._contents.read(index, {})
+
     def __iter__(self) -> Iterator[TensorDictBase]:
         """Batches without end; with `replacement=False`, every row once, the last batch being short."""
         count = self._count(None)

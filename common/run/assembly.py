@@ -1,6 +1,7 @@
 """Builds the envs, dataset, agent and loop that a config asks for."""
 
 import contextlib
+import dataclasses
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
@@ -46,6 +47,7 @@ def assemble(
 ) -> Assembly:
     """On a resume, `earlier_choice` says whether the run was compiled, and `fingerprint` is its data's."""
     options = options or EnvOptions(extras=agent_type.env_extras)
+    options = dataclasses.replace(options, extras=options.extras | cfg.stored_info)
     ranks = ranks or Ranks()
     own_cfg = config_of_rank(cfg, ranks)
     device = choose_device(own_cfg.device)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import (
     ALGORITHMS,
+    TESTS,
     budget,
     is_offline,
     is_on_policy,
@@ -132,3 +133,12 @@ def test_a_branch_on_a_tensor_is_not_frozen_silently(replayed, monkeypatch):
     monkeypatch.setattr(sac, "update_targets", lambda agent: 1 if agent.frames > 100 else 0)
     with pytest.raises(UserError, match=r"use torch\.where"), open_loop("sac", "compile.compile=true"):
         pass
+
+
+@pytest.mark.parametrize("inductor", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_an_update_with_relabelled_goals_agrees_with_eager(inductor, request, monkeypatch):
+    monkeypatch.syspath_prepend(TESTS / "goals")
+    graphs = None if inductor else request.getfixturevalue("replayed")
+    goals = ["env.name=goal_envs:Reach", "replay_buffer.her=true", "replay_buffer.size=135"]
+    assert_agrees_with_eager("sac", ["compile.compile=true"], *goals, *normalized("sac"))
+    assert inductor or len(graphs) == 2  # Acting, and the whole update.

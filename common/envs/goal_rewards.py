@@ -1,0 +1,76 @@
+"""Calls a goal env's `compute_reward` on many goals."""
+
+from typing import Any, NoReturn
+
+import gymnasium
+import numpy as np
+
+from sotarl.common.envs.contract import as_number
+from sotarl.common.errors import UserError
+
+# A call on a whole batch is trusted once it has agreed this often with one call for each row.
+TRIAL_BATCHES = 4
+
+
+class StoredInfo(dict):
+    """What the replay buffer keeps of a step's `info`."""
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise UserError(
+            f"The env's compute_reward reads info[{key!r}], which is not stored. If it does not depend on "
+            f"the goal, add it to replay_buffer.her_info, as in replay_buffer.her_info=[{key}]. Otherwise "
+            "compute it from the two goals."
+        )
+
+
+class GoalRewards:
+    """The outermost `compute_reward` counts, so a wrapper that changes rewards can bring its own."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        if not env.has_wrapper_attr("compute_reward"):
+            raise UserError(
+                "replay_buffer.her=true needs the reward for other goals, but the env has no "
+                "compute_reward(achieved_goal, desired_goal, info). Define it, or set "
+                "replay_buffer.her=false."
+            )
+        self.compute_reward = env.get_wrapper_attr("compute_reward")
+        self.takes_batches = True
+        self.trials_left = TRIAL_BATCHES
+
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray, info: dict[str, np.ndarray]) -> np.ndarray:
+        """Float32 [rows]. Every array has the rows on its first axis."""
+        infos = [StoredInfo()] * len(achieved)
+        if info:
+            infos = [StoredInfo(zip(info, row, strict=True)) for row in zip(*info.values(), strict=True)]
+        if not self.takes_batches or len(achieved) < 2:
+            return self._row_by_row(achieved, desired, infos)
+        if not self.trials_left:
+            return self._at_once(achieved, desired, infos)
+
+        # Copies, as the env may write to its arguments.
+        expected = self._row_by_row(achieved.copy(), desired.copy(), infos)
+        try:
+            rewards = self._at_once(achieved, desired, infos)
+        except Exception:  # Code for one goal may fail on a batch in any way.
+            self.takes_batches = False
+            return expected
+        self.takes_batches = np.allclose(rewards, expected, atol=1e-6)
+        self.trials_left -= 1
+        return rewards if self.takes_batches else expected
+
+    def _at_once(self, achieved: np.ndarray, desired: np.ndarray, infos: list[StoredInfo]) -> np.ndarray:
+        return np.asarray(self.compute_reward(achieved, desired, infos), np.float32).reshape(len(achieved))
+
+    def _row_by_row(self, achieved: np.ndarray, desired: np.ndarray, infos: list[StoredInfo]) -> np.ndarray:
+        results = map(self.compute_reward, achieved, desired, infos)
+        return np.array([_one_number(result) for result in results], np.float32)
+
+
+def _one_number(reward: Any) -> float:
+    number = as_number(reward)
+    if number is None:
+        raise UserError(
+            f"The env's compute_reward gave {reward!r:.60} for one step. Make it return one number, and "
+            "remove any wrapper that changes the shape of the goals."
+        )
+    return number
