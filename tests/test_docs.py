@@ -173,6 +173,12 @@ def test_policies():
 
 
 @pytest.mark.slow
+def test_goals():
+    follow("goals.md")
+    assert statuses() == ["finished"] * 3
+
+
+@pytest.mark.slow
 def test_offline(capsys):
     follow("offline.md")
     assert set(statuses()) == {"finished"} and "Starting from" in capsys.readouterr().out

@@ -163,3 +163,10 @@ class Doubled(gymnasium.RewardWrapper):
 
     def compute_reward(self, *arguments):
         return 2 * self.unwrapped.compute_reward(*arguments)
+
+
+class Batched(gymnasium.vector.SyncVectorEnv):
+    """A plain SyncVectorEnv would be taken apart into its envs."""
+
+    def __init__(self):
+        super().__init__([Reach])

@@ -100,6 +100,7 @@ REFUSED = [
     ("sac", ["replay_buffer.prb=true"], "needs replay_buffer.prb=false"),
     ("sac", ["env.frame_stack=2"], "needs env.frame_stack=1"),
     ("sac", ["collector.mode=async"], "needs collector.mode=inline"),
+    ("sac", ["env.library=vector", "env.name=goal_envs:Batched"], "a single Gymnasium env"),
     ("iql_online", ["replay_buffer.dataset=some.hdf5"], "needs replay_buffer.dataset=null"),
     *((name, [], "replay_buffer") for name in ("dreamer", "online_dt", "td3_bc", "ppo")),
 ]

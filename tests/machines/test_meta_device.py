@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from helpers import ALGORITHMS, compose, normalized, small_task
+from helpers import ALGORITHMS, TESTS, compose, normalized, small_task
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -173,6 +173,14 @@ def test_the_loop_keeps_to_one_device(monkeypatch, name):
 def test_prioritised_n_step_replay_makes_one_copy_each_way(monkeypatch):
     _, copies = run_on_meta(monkeypatch, "dqn", "replay_buffer.prb=true", "replay_buffer.n_step=3")
     assert copies == ONE_COPY_EACH_WAY
+
+
+@pytest.mark.parametrize("more", [[], ["replay_buffer.device=cpu"]])
+def test_relabelling_reads_only_the_action_from_the_device(monkeypatch, more):
+    monkeypatch.syspath_prepend(TESTS / "goals")
+    goals = ["env.name=goal_envs:Reach", "replay_buffer.her=true", "env.normalize_observation=true"]
+    _, copies = run_on_meta(monkeypatch, "sac", *goals, *more)
+    assert copies[-1]["down"] == 1
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
