@@ -12,6 +12,11 @@ SMALLEST_IMAGE_BYTES = 1024
 LARGEST_FUSED_PRODUCT = 32_768  # multiplications
 SMALLEST_BLAS_PRODUCT = 400  # Below this, for each matrix of a batch, ATen runs a scalar loop.
 NARROW = 32  # columns
+MOST_FUSED_COLUMNS = 4
+# A minimax fit of tanh(x) / x in powers of x squared. Beyond its range, tanh is within 3e-7 of 1.
+TANH_RANGE = 7.9
+TANH_NUMERATOR = (1.54895118e-08, 2.20668632e-05, 0.00358163873, 0.134528549, 1.0)
+TANH_DENOMINATOR = (8.62367178e-07, 0.000342797663, 0.0262023215, 0.467861847, 1.0)
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
@@ -20,6 +25,10 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
         return NotImplemented
     rows, terms = left.shape[-2:]
     columns = right.shape[-1]
+    if 1 < columns <= MOST_FUSED_COLUMNS and terms >= NARROW and left.stride(-1) == 1:
+        # In the transpose, each sum runs along memory.
+        transposed = _stored(right.mT.clone(memory_format=torch.contiguous_format))
+        return (left.unsqueeze(-2) * transposed.unsqueeze(-3)).sum(-1)
     is_tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT
     is_too_small_for_blas = rows * terms * columns < SMALLEST_BLAS_PRODUCT
     if is_tiny or is_too_small_for_blas or 1 in (rows, terms, columns):
@@ -39,9 +48,26 @@ def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor, **scales: floa
 
 
 def _tanh(x: Tensor) -> Tensor:
-    """exp is several times faster. The error is absolute, under 2e-7, which suits a hidden layer."""
+    """A ratio of polynomials is many times faster. Its error is under 4e-7, which suits a hidden layer."""
     is_layer = x.dtype == torch.float32 and x.dim() > 1 and x.shape[-1] >= NARROW
-    return 2 * torch.sigmoid(2 * x) - 1 if is_layer else NotImplemented
+    if not is_layer:
+        return NotImplemented
+    x = x.clamp(-TANH_RANGE, TANH_RANGE)
+    square = x * x
+    return _stored(x * _polynomial(TANH_NUMERATOR, square) / _polynomial(TANH_DENOMINATOR, square))
+
+
+def _stored(x: Tensor) -> Tensor:
+    """Makes Inductor keep a new tensor in memory, where it would compute it again for each use."""
+    return x.as_strided(x.shape, x.stride())
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Tensor) -> Tensor:
+    """The highest power's coefficient comes first."""
+    value = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
+        value = value * x + coefficient
+    return value
 
 
 # Inductor's CPU code handles uint8 several times more slowly than ATen. It cannot see into these two.

@@ -1,0 +1,25 @@
+"""The forms that replace an operation on a CPU give its numbers."""
+
+import pytest
+import torch
+
+from sotarl.common.compile.rewrites import CPU_REWRITES
+
+aten = torch.ops.aten
+
+
+def test_tanh_is_close_bounded_and_keeps_a_nan():
+    extremes = torch.tensor([0, 1e-30, 1e30, torch.inf, -torch.inf, torch.nan])
+    x = torch.cat([torch.linspace(-12, 12, 1_000_000 - len(extremes)), extremes]).view(-1, 100)
+    found = CPU_REWRITES[aten.tanh.default](x)
+    torch.testing.assert_close(found.double(), x.double().tanh(), rtol=4e-7, atol=0, equal_nan=True)
+    assert found.nan_to_num().abs().max() <= 1
+
+
+@pytest.mark.parametrize("members", [(), (2,)])
+@pytest.mark.parametrize("columns", [2, 4])
+def test_a_product_with_few_columns(members, columns):
+    left = torch.randn(*members, 300, 64)
+    right = torch.randn(*members, 64, columns)
+    found = CPU_REWRITES[aten.bmm.default if members else aten.mm.default](left, right)
+    torch.testing.assert_close(found, left @ right, rtol=1e-4, atol=1e-4)
