@@ -19,8 +19,9 @@ from sotarl.common.errors import UserError
 from sotarl.common.loops.async_collector import OverlappedCollector
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.choice import device_loop_type, loop_type
-from sotarl.common.loops.collector import BaseCollector, Collector
+from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.device_collector import DeviceCollector
+from sotarl.common.loops.gapless import collector_for
 from sotarl.common.nn.describe import check_network_keys, describe_networks
 from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
@@ -99,8 +100,11 @@ def _check_same_spaces(cfg: Config, earlier: Spec | None, spec: Spec) -> None:
 
 
 def _make_training_envs(cfg: Any, options: EnvOptions, cleanup: contextlib.ExitStack) -> Envs:
-    make = make_parallel_envs if cfg.collector.mode == "parallel" else make_envs
-    envs = make(cfg.env, cfg.env_count, EnvSeeding(cfg.seed), options=options)
+    arguments = cfg.env, cfg.env_count, EnvSeeding(cfg.seed), options
+    if cfg.collector.mode == "parallel":
+        envs = make_parallel_envs(*arguments, cfg.collector.envs_per_worker)
+    else:
+        envs = make_envs(*arguments)
     if cfg.collector.mode == "async":
         envs.close()  # These only tell their spaces. The worker builds its own.
     else:
@@ -112,7 +116,7 @@ def _make_collector(
     cfg: Any, agent: Agent, envs: Envs, options: EnvOptions, compiler: Compiler, cleanup: contextlib.ExitStack
 ) -> BaseCollector:
     if cfg.collector.mode != "async":
-        return Collector(agent, envs, compiler, cfg.random_frames)
+        return collector_for(agent, envs, compiler, cfg.random_frames)
     collector = OverlappedCollector(cfg, agent, options)
     cleanup.callback(collector.close)
     collector.start()
