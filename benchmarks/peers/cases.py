@@ -62,6 +62,26 @@ CASES = {
         libraries=("sotarl", "rltools"),
         turns=20,
     ),
+    "sac-her": Case(
+        script="sac",
+        env="gymnasium_robotics:PointMaze_UMaze-v3",
+        warm=700,
+        turn=150,
+        # SB3 samples only from finished episodes, and scans its buffer for them, so a small one suits it.
+        sotarl=[
+            "replay_buffer.her=true",
+            "replay_buffer.size=100000",
+            "collector.init_random_frames=600",
+            "network.hidden_sizes=[64,64]",
+            "optim.batch_size=256",
+            "optim.lr=1e-3",
+        ],
+        peer=PEER_REPLAY
+        | PEER_NARROW
+        | {"learning_starts": 600, "buffer_size": 100_000, "batch_size": 256, "learning_rate": 1e-3}
+        | {"replay_buffer_kwargs": {"n_sampled_goal": 4, "goal_selection_strategy": "future"}},
+        libraries=("sotarl", "sb3"),
+    ),
     "td3": Case(
         script="td3",
         env="HalfCheetah-v5",

@@ -33,7 +33,9 @@ def compare(name: str, folder: Path, cold: bool) -> None:
             for peer in ("sb3", "sbx", "rltools")
         ]
         costs = f"{result['start_up']:.1f}", f"{result['compile']:.1f}", f"{result['memory']:,.0f}"
-        title = name.upper().replace("-ATARI", ", Atari").replace("-SMALL", ", small")
+        title = (
+            name.upper().replace("-ATARI", ", Atari").replace("-SMALL", ", small").replace("-HER", ", HER")
+        )
         print_row(title, NAMES[library], rate(case.turn, turns[library]), *ratios, *costs)
 
 

@@ -88,6 +88,9 @@ def train_peer(case: Case, library: str) -> tuple[float, float]:
         jax.monitoring.register_event_duration_secs_listener(note)
     policy, env = peer_policy_and_env(case)
     options = dict(case.peer)
+    if "replay_buffer.her=true" in case.sotarl:
+        policy = "MultiInputPolicy"
+        options["replay_buffer_class"] = stable_baselines3.HerReplayBuffer
     if case.script == "td3":
         options["action_noise"] = NormalActionNoise(np.zeros(env.action_space.shape), 0.1)
     algorithm = getattr(package, case.script.removesuffix("_atari").upper())

@@ -62,6 +62,13 @@ sections:
     online_dt_medium: online_dt/inverted_pendulum replay_buffer.dataset=inverted_medium
     iql_halfcheetah: iql_offline/halfcheetah replay_buffer.dataset=halfcheetah_medium seed=0
     td3_bc_halfcheetah: td3_bc/halfcheetah replay_buffer.dataset=halfcheetah_medium seed=0
+  goals:
+    sac_pointmaze: sac/pointmaze
+    sac_pointmaze_no_her: sac/pointmaze replay_buffer.her=false
+
+# What a section scores, where that is not the return.
+metrics:
+  goals: eval/success
 
 # The rows in the README's picture.
 readme: [sac_halfcheetah_100k, td3_halfcheetah_100k, ppo_halfcheetah, sac_hopper, td3_hopper, ppo_hopper]

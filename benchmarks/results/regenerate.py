@@ -48,10 +48,12 @@ def train(plan: dict, section: str, folder: Path) -> None:
         sotarl(f"{command(name, row)} hydra/launcher=joblib", folder)
 
 
-def report(names: Iterable[str], picture: str, folder: Path) -> str:
+def report(names: Iterable[str], picture: str, folder: Path, metric: str | None = None) -> str:
     """Draws these rows' curves into the docs, and returns their table."""
     runs = " ".join(f"runs/{name}" for name in names)
-    sotarl(f"report {runs} --published {shlex.quote(str(HERE / 'published.yaml'))}", folder)
+    # The published figures are returns.
+    option = f"--metric {metric}" if metric else f"--published {shlex.quote(str(HERE / 'published.yaml'))}"
+    sotarl(f"report {runs} {option}", folder)
     shutil.copy(folder / "report/curves.png", DOCS / picture)
     rows = [re.split(r"(?<!\\)\|", line) for line in (folder / "report/scores.md").read_text().splitlines()]
     shown = [index for index, name in enumerate(rows[0]) if name.strip() in SHOWN_COLUMNS]
@@ -69,7 +71,7 @@ def publish(plan: dict, section: str, folder: Path) -> None:
     commands += [command(name, row) for name, row in rows.items()]
     parts = [
         f"![Learning curves]({picture})",
-        report(rows, picture, folder),
+        report(rows, picture, folder, plan["metrics"].get(section)),
         "<details><summary>Commands</summary>",
         "\n".join(["```text", *(f"sotarl {line}" for line in commands), "```"]),
         "</details>",
