@@ -123,16 +123,6 @@ class LoggerConfig(Section):
     )
     video: bool = Field(description="Records an episode into the run's videos/ at each evaluation.")
 
-    @field_validator("info_keys")
-    @classmethod
-    def _leaves_other_metrics_alone(cls, keys: list[str]) -> list[str]:
-        for key in keys:
-            if key in ("reward", "reward_std", "episode_length", "updates", "normalized_score"):
-                raise ValueError(
-                    f"logger.info_keys has '{key}', which is a metric already. Rename it in the env"
-                )
-        return keys
-
 
 class StopConfig(Section):
     reward: float | None = Field(

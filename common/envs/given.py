@@ -4,6 +4,7 @@ from typing import Any
 
 import gymnasium
 
+from sotarl.common.envs.arguments import constructor_arguments
 from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.contract import check_kind, is_envbase, is_vector
 from sotarl.common.envs.functions import call_env_function, count_parameter
@@ -41,6 +42,8 @@ class GivenEnv:
                 self.count = self.env.num_envs
         # The id that the function passed to `gymnasium.make`. A worker needs its registration.
         self.registered_id: str | None = None
+        # For a run's summary: an unnamed env's `arguments`, or that a named one has its `own_time_limit`.
+        self.facts: dict[str, Any] = {}
         # The user's `env.kwargs`, and those that `config_keys` recorded in their place.
         self._own_kwargs: dict[str, Any] = {}
         self._recorded_kwargs: dict[str, Any] = {}
@@ -58,6 +61,9 @@ class GivenEnv:
         if self.tensor_env is not None:
             tensor_keys = tensor_env_keys(self.tensor_env, kwargs)
             self.name = tensor_keys["name"]
+            if tensor_keys["library"] == "python":
+                is_class = isinstance(self.tensor_env, type)
+                self.facts = {"arguments": {} if is_class else constructor_arguments(self.tensor_env)}
             return tensor_keys
         self.close()
         self._own_kwargs = dict(kwargs)
@@ -73,6 +79,9 @@ class GivenEnv:
             keys = {"name": name, "library": library, "kwargs": kwargs}
         if keys is None:
             keys = {"name": label_of(env), "library": "python", "kwargs": kwargs}
+            self.facts = {"arguments": constructor_arguments(env)}
+        elif keys.get("max_episode_steps") not in (None, (typed or {}).get("max_episode_steps")):
+            self.facts = {"own_time_limit": True}
         self.name = keys["name"]
         if self._first is not None:
             mark_open(self._first, self.name)

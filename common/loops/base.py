@@ -107,7 +107,7 @@ class Loop(ABC):
         metrics = {name: statistics.fmean(each[name] for each in latest) for name in self.latest_metrics}
         metrics["updates"] = self.updates
         if any(episodes):
-            metrics |= episode_means(list(itertools.chain(*episodes)))
+            metrics = with_episode_means(metrics, list(itertools.chain(*episodes)))
         return {f"train/{name}": value for name, value in metrics.items()}
 
     def restart_episodes(self) -> None:
@@ -168,12 +168,22 @@ class Loop(ABC):
         """Frees what the loop holds outside this process's memory."""
 
 
-def episode_means(episodes: list[Episode]) -> dict[str, float]:
-    """The mean of an `info` key is over the episodes that have it."""
-    means = {
+def with_episode_means(metrics: dict[str, float], episodes: list[Episode]) -> dict[str, float]:
+    """The mean of an `info` key is over the episodes that have it. One without `success` has failed."""
+    means = metrics | {
         "reward": sum(episode.reward for episode in episodes) / len(episodes),
         "episode_length": sum(episode.length for episode in episodes) / len(episodes),
     }
     for key in sorted({key for episode in episodes for key in episode.info}):
-        means[key] = statistics.fmean(episode.info[key] for episode in episodes if key in episode.info)
+        if key in means:
+            raise info_key_clash(key)
+        counted = [episode for episode in episodes if key in episode.info or key == "success"]
+        means[key] = statistics.fmean(episode.info.get(key, 0) for episode in counted)
     return means
+
+
+def info_key_clash(key: str) -> UserError:
+    return UserError(
+        f"The env's info['{key}'] would be logged in place of the run's own metric of that name. Rename it "
+        "in the env, or remove it from logger.info_keys."
+    )

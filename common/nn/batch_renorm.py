@@ -66,7 +66,7 @@ class RenormNetwork(Network):
 
     def forward(self, observation: Tensor, action: Tensor | None = None, *, train: bool = False) -> Tensor:  # type: ignore[override]
         """`train` normalises by the batch and moves the running statistics; otherwise they are used."""
-        x = self.encoder(observation)
+        x = self.encoder(observation) if train else self._encode_in_eval_mode(observation)
         if action is not None:
             x = torch.cat([x, action], -1)
         for index, (norm, layer) in enumerate(zip(self.norms, self.layers, strict=True)):
@@ -74,3 +74,11 @@ class RenormNetwork(Network):
                 x = self.activation(x)
             x = layer(norm(x, train))
         return x
+
+    def _encode_in_eval_mode(self, observation: Tensor) -> Tensor:
+        """A user's encoder may have batch norm or dropout of its own."""
+        if not self.encoder.training:
+            return self.encoder(observation)
+        features = self.encoder.eval()(observation)
+        self.encoder.train()
+        return features

@@ -101,6 +101,7 @@ class Optimizer(nn.Module, ABC):
     lr: Tensor
     steps: Tensor
     # Whether the rate falls to 0 over the budget along half a cosine, whatever `optim.anneal_lr` says.
+    # This is the released spelling of `optim.cosine_lr`, which copies of the released scripts set.
     cosine = False
     ranks = Ranks()
 
@@ -109,7 +110,7 @@ class Optimizer(nn.Module, ABC):
         self.params = list(parameters)
         self.base_lr = cfg.lr if lr is None else lr
         self.anneal_lr = cfg.anneal_lr
-        # Not `cosine`, which a script may set for reasons of its own.
+        # Kept apart from `cosine`, so that a script which sets that to false does not undo the key.
         self.cosine_lr = cfg.cosine_lr
         self.max_grad_norm = cfg.max_grad_norm
         self.separate_rate: SeparateRate | None = None

@@ -1,7 +1,7 @@
 """`network.encoder=module:Class`: a user's module, which sees observations in the env's own structure."""
 
 import traceback
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,15 @@ class UserEncoder(Encoder):
             self.module = module_type(space)
         except Exception as error:
             raise self._refusal(f"could not be built from {space}: {_explain(error)}") from error
+        self.left_in_eval_mode = {name for name, part in self.module.named_modules() if not part.training}
         self.size = self._count_features()
+
+    def train(self, mode: bool = True) -> Self:
+        """What the user's constructor left in eval mode, such as a frozen backbone, stays so."""
+        super().train(mode)
+        for name in self.left_in_eval_mode:
+            self.module.get_submodule(name).training = False
+        return self
 
     def encode(self, state: Tensor | None, images: Tensor | None) -> Tensor:
         return self.module(self._as_in_env(state, images)).float()
@@ -49,7 +57,7 @@ class UserEncoder(Encoder):
         """Runs the module on blank observations. In eval mode, that leaves its statistics alone."""
         self.module.eval()
         widths = {self._try_batch(count) for count in TRIAL_BATCHES}
-        self.module.train()
+        self.train()
         if len(widths) > 1:
             raise self._refusal("returns a number of features that depends on the size of the batch")
         return widths.pop()

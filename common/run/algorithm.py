@@ -2,7 +2,10 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
+
+from tqdm import tqdm
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
@@ -17,9 +20,6 @@ class Named(Protocol):
     @property
     def variant(self) -> str | None: ...
 
-    @property
-    def source_hash(self) -> str: ...
-
 
 @dataclass(frozen=True)
 class Algorithm:
@@ -30,12 +30,12 @@ class Algorithm:
     variant: str | None
     # The text of each file that the run keeps a copy of.
     sources: dict[str, str]
-    # Tells one version of the class from another.
+    # These tell versions apart: of the class, of a user's encoder, and of all of the run's code.
     class_hash: str
+    encoder_hash: str | None
+    script_hash: str
     # The function in `sources` that makes the evaluation env, where the config cannot name it.
     env_function: str | None = None
-    # Tells one version of the run's code from another: the class, and the user's other code.
-    source_hash: str = ""
 
     @property
     def label(self) -> str:
@@ -49,6 +49,15 @@ def plain_attributes(agent_type: type) -> dict[str, Any]:
         for name, value in vars(agent_type).items()
         if type(value) in (bool, int, float, str, type(None)) and not name.startswith("_")
     }
+
+
+def note_changed_encoder(policy: dict[str, Any], encoder_hash: str | None, origin: Path) -> None:
+    """`policy` is what a policy file holds."""
+    if policy.get("encoder_hash") not in (None, encoder_hash):
+        tqdm.write(
+            f"The encoder's code is not that of {policy['config']['network']['encoder']} when it trained "
+            f"{origin}. The saved weights may act differently with it."
+        )
 
 
 def short_hash(*texts: str) -> str:

@@ -14,7 +14,7 @@ from sotarl.common.config import Config
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, Episode, check_finite
 from sotarl.common.envs.make import make_envs
 from sotarl.common.errors import UserError
-from sotarl.common.loops.base import episode_means
+from sotarl.common.loops.base import with_episode_means
 from sotarl.common.spec import Spec
 
 
@@ -75,7 +75,8 @@ def evaluate(
     if reached_limit and (plan.own_step_limit or envs.step_limit) != limit:
         tqdm.write(f"Evaluation episodes were cut at logger.max_test_steps={limit}.")
     rewards = np.array([episode.reward for episode in episodes])
-    scores = episode_means(episodes) | {"reward": float(rewards.mean()), "reward_std": float(rewards.std())}
+    scores = with_episode_means({"reward_std": float(rewards.std())}, episodes)
+    scores["reward"] = float(rewards.mean())
     return {f"eval/{name}": value for name, value in scores.items()}
 
 

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from sotarl.common.config import Config
 from sotarl.common.errors import UserError
+from sotarl.common.loops.base import info_key_clash
 from sotarl.common.run.assembly import Assembly
 from sotarl.common.run.evaluation import EvaluationPlan, check_spaces, evaluate, make_evaluation_envs
 from sotarl.common.run.request import Row, RunRequest
@@ -23,6 +24,10 @@ class Evaluator:
         self.plan = EvaluationPlan.of(cfg)
         self.reference_returns = run.dataset and run.dataset.reference_returns
         self.borrows_envs = cfg.evaluates_on_training_envs
+        self.notices = request.notices
+        # The step since which an evaluation has been due, and how long it waits before it says so.
+        self.due_since: int | None = None
+        self.quiet_wait = min(cfg.logger.eval_iter, cfg.logger.max_test_steps)
         options = request.evaluation_options(cfg, run.loop.agent.spec)
         if self.borrows_envs and run.envs is not None:
             self.envs = run.envs
@@ -34,7 +39,17 @@ class Evaluator:
     def must_wait(self) -> bool:
         """Whether a training episode is under way on the one env. Several envs seldom end theirs together."""
         collector = self.loop.collector
-        return self.borrows_envs and self.envs.count == 1 and not (collector and collector.between_episodes)
+        if not self.borrows_envs or self.envs.count > 1 or (collector and collector.between_episodes):
+            self.due_since = None
+            return False
+        if self.due_since is None:
+            self.due_since = self.loop.step
+        if self.loop.step - self.due_since >= self.quiet_wait:
+            self.notices.show(
+                f"An evaluation has waited {self.quiet_wait:,} steps for the training episode to end, as "
+                "both use one env. If its episodes never end, set env.max_episode_steps, or give a test_env."
+            )
+        return True
 
     def evaluate(self, stop: Callable[[], object]) -> Row | None:
         """None if `stop` returned true on the way."""
@@ -43,6 +58,8 @@ class Evaluator:
         if self.borrows_envs:
             loop.restart_episodes()
         if scores is not None and self.reference_returns:
+            if "eval/normalized_score" in scores:
+                raise info_key_clash("normalized_score")
             low, high = self.reference_returns
             scores["eval/normalized_score"] = 100 * (scores["eval/reward"] - low) / (high - low)
         return scores

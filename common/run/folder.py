@@ -130,8 +130,10 @@ def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     write_atomically(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
 
 
-def new_summary(script: Named, earlier: dict[str, Any] | None, command: str | None = None) -> dict[str, Any]:
-    script_hash = script.source_hash
+def new_summary(
+    script: Algorithm, earlier: dict[str, Any] | None, command: str | None = None
+) -> dict[str, Any]:
+    script_hash = script.script_hash
     if earlier and earlier.get("script_hash") not in (None, script_hash):
         # A run that two versions trained is a seed of neither.
         script_hash = f"{earlier['script_hash'].removesuffix(f'+{script_hash}')}+{script_hash}"

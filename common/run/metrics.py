@@ -44,6 +44,7 @@ class MetricsLog:
         rows = read_rows(folder)
         kept = [row for row in rows if row["step"] <= last_step]
         write_atomically(self.path, b"".join(map(_line, kept)))
+        self.last_step = kept[-1]["step"] if kept else None
         # The logger cannot forget the dropped rows, so it does not get them twice.
         self.mirrored_until = rows[-1]["step"] if len(kept) < len(rows) else -1
         if self.backend is not None:
@@ -52,8 +53,14 @@ class MetricsLog:
                 self.mirrored_until = _furthest_step(folder / ".mirrored.json", run_id, self.mirrored_until)
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
-        with writing(self.path), self.path.open("ab") as file:
-            file.write(_line({"step": step} | metrics))
+        """A step has one row. When a run stops early, its last evaluation joins the row that stopped it."""
+        if step == self.last_step:
+            *earlier, last = read_rows(self.path.parent)
+            write_atomically(self.path, b"".join(map(_line, [*earlier, last | metrics])))
+        else:
+            with writing(self.path), self.path.open("ab") as file:
+                file.write(_line({"step": step} | metrics))
+        self.last_step = step
         if self.logger is not None and step > self.mirrored_until:
             with self._surviving(f"at step {step}"):
                 log = self.logger.log if self.backend == "wandb" else self.logger.log_metrics

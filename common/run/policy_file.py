@@ -18,6 +18,7 @@ def save_policy(path: Path, algorithm: Algorithm, cfg: Config, agent: Agent, ste
         "algorithm": algorithm.name,
         "variant": algorithm.variant,
         "class_hash": algorithm.class_hash,
+        "encoder_hash": algorithm.encoder_hash,
         "class_attributes": plain_attributes(algorithm.agent_type) if algorithm.variant else {},
         "env_function": algorithm.env_function,
         "source_files": list(algorithm.sources),

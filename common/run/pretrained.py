@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
 from sotarl.common.agent import Agent
@@ -31,8 +32,24 @@ def load_pretrained(agent: Agent, state: dict[str, Any], folder: Path) -> None:
     if misfits:
         raise UserError(
             f"The networks in {folder} do not fit this run's, starting with {misfits[0]}. Give a run of the "
-            f"same "
-            "algorithm, and leave out the network and env.normalize keys, which then come from that run."
+            "same algorithm, and leave out the network and env.normalize keys, which then come from that run."
         )
     agent.load_state_dict(weights)
+    _load_torch_optimizers(agent, state["loop"].get("torch_optimizers", {}))
     tqdm.write(f"Starting from {folder}, after its {counted(state['loop']['updates'], 'update')}.")
+
+
+def _load_torch_optimizers(agent: Agent, saved: dict[str, Any]) -> None:
+    """Their moments only. Rates and schedulers belong to this run."""
+    for name, optimizer in agent.torch_optimizers().items():
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            continue
+        own = optimizer.state_dict()
+        if name in saved and _parameter_numbers(saved[name]) == _parameter_numbers(own):
+            optimizer.load_state_dict(own | {"state": saved[name]["state"]})
+        else:
+            tqdm.write(f"The pretrained run has no state that fits {name}, so that optimiser starts anew.")
+
+
+def _parameter_numbers(state: dict[str, Any]) -> list[list[int]]:
+    return [group["params"] for group in state.get("param_groups", [])]

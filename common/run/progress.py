@@ -15,6 +15,8 @@ class Progress:
     reward: float | None = None
     best_reward: float | None = None
     evaluations_since_best: int = 0
+    # Whether any episode so far has reported on its success.
+    has_success: bool = False
     # The seconds of compiling and training up to the last row, in all and for each timer.
     elapsed: float = 0.0
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -26,6 +28,12 @@ class Progress:
         if self.best_reward is None or reward > self.best_reward:
             self.best_reward = reward
             self.evaluations_since_best = 0
+
+    def with_success_rates(self, row: dict[str, float]) -> dict[str, float]:
+        """Some envs report only their successes. Once one has, episodes that report nothing have failed."""
+        self.has_success = self.has_success or "train/success" in row or "eval/success" in row
+        kinds = [kind for kind in ("train", "eval") if self.has_success and f"{kind}/episode_length" in row]
+        return row | {f"{kind}/success": row.get(f"{kind}/success", 0.0) for kind in kinds}
 
     def reason_to_stop(self, cfg: Config) -> str | None:
         """The key of the `stop` section that is met, if one is."""

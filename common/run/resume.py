@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from sotarl.common.config import Config
 from sotarl.common.config.validation import flatten, validate
+from sotarl.common.envs.given import GivenEnv
 from sotarl.common.errors import UserError
 from sotarl.common.loops.choice import loop_type
 from sotarl.common.run.algorithm import Algorithm
@@ -21,7 +22,6 @@ from sotarl.common.run.folder import (
     read_config,
     read_summary,
 )
-from sotarl.common.run.metrics import read_rows
 from sotarl.common.run.policy_file import read_policy
 from sotarl.common.run.progress import Progress
 from sotarl.common.run.request import RunRequest
@@ -61,11 +61,12 @@ class EarlierRun:
         """Refuses another script or other settings. Returns the config that the run was trained with."""
         if self.summary:
             check_same_script(self.folder, self.summary, algorithm)
-            if not self.summary.get("script_hash", algorithm.source_hash).endswith(algorithm.source_hash):
+            if not self.summary.get("script_hash", algorithm.script_hash).endswith(algorithm.script_hash):
+                encoder = " or of its encoder" if algorithm.encoder_hash else ""
                 tqdm.write(
-                    f"The code of {algorithm.label} has changed since {self.folder} was trained with it. "
-                    f"{CODE_FOLDER}/ there has the earlier code. To train with the new code alone, use a new "
-                    f"folder."
+                    f"The code of {algorithm.label}{encoder} has changed since {self.folder} was trained "
+                    f"with it. {CODE_FOLDER}/ there has the earlier code. To train with the new code alone, "
+                    "use a new folder."
                 )
         saved = validate(type(cfg), self._trained_config())
         free = set(MAY_CHANGE_ON_RESUME)
@@ -87,10 +88,31 @@ class EarlierRun:
             )
             raise UserError(
                 f"{self.folder} holds a run with other settings: {'; '.join(changes)}. {fix}, or choose "
-                f"another "
-                "folder, with hydra.run.dir or folder=."
+                "another folder, with hydra.run.dir or folder=."
             )
         return saved
+
+    @property
+    def given_env(self) -> dict[str, Any]:
+        """What the run recorded about an env that it was given from Python."""
+        return (self.summary or {}).get("given_env", {})
+
+    def note_unnamed_env(self, env: GivenEnv) -> None:
+        """A notice and no refusal, as an env may change its own arguments, such as a curriculum's level."""
+        if "arguments" not in env.facts:
+            return
+        now = env.facts["arguments"]
+        before = self.given_env.get("arguments", now)
+        changes = [
+            f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"
+            for name in before | now
+            if before.get(name) != now.get(name)
+        ]
+        finding = f"has changed: {'; '.join(changes)}" if changes else "cannot be checked in full"
+        tqdm.write(
+            f"{self.folder} was trained on an env from Python, {env.name}, which {finding}. If this is "
+            "another task, use a new folder."
+        )
 
     def _trained_config(self) -> dict[str, Any]:
         """Not from config.yaml while there is another copy, as a user may have edited that."""
@@ -108,7 +130,8 @@ class EarlierRun:
             tqdm.write(f"{self.folder} is finished. To train on, raise {cfg.budget_key}.")
             return True
         if reason := self._reason_to_stay_stopped(self.summary, cfg, request):
-            tqdm.write(f"{self.folder} is finished, by {reason}. To train on, change that.")
+            fix = f"raise {cfg.budget_key}, or leave it out" if reason == "on_log" else "change that"
+            tqdm.write(f"{self.folder} is finished, by {reason}. To train on, {fix}.")
             return True
         if self.checkpoint is None:
             raise UserError(
@@ -120,8 +143,9 @@ class EarlierRun:
         self, summary: dict[str, Any], cfg: Config, request: RunRequest
     ) -> str | None:
         if summary.get("stopped_by") == "on_log" and request.on_log is not None:
-            last_rows = [row for row in read_rows(self.folder) if row["step"] == summary["step"]]
-            if any(request.on_log(row) for row in last_rows):
+            # The callback is not asked again, as it may count its calls.
+            trained = validate(type(cfg), self._trained_config())
+            if cfg.total_steps <= trained.total_steps:
                 return "on_log"
         progress = Progress(
             reward=summary["objective"],

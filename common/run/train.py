@@ -5,20 +5,23 @@ import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from tqdm import tqdm
 
+from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.ranks import Ranks
 from sotarl.common.run import folder as files
-from sotarl.common.run.algorithm import Algorithm
+from sotarl.common.run.algorithm import Algorithm, note_changed_encoder
 from sotarl.common.run.assembly import assemble
 from sotarl.common.run.cluster import joined_ranks
 from sotarl.common.run.evaluator import Evaluator, check_nothing_needs_evaluation
 from sotarl.common.run.memory import explaining_lack_of_memory
 from sotarl.common.run.metrics import MetricsLog
+from sotarl.common.run.policy_file import read_policy
 from sotarl.common.run.pretrained import load_pretrained, read_pretrained
 from sotarl.common.run.request import RunRequest
 from sotarl.common.run.resume import EarlierRun
@@ -51,6 +54,8 @@ def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) 
         was_compiled = None
         if earlier.can_continue:
             was_compiled = bool(earlier.check_same_run(algorithm, cfg).compile.compile)
+            if request.env is not None and ranks.is_first:
+                earlier.note_unnamed_env(request.env)
         if earlier.summary and ranks.from_first(ranks.is_first and earlier.is_done(cfg, request)):
             return Outcome(folder, earlier.summary["objective"])
         trainer = _build_trainer(algorithm, cfg, earlier, was_compiled, request, ranks, cleanup)
@@ -62,6 +67,10 @@ def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) 
         )
         summary["at_default"] = files.keys_at_default(trainer.cfg)
         summary["ranks"] = ranks.count
+        # A run that continues keeps the record of the env that it began on.
+        given_env = (earlier.checkpoint and earlier.given_env) or (request.env and request.env.facts)
+        if given_env:
+            summary["given_env"] = given_env
         log = _start_writing(trainer, earlier, summary, cleanup) if ranks.is_first else None
         return Outcome(folder, _run_and_report(trainer, log, summary))
 
@@ -112,6 +121,7 @@ def _build_trainer(
     options = request.training_options(cfg, algorithm.agent_type, saved_spec)
     fingerprint = state["dataset"] if state and earlier.checkpoint else None
     run = assemble(algorithm.agent_type, cfg, cleanup, was_compiled, options, fingerprint, ranks)
+    _note_keys_that_torch_optim_ignores(run.loop.agent, cfg)
     evaluator = Evaluator(run, request, earlier.folder, cleanup) if cfg.evaluates and ranks.is_first else None
     trainer = Trainer(algorithm, run, earlier.folder, evaluator, request.on_log)
     if state and earlier.checkpoint:
@@ -120,7 +130,21 @@ def _build_trainer(
             evaluator.restore(state.get("evaluation", {}))
     elif state:
         load_pretrained(run.loop.agent, state, Path(str(cfg.pretrained)))
+        policy_file = Path(str(cfg.pretrained), "policy.pt")
+        if algorithm.encoder_hash and policy_file.is_file():
+            note_changed_encoder(read_policy(policy_file), algorithm.encoder_hash, policy_file.parent)
     return trainer
+
+
+def _note_keys_that_torch_optim_ignores(agent: Agent, cfg: Config) -> None:
+    if not any(isinstance(each, torch.optim.Optimizer) for each in agent.torch_optimizers().values()):
+        return
+    keys = ("anneal_lr", "cosine_lr", "cosine_actor_lr", "max_grad_norm")
+    if ignored := [f"optim.{key}" for key in keys if getattr(cfg.optim, key, None)]:
+        tqdm.write(
+            f"A torch.optim optimiser ignores {', '.join(ignored)}. Apply that in your own code, or use an "
+            "optimiser of sotarl.common.nn.optim."
+        )
 
 
 def _run_and_report(trainer: Trainer, log: MetricsLog | None, summary: dict[str, Any]) -> float | None:

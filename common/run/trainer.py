@@ -123,7 +123,7 @@ class Trainer:
 
     def _log(self, scores: Row) -> None:
         step = self.loop.step
-        row = self.loop.pop_metrics() | scores | self._pop_times()
+        row = self.progress.with_success_rates(self.loop.pop_metrics() | scores) | self._pop_times()
         if self.log:
             self.log.write(step, row)
         self.progress.logged = step
@@ -138,12 +138,26 @@ class Trainer:
         )
 
         reason = self.progress.reason_to_stop(self.cfg)
-        if self.on_log is not None and self.ranks.is_first:
-            with self.callback_randomness.active():
-                if self.on_log({"step": step} | row):
-                    reason = reason or "on_log"
+        if self.stopped_by != "on_log" and self._call_on_log({"step": step} | row):
+            reason = reason or "on_log"
         if not self.loop.finished:
             self.stopped_by = self.stopped_by or self.ranks.from_first(reason)
+
+    def _call_on_log(self, row: Row) -> bool:
+        """Whether it asks to stop. If it raises, all ranks save first."""
+        asks_to_stop = False
+        failure = None
+        if self.on_log is not None and self.ranks.is_first:
+            try:
+                with self.callback_randomness.active():
+                    asks_to_stop = bool(self.on_log(row))
+            except Exception as error:
+                failure = error
+        if self.ranks.from_first(failure is not None):
+            self._save()
+        if failure is not None:
+            raise failure
+        return asks_to_stop
 
     def _name_missing_info_keys(self, row: Row) -> None:
         if not self.unseen_info_keys or not {"train/reward", "eval/reward"} & row.keys():
@@ -171,7 +185,8 @@ class Trainer:
         progress = self.progress
         progress.elapsed += since_last_row + seconds.get("compile", 0)
         progress.seconds = dict(collections.Counter(progress.seconds) + collections.Counter(seconds))
-        seconds["speed"] = (self.loop.step - self.clock_step) / since_last_row
+        if self.loop.step > self.clock_step:
+            seconds["speed"] = (self.loop.step - self.clock_step) / since_last_row
         seconds["elapsed"] = progress.elapsed
         self._start_clock()
         return {f"time/{name}": value for name, value in seconds.items()}

@@ -16,12 +16,15 @@ from sotarl.algos.sac.sac import SAC, SACLossConfig
 from sotarl.common.agent import Metrics
 from sotarl.common.config import ActorOptim, OfflineConfig, OfflinePolyakOptim
 from sotarl.common.nn.conservative import Penalty, PenaltyConfig
-from sotarl.common.nn.optim import Adam
+from sotarl.common.nn.optim import Adam, actor_settings
 
 
 class CQLActorOptim(ActorOptim):
     actor_lr_ratio: PositiveFloat = Field(
         description="The rate of the actor and the temperature, as a share of optim.lr."
+    )
+    cosine_actor_lr: bool = Field(
+        default=False, description="optim.cosine_lr, for the actor and the temperature alone."
     )
 
 
@@ -57,11 +60,21 @@ class CQL(SAC):
     def build_networks(self) -> None:
         super().build_networks()
         optim = self.cfg.optim
-        self.alpha_optim = Adam([self.log_alpha], optim, lr=optim.lr * optim.actor_lr_ratio)
+        self.alpha_optim = Adam([self.log_alpha], actor_settings(optim))
         self.penalty = Penalty(self.cfg.loss, optim)
 
     def backup_alpha(self) -> Tensor | float:
         return 0.0 if self.cfg.loss.deterministic_backup else self.alpha
+
+    def critic_features(self, batch: TensorDict) -> Tensor:
+        """The batch keeps them, so that the TD error and the soft maximum share one pass of the encoder."""
+        if batch.get("critic_features", None) is None:
+            batch["critic_features"] = self.critics.encoder(batch["observation"])
+        return batch["critic_features"]
+
+    def q_and_next_value(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
+        next_value = self.soft_target_value(batch["next", "observation"])
+        return self.critics.from_features(self.critic_features(batch), batch["action"]), next_value
 
     @torch.no_grad()
     def proposals(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
@@ -79,7 +92,7 @@ class CQL(SAC):
     def soft_maximum(self, batch: TensorDict) -> Tensor:
         """Each critic's log-sum-exp over actions at s, by importance sampling, as [critics, B, 1]."""
         actions, log_density = self.proposals(batch)
-        features = self.critics.encoder(batch["observation"]).repeat(len(actions), 1)
+        features = self.critic_features(batch).repeat(len(actions), 1)
         q = self.critics.from_features(features, actions.flatten(0, 1))
         q = q.unflatten(1, actions.shape[:2])
         temperature = self.cfg.loss.temperature
@@ -90,6 +103,7 @@ class CQL(SAC):
         # SAC halves the squared error, but CQL's published weights are for the whole error.
         td_loss = 2 * self.td_loss(batch, q, next_value)
         gap = batch["weight"] * (self.soft_maximum(batch) - q)
+        batch.pop("critic_features", None)  # The step on this loss outdates them.
         penalty, metrics = self.penalty(gap.mean((1, 2)))
         return td_loss + penalty, {"q_loss": td_loss, "q_value": q.mean()} | metrics
 

@@ -46,7 +46,7 @@ class CrossQConfig(OffPolicyConfig):
 
 
 class CrossQ(SAC):
-    """Batch renormalisation uses its running statistics unless a call says `train=True`."""
+    """A network, with its encoder, is in eval mode unless a call says `train=True`."""
 
     config_type = CrossQConfig  # type: ignore[assignment]
     cfg: Any

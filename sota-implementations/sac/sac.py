@@ -95,13 +95,15 @@ class SAC(OffPolicyAgent):
     def policy_q(self, observation: Tensor, action: Tensor) -> Tensor:
         return self.critics(observation, action).amin(0)
 
+    @torch.no_grad()
+    def soft_target_value(self, observation: Tensor) -> Tensor:
+        action, log_prob = self.policy(observation).sample()
+        return self.target_q(observation, action) - self.backup_alpha() * log_prob
+
     def q_and_next_value(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Each critic's Q(s, a), as [critics, B, 1], and the soft value of s', as [B, 1]."""
-        with torch.no_grad():
-            next_action, next_log_prob = self.policy(batch["next", "observation"]).sample()
-            next_q = self.target_q(batch["next", "observation"], next_action)
-        q = self.critics(batch["observation"], batch["action"])
-        return q, next_q - self.backup_alpha() * next_log_prob
+        next_value = self.soft_target_value(batch["next", "observation"])
+        return self.critics(batch["observation"], batch["action"]), next_value
 
     def td_loss(self, batch: TensorDict, q: Tensor, next_value: Tensor) -> Tensor:
         target = batch["next", "reward"] + batch["discount"] * next_value

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import os
 import signal
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +16,7 @@ from sotarl.common.datasets.arrays import store_arrays
 from sotarl.common.envs.base import EnvOptions
 from sotarl.common.envs.given import GivenEnv
 from sotarl.common.errors import UserError
-from sotarl.common.run.algorithm import Algorithm
-from sotarl.common.run.folder import remove_if_unused
+from sotarl.common.run.folder import read_config, remove_if_unused
 from sotarl.common.run.metrics import read_rows
 from sotarl.common.run.request import RunRequest
 from sotarl.common.run.signals import Interrupted
@@ -73,6 +73,7 @@ def train(
         raise UserError(f"config must be a dict, such as {{'optim.lr': 1e-3}}, not {config!r}.")
     values = dotted(config or {})
     run_folder = _run_folder(script, folder, values.get("resume"))
+    values = _without_need_of_pretrained(values, run_folder)
 
     with contextlib.ExitStack() as cleanup:
         if not run_folder.exists():
@@ -83,19 +84,18 @@ def train(
         settings = envs.settings(script, values)
         cfg = checked_config(script, settings, run_folder)
         request = RunRequest(envs.train, envs.test, on_log, TrainingVideos)
+        algorithm_record = script.algorithm(cfg.network.encoder, envs.function_in_main)
         try:
-            run_folder, objective = train_in_folder(
-                _algorithm(script, cfg.network.encoder, envs), cfg, run_folder, request
-            )
+            run_folder, objective = train_in_folder(algorithm_record, cfg, run_folder, request)
         except Interrupted as stop:
             if stop.signal != signal.SIGINT:
-                signal.raise_signal(
-                    stop.signal
-                )  # The run has saved. The program's own handler decides the rest.
+                # The run has saved. The program's own handler decides the rest.
+                signal.raise_signal(stop.signal)
             raise
 
     agent = build_agent(open_policy_file(run_folder, None, trust=True), script.load(), cfg.network.encoder)
-    return Run(run_folder, objective, read_rows(run_folder), Policy(agent, trusted=True))
+    make_env = envs.function_in_main and getattr(sys.modules["__main__"], envs.function_in_main)
+    return Run(run_folder, objective, read_rows(run_folder), Policy(agent, trusted=True, make_env=make_env))
 
 
 def evaluate(
@@ -133,6 +133,8 @@ def evaluate(
             step_limit = cfg.env.max_episode_steps
             keys = {"name": "the given env", "library": "python", "task": None, "max_episode_steps": None}
             cfg = cfg.model_copy(update={"env": cfg.env.with_keys(keys)})
+        elif cfg.env.library == "python" and policy._make_env:
+            given = cleanup.enter_context(contextlib.closing(GivenEnv(policy._make_env)))
         if cfg.env.name is None:
             raise UserError("This policy was trained without an env. Give one to play in.")
         typed = ["env.name"] if env is not None else []
@@ -161,6 +163,16 @@ def _run_folder(script: Script, folder: Any, resume: Any) -> Path:
     return named.pop() if named else Path("outputs", script.name, time).resolve()
 
 
+def _without_need_of_pretrained(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """If the run that this one started from is gone, its own folder has all that it inherited."""
+    if not values.get("pretrained") or not (folder / "config.yaml").is_file():
+        return values
+    source = Path(str(values["pretrained"])).expanduser().resolve()
+    if source.exists() or read_config(folder).get("pretrained") != str(source):
+        return values
+    return values | {"pretrained": source, "resume": folder}
+
+
 def _with_dataset(script: Script, values: dict[str, Any], dataset: Any, folder: Path) -> dict[str, Any]:
     if not script.load().config_type.takes_dataset:
         raise UserError(
@@ -172,10 +184,3 @@ def _with_dataset(script: Script, values: dict[str, Any], dataset: Any, folder: 
     return values | {
         "replay_buffer.dataset": os.fspath(dataset if is_name else store_arrays(dataset, folder))
     }
-
-
-def _algorithm(script: Script, encoder: Any, envs: GivenEnvs) -> Algorithm:
-    """The run keeps the code that only this script or notebook has, so that the command line can open it."""
-    in_main = [encoder.__name__] if isinstance(encoder, type) and encoder.__module__ == "__main__" else []
-    function = envs.function_in_main
-    return script.algorithm([*in_main, function] if function else in_main, function)

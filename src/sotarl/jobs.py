@@ -33,6 +33,7 @@ def run_job(script: Script, config: dict[str, Any], folder: Path, command: str |
     """For the command line: it returns the objective, and exits on a stop signal."""
     request = RunRequest(make_videos=TrainingVideos, command=command)
     try:
-        return train(script.algorithm(), checked_config(script, config, folder), folder, request).objective
+        cfg = checked_config(script, config, folder)
+        return train(script.algorithm(cfg.network.encoder), cfg, folder, request).objective
     except Interrupted as stop:
         raise SystemExit(128 + stop.signal) from None

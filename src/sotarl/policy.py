@@ -20,10 +20,12 @@ from sotarl.policy_code import PolicyCode
 class Policy:
     """Takes raw observations, and gives actions that are ready for `env.step`."""
 
-    def __init__(self, agent: Agent, *, trusted: bool = False) -> None:
+    def __init__(self, agent: Agent, *, trusted: bool = False, make_env: Any = None) -> None:
         self._agent = agent
         # Whether `sotarl.evaluate` may import what its config names.
         self._trusted = trusted
+        # The function that made its run's evaluation env, where the config cannot name that.
+        self._make_env = make_env
         self.reset()
 
     def reset(self, rows: Any = None) -> None:
@@ -72,8 +74,7 @@ class Policy:
         if self._batch_carry is not None and len(self._batch_carry) != count:
             raise UserError(
                 f"This policy remembers {len(self._batch_carry)} rows, but was given {count}. Keep each env "
-                f"in "
-                "its row, or call policy.reset() first."
+                "in its row, or call policy.reset() first."
             )
 
 

@@ -10,11 +10,11 @@ from torch import nn
 
 from sotarl.common.agent import Agent
 from sotarl.common.errors import UserError
-from sotarl.common.imports import name_of
-from sotarl.common.run.algorithm import plain_attributes
+from sotarl.common.imports import name_of, resolve
+from sotarl.common.run.algorithm import note_changed_encoder, plain_attributes
 from sotarl.common.run.folder import CODE_FOLDER
 from sotarl.common.trust import require_trust
-from sotarl.scripts import Script, import_script
+from sotarl.scripts import Script, hash_of_encoder, import_script
 
 
 @dataclass
@@ -31,10 +31,9 @@ class PolicyCode:
             return Script(self.saved["algorithm"]).load()
         file_name, _, class_name = self.saved["variant"].rpartition(":")
         if self.script is None:
-            for loaded in _subclasses(Agent):
-                if loaded.__name__ == class_name and Script.of_class(loaded).source_hash == self.saved.get(
-                    "class_hash"
-                ):
+            namesakes = [loaded for loaded in _subclasses(Agent) if loaded.__name__ == class_name]
+            for loaded in namesakes:
+                if Script.of_class(loaded).class_hash == self.saved.get("class_hash"):
                     return loaded
         found = self._from_script(file_name, class_name)
         if not (isinstance(found, type) and issubclass(found, Agent)):
@@ -47,16 +46,18 @@ class PolicyCode:
         module, _, class_name = name.rpartition(":")
         if not module:
             return name
-        if module != "__main__" or self.script is None:
-            for loaded in _subclasses(nn.Module):
-                if name_of(loaded) == name:
-                    return loaded
+        loaded = next((each for each in _subclasses(nn.Module) if name_of(each) == name), None)
         if module == "__main__":
+            is_same = loaded and self.saved.get("encoder_hash") in (None, hash_of_encoder(loaded))
+            if is_same and self.script is None:
+                return loaded
             return self._from_script(self._main_file_name, class_name)
-        if self.script is not None and name in map(name_of, self._classes_in_script()):
-            return name
-        require_trust({"network": {"encoder": name}}, "This policy", trusted=self.trust)
-        return name
+        if loaded is None:
+            if self.script is None or name not in map(name_of, self._classes_in_script()):
+                require_trust({"network": {"encoder": name}}, "This policy", trusted=self.trust)
+            loaded = resolve(name, "network.encoder")
+        note_changed_encoder(self.saved, hash_of_encoder(loaded), self.file)
+        return loaded
 
     def env_function(self) -> Any:
         """The script's or notebook's function that made the env, or None if the run has no such thing."""
@@ -79,9 +80,9 @@ class PolicyCode:
         if script is None:
             use_copy = f" To use the run's copy, {copy}, add --trust or trust=True." if copy.is_file() else ""
             raise UserError(
-                f"{self.file} was trained by {file_name}, which is not one of sotarl's scripts. Name that "
-                f"file: "
-                f"load_policy(..., script=PATH), or --script PATH.{use_copy}"
+                f"{self.file} was trained by {file_name}, which is not one of sotarl's scripts, and this "
+                f"program has no {name} with the same code. Name that file: load_policy(..., script=PATH), "
+                f"or --script PATH.{use_copy}"
             )
         module = self._import(script)
         if not hasattr(module, name):

@@ -5,7 +5,6 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -14,12 +13,15 @@ from typing import TYPE_CHECKING, Any, Self
 import cloudpickle
 
 from sotarl.common.errors import UserError, did_you_mean
+from sotarl.common.imports import resolve
 from sotarl.common.run.algorithm import Algorithm, plain_attributes, short_hash
 from sotarl.script_table import SCRIPTS
 from sotarl.sources import NOTEBOOK_FILE, definitions_in_main, file_of, main_file_name
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
+
+ENCODER_FILE = "encoder_module.txt"
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Script:
     def __post_init__(self) -> None:
         if self.agent_type is None and self.name not in SCRIPTS:
             raise UserError(
-                f"There is no script '{self.name}'.{did_you_mean(self.name, SCRIPTS)} "
+                f"There is no script '{self.name}'.{did_you_mean(self.name.lower(), SCRIPTS)} "
                 f"Choose from: {', '.join(SCRIPTS)}."
             )
 
@@ -75,21 +77,33 @@ class Script:
         return self.own_source or _source_of(Script(self.name).load())
 
     @property
-    def source_hash(self) -> str:
+    def class_hash(self) -> str:
         return short_hash(self.source[1], repr(plain_attributes(self.load())))
 
-    def algorithm(self, in_main: Sequence[str] = (), env_function: str | None = None) -> Algorithm:
-        """What a run records. `in_main` names more of the running script's or notebook's code to keep."""
+    def algorithm(self, encoder: Any = "auto", env_function: str | None = None) -> Algorithm:
+        """What a run records. It keeps the code that only the running script or notebook has."""
         agent_type = self.load()
         sources = dict([self.source])
-        source_hash = self.source_hash
+        hashed = []
+        if isinstance(encoder, str) and ":" in encoder:
+            encoder = resolve(encoder, "network.encoder")
+        encoder_hash = hash_of_encoder(encoder)
+        in_main = [env_function] if env_function else []
+        if encoder_hash and encoder.__module__ == "__main__":
+            in_main.append(encoder.__name__)
+        elif encoder_hash:
+            hashed.append(encoder_hash)
+            # For the user to read. Nothing imports it.
+            sources = {ENCODER_FILE: _source_of(encoder)[1]} | sources
         # A script that calls `main` is kept whole.
         if in_main and self.file is None:
             own_class = [agent_type.__name__] if agent_type.__module__ == "__main__" else []
             sources[main_file_name()] = definitions_in_main([*own_class, *in_main])
-            source_hash = short_hash(source_hash, sources[main_file_name()])
+            hashed.append(sources[main_file_name()])
+        class_hash = self.class_hash
+        script_hash = short_hash(class_hash, *hashed) if hashed else class_hash
         return Algorithm(
-            agent_type, self.name, self.variant, sources, self.source_hash, env_function, source_hash
+            agent_type, self.name, self.variant, sources, class_hash, encoder_hash, script_hash, env_function
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -118,10 +132,23 @@ def import_script(file: Path) -> ModuleType:
         raise UserError(f"{file} is not a Python file. Give the script that trained this run.")
     module = importlib.util.module_from_spec(spec)
     sys.modules[spec.name] = module
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))  # For the modules beside it, as when it is run.
-    spec.loader.exec_module(module)
+    # For the modules beside it. A run's copy has none, so they are looked for in the launch folder too.
+    for folder in (str(file.parent), str(Path.cwd())):
+        if folder not in sys.path:
+            sys.path.append(folder)
+    try:
+        spec.loader.exec_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{file} needs the module '{error.name}', which is neither installed nor in {Path.cwd()}. "
+            "Install it, or launch from the folder that holds it."
+        ) from None
     return module
+
+
+def hash_of_encoder(encoder: Any) -> str | None:
+    """Of its module's text or, in a script or notebook, of the definitions that it uses. None for ours."""
+    return short_hash(_source_of(encoder)[1]) if isinstance(encoder, type) else None
 
 
 def _nearest_script(agent_type: type["Agent"]) -> str:

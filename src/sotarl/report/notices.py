@@ -17,6 +17,11 @@ def find_warnings(runs: list[Run], groups: list[Group], metric: str) -> Iterator
     for group in groups:
         yield from _repeated_seeds(group)
         yield from _missing_scores(group, metric)
+        if group.settings.get("env.library") == "python" and len(group.counted) > 1:
+            yield (
+                f"{group.label} on {group.task} pools {len(group.counted)} runs whose env was given from "
+                "Python. Only its class and plain arguments were compared, so check that it was one task."
+            )
     for run in runs:
         if line := run.metrics.first_damaged_line:
             yield f"{run.folder / 'metrics.jsonl'}: skipped damaged lines; the first is line {line}."

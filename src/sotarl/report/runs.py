@@ -40,6 +40,8 @@ class Run:
     script_hash: str | None = None
     keys_at_default: Collection[str] = ()
     stopped_by: str | None = None
+    # Those of an env that was given from Python. They tell groups apart as config keys do.
+    env_arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
     # By dotted key. A list is held as its JSON text.
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
     metrics: Metrics = dataclasses.field(default_factory=Metrics)
@@ -102,7 +104,7 @@ def read_run(folder: Path, wanted_metrics: Collection[str]) -> Run:
         # A job that was refused has only its summary, and one that has just begun has no rows.
         path = folder / "config.yaml"
         if path.exists() or status == "finished":
-            run.config = _read_config(path)
+            run.config = _read_config(path) | run.env_arguments
         path = folder / "metrics.jsonl"
         if path.exists() or status == "finished":
             run.metrics = read_metrics(path, wanted_metrics)
@@ -130,6 +132,8 @@ def _read_summary(run: Run, path: Path) -> str:
     run.script_hash = str(summary.get("script_hash") or "") or None
     run.stopped_by = str(summary.get("stopped_by") or "") or None
     run.keys_at_default = set(summary.get("at_default") or ())
+    arguments = dict(summary.get("given_env") or {}).get("arguments") or {}
+    run.env_arguments = dict(_flatten(dict(arguments), "env.given."))
     return str(summary["status"])
 
 

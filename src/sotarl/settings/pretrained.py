@@ -40,6 +40,9 @@ def inherit_settings(
     inherited = {key: value for key, value in saved.items() if _is_inherited(key, config_type, own_keys)}
     _fit_env(inherited, config, own_keys, folder, config_type.collects)
 
+    if "env.name" in own_keys and (read_summary(folder) or {}).get("given_env", {}).get("own_time_limit"):
+        inherited.pop("env.max_episode_steps", None)  # It was read from the earlier env, and nobody typed it.
+
     for key in agent_type.fixed_by_pretraining:
         if key in own_keys and key in saved and get_key(config, key) != saved[key]:
             raise UserError(f"{key} shaped what {folder} has learnt, so it cannot change. Leave it out.")
@@ -83,9 +86,10 @@ def _check_related(script: Script, folder: Path) -> None:
         class_name = str(summary["variant"]).rpartition(":")[2]
         if class_name in [parent.__name__ for parent in own_class.__mro__]:
             return
+    if_moved = "" if summary else " If it has moved, a run that started from it continues with resume=."
     raise UserError(
         f"pretrained={folder} holds {found}. Give the folder of a run of {own_class.__name__}, or of an "
-        "algorithm that it builds on."
+        f"algorithm that it builds on.{if_moved}"
     )
 
 
@@ -134,6 +138,12 @@ def _check_trust(
     inherited: dict[str, Any], config: dict[str, Any], own_keys: set[str], folder: Path, trust: bool
 ) -> None:
     """Only what comes from the folder is in question, but the library decides what a name means."""
+    module, _, class_name = str(inherited.get("network.encoder")).partition(":")
+    if module == "__main__" and not trust:
+        raise UserError(
+            f"The run in {folder} has the encoder {class_name}, from the script or notebook that trained it. "
+            f"Give that class again, as network.encoder: in Python, {{'network.encoder': {class_name}}}."
+        )
     from_folder: dict[str, Any] = {}
     for key, value in ({"env.library": get_key(config, "env.library")} | inherited).items():
         set_key(from_folder, key, value)

@@ -23,7 +23,7 @@ def digest_of(values: Any) -> str:
 
 def own_script_hash(script: Script) -> str | None:
     """None for our scripts, so that a new release retrains nothing."""
-    return script.source_hash if script.variant else None
+    return script.class_hash if script.variant else None
 
 
 @dataclass(frozen=True)
