@@ -52,7 +52,7 @@ CASES = {
         warm=1_000,
         turn=500,
         sotarl=[*REPLAY, "network.hidden_sizes=[64,64]", "optim.batch_size=100", "optim.lr=1e-3"],
-        # Its other defaults are ours: two hidden layers of 64 with ReLU, two critics, and a learnt temperature.
+        # Its defaults have two hidden layers of 64 with ReLU, two critics, and a learnt temperature.
         peer={
             "N_WARMUP_STEPS": 256,
             "ACTOR_BATCH_SIZE": 100,

@@ -20,6 +20,7 @@ from sotarl.common.compile.rewrites import CPU_REWRITES
 from sotarl.common.compile.trace import StepFunction, Trace, trace
 from sotarl.common.config import CompileConfig, Config
 from sotarl.common.errors import UserError
+from sotarl.common.garbage import collection_paused
 from sotarl.common.timing import timeit
 
 CUDA_GRAPH_WARMUP_CALLS = 3
@@ -82,7 +83,7 @@ class Compiler:
         restore_generators = save_generators(self.device)
         try:
             # torch makes hidden progress bars, and tqdm would start a thread that watches them for ever.
-            with timeit("compile"), mock.patch.object(tqdm, "monitor_interval", 0):
+            with timeit("compile"), mock.patch.object(tqdm, "monitor_interval", 0), collection_paused():
                 yield
         finally:
             restore_generators()

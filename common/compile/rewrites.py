@@ -29,7 +29,9 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
         # In the transpose, each sum runs along memory.
         transposed = _stored(right.mT.clone(memory_format=torch.contiguous_format))
         return (left.unsqueeze(-2) * transposed.unsqueeze(-3)).sum(-1)
-    is_tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT
+    # Inductor's loop would gather each vector of a transposed matrix number by number.
+    gathers = right.stride(-1) != 1 and min(max(rows, terms), columns) >= 2 * NARROW
+    is_tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT and not gathers
     is_too_small_for_blas = rows * terms * columns < SMALLEST_BLAS_PRODUCT
     if is_tiny or is_too_small_for_blas or 1 in (rows, terms, columns):
         return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)

@@ -17,6 +17,7 @@ from sotarl.common.errors import NonFiniteError, UserError
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.updates import SampledUpdates
 from sotarl.common.nn.optim import Optimizer
+from sotarl.common.replay.arrays import InPlaceTensor
 
 # A run that logs seldom still notices within this many updates that it has diverged.
 UPDATES_BETWEEN_CHECKS = 256
@@ -43,6 +44,7 @@ class Loop(ABC):
         self.collector = collector
         self.total_steps: int = cfg.total_steps
         self.optimizers = [module for module in agent.modules() if isinstance(module, Optimizer)]
+        self.frames_seen = InPlaceTensor(agent.frames)
         self.updates = 0
         self._metrics: dict[str, float] = {}
         # A step at which to evaluate, whatever logger.eval_iter says.
@@ -68,9 +70,10 @@ class Loop(ABC):
         return self.step >= self.total_steps
 
     def advance_schedules(self, step: int) -> None:
-        self.agent.frames.fill_(self.frames)
+        self.frames_seen.fill(self.frames)
+        progress = step / self.total_steps
         for optimizer in self.optimizers:
-            optimizer.schedule(step / self.total_steps)
+            optimizer.schedule(progress)
 
     def record(self, metrics: dict[str, float]) -> None:
         for name, value in metrics.items():

@@ -36,17 +36,19 @@ class OffPolicyLoop(Loop):
         # Updates are owed for the frames after this one.
         self.learn_from = cfg.random_frames
         self.learner = SampledUpdates(agent, self.replay, compiler)
+        self.collect_timer = timeit("collect")
+        self.update_timer = timeit("update")
 
     def iterate(self) -> None:
         self.advance_schedules(self.step)
         try:
-            with timeit("collect"):
+            with self.collect_timer:
                 transitions = self.collect()
         except NonFiniteError:
             self.read_metrics()  # A loss that diverged is the earlier cause.
             raise
         if owed := self.updates_owed(transitions):
-            with timeit("update"):
+            with self.update_timer:
                 self.replay.prepare(self.step / self.total_steps)
                 self.run_updates(owed)
 

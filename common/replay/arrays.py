@@ -26,6 +26,12 @@ class InPlaceTensor:
     def __call__(self) -> Array:
         return self._view if self._on_cpu and not is_compiling() else self.tensor
 
+    def fill(self, value: float) -> None:
+        if self._view is None:
+            self.tensor.fill_(value)
+        else:
+            self._view.fill(value)
+
 
 def library(array: Array) -> Any:
     return torch if isinstance(array, Tensor) else np

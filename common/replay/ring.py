@@ -40,12 +40,12 @@ class Ring:
         written = self.written()
         return written + arange(-count, 0, written)
 
-    def newest_span(self, count: int) -> slice | None:
-        """The slots of those rows, if this call runs on NumPy and they do not wrap around."""
+    def span(self, count: int, back: int = 0) -> slice | None:
+        """`count` slots from `back` rows before the next, if this call runs on NumPy and they do not wrap."""
         written = self.written()
         if isinstance(written, Tensor):
             return None
-        start = (written.item() - count) % self.size
+        start = (written.item() - back) % self.size
         return slice(start, start + count) if start + count <= self.size else None
 
     def slots_by_age(self, ages: Array) -> Array:

@@ -63,9 +63,18 @@ class PackedRows:
                 return block[:, start:stop].view(self._ring.size, *self.fields[key].shape)
         raise KeyError(key)
 
+    @property
+    def has_arrays(self) -> bool:
+        return bool(self._numpy_columns)
+
+    def write_step(self, step: Leaves, span: slice) -> None:
+        """Fill these slots from arrays of [envs, 1, ...]."""
+        for key, column in self._numpy_columns.items():
+            column[span, None] = step[key]
+
     def write_newest(self, rows: Leaves, count: int) -> None:
         """Fill the slots of the `count` rows that the ring has just advanced over."""
-        span = self._ring.newest_span(count)
+        span = self._ring.span(count, back=count)
         if span is not None and self._numpy_columns:
             for key, column in self._numpy_columns.items():
                 leaf = rows[key]

@@ -2,13 +2,23 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sotarl.common.errors import UserError
 from sotarl.common.replay.arrays import Array, to_tensor
 from sotarl.common.replay.frames import FrameStore
-from sotarl.common.replay.layout import DONE, REWARD, TERMINATED, TRUNCATED, Layout, Leaves, Rows
+from sotarl.common.replay.layout import (
+    DONE,
+    NUMPY_DTYPES,
+    REWARD,
+    TERMINATED,
+    TRUNCATED,
+    Layout,
+    Leaves,
+    Rows,
+)
 from sotarl.common.replay.memory import allocate_blocks
 from sotarl.common.replay.nstep import read_n_step
 from sotarl.common.replay.options import BufferOptions
@@ -44,11 +54,19 @@ class TransitionTable:
         if self._frames:
             self._frames.attach(blocks.pop())
         self._storage.attach(blocks)
+        # The shape and dtype of the arrays that hold one step of every env.
+        self._one_step = {
+            key: ((ring.num_envs, 1, *shape), NUMPY_DTYPES.get(dtype))
+            for key, (shape, dtype) in layout.fields.items()
+        }
+        self._has_quick_add = self._frames is None and not options.slice_length and self._storage.has_arrays
 
     def add(self, leaves: Leaves, batch_shape: tuple[int, ...]) -> int:
         """Store a batch, and return its number of rows. Nothing changes until it has passed every check."""
         ring = self._ring
         sampler = self._sampler
+        if self._add_one_step(leaves):
+            return ring.num_envs
         self.layout.check(leaves, batch_shape)
         count = math.prod(batch_shape)
         if count == 0:
@@ -72,6 +90,23 @@ class TransitionTable:
             if isinstance(sampler, WeightedSampler) and (not ring.on_host() or stale.any()):
                 sampler.dropped(slots, stale)
         return count
+
+    def _add_one_step(self, leaves: Leaves) -> bool:
+        """A quick way to store one step of every env. False, with nothing done, for another batch."""
+        if not self._has_quick_add or type(leaves) is not dict or len(leaves) != len(self._one_step):
+            return False
+        for key, (shape, dtype) in self._one_step.items():
+            leaf = leaves.get(key)
+            if type(leaf) is not np.ndarray or leaf.shape != shape or leaf.dtype is not dtype:
+                return False
+        count = self._ring.num_envs
+        span = self._ring.span(count)
+        if span is None:
+            return False
+        self._storage.write_step(leaves, span)
+        self._ring.advance(count)
+        self._sampler.added(count)
+        return True
 
     def _in_time_order(self, leaves: Leaves, batch_shape: tuple[int, ...], count: int) -> Leaves:
         envs = self._ring.num_envs

@@ -26,7 +26,7 @@ from sotarl.common.nn.describe import check_network_keys, describe_networks
 from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
 from sotarl.common.run.lockstep import config_of_rank, connect_agent
-from sotarl.common.run.memory import check_env_memory, check_memory
+from sotarl.common.run.memory import check_env_memory, check_run_memory
 from sotarl.common.spec import Spec
 
 
@@ -59,7 +59,7 @@ def assemble(
     envs = _make_training_envs(own_cfg, options, cleanup) if cfg.collects else None
     source: Any = envs or dataset
     _check_same_spaces(cfg, options.spec, source.spec)
-    check_memory(agent_type, cfg, source.spec, dataset)
+    check_run_memory(agent_type, cfg, source.spec, dataset)
 
     agent = agent_type(own_cfg, source.spec).to(device).eval()
     check_network_keys(agent, cfg.network)

@@ -10,7 +10,6 @@ from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.load import dataset_env, load_dataset, locate
 from sotarl.common.datasets.record import random_dataset
 from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.make import make_envs
@@ -28,6 +27,8 @@ def with_dataset_resolved(agent_type: type[Agent], cfg: Config, keep_env: bool =
     """
     if not cfg.takes_dataset:
         return cfg
+    from sotarl.common.datasets.load import dataset_env, locate  # Other runs skip h5py and Minari.
+
     config = cfg.model_dump()
     name = cfg.dataset_name
     keep_env = keep_env or bool(cfg.resume) or bool(cfg.pretrained and cfg.env.name)
@@ -53,6 +54,8 @@ def open_dataset(
     name = cfg.dataset_name
     if name is None and not cfg.needs_dataset:
         return None
+    from sotarl.common.datasets.load import load_dataset
+
     discrete = "continuous" not in agent_type.action_kinds
     limit = cfg.env.max_episode_steps
     earlier = {"env_name": cfg.env.name, "stored_spec": options.spec, "stored_fingerprint": fingerprint}

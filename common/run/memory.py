@@ -64,7 +64,7 @@ def check_env_memory(cfg: Config) -> None:
             )
 
 
-def check_memory(agent_type: type[Agent], cfg: Config, spec: Spec, dataset: Dataset | None) -> None:
+def check_run_memory(agent_type: type[Agent], cfg: Config, spec: Spec, dataset: Dataset | None) -> None:
     """Comes before the agent is built."""
     check_spaces(spec)
     device = choose_device(cfg.device)

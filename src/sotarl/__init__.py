@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sotarl.common.errors import UserError
+from sotarl.common.garbage import collection_paused
 
 if TYPE_CHECKING:
     from sotarl.api import Run, evaluate, train
@@ -26,7 +27,8 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'sotarl' has no attribute '{name}'")
-    return getattr(importlib.import_module(_MODULES[name]), name)
+    with collection_paused():
+        return getattr(importlib.import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -121,7 +121,7 @@ def test_an_updates_estimate_grows_with_its_activations():
 def test_an_ordinary_run_does_not_build_its_agent_twice(monkeypatch):
     calls = []
     monkeypatch.setattr(memory, "measure", lambda *args, **kwargs: calls.append(args))
-    memory.check_memory(SAC, compose("sac", "budget=full"), SPEC, None)
+    memory.check_run_memory(SAC, compose("sac", "budget=full"), SPEC, None)
     assert calls == []
 
 
@@ -152,7 +152,7 @@ def test_measuring_has_no_side_effect_and_survives_any_agent(monkeypatch, capfd,
     monkeypatch.setattr(memory, "generous_guess", lambda cfg, spec: 1e18)
     cfg = compose("sac")
     before = generators()
-    memory.check_memory(Awkward, cfg, SPEC, None)
+    memory.check_run_memory(Awkward, cfg, SPEC, None)
     assert (tmp_path / "was_measured").exists()
     assert generators() == before
     assert built == []
@@ -163,10 +163,10 @@ def test_parts_that_fit_alone_are_refused_together(monkeypatch):
     monkeypatch.setattr(memory, "free_host_memory", lambda: 10**9)
     buffer = "replay_buffer.size=7000000"
     network = "network.hidden_sizes=[4000,4000]"
-    memory.check_memory(SAC, compose("sac", buffer), SPEC, None)
-    memory.check_memory(SAC, compose("sac", network), SPEC, None)
+    memory.check_run_memory(SAC, compose("sac", buffer), SPEC, None)
+    memory.check_run_memory(SAC, compose("sac", network), SPEC, None)
     with pytest.raises(UserError, match=r"0\.71 GB of memory for the agent.*0\.66 GB for the replay buffer"):
-        memory.check_memory(SAC, compose("sac", buffer, network), SPEC, None)
+        memory.check_run_memory(SAC, compose("sac", buffer, network), SPEC, None)
 
 
 def test_a_buffer_on_disk_takes_no_memory(tmp_path):
@@ -180,19 +180,19 @@ def test_a_dataset_larger_than_the_gpu_is_refused(monkeypatch):
     cfg = compose("td3_bc")
     dataset = zero_dataset(SPEC, 1_000_000)
     monkeypatch.setattr(memory, "free_gpu_memory", lambda device: 50_000_000)
-    memory.check_memory(agent_type, cfg, SPEC, dataset)
+    memory.check_run_memory(agent_type, cfg, SPEC, dataset)
     monkeypatch.setattr(memory, "choose_device", lambda name: GPU)
     with pytest.raises(UserError, match=r"on cuda:0 for the dataset.*replay_buffer\.device=cpu"):
-        memory.check_memory(agent_type, cfg, SPEC, dataset)
-    memory.check_memory(agent_type, compose("td3_bc", "replay_buffer.device=cpu"), SPEC, dataset)
+        memory.check_run_memory(agent_type, cfg, SPEC, dataset)
+    memory.check_run_memory(agent_type, compose("td3_bc", "replay_buffer.device=cpu"), SPEC, dataset)
 
 
 def test_a_buffer_larger_than_the_gpu_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "free_gpu_memory", lambda device: 50_000_000)
     monkeypatch.setattr(memory, "choose_device", lambda name: GPU)
     with pytest.raises(UserError, match=r"on cuda:0 for the replay buffer.*replay_buffer\.device=cpu"):
-        memory.check_memory(SAC, compose("sac"), SPEC, None)
-    memory.check_memory(SAC, compose("sac", "replay_buffer.device=cpu"), SPEC, None)
+        memory.check_run_memory(SAC, compose("sac"), SPEC, None)
+    memory.check_run_memory(SAC, compose("sac", "replay_buffer.device=cpu"), SPEC, None)
 
 
 def test_the_allocators_own_error_names_the_keys():

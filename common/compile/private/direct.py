@@ -10,15 +10,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
+
+from sotarl.common.compile.private.kernels import KernelBatch
+from sotarl.common.compile.private.products import product_source
 
 # Larger buffers are better allocated each time, as they then share the memory that is in the cache.
 MOST_KEPT_ELEMENTS = 16_384
 # The same draws, in place.
 DRAWS = {"torch.ops.aten.randn.default": "normal_", "torch.ops.aten.rand.default": "uniform_"}
+PRODUCTS = ("extern_kernels.mm", "extern_kernels.bmm")
 
 
-def direct_call(scope: dict[str, Any], inputs: list[Tensor]) -> Callable[[], Tensor] | None:
+def direct_call(
+    scope: dict[str, Any], inputs: list[Tensor], kernels: KernelBatch
+) -> Callable[[], Tensor] | None:
     """The `call` of Inductor's module as a step. None unless it takes just `inputs` and returns one tensor.
 
     The next call overwrites the result.
@@ -35,13 +42,54 @@ def direct_call(scope: dict[str, Any], inputs: list[Tensor]) -> Callable[[], Ten
         case _:
             return None
     kept = {ast.unparse(name): tensor for name, tensor in zip(names, inputs, strict=True)}
+    products = _ProductReplacer(scope, kept, kernels)
     hoister = _Hoister(scope, kept)
-    statements = [hoister.visit(statement) for statement in [*body, ast.Return(result)]]
+    statements = [hoister.visit(products.visit(statement)) for statement in [*body, ast.Return(result)]]
     lines = [f"  {ast.unparse(statement)}" for statement in statements if statement is not None]
     # The tensors are in a closure, as the module outlives the run.
     source = "\n".join([f"def bind({', '.join(kept)}):", " def step():", *lines, " return step"])
     exec(source, scope)
     return scope.pop("bind")(**kept)
+
+
+class _ProductReplacer(ast.NodeTransformer):
+    """Calls our own kernels for small products. It follows the buffers' layouts on the `meta` device."""
+
+    def __init__(self, scope: dict[str, Any], inputs: dict[str, Tensor], kernels: KernelBatch) -> None:
+        self.scope = scope
+        self.kernels = kernels
+        self.layouts: dict[str, Tensor | None] = dict(inputs)
+
+    def layout_of(self, node: ast.AST) -> Tensor | None:
+        """None for the result of an ATen operation."""
+        match node:
+            case ast.Name(name):
+                return self.layouts.get(name)
+            case ast.Call(ast.Name("empty_strided_cpu"), [shape, strides, ast.Attribute(attr=dtype_name)]):
+                dtype = getattr(torch, dtype_name)
+            case ast.Call(ast.Name("reinterpret_tensor"), [base, shape, strides, _]):
+                if (layout := self.layout_of(base)) is None:
+                    return None
+                dtype = layout.dtype
+            case _:
+                return None
+        return torch.empty_strided(
+            ast.literal_eval(shape), ast.literal_eval(strides), dtype=dtype, device="meta"
+        )
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.layouts[ast.unparse(node.targets[0])] = self.layout_of(node.value)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(function, [left, right], [ast.keyword("out", out)]) if (
+                ast.unparse(function) in PRODUCTS
+            ):
+                layouts = [x for x in map(self.layout_of, (left, right, out)) if x is not None]
+                if len(layouts) == 3 and (source := product_source(*layouts)):
+                    return ast.Call(ast.Name(self.kernels.add(self.scope, source, 3)), [left, right, out], [])
+        return node
 
 
 class _Hoister(ast.NodeTransformer):
@@ -74,6 +122,12 @@ class _Hoister(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
         self.generic_visit(node)
+        match node.value:
+            case ast.Call(ast.Attribute(ast.Name(name), draw)) if (
+                draw in DRAWS.values() and name in self.kept
+            ):
+                self.kept[ast.unparse(node.targets[0])] = self.kept[name]
+                return ast.Expr(node.value)
         if not self.is_kept(node.value):
             return node
         self.kept[ast.unparse(node.targets[0])] = self.kept[ast.unparse(node.value)]

@@ -13,9 +13,15 @@ from unittest import mock
 
 import torch
 
+from sotarl.common.compile.private.products import TEMPLATES
+
 # What a kernel has only because it was meant to have a file to itself.
 OWN_FILE = re.compile(r'#include .*|extern "C"')
-HEADERS = "#include <Python.h>\n#include <torch/csrc/inductor/cpp_prefix.h>\n"
+HEADERS = """
+#include <Python.h>
+#include <c10/util/Unroll.h>
+#include <torch/csrc/inductor/cpp_prefix.h>
+"""
 BINDINGS = """
 static void* (*address)(PyObject*);
 
@@ -92,6 +98,13 @@ class KernelBatch:
         finally:
             PyCodeCache.cache_clear()  # Or plain Inductor could later be given a module that we changed.
 
+    def add(self, scope: dict[str, Any], source: str, arguments: int) -> str:
+        """Puts one more kernel in `scope`, and returns its name there."""
+        name = f"added_kernel_{len(scope)}"
+        scope[name] = _Unbuilt(self, source, arguments)
+        self.waiting.append((scope, name, scope[name]))
+        return name
+
     def build(self) -> None:
         if not self.waiting:
             return
@@ -100,7 +113,7 @@ class KernelBatch:
         # Graphs may share a kernel, which is then built once.
         argument_counts = {kernel.source: kernel.arguments for _, _, kernel in self.waiting}
         sources = list(argument_counts)
-        bodies = []
+        bodies = [TEMPLATES] if any("products::" in source for source in sources) else []
         methods = []
         for index, source in enumerate(sources):
             count = argument_counts[source]

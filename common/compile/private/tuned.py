@@ -1,12 +1,15 @@
 """The tuned path, for a CPU: one call of the C++ compiler for all kernels, and direct calls of them."""
 
+import functools
 import pkgutil
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
+from sotarl.common.compile.private import recall
 from sotarl.common.compile.private.direct import direct_call
 from sotarl.common.compile.private.inductor import CPU_OPTIONS, CompiledGraph, PlainInductor
 from sotarl.common.compile.private.kernels import KernelBatch
@@ -39,14 +42,27 @@ class TunedInductor(PlainInductor):
     def __init__(self, cfg: CompileConfig, device: torch.device) -> None:
         super().__init__(cfg, device)
         self.kernels = KernelBatch(CPU_OPTIONS)
+        self.note: Path | None = None  # That of the graph that was compiled last.
 
     def compile(self, graph: GraphModule, inputs: list[Tensor]) -> CompiledGraph:
+        self.note = recall.note_for(graph, inputs, self.options)
+        with self.kernels.gathering():
+            scope = recall.recall(self.note)
+        if scope is None:
+            return self._compile_now(graph, inputs)
+        # `bind` needs only the module. The graph is compiled after all if something else calls it.
+        compiled = functools.cache(lambda: self._compile_now(graph, inputs))
+        return lambda *arguments: compiled()(*arguments)
+
+    def _compile_now(self, graph: GraphModule, inputs: list[Tensor]) -> CompiledGraph:
         with self.kernels.gathering():
             return super().compile(graph, inputs)
 
     def bind(self, compiled: CompiledGraph, inputs: list[Tensor]) -> Callable[[], Tensor]:
         scope = self.kernels.latest_scope
-        direct = direct_call(scope, inputs) if scope else None
+        direct = direct_call(scope, inputs, self.kernels) if scope else None
+        if direct and scope and self.note:
+            recall.remember(self.note, scope)
         return direct or super().bind(compiled, inputs)
 
     def build(self) -> None:

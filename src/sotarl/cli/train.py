@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from sotarl.common.garbage import collection_paused
 from sotarl.scripts import SCRIPTS, Script
 
 
@@ -16,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     script = Script(arguments.name)
-    from sotarl.cli import launch
+    with collection_paused():
+        from sotarl.cli import launch
 
     sys.argv = [sys.argv[0], *arguments.overrides]
     if arguments.trust:

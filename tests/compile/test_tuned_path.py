@@ -1,0 +1,77 @@
+"""The tuned path's own kernels for small products, and its shortcut to an earlier run's module."""
+
+import pytest
+import torch
+from graph_helpers import Learner, assert_trains_as_eager
+
+from sotarl.common.compile.private import inductor, recall, tuned
+from sotarl.common.compile.private.kernels import KernelBatch
+from sotarl.common.compile.private.products import product_source
+from sotarl.common.compile.trace import trace
+
+pytestmark = pytest.mark.skipif(tuned.why_not_tuned() is not None, reason="needs the tuned path")
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_products_agree_with_torch_and_write_only_their_result():
+    if product_source(*torch.zeros(3, 8, 8)) is None:
+        pytest.skip("needs AVX2")
+    operands = [
+        (torch.randn(13, 70), torch.randn(70, 83)),  # Rows and columns are left over from the tiles.
+        (torch.randn(37, 5).T, torch.randn(130, 37).T),
+        (torch.randn(7, 3).expand(2, 7, 3), torch.randn(2, 64, 3).mT),
+        (torch.randn(2, 12, 40)[..., ::2], torch.randn(2, 20, 9)[..., 1:3]),
+    ]
+    kernels = KernelBatch(inductor.CPU_OPTIONS)
+    scope = {}
+    cases = []
+    for left, right in operands:
+        expected = torch.nn.functional.pad(left @ right, (1, 1, 1, 1), value=7)
+        padded = torch.full_like(expected, 7)
+        tensors = (left, right, padded[..., 1:-1, 1:-1])
+        cases.append((kernels.add(scope, product_source(*tensors), 3), tensors, padded, expected))
+    for name, tensors, padded, expected in cases:
+        scope[name](*tensors)
+        torch.testing.assert_close(padded, expected, rtol=1e-5, atol=1e-4)
+
+
+def test_other_products_are_left_to_blas():
+    square = torch.zeros(8, 8)
+    assert product_source(*torch.zeros(3, 256, 256)) is None
+    assert product_source(*torch.zeros(3, 8, 8, dtype=torch.bfloat16)) is None
+    assert product_source(square, square, square.T) is None
+    assert product_source(square, torch.zeros(16, 16)[::2, ::2], square) is None
+
+
+def test_a_second_run_skips_inductor_unless_its_note_is_damaged(monkeypatch, tmp_path):
+    monkeypatch.setattr(recall, "FOLDER", tmp_path)
+    compiled = []
+    compile_graph = inductor.PlainInductor.compile
+    monkeypatch.setattr(
+        inductor.PlainInductor, "compile", lambda *args: compiled.append(1) or compile_graph(*args)
+    )
+    for _ in range(2):
+        assert type(assert_trains_as_eager(Learner()).inductor) is tuned.TunedInductor
+    assert len(compiled) == 1
+
+    (note,) = tmp_path.iterdir()
+    note.write_text(note.read_text()[:20])
+    assert_trains_as_eager(Learner())
+    assert len(compiled) == 2
+
+
+def test_graphs_that_differ_in_a_number_a_layout_or_shared_memory_have_other_notes():
+    def note(left, right, scale=2.0):
+        return recall.note_for(*trace(lambda: left * scale + right), {})
+
+    first, second = torch.zeros(4, 4), torch.zeros(4, 4)
+    notes = [note(first, second), note(first, second, 2.0001), note(first, second.T), note(first, first.T)]
+    assert len(set(notes)) == len(notes)
+    assert note(torch.ones(4, 4), second) == notes[0]
