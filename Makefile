@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?=
 BIN := .venv/bin
 
-.PHONY: train test test-slow lint bench bench-updates bench-collection bench-peers bench-start bench-long bench-offline bench-release bench-ranks results always
+.PHONY: train test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-start bench-long bench-offline bench-release bench-ranks results always
 
 train: .venv/.base
 	$(BIN)/python sota-implementations/sac/sac.py preset=sac/pendulum $(ARGS)
@@ -29,6 +29,9 @@ bench-updates: .venv/.base
 
 bench-collection: .venv/.base
 	$(BIN)/python -m benchmarks.collection.compare $(ARGS)
+
+bench-batched: .venv/.base
+	$(BIN)/python -m benchmarks.collection.batched $(ARGS)
 
 bench-peers: .venv/.peers .venv-rltools/.ready
 	$(BIN)/python -m benchmarks.peers.compare $(ARGS)

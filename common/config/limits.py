@@ -139,10 +139,12 @@ def _check(key: str, value: float, limit: float, advice: str = "") -> None:
 
 def _check_worker_processes(values: dict[str, Any]) -> None:
     envs = values.get("collector.env_per_collector", 1)
-    if values.get("collector.mode") == "parallel" and envs > MAX_WORKER_PROCESSES:
+    # Without that key, there is a process for each core.
+    processes = math.ceil(envs / (values.get("collector.envs_per_worker") or envs))
+    if values.get("collector.mode") == "parallel" and processes > MAX_WORKER_PROCESSES:
         raise UserError(
-            f"collector.mode=parallel would start {envs:,} processes, and the limit is "
-            f"{MAX_WORKER_PROCESSES:,}. Lower collector.env_per_collector, or use collector.mode=inline."
+            f"collector.mode=parallel would start {processes:,} processes, and the limit is "
+            f"{MAX_WORKER_PROCESSES:,}. Raise collector.envs_per_worker, or use fewer envs."
         )
 
 

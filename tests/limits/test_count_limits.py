@@ -66,6 +66,7 @@ def test_every_whole_number_is_limited_unless_it_counts_steps(name):
                 "collector__env_per_collector": 2000,
                 "collector__frames_per_batch": 2000,
                 "collector__mode": "parallel",
+                "collector__envs_per_worker": 1,
             },
             "2,000 processes, and the limit is 1,024",
         ),
