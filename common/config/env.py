@@ -6,17 +6,17 @@ from pydantic import Field, PositiveInt, model_validator
 
 from sotarl.common.config.sections import Section, Seed
 
+EnvLibrary = Literal["gymnasium", "gym", "dm_control", "torchrl", "vector", "envpool", "tensor", "python"]
+
 
 class EnvConfig(Section):
     name: str = Field(
         description="A Gymnasium id, module:ID, module:function, a DeepMind Control domain, or a TorchRL "
         "module:ClassOrFunction."
     )
-    library: Literal["gymnasium", "gym", "dm_control", "torchrl", "vector", "envpool", "tensor", "python"] = (
-        Field(
-            description="gymnasium (or gym), dm_control, torchrl, vector for a Gymnasium VectorEnv, envpool, or "
-            "tensor for envs written in torch. python marks an env that was given to sotarl.train."
-        )
+    library: EnvLibrary = Field(
+        description="gymnasium (or gym), dm_control, torchrl, vector for a Gymnasium VectorEnv, envpool, or "
+        "tensor for envs written in torch. python marks an env that was given to sotarl.train."
     )
     task: str | None = Field(description="The DeepMind Control task.")
     from_pixels: bool | None = Field(description="true replaces the observations with rendered frames.")
