@@ -1,4 +1,5 @@
 # @package _global_
+device: cpu
 env:
   name: HalfCheetah-v5
   normalize_observation: true

@@ -1,5 +1,6 @@
 # @package _global_
 # Tuned for 50,000 frames on a CPU: the critics are 128 wide, where the paper's are 2048.
+device: cpu
 env:
   name: HalfCheetah-v5
   normalize_observation: true

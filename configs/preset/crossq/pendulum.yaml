@@ -1,5 +1,6 @@
 # @package _global_
 # The critics are 64 wide, where the paper's are 2048, to suit a CPU.
+device: cpu
 env:
   name: Pendulum-v1
 collector:

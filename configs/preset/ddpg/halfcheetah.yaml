@@ -1,6 +1,7 @@
 # @package _global_
 # Tuned for 50,000 frames on a CPU: smaller networks and batches than the paper's, and normalised observations.
 # It is the later form of DDPG: Gaussian noise, no weight decay and faster targets.
+device: cpu
 env:
   name: HalfCheetah-v5
   normalize_observation: true

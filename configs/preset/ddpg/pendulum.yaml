@@ -1,6 +1,7 @@
 # @package _global_
 # The modern form of DDPG: Gaussian noise, no weight decay and faster targets.
 # Smaller networks than the paper's, to suit the task and a CPU.
+device: cpu
 env:
   name: Pendulum-v1
 collector:

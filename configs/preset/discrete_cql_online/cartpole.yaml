@@ -1,5 +1,6 @@
 # @package _global_
 # Close to DQN's CartPole settings, with a light penalty: a heavy one clones the early, random play.
+device: cpu
 env:
   name: CartPole-v1
 collector:

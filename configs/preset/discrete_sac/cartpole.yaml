@@ -1,5 +1,6 @@
 # @package _global_
 # Smaller networks, Polyak targets and a far lower target entropy than the paper's for Atari.
+device: cpu
 env:
   name: CartPole-v1
 collector:

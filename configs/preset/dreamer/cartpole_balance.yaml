@@ -1,6 +1,7 @@
 # @package _global_
 # From states, with small networks for a CPU. A few numbers give far fewer nats than an image does,
 # so the KL has a lower weight and no free nats. The budget is 100,000 simulator steps.
+device: cpu
 env:
   name: cartpole
   task: balance

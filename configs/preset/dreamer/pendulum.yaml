@@ -1,6 +1,7 @@
 # @package _global_
 # From states, with small networks for a CPU. A few numbers give far fewer nats than an image does,
 # so the KL has a lower weight and no free nats.
+device: cpu
 env:
   name: Pendulum-v1
   from_pixels: false

@@ -1,6 +1,7 @@
 # @package _global_
 # A far smaller transformer and context than the paper's, to suit the task and a CPU.
 # The state is all that matters here. Dropout, decay and a coarse return keep it from learning episodes by heart.
+device: cpu
 env:
   name: Pendulum-v1
 optim:

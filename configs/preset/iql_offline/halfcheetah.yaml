@@ -1,5 +1,6 @@
 # @package _global_
 # For a small dataset on a CPU: smaller networks than the paper's, and normalised observations.
+device: cpu
 env:
   name: HalfCheetah-v5
   normalize_observation: true

@@ -1,5 +1,6 @@
 # @package _global_
 # Smaller networks than the paper's, to suit the task and a CPU.
+device: cpu
 env:
   name: Pendulum-v1
 optim:

@@ -1,5 +1,6 @@
 # @package _global_
 # For fine-tuning from a poor policy's data. A far smaller transformer and context than the paper's, to suit a CPU.
+device: cpu
 env:
   name: InvertedPendulum-v5
 collector:

@@ -1,5 +1,6 @@
 # @package _global_
 # A far smaller transformer and context than the paper's, to suit the task and a CPU.
+device: cpu
 env:
   name: Pendulum-v1
   max_episode_steps: 200

@@ -1,5 +1,6 @@
 # @package _global_
 # Many envs, a short horizon and little first noise keep the cheetah from learning to run on its back.
+device: cpu
 env:
   name: HalfCheetah-v5
   normalize_observation: true

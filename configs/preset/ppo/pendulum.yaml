@@ -1,4 +1,5 @@
 # @package _global_
+device: cpu
 env:
   name: Pendulum-v1
   normalize_observation: true

@@ -1,5 +1,6 @@
 # @package _global_
 # The paper's settings, with the rollout shared among 8 envs.
+device: cpu
 env:
   name: Walker2d-v5
   normalize_observation: true

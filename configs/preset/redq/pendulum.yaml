@@ -1,5 +1,6 @@
 # @package _global_
 # Five 64-wide critics and 5 updates a frame, where the paper has ten, 256 and 20, to suit a CPU.
+device: cpu
 env:
   name: Pendulum-v1
 collector:

@@ -1,5 +1,6 @@
 # @package _global_
 # Tuned for 50,000 frames on a CPU: smaller networks and batches than the paper's, and normalised observations.
+device: cpu
 env:
   name: HalfCheetah-v5
   normalize_observation: true

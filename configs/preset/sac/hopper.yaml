@@ -1,5 +1,6 @@
 # @package _global_
 # For 100,000 frames on a CPU: smaller networks and batches than the paper's, and normalised observations.
+device: cpu
 env:
   name: Hopper-v5
   normalize_observation: true

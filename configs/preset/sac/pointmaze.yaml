@@ -1,5 +1,6 @@
 # @package _global_
 # Needs the `robotics` extra. The reward is 1 for each step near the goal, and otherwise 0.
+device: cpu
 env:
   name: gymnasium_robotics:PointMaze_UMaze-v3
 collector:

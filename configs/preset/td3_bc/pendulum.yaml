@@ -1,6 +1,7 @@
 # @package _global_
 # Smaller networks than the paper's, to suit the task and a CPU. With a short horizon and more weight
 # on Q, it also suits data that is mostly random.
+device: cpu
 env:
   name: Pendulum-v1
 optim:
