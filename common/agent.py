@@ -60,6 +60,10 @@ class Agent(nn.Module, ABC):
     fixed_by_pretraining: ClassVar[tuple[str, ...]] = ()
     # For `pretrained=`: the submodules that may differ between the two runs. What is missing starts anew.
     optional_modules: ClassVar[tuple[str, ...]] = ()
+    # Whether it keeps to `spec.observation.legal_actions(observation)`, which `env.action_mask` needs.
+    obeys_masks: ClassVar[bool] = False
+    # Whether it can train the several agents of a PettingZoo env.
+    takes_several_agents: ClassVar[bool] = False
     cfg: Any
     # The frames collected so far, for schedules.
     frames: Tensor
@@ -81,6 +85,15 @@ class Agent(nn.Module, ABC):
 
     @classmethod
     def check_actions(cls, cfg: Config, spec: Spec) -> None:
+        if spec.action.agents and not cls.takes_several_agents:
+            raise UserError(
+                f"{cfg.env.name} is a PettingZoo env, but {cls.__name__} trains one agent. Use mappo."
+            )
+        if cfg.env.action_mask and not cls.obeys_masks:
+            raise UserError(
+                f"{cls.__name__} cannot obey env.action_mask=true. Use ppo, a2c, reinforce, mappo, dqn or "
+                "discrete_sac."
+            )
         if spec.action.kind not in cls.action_kinds:
             others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS).get(spec.action.kind)
             advice = f", or an algorithm such as {others}" if others else ": no offline algorithm takes these"
@@ -134,7 +147,7 @@ class Agent(nn.Module, ABC):
         """Zeros [envs, steps, ...] for each of `env_extras` and `acting_extras`, under its key in a batch."""
         columns: TransitionArrays = {
             ("next", name): np.zeros((envs, steps, *shape), np.float32)
-            for name, shape in self.env_extras.items()
+            for name, shape in (self.env_extras | self.spec.extras).items()
         }
         if type(self).acting_extras is Agent.acting_extras:
             return columns
@@ -244,6 +257,7 @@ class OnPolicyAgent(Agent):
     """Learns from each rollout, then drops it. A batch holds `observation`, `action` and the targets."""
 
     action_kinds = ("continuous", "discrete", "multi_discrete")
+    obeys_masks = True
     model: Any  # A PolicyNetwork.
     policy_modules = ("model",)
 

@@ -19,7 +19,7 @@ from sotarl.common.config.sections import (
 from sotarl.common.errors import did_you_mean
 
 # These belong to the policy or to the run, so evaluation cannot have its own.
-SAME_IN_EVALUATION = ("seed", "normalize_observation", "normalize_reward")
+SAME_IN_EVALUATION = ("seed", "normalize_observation", "normalize_reward", "action_mask")
 
 
 class Config(Section, ABC):

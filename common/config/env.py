@@ -6,7 +6,9 @@ from pydantic import Field, PositiveInt, model_validator
 
 from sotarl.common.config.sections import Section, Seed
 
-EnvLibrary = Literal["gymnasium", "gym", "dm_control", "torchrl", "vector", "envpool", "tensor", "python"]
+EnvLibrary = Literal[
+    "gymnasium", "gym", "dm_control", "torchrl", "vector", "envpool", "tensor", "pettingzoo", "python"
+]
 
 
 class EnvConfig(Section):
@@ -15,8 +17,9 @@ class EnvConfig(Section):
         "module:ClassOrFunction."
     )
     library: EnvLibrary = Field(
-        description="gymnasium (or gym), dm_control, torchrl, vector for a Gymnasium VectorEnv, envpool, or "
-        "tensor for envs written in torch. python marks an env that was given to sotarl.train."
+        description="gymnasium (or gym), dm_control, torchrl, vector for a Gymnasium VectorEnv, envpool, "
+        "tensor for envs written in torch, or pettingzoo for several agents. python marks an env "
+        "that was given to sotarl.train."
     )
     task: str | None = Field(description="The DeepMind Control task.")
     from_pixels: bool | None = Field(description="true replaces the observations with rendered frames.")
@@ -43,11 +46,24 @@ class EnvConfig(Section):
         description="Standardises each value, or each pixel. Where an observation has both, only the vectors."
     )
     normalize_reward: bool = Field(description="Divides rewards by the spread of their discounted sum.")
+    action_mask: bool = Field(
+        default=False,
+        description="Obeys the mask of legal actions in the observation's action_mask, in "
+        "info['action_mask'] or from env.action_masks().",
+    )
 
     @model_validator(mode="after")
     def _task_fits_library(self) -> Self:
         if self.task is not None and self.library != "dm_control":
             raise ValueError(f"env.task={self.task} needs env.library=dm_control. Set that, or env.task=null")
+        return self
+
+    @model_validator(mode="after")
+    def _repeats_stay_legal(self) -> Self:
+        if self.action_mask and (self.frame_skip or 1) > 1:
+            raise ValueError(
+                "env.frame_skip could repeat an action that env.action_mask no longer allows. Remove it"
+            )
         return self
 
     @property

@@ -96,6 +96,11 @@ class OnPolicyConfig(OnlineConfig):
         return 1, 1
 
     @property
+    def sequence_length(self) -> int:
+        """A minibatch is made of runs of this many consecutive steps of one env."""
+        return 1
+
+    @property
     def planned_updates(self) -> float:
         return self.collector.total_frames / self.collector.frames_per_batch * math.prod(self.passes)
 

@@ -86,6 +86,11 @@ class Envs(ABC):
         """The env's own time limit in agent steps, where that is known."""
         return None
 
+    @property
+    def next_skipped(self) -> np.ndarray | None:
+        """The rows whose next action the env will ignore."""
+        return None
+
     @abstractmethod
     def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
         """Starts new episodes, seeded by their number, and returns the observations.

@@ -44,12 +44,18 @@ def is_vector(env: Any) -> bool:
     return isinstance(env, gymnasium.vector.VectorEnv)
 
 
+def is_pettingzoo(env: Any) -> bool:
+    return not isinstance(env, gymnasium.Env | type) and hasattr(env, "possible_agents")
+
+
 def check_kind(env: Any, name: str, may_be_vector: bool = True) -> None:
     """`env` must be a Gymnasium env, or a TorchRL one."""
     if is_envbase(env):
         return
     if is_vector(env) and not may_be_vector:
         raise needs_vector_library(name)
+    if is_pettingzoo(env):
+        raise UserError(f"{name} is a PettingZoo env. Train it with mappo, and env.library=pettingzoo.")
     if not isinstance(env, gymnasium.Env) and not is_vector(env):
         raise wrong_kind_of_env(name, _describe_kind(env))
     if is_vector(env) and not (isinstance(getattr(env, "num_envs", None), Integral) and env.num_envs > 0):
@@ -69,8 +75,6 @@ def check_kind(env: Any, name: str, may_be_vector: bool = True) -> None:
 
 def _describe_kind(env: Any) -> str:
     packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
-    if "pettingzoo" in packages or hasattr(env, "possible_agents"):
-        return "a PettingZoo env"
     if hasattr(env, "num_envs"):
         return "a vector env of another API"
     if "gym" in packages:
@@ -81,8 +85,8 @@ def _describe_kind(env: Any) -> str:
 def wrong_kind_of_env(name: str, found: str) -> UserError:
     return UserError(
         f"{name} must be one gymnasium.Env, but it is {found}. Inherit from gymnasium.Env, or for a batch "
-        "of envs from gymnasium.vector.VectorEnv, with env.library=vector. For a PettingZoo env, write "
-        "a gymnasium.Env that plays one agent. For an old gym env, use shimmy.GymV21CompatibilityV0."
+        "of envs from gymnasium.vector.VectorEnv, with env.library=vector. For an old gym env, use "
+        "shimmy.GymV21CompatibilityV0."
     )
 
 

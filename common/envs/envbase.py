@@ -13,6 +13,7 @@ from sotarl.common.envs import envbase_specs as specs
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep, Episode
 from sotarl.common.envs.info import read_episode_info, read_extras, wanted_info
 from sotarl.common.envs.instances import Instance, envbase_layers
+from sotarl.common.envs.masks import with_mask_in_observation
 from sotarl.common.envs.own_state import OwnState
 from sotarl.common.envs.pitfalls import Pitfalls
 from sotarl.common.envs.randomness import PrivateRandomness
@@ -66,7 +67,9 @@ class BatchedEnvBase(Envs):
         self.max_episode_steps = cfg.max_episode_steps
         self.observation_space = specs.observation_space(env)
         one_action = specs.action_space(env.full_action_spec_unbatched[env.action_key])
-        self.spec = read_spaces(self.observation_space, one_action).read_as(options.spec)
+        self.spec = with_mask_in_observation(
+            read_spaces(self.observation_space, one_action), cfg.action_mask
+        ).read_as(options.spec)
         check_spaces(self.spec)
         self.pitfalls = Pitfalls(cfg, self.spec, options.notices)
         self.pitfalls.inspect_env([env])

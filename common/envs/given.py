@@ -10,6 +10,7 @@ from sotarl.common.envs.contract import check_kind, is_envbase, is_vector
 from sotarl.common.envs.functions import call_env_function, count_parameter
 from sotarl.common.envs.instances import Instance, explaining_second_opening, mark_open
 from sotarl.common.envs.naming import function_name, label_of, registered_id, registered_keys
+from sotarl.common.envs.pettingzoo import TeamEnv, as_gymnasium
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.tensor.make import is_tensor_env, tensor_env_keys
 from sotarl.common.errors import UserError
@@ -19,6 +20,7 @@ class GivenEnv:
     """A function that makes an env, or one env object. An object is never copied, shared or closed."""
 
     def __init__(self, env_or_function: Any) -> None:
+        env_or_function = as_gymnasium(env_or_function, "The env")
         # A TorchRL env can be called too.
         is_object = isinstance(env_or_function, gymnasium.Env) or is_envbase(env_or_function)
         # Of a function, this is known once it has been called.
@@ -76,6 +78,7 @@ class GivenEnv:
         keys = registered_keys(env, typed or {})
         if keys is None and (name := function_name(self.function)):
             library = "torchrl" if is_envbase(env) else "vector" if self.is_vector else "gymnasium"
+            library = "pettingzoo" if isinstance(env, TeamEnv) else library
             keys = {"name": name, "library": library, "kwargs": kwargs}
         if keys is None:
             keys = {"name": label_of(env), "library": "python", "kwargs": kwargs}
@@ -127,7 +130,7 @@ class GivenEnv:
         assert self.function is not None
         if self._needs_count(kwargs) or (self.is_vector and count_parameter(self.function)):
             kwargs = {"num_envs": count} | kwargs
-        env = call_env_function(self.function, kwargs, self.name)
+        env = as_gymnasium(call_env_function(self.function, kwargs, self.name), self.name)
         check_kind(env, f"What {self.name} returned")
         self.is_vector = is_vector(env)
         return Instance(env, self.name)

@@ -31,11 +31,11 @@ class InlineEnvs(Envs):
     ) -> None:
         self.options = options
         self.runners = [
-            EpisodeRunner(env, index, seeding, cfg.stacked_frames, options)
-            for env, index in zip(envs, indices, strict=True)
+            EpisodeRunner(env, index, seeding, cfg, options) for env, index in zip(envs, indices, strict=True)
         ]
         self.spec = self.runners[0].spec
         self.count = len(self.runners)
+        self.extras = options.extras | self.spec.extras
         for runner in self.runners:
             check_same_spaces(self.spec, runner.spec)
         # The global generators of which each env has its own state.
@@ -73,8 +73,8 @@ class InlineEnvs(Envs):
             next_observation = np.array(observations)
             observation = next_observation
             extras = {}
-            if self.options.extras:
-                extras = read_extras([runner.info for runner in self.runners], self.options.extras)
+            if self.extras:
+                extras = read_extras([runner.info for runner in self.runners], self.extras)
             episodes = []
             if any(done):
                 observation = next_observation.copy()

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 
 from sotarl.common.envs.contract import checked_call, is_envbase, is_vector
+from sotarl.common.envs.pettingzoo import TeamEnv
 from sotarl.common.errors import UserError
 
 # Each open `Instance`, by the id of its innermost env.
@@ -48,6 +49,8 @@ class Instance:
 
 def innermost(env: Any) -> Any:
     """The env under any Gymnasium wrappers or TorchRL transforms."""
+    if isinstance(env, TeamEnv):
+        return env.layers[-1]
     if isinstance(env, gymnasium.Env) or is_vector(env):
         return env.unwrapped
     return env.base_env if isinstance(env, sys.modules["torchrl.envs"].TransformedEnv) else env

@@ -19,12 +19,14 @@ from sotarl.common.envs.inline import InlineEnvs
 from sotarl.common.envs.instances import CheckedEnv, Instance, explaining_second_opening
 from sotarl.common.envs.notices import Notices
 from sotarl.common.envs.parallel import ParallelEnvs, shares_of
+from sotarl.common.envs.pettingzoo import TeamEnv, as_gymnasium, check_team_keys
 from sotarl.common.envs.pixels import Pixels, rendering_itself
 from sotarl.common.envs.randomness import PrivateRandomness
+from sotarl.common.envs.runner import EpisodeRunner
 from sotarl.common.envs.tensor.make import make_tensor_envs, refuse_workers, uses_tensor_env
 from sotarl.common.envs.vector.make import adapt, make_by_id, names_vector_id, refuse_parallel
 from sotarl.common.envs.vector.pool import make_pool
-from sotarl.common.errors import UserError, counted
+from sotarl.common.errors import UserError, counted, require_extra
 from sotarl.common.free_memory import build_within_memory
 from sotarl.common.imports import resolve
 
@@ -50,11 +52,15 @@ def make_parallel_envs(
 
 def make_single_env(cfg: EnvConfig, options: EnvOptions | None = None) -> gymnasium.Env:
     """One Gymnasium env whose observations and actions are those of a saved policy."""
+    return make_single_runner(cfg, options).env
+
+
+def make_single_runner(cfg: EnvConfig, options: EnvOptions | None = None) -> EpisodeRunner:
     envs = make_envs(cfg, 1, EnvSeeding(0), options)
     if not isinstance(envs, InlineEnvs):
         envs.close()
         raise UserError(f"{cfg.name} runs only as a batch of envs, and this needs a single Gymnasium env.")
-    return envs.runners[0].env
+    return envs.runners[0]
 
 
 class EnvRecipe:
@@ -95,8 +101,12 @@ def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indice
     if uses_tensor_env(cfg, options):
         return make_tensor_envs(cfg, len(indices), seeding, options)
     if options.given is None and cfg.library in ("gymnasium", "gym", "vector") and is_atari(cfg.name):
+        if cfg.action_mask:
+            raise UserError("An Atari game has no action mask. Remove env.action_mask.")
         return AtariEnvs(cfg, indices, seeding, options)
     _check_keys(cfg, seeding, options, len(indices))
+    if options.given is None and cfg.name.startswith(("mpe2.", "pettingzoo.")):
+        require_extra(cfg.name.partition(".")[0], "pettingzoo", cfg.name)
     randomness = PrivateRandomness()
     if options.given is None and cfg.library not in ("dm_control", "envpool"):
         with randomness.active(seed=0):  # A module may seed the global generators as it is imported.
@@ -162,6 +172,8 @@ def _open(cfg: EnvConfig, options: EnvOptions, seed: int, count: int, seeding: E
         env = call_env_function(function, size | cfg.kwargs, cfg.name)
     else:
         env = make_gym_env(cfg)
+    if cfg.library == "pettingzoo":
+        env = as_gymnasium(env, cfg.name)
     if cfg.library == "torchrl" and not is_envbase(env):
         raise UserError(
             f"env.name={cfg.name} gave a {type(env).__name__}, but env.library=torchrl needs an EnvBase."
@@ -241,6 +253,8 @@ def _preprocess(instance: Instance, cfg: EnvConfig, options: EnvOptions) -> gymn
 
         _check_torchrl_env(env, cfg)
         env = SingleEnvBase(env, options)
+    if isinstance(env, TeamEnv):
+        check_team_keys(cfg)
     env = CheckedEnv(env, instance)
     from_function = _comes_from_function(cfg, options)
     if cfg.simulator_step_limit and (from_function or cfg.library == "dm_control"):

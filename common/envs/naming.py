@@ -17,7 +17,7 @@ from sotarl.common.envs.instances import innermost
 
 
 def registered_id(env: Any) -> str | None:
-    spec = None if is_envbase(env) else innermost(env).spec
+    spec = None if is_envbase(env) else getattr(innermost(env), "spec", None)
     return spec.id if isinstance(spec, EnvSpec) else None
 
 

@@ -96,9 +96,10 @@ class ParallelEnvs(Envs):
             for other in others:
                 check_same_spaces(self.spec, other)
             self._step_limit = self._call("step_limit")[0]
+            extras = options.extras | self.spec.extras
             with tempfile.NamedTemporaryFile(prefix="sotarl-step-") as file:
-                self.shared = SharedStep(file.name, self.spec, options.extras, self.count, range(self.count))
-                self._call("map", file.name, options.extras, self.count)
+                self.shared = SharedStep(file.name, self.spec, extras, self.count, range(self.count))
+                self._call("map", file.name, extras, self.count)
         except BaseException:
             self.close()
             raise

@@ -22,6 +22,7 @@ class Pitfalls:
     def __init__(self, cfg: EnvConfig, spec: Spec, notices: Notices) -> None:
         self.spec = spec
         self.notices = notices
+        self.obeys_mask = cfg.action_mask
         observation = spec.observation
         pixels_are_normalized = cfg.normalize_observation and not observation.state_size
         # Whether `inspect_observations` still has something to find out.
@@ -78,10 +79,11 @@ class Pitfalls:
         )
 
     def _tell_of_mask(self, where: str) -> None:
-        self.notices.show(
-            f"The env offers an action mask in {where}, but masks are not obeyed yet: this version has no "
-            "env.action_mask. The agent will also choose illegal actions, so the env must accept them."
-        )
+        if not self.obeys_mask:
+            self.notices.show(
+                f"The env offers an action mask in {where}. Set env.action_mask=true to obey it. Until then "
+                "the agent also chooses illegal actions."
+            )
 
     def _tell_of_codes(self, name: str) -> None:
         self.notices.show(

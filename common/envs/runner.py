@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from sotarl.common.config import EnvConfig
 from sotarl.common.config.limits import check_spaces
 from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.coding import quickest_encoder
@@ -19,7 +20,9 @@ from sotarl.common.envs.contract import (
 )
 from sotarl.common.envs.frames import stack_frames
 from sotarl.common.envs.instances import envbase_layers
+from sotarl.common.envs.masks import find_mask
 from sotarl.common.envs.own_state import OwnState
+from sotarl.common.envs.pettingzoo import TeamEnv
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.spaces import read_spaces
 
@@ -28,11 +31,13 @@ LONGEST_REPLAY = 1_000_000
 
 
 def parts_of(env: gymnasium.Env) -> list[Any]:
-    """The wrappers and the env, and the TorchRL env that it may stand for."""
+    """The wrappers and the env, and the TorchRL or PettingZoo env that it may stand for."""
     found = layers(env)
     inner = vars(found[-1]).get("env")
     if is_envbase(inner):
         found += envbase_layers(inner)
+    elif isinstance(found[-1], TeamEnv):
+        found += found[-1].layers
     return found
 
 
@@ -55,7 +60,7 @@ class EpisodeRunner:
     """
 
     def __init__(
-        self, env: gymnasium.Env, index: int, seeding: EnvSeeding, frame_stack: int, options: EnvOptions
+        self, env: gymnasium.Env, index: int, seeding: EnvSeeding, cfg: EnvConfig, options: EnvOptions
     ) -> None:
         self.env = env
         self.index = index
@@ -65,13 +70,17 @@ class EpisodeRunner:
         self.own_state = OwnState(parts_of(env), options.notices)
         spec = read_spaces(env.observation_space, env.action_space)
         check_spaces(spec)
-        if frame_stack > 1:
+        if cfg.action_mask:
+            spec = spec.masked()
+        if (frame_stack := cfg.stacked_frames) > 1:
             frame = spec.observation
             spec = spec.stacked(frame_stack)
             check_spaces(spec)
             self.env = stack_frames(env, frame_stack, frame)
         self.spec = spec.read_as(options.spec)
         self.encode = quickest_encoder(self.spec.observation.parts) or self.spec.observation.encode
+        if cfg.action_mask:
+            self.encode = self._encode_with_mask
         self.decode = self.spec.action.decode
         self.has_started = False
         # The env's own state just before the running episode's reset.
@@ -83,6 +92,7 @@ class EpisodeRunner:
         self.episode = episode
         self.reward = 0.0
         self.length = 0
+        self.done = False
         self.actions = bytearray()
         self.previous = None
         seed = self.seeding.episode_seed(self.index, episode)
@@ -126,7 +136,7 @@ class EpisodeRunner:
         self.length += 1
         try:
             observation, reward, terminated, truncated, self.info = result
-            done = bool(terminated or truncated or self.length == self.seeding.step_limit)
+            self.done = bool(terminated or truncated or self.length == self.seeding.step_limit)
         except (TypeError, ValueError, RuntimeError):
             check_step_result(result)
             raise
@@ -135,7 +145,10 @@ class EpisodeRunner:
         self.reward += reward
         if self.length <= LONGEST_REPLAY:
             self.actions += action.tobytes()
-        return self.encode(observation), reward, bool(terminated), done
+        return self.encode(observation), reward, bool(terminated), self.done
+
+    def _encode_with_mask(self, observation: Any) -> np.ndarray:
+        return self.spec.observation.encode(observation, find_mask(self.env, self.info, self.spec, self.done))
 
     def _record(self) -> dict[str, Any]:
         actions = self.actions.hex()

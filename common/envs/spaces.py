@@ -17,6 +17,10 @@ FEW_CHANNELS = 4
 MOST_INTEGER_CHOICES = 10_000
 
 
+class AgentActions(spaces.Dict):
+    """The action space of an env with several agents, by their names."""
+
+
 def read_spaces(observation_space: Space, action_space: Space) -> Spec:
     return Spec(observation=read_observation_space(observation_space), action=read_action_space(action_space))
 
@@ -118,7 +122,10 @@ def read_action_space(space: Space) -> ActionSpec:
         kind = "discrete" if len(low) == 1 else "multi_discrete"
     parts = [ActionPart(path=path, shape=array.shape, dtype=array.dtype) for path, array in arrays.items()]
     dtype = np.result_type(*(part.dtype for part in parts))
-    return ActionSpec(kind=kind, shape=(len(low),), dtype=str(dtype), low=low, high=high, parts=tuple(parts))
+    agents = tuple(sorted(space.spaces)) if isinstance(space, AgentActions) else ()
+    return ActionSpec(
+        kind=kind, shape=(len(low),), dtype=str(dtype), low=low, high=high, parts=tuple(parts), agents=agents
+    )
 
 
 def _read_action_array(space: Space, path: SpacePath) -> ActionSpec:

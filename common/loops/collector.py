@@ -10,6 +10,7 @@ from torch import Tensor
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.envs.base import Envs, EnvSeeding, Episode, all_finite, check_finite
+from sotarl.common.envs.masks import check_legal
 from sotarl.common.errors import NonFiniteError
 from sotarl.common.loops.transfer import Download, Upload
 from sotarl.common.spec import TransitionArrays, empty_transitions
@@ -125,18 +126,21 @@ class Collector(BaseCollector):
         """The action and the agent's extras."""
         at_random = self.frames < self.random_frames
         if at_random and not self.extras:
-            return {"action": self.envs.spec.action.random(self.envs.count).numpy()[:, None]}
+            return {"action": self._random_actions().numpy()[:, None]}
         if not self.inputs_are_sent:
             self._send({})
         if self.extras:
             self.acting_carry.copy_(self.carry)
         if at_random:
-            self.action.copy_(self.envs.spec.action.random(self.envs.count))
+            self.action.copy_(self._random_actions())
         else:
             self.explore()
         if self.compute_extras is not None:
             self.compute_extras()
         return self.download.fetch()
+
+    def _random_actions(self) -> Tensor:
+        return self.envs.spec.random_actions(torch.from_numpy(self.observation))
 
     def step(self) -> TransitionArrays:
         transitions = self._act()
@@ -145,6 +149,9 @@ class Collector(BaseCollector):
             raise NonFiniteError(
                 f"The policy gave a non-finite action at step {self.frames}. Lower optim.lr."
             )
+        if self.envs.spec.observation.mask is not None:
+            where = f"at step {self.frames}"
+            check_legal(self.envs.spec, self.observation, actions, self.envs.next_skipped, where)
         transitions["observation"] = self.observation[:, None]
         step = self.envs.step(actions)
         self.frames += self.envs.count

@@ -12,6 +12,7 @@ from sotarl.common.compile.graph_step import GraphStep
 from sotarl.common.compile.trace import StepFunction
 from sotarl.common.envs.base import EnvSeeding, Episode
 from sotarl.common.envs.info import SUCCESS_KEYS
+from sotarl.common.envs.masks import illegal_action, no_legal_action
 from sotarl.common.envs.tensor.envs import TensorEnvs, TensorStep
 from sotarl.common.errors import NonFiniteError
 from sotarl.common.loops.collector import BaseCollector
@@ -19,6 +20,9 @@ from sotarl.common.loops.collector import BaseCollector
 # Tensors [envs, 1, ...] under the keys of `TransitionArrays`.
 TransitionTensors = dict[str | tuple[str, str], Tensor]
 CHECKED_VALUES = ("observation", "reward", "action")
+# The codes of a mask's faults, which follow those of the values above.
+NO_LEGAL_ACTION = len(CHECKED_VALUES) + 1
+ILLEGAL_ACTION = len(CHECKED_VALUES) + 2
 LARGEST_UNDONE_TENSOR = 2**24  # bytes
 
 
@@ -77,7 +81,7 @@ class DeviceCollector(BaseCollector):
         agent = self.agent
         observation = self.envs.observation
         if at_random:
-            action = agent.spec.action.random(self.envs.count, self.device)
+            action = agent.spec.random_actions(observation)
             carry = self.carry
         else:
             action, carry = agent.step(observation, self.last_reward, self.carry, exploring=True)
@@ -135,10 +139,16 @@ class DeviceCollector(BaseCollector):
             if value.is_floating_point():
                 is_first = (fault == 0) & ~value.isfinite().all(1)
                 fault = fault.masked_fill(is_first, CHECKED_VALUES.index(name) + 1)
+        legal = self.agent.spec.observation.legal_actions(observation)
+        if legal is not None:
+            choices = zip(legal.split(self.agent.spec.action.counts, 1), self.action.split(1, 1), strict=True)
+            for flags, choice in choices:
+                fault = fault.masked_fill((fault == 0) & ~flags.any(1), NO_LEGAL_ACTION)
+                fault = fault.masked_fill((fault == 0) & ~flags.gather(1, choice)[:, 0], ILLEGAL_ACTION)
         self.first_fault.copy_(fault)
 
     def _state_of(self, observation: Tensor) -> Tensor:
-        return self.agent.normalizer.state_of(observation)
+        return self.agent.normalizer.state_of(self.agent.spec.observation.without_mask(observation))
 
     def advance(self, steps: int) -> None:
         count = self.envs.count
@@ -163,7 +173,10 @@ class DeviceCollector(BaseCollector):
         if not faults.any():
             return
         # One env's fault can spoil the policy for all, so the env's own come first.
-        culprit = CHECKED_VALUES[int(faults[faults > 0].min()) - 1]
+        fault = int(faults[faults > 0].min())
+        if fault >= NO_LEGAL_ACTION:
+            raise no_legal_action(where) if fault == NO_LEGAL_ACTION else illegal_action(where)
+        culprit = CHECKED_VALUES[fault - 1]
         if culprit == "action":
             raise NonFiniteError(f"The policy gave a non-finite action {where}. Lower optim.lr.")
         raise NonFiniteError(

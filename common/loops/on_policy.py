@@ -120,7 +120,7 @@ class OnPolicyLoop(Loop):
         totals: Any = 0
         for _ in range(self.epochs):
             if self.prepare is not None:
-                self.order.copy_(torch.randperm(self.order.numel()).view_as(self.order))
+                self.order.copy_(self._shuffled_rows().view_as(self.order))
                 self.cursor.zero_()
             for _ in range(self.minibatches):
                 self.update()
@@ -129,6 +129,12 @@ class OnPolicyLoop(Loop):
                 self.agent.after_update(self.updates)
         means = totals / (self.epochs * self.minibatches)
         self.record(dict(zip(self.update.names, means.tolist(), strict=True)))
+
+    def _shuffled_rows(self) -> Tensor:
+        """Each run of `sequence_length` steps stays together."""
+        length = self.cfg.sequence_length
+        starts = length * torch.randperm(self.order.numel() // length)
+        return starts if length == 1 else starts[:, None] + torch.arange(length)
 
     @torch.no_grad()
     def _training_data(self) -> TensorDict:

@@ -1,7 +1,9 @@
 """The policy and value networks of the on-policy algorithms."""
 
+from typing import Any, ClassVar, Literal
+
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor, nn
 
@@ -11,10 +13,11 @@ from sotarl.common.nn.distributions import Categorical, Gaussian
 from sotarl.common.nn.initialization import orthogonal_init
 from sotarl.common.nn.networks import Network
 from sotarl.common.nn.optim import Optimizer, actor_settings
-from sotarl.common.spec import Spec
+from sotarl.common.spec import ObservationSpec, Spec
 
 POLICY_GAIN = 0.01
 VALUE_GAIN = 1.0
+Policy = Gaussian | Categorical
 
 
 class PolicyNetworkConfig(NetworkConfig):
@@ -23,6 +26,10 @@ class PolicyNetworkConfig(NetworkConfig):
 
 class ActorCriticConfig(PolicyNetworkConfig):
     shared: bool = Field(description="Whether the policy and the value share one network.")
+    recurrent: Literal["lstm", "gru"] | None = Field(
+        default=None, description="null, or a memory between the encoder and the hidden layers: lstm or gru."
+    )
+    recurrent_size: PositiveInt = Field(default=256, description="The width of that memory.")
 
 
 def check_minibatches(frames_per_batch: int, batch_size: int) -> None:
@@ -47,8 +54,11 @@ def check_actor_rate(optim: ActorOptim, network: ActorCriticConfig) -> None:
 class PolicyNetwork(nn.Module):
     """A Gaussian whose spread does not depend on the state, or a categorical choice for each dimension."""
 
+    network_type: ClassVar[type[Network]] = Network
+
     def __init__(self, spec: Spec, cfg: PolicyNetworkConfig, value_head: bool = False) -> None:
         super().__init__()
+        self.observation_spec = spec.observation
         continuous = spec.action.kind == "continuous"
         self.counts = [] if continuous else spec.action.counts
         self.size = spec.action.size if continuous else sum(self.counts)
@@ -56,22 +66,45 @@ class PolicyNetwork(nn.Module):
         heads = [(self.size, POLICY_GAIN)]
         if value_head:
             heads.append((1, VALUE_GAIN))
-        self.network = _orthogonal_network(spec, cfg, heads)
+        self.network: Any = self._orthogonal_network(spec.observation, cfg, heads)
 
-    def policy(self, observation: Tensor) -> Gaussian | Categorical:
-        return self._distribution(self.network(observation))
+    def policy(self, observation: Tensor) -> Policy:
+        return self.distribution(self.network(observation), observation)
 
-    def _distribution(self, outputs: Tensor) -> Gaussian | Categorical:
+    def distribution(self, outputs: Tensor, observation: Tensor) -> Policy:
         outputs = outputs[:, : self.size]
-        return Categorical(outputs, self.counts) if self.log_std is None else Gaussian(outputs, self.log_std)
+        if self.log_std is not None:
+            return Gaussian(outputs, self.log_std)
+        return Categorical(outputs, self.counts, self.observation_spec.legal_actions(observation))
+
+    def _orthogonal_network(
+        self, spec: ObservationSpec, cfg: NetworkConfig, heads: list[tuple[int, float]]
+    ) -> Network:
+        """`heads` gives the width and the gain of each block of the last layer's outputs."""
+        widths = [width for width, _ in heads]
+        network = self.network_type(spec, sum(widths), cfg)
+        orthogonal_init(network)
+        blocks = network.layers[-1].weight.detach().split(widths, -1)
+        for block, (_, gain) in zip(blocks, heads, strict=True):
+            block.copy_(nn.init.orthogonal_(torch.empty(block.shape), gain))
+        return network
 
 
 class ActorCritic(PolicyNetwork):
-    """With `network.shared`, the value is one more output of the policy's network."""
+    """With `network.shared`, the value is one more output of the policy's network.
 
-    def __init__(self, spec: Spec, cfg: ActorCriticConfig) -> None:
+    With a `critic_spec`, the critic reads other observations than the policy: a batch's `critic_observation`.
+    """
+
+    carry_size = 0
+
+    def __init__(
+        self, spec: Spec, cfg: ActorCriticConfig, critic_spec: ObservationSpec | None = None
+    ) -> None:
         super().__init__(spec, cfg, value_head=cfg.shared)
-        self.critic = None if cfg.shared else _orthogonal_network(spec, cfg, [(1, VALUE_GAIN)])
+        self.critic: Any = None
+        if not cfg.shared:
+            self.critic = self._orthogonal_network(critic_spec or spec.observation, cfg, [(1, VALUE_GAIN)])
 
     def set_actor_rate(self, optimizer: Optimizer, cfg: OptimConfig) -> None:
         """Gives the policy's parameters the actor's rate, in the optimiser that has the critic's too."""
@@ -86,20 +119,26 @@ class ActorCritic(PolicyNetwork):
     def value(self, observation: Tensor) -> Tensor:
         return self.network(observation)[:, -1:] if self.critic is None else self.critic(observation)
 
-    def forward(self, observation: Tensor) -> tuple[Gaussian | Categorical, Tensor]:
+    def forward(self, observation: Tensor, critic_observation: Tensor | None = None) -> tuple[Policy, Tensor]:
         outputs = self.network(observation)
-        policy = self._distribution(outputs)
-        value = outputs[:, -1:] if self.critic is None else self.critic(observation)
-        return policy, value
+        policy = self.distribution(outputs, observation)
+        if self.critic is None:
+            return policy, outputs[:, -1:]
+        return policy, self.critic(observation if critic_observation is None else critic_observation)
+
+    def policy_and_values(self, rows: TensorDict) -> tuple[Policy, Tensor, Tensor]:
+        """For each of a rollout's rows: the policy, the value, and the next observation's value."""
+        policy, value = self(*model_inputs(rows))
+        return policy, value, self.value(critic_input(rows["next"]))
 
     def estimate(self, rollout: TensorDict, gamma: float, gae_lambda: float) -> dict[str, Tensor]:
         """Each frame's log-probability, value, GAE advantage and value target, as [envs, steps, 1]."""
         rows = rollout.reshape(-1)
         after = rollout["next"]
         shape = (*rollout.shape, 1)
-        policy, value = self(rows["observation"])
+        policy, value, next_value = self.policy_and_values(rows)
         value = value.reshape(shape)
-        next_value = self.value(rows["next", "observation"]).reshape(shape)
+        next_value = next_value.reshape(shape)
         advantage, value_target = generalized_advantage_estimate(
             gamma, gae_lambda, value, next_value, after["reward"], after["done"], after["terminated"]
         )
@@ -107,12 +146,10 @@ class ActorCritic(PolicyNetwork):
         return {"log_prob": log_prob, "value": value, "advantage": advantage, "value_target": value_target}
 
 
-def _orthogonal_network(spec: Spec, cfg: NetworkConfig, heads: list[tuple[int, float]]) -> Network:
-    """`heads` gives the width and the gain of each block of the last layer's outputs."""
-    widths = [width for width, _ in heads]
-    network = Network(spec.observation, sum(widths), cfg)
-    orthogonal_init(network)
-    blocks = network.layers[-1].weight.detach().split(widths, -1)
-    for block, (_, gain) in zip(blocks, heads, strict=True):
-        block.copy_(nn.init.orthogonal_(torch.empty(block.shape), gain))
-    return network
+def critic_input(rows: TensorDict) -> Tensor:
+    return model_inputs(rows)[-1]
+
+
+def model_inputs(rows: TensorDict) -> list[Tensor]:
+    """The observation, and the critic's own if there is one."""
+    return [rows[key] for key in ("observation", "critic_observation") if key in rows]

@@ -9,6 +9,7 @@ from sotarl.common.errors import UserError, counted
 from sotarl.common.nn.encoder_base import Encoder
 from sotarl.common.nn.initialization import adjustable_modules, mlp_hidden_layers
 from sotarl.common.nn.layers import LayerNorm
+from sotarl.common.nn.recurrent import Memory
 
 
 def describe_networks(agent: nn.Module) -> str:
@@ -17,7 +18,8 @@ def describe_networks(agent: nn.Module) -> str:
     for name, network in _trained_networks(agent):
         encoders = [f"{encoder} encoder" for encoder in _encoder_names(network)]
         size = sum(parameter.numel() for parameter in network.parameters())
-        details = ", ".join([*encoders, counted(size, "parameter")])
+        memories = [module.kind for module in network.modules() if isinstance(module, Memory)]
+        details = ", ".join([*encoders, *memories, counted(size, "parameter")])
         descriptions.append(f"{name} ({details})")
     return f"Networks: {', '.join(descriptions) or 'none'}."
 
@@ -46,6 +48,11 @@ def check_network_keys(agent: nn.Module, cfg: NetworkConfig) -> None:
         raise UserError(
             f"{name} builds its networks without network.encoder. Leave that key out, or build them with "
             "Network or make_encoder from sotarl.common.nn.networks."
+        )
+    if getattr(cfg, "recurrent", None) and not any(isinstance(module, Memory) for module in agent.modules()):
+        raise UserError(
+            f"{name} builds its networks without network.recurrent. Leave that key out, or inherit from "
+            "ActorCriticAgent and call build_model, as ppo.py does."
         )
     has_norm = any(isinstance(module, LayerNorm | nn.LayerNorm) for module in adjustable_modules(agent))
     has_plain_mlp = any(layer.norm is None for layer in mlp_hidden_layers(agent))

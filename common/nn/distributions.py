@@ -9,6 +9,8 @@ from torch.nn.functional import softplus
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 LARGEST_ACTION = 1 - 1e-5
+# Its probability is exactly 0. With minus infinity, an entropy would be NaN.
+ILLEGAL_LOGIT = -1e8
 
 
 class TanhGaussian:
@@ -61,10 +63,15 @@ class Gaussian:
 
 
 class Categorical:
-    """Independent choices, the i-th among `counts[i]` options. `logits` holds theirs side by side."""
+    """Independent choices, the i-th among `counts[i]` options. `logits` holds theirs side by side.
 
-    def __init__(self, logits: Tensor, counts: list[int]) -> None:
+    `legal` is a mask in the shape of `logits`. The other options are never chosen, and add no entropy.
+    """
+
+    def __init__(self, logits: Tensor, counts: list[int], legal: Tensor | None = None) -> None:
         self.counts = counts
+        if legal is not None:
+            logits = torch.where(legal, logits, ILLEGAL_LOGIT)
         self.log_probs = torch.cat([part.log_softmax(-1) for part in logits.split(counts, -1)], -1)
 
     def mode(self) -> Tensor:
@@ -72,7 +79,9 @@ class Categorical:
 
     def sample(self) -> Tensor:
         """By the Gumbel-max trick."""
-        return self._best(self.log_probs + gumbel_noise(self.log_probs.shape, self.log_probs.device))
+        noise = gumbel_noise(self.log_probs.shape, self.log_probs.device)
+        # One draw in 16 million is minus infinity, which an illegal option would beat.
+        return self._best(self.log_probs + noise.clamp(min=-100))
 
     def log_prob(self, action: Tensor) -> Tensor:
         parts = zip(self.log_probs.split(self.counts, -1), action.split(1, -1), strict=True)

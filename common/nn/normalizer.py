@@ -103,6 +103,10 @@ class Normalizer(nn.Module):
         self.register_buffer("running_return", torch.zeros(cfg.env_count, 1))
 
     def forward(self, observation: Tensor) -> Tensor:
+        normalized = self._normalize(self.spec.without_mask(observation))
+        return _add_mask(normalized, self.spec.legal_actions(observation))
+
+    def _normalize(self, observation: Tensor) -> Tensor:
         if self.pixels is not None:
             images = observation.flatten(0, -4).to(torch.float32, memory_format=torch.channels_last)
             standardized = self.pixels.standardize(images.movedim(1, -1)).movedim(-1, 1)
@@ -120,11 +124,11 @@ class Normalizer(nn.Module):
         state_bytes = observation[..., : 4 * self.spec.state_size]
         return state_bytes.clone(memory_format=torch.contiguous_format).view(torch.float32)
 
-    def from_parts(self, state: Tensor | None, images: Tensor | None) -> Tensor:
+    def from_parts(self, state: Tensor | None, images: Tensor | None, legal: Tensor | None = None) -> Tensor:
         """`forward`, for a batch whose states and images are not packed into bytes, which ONNX cannot do."""
         if state is None or images is None:
-            return self(images if state is None else state)
-        return torch.cat([self._standardize(state), images.flatten(1).float()], -1)
+            return _add_mask(self._normalize(images if state is None else state), legal)  # type: ignore[arg-type]
+        return _add_mask(torch.cat([self._standardize(state), images.flatten(1).float()], -1), legal)
 
     def restore_images(self, images: Tensor) -> Tensor:
         """Images as the networks see them, back in grey levels."""
@@ -141,15 +145,16 @@ class Normalizer(nn.Module):
 
     def observe_observations(self, observations: np.ndarray | Tensor) -> None:
         if isinstance(observations, Tensor):
+            plain = self.spec.without_mask(observations)
             if self.states is not None:
-                self.states.observe(self.state_of(observations))
+                self.states.observe(self.state_of(plain))
             if self.pixels is not None:
-                self.pixels.observe(observations.movedim(-3, -1))
+                self.pixels.observe(plain.movedim(-3, -1))
             return
         if self.states is not None:
             self.states.observe(self.spec.state(observations))
         if self.pixels is not None:
-            self.pixels.observe(np.moveaxis(observations, -3, -1))
+            self.pixels.observe(np.moveaxis(self.spec.without_mask(observations), -3, -1))
 
     def observe_dataset(self, observations: np.ndarray, rewards: np.ndarray, done: np.ndarray) -> None:
         # In chunks, as the statistics take float64 copies.
@@ -181,3 +186,9 @@ class Normalizer(nn.Module):
             running = returns[:, step] * carried[:, step]
         self.running_return.copy_(torch.from_numpy(running))
         self.returns.observe(returns)
+
+
+def _add_mask(normalized: Tensor, legal: Tensor | None) -> Tensor:
+    if legal is None:
+        return normalized
+    return torch.cat([normalized.flatten(legal.dim() - 1).float(), legal.float()], -1)

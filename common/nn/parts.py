@@ -7,6 +7,7 @@ from sotarl.common.spec import ObservationSpec
 
 def split_state_and_images(spec: ObservationSpec, observation: Tensor) -> tuple[Tensor | None, Tensor | None]:
     """The state [B, size] and the images [B, C, H, W]. Either is None if the observation has none."""
+    observation = spec.without_mask(observation)
     if spec.image_shape is None:
         return observation, None
     if not spec.state_size:

@@ -13,6 +13,7 @@ from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, Episode, check_finite
 from sotarl.common.envs.make import make_envs
+from sotarl.common.envs.masks import check_legal
 from sotarl.common.errors import UserError
 from sotarl.common.loops.base import with_episode_means
 from sotarl.common.spec import Spec
@@ -91,11 +92,17 @@ def _play_episodes(
     observation = envs.reset(0, plan.seeding)
     carry = agent.first_carry(envs.count)
     reward = torch.zeros(envs.count, 1, device=device)
+    steps = 0
     while owed.any():
         if stop():
             return None
         actions, carry = act(torch.from_numpy(observation).to(device), reward, carry)
-        step = envs.step(_for_envs(actions.cpu(), agent, envs, plan.epsilon))
+        env_actions = _for_envs(actions.cpu(), observation, agent, envs, plan.epsilon)
+        if envs.spec.observation.mask is not None:
+            place = f"at step {steps} of the evaluation{where}"
+            check_legal(envs.spec, observation, env_actions, envs.next_skipped, place)
+        step = envs.step(env_actions)
+        steps += 1
         observation = step.observation
         check_finite(envs.spec, observation, step.reward, f"in the evaluation{where}")
         if agent.carry_size:
@@ -109,10 +116,12 @@ def _play_episodes(
     return episodes
 
 
-def _for_envs(actions: Tensor, agent: Agent, envs: Envs, epsilon: float) -> np.ndarray:
+def _for_envs(
+    actions: Tensor, observation: np.ndarray, agent: Agent, envs: Envs, epsilon: float
+) -> np.ndarray:
     if agent.trained_without_env:  # It acts within its dataset's bounds.
         actions = torch.from_numpy(agent.spec.action.in_terms_of(envs.spec.action, actions.numpy()))
     if epsilon:
         at_random = torch.rand(envs.count, 1) < epsilon
-        actions = torch.where(at_random, envs.spec.action.random(envs.count), actions)
+        actions = torch.where(at_random, envs.spec.random_actions(torch.from_numpy(observation)), actions)
     return actions.numpy()

@@ -44,6 +44,8 @@ class ActionSpec(BaseModel, frozen=True):
     low: tuple[float, ...]
     high: tuple[float, ...]
     parts: tuple[ActionPart, ...] = ()
+    # Where several agents act, their names. Each is the first key of its own parts, here and in observations.
+    agents: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -68,6 +70,13 @@ class ActionSpec(BaseModel, frozen=True):
         if self.kind == "continuous":
             return 2 * uniform - 1
         return torch.stack([uniform[:, i] * n for i, n in enumerate(self.counts)], -1).long()
+
+    def random_legal(self, legal: "torch.Tensor") -> "torch.Tensor":
+        """For each row of a mask, a uniform choice among the legal actions."""
+        import torch
+
+        scores = (1 + torch.rand(legal.shape, device=legal.device)) * legal
+        return torch.stack([part.argmax(-1) for part in scores.split(self.counts, -1)], -1)
 
     def decode(self, action: np.ndarray) -> Any:
         """The env's form of one action of shape [size]."""

@@ -1,9 +1,21 @@
 """An env's observations and actions together."""
 
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from pydantic import BaseModel
 
+from sotarl.common.errors import UserError, counted
 from sotarl.common.spec.actions import ActionSpec
+from sotarl.common.spec.masks import MASK_KEY, ActionMask
 from sotarl.common.spec.observations import ObservationSpec
+
+if TYPE_CHECKING:
+    import torch
+
+# What an env with several agents says of each of them in every step's `info`.
+AGENT_EXTRAS = ("agent_acted", "agent_reward", "agent_terminated", "agent_done")
 
 
 class Spec(BaseModel, frozen=True):
@@ -13,21 +25,80 @@ class Spec(BaseModel, frozen=True):
     def stacked(self, depth: int) -> "Spec":
         """For observations that hold the last `depth` of these."""
         parts = tuple(part.repeated(depth) for part in self.observation.parts)
-        one_image = len(parts) == 1 and parts[0].is_image
+        mask = self.observation.mask
+        one_image = len(parts) == 1 and parts[0].is_image and mask is None
         observation = ObservationSpec(
-            parts=parts, frame_stack=depth if one_image else 1, left_out=self.observation.left_out
+            parts=parts, frame_stack=depth if one_image else 1, left_out=self.observation.left_out, mask=mask
         )
         return Spec(observation=observation, action=self.action)
+
+    def masked(self) -> "Spec":
+        """For `env.action_mask=true`. It comes before `stacked`."""
+        if self.action.kind == "continuous":
+            raise UserError(
+                "env.action_mask=true needs discrete actions, but these are continuous. Remove it."
+            )
+        parts = tuple(part for part in self.observation.parts if part.path[:1] == (MASK_KEY,))
+        mask = ActionMask(counts=tuple(self.action.counts), parts=parts)
+        flags = sum(math.prod(part.shape) for part in parts)
+        if parts and flags != mask.size:
+            raise UserError(
+                f"observation['{MASK_KEY}'] has {counted(flags, 'value')}, but the action has "
+                f"{counted(mask.size, 'choice')}. Give it one flag for each."
+            )
+        observation = ObservationSpec(
+            parts=self.observation.parts, left_out=self.observation.left_out, mask=mask
+        )
+        return Spec(observation=observation, action=self.action)
+
+    def random_actions(self, observation: "torch.Tensor") -> "torch.Tensor":
+        """A uniformly random action for each row of encoded observations. It obeys their mask."""
+        legal = self.observation.legal_actions(observation)
+        if legal is None:
+            return self.action.random(len(observation), observation.device)
+        return self.action.random_legal(legal)
+
+    @property
+    def extras(self) -> dict[str, tuple[int, ...]]:
+        """The entries of `info` that such an env gives at every step, with their shapes."""
+        return dict.fromkeys(AGENT_EXTRAS, (len(self.action.agents),)) if self.action.agents else {}
+
+    @cached_property
+    def one_agent(self) -> "Spec":
+        """What each of several agents sees and does."""
+        agents = self.action.agents
+        if not agents:
+            return self
+        size = self.action.size // len(agents)
+        action = ActionSpec(
+            kind="discrete" if size == 1 and self.action.kind != "continuous" else self.action.kind,
+            shape=(size,),
+            dtype=self.action.dtype,
+            low=self.action.low[:size],
+            high=self.action.high[:size],
+        )
+        own_parts = [part for part in self.observation.parts if part.path[0] == agents[0]]
+        observation = ObservationSpec(
+            parts=tuple(part.model_copy(update={"path": part.path[1:]}) for part in own_parts),
+            mask=self.observation.mask and ActionMask(counts=tuple(action.counts)),
+        )
+        return Spec(observation=observation, action=action)
 
     def read_as(self, stored: "Spec | None") -> "Spec":
         """With a stored run's reading of the observations, if that run had the same space."""
         if stored is None or not stored.observation.has_same_space(self.observation):
             return self
+        if stored.observation.mask != self.observation.mask:
+            return self
         return Spec(observation=stored.observation, action=self.action)
 
     def describe(self) -> str:
         """How each part of the observation, and the action, was read: one line each."""
-        return "\n".join([*self.observation.describe(), self.action.describe()])
+        each = self.one_agent
+        lines = [*each.observation.describe(), each.action.describe()]
+        if self.action.agents:
+            lines.insert(0, f"{counted(len(self.action.agents), 'agent')}, each with:")
+        return "\n".join(lines)
 
     def differences(self, other: "Spec", action_bounds: bool = True) -> list[str]:
         """What changed from this spec to the newer `other`, in sentences. None if an agent fits both.

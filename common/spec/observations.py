@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel
 
+from sotarl.common.spec.masks import ActionMask
 from sotarl.common.spec.parts import Part
 from sotarl.common.spec.paths import SpacePath, nest, path_name
 
@@ -29,11 +30,13 @@ class ObservationSpec(BaseModel, frozen=True):
     """An observation as one array: a float32 state, a uint8 [C, H, W] image, or the bytes of both.
 
     `frame_stack` says that the image's channels are that many consecutive frames, oldest first.
+    With a `mask`, that array is flat, and the mask's flags follow it as 0 and 1.
     """
 
     parts: tuple[Part, ...]
     frame_stack: int = 1
     left_out: tuple[LeftOut, ...] = ()
+    mask: ActionMask | None = None
 
     @cached_property
     def state_size(self) -> int:
@@ -45,34 +48,57 @@ class ObservationSpec(BaseModel, frozen=True):
         return (sum(shape[0] for shape in shapes), *shapes[0][1:]) if shapes else None
 
     def zeros(self, *batch: int) -> np.ndarray:
+        """With a mask, every action is legal."""
+        zeros = self._zeros(batch)
+        return zeros if self.mask is None else _add_mask(zeros, np.ones((*batch, self.mask.size)))
+
+    def _zeros(self, batch: tuple[int, ...]) -> np.ndarray:
         if self.image_shape is None:
             return np.zeros((*batch, self.state_size), np.float32)
         if not self.state_size:
             return np.zeros((*batch, *self.image_shape), np.uint8)
         return np.zeros((*batch, 4 * self.state_size + math.prod(self.image_shape)), np.uint8)
 
-    def encode(self, observation: Any) -> np.ndarray:
+    def encode(self, observation: Any, action_mask: Any = None) -> np.ndarray:
         if len(self.parts) == 1:
-            return self.parts[0].encode(observation)
-        return _join([part.encode(observation) for part in self.parts], ())
+            encoded = self.parts[0].encode(observation)
+        else:
+            encoded = _join([part.encode(observation) for part in self.parts], ())
+        if self.mask is None:
+            return encoded
+        return _add_mask(encoded, self.mask.read(observation, action_mask, 1)[0])
 
-    def encode_rows(self, observations: Any, count: int) -> np.ndarray:
+    def encode_rows(self, observations: Any, count: int, action_masks: Any = None) -> np.ndarray:
         """`encode` for `count` observations whose arrays are stacked on a first axis."""
         columns = [
             part.repeated(count).encode(observations).reshape(count, *part.encoded_shape)
             for part in self.parts
         ]
-        return _join(columns, (count,))
+        encoded = _join(columns, (count,))
+        if self.mask is None:
+            return encoded
+        return _add_mask(encoded, self.mask.read(observations, action_masks, count))
+
+    def legal_actions(self, encoded: Any) -> Any:
+        """The mask [..., choices] in encoded or normalised observations, as arrays or tensors, or None."""
+        return None if self.mask is None else encoded[..., -self.mask.size :] != 0
+
+    def without_mask(self, encoded: Any) -> Any:
+        """Encoded or normalised observations, as they would be with no mask."""
+        if self.mask is None:
+            return encoded
+        rest = encoded[..., : -self.mask.size]
+        return rest if self.state_size else rest.reshape(*rest.shape[:-1], *self.image_shape or ())
 
     def state(self, encoded: np.ndarray) -> np.ndarray:
         """The float part of encoded observations. There must be one."""
         if self.image_shape is None:
-            return encoded
+            return self.without_mask(encoded)
         return np.ascontiguousarray(encoded[..., : 4 * self.state_size]).view(np.float32)
 
     def images(self, encoded: np.ndarray) -> np.ndarray:
         """The [steps, C, H, W] images of encoded observations. There must be some."""
-        pixels = encoded.reshape(len(encoded), -1)[:, 4 * self.state_size :]
+        pixels = self.without_mask(encoded).reshape(len(encoded), -1)[:, 4 * self.state_size :]
         return pixels.reshape(-1, *self.image_shape or ())
 
     def space(self) -> "gymnasium.Space":
@@ -82,7 +108,8 @@ class ObservationSpec(BaseModel, frozen=True):
         return nest({part.path: part.space() for part in self.parts}, spaces.Dict, spaces.Tuple)
 
     def describe(self) -> list[str]:
-        return [part.describe() for part in self.parts] + [entry.describe() for entry in self.left_out]
+        lines = [entry.describe() for entry in (*self.parts, *self.left_out)]
+        return lines if self.mask is None else [*lines, f"action mask: {self.mask.size} flags"]
 
     def has_same_space(self, other: "ObservationSpec") -> bool:
         if len(self.parts) != len(other.parts):
@@ -101,9 +128,16 @@ class ObservationSpec(BaseModel, frozen=True):
         for path, part in after.items():
             if path not in before:
                 sentences.append(f"{part.name} ({part.reading()}) is new.")
+        if (self.mask is None) != (other.mask is None):
+            sentences.append(f"env.action_mask was {'false' if self.mask is None else 'true'}.")
         if not sentences and self.frame_stack != other.frame_stack:
             sentences.append(f"env.frame_stack was {self.frame_stack}, and is now {other.frame_stack}.")
         return sentences
+
+
+def _add_mask(encoded: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    flat = encoded.reshape(*flags.shape[:-1], -1)
+    return np.concatenate([flat, flags], -1, dtype=encoded.dtype, casting="unsafe")
 
 
 def _join(arrays: list[np.ndarray], batch: tuple[int, ...]) -> np.ndarray:

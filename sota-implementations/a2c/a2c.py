@@ -9,14 +9,16 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from tensordict import TensorDict
 from torch import Tensor
 
-from sotarl.common.agent import Metrics, OnPolicyAgent
-from sotarl.common.config import ActorOptim, Fraction, OnPolicyConfig, Section
-from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig, check_actor_rate, check_minibatches
+from sotarl.common.actor_critic_agent import ActorCriticAgent
+from sotarl.common.agent import Metrics
+from sotarl.common.config import Fraction, OnPolicyConfig, Section
+from sotarl.common.nn.actor_critic import ActorCriticConfig, check_actor_rate, check_minibatches
 from sotarl.common.nn.optim import RMSProp
+from sotarl.common.nn.recurrent_actor_critic import SequenceOptim, choose_sequence_length
 from sotarl.common.spec import Spec
 
 
-class A2COptim(ActorOptim):
+class A2COptim(SequenceOptim):
     batch_size: PositiveInt | None = Field(
         default=None,
         description="The frames in a minibatch, each of which gives one step. null takes the whole rollout.",
@@ -39,10 +41,15 @@ class A2CConfig(OnPolicyConfig):
         frames = self.collector.frames_per_batch
         return 1, frames // (self.optim.batch_size or frames)
 
+    @property
+    def sequence_length(self) -> int:
+        return choose_sequence_length(self)
+
     @model_validator(mode="after")
     def _whole_minibatches(self) -> Self:
         if self.optim.batch_size is not None:
             check_minibatches(self.collector.frames_per_batch, self.optim.batch_size)
+        choose_sequence_length(self)
         return self
 
     @model_validator(mode="after")
@@ -51,14 +58,14 @@ class A2CConfig(OnPolicyConfig):
         return self
 
 
-class A2C(OnPolicyAgent):
+class A2C(ActorCriticAgent):
     config_type = A2CConfig
     fixed_by_pretraining = ("network.log_std_init",)
     cfg: A2CConfig
 
     def __init__(self, cfg: A2CConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        self.model = ActorCritic(spec, cfg.network)
+        self.model = self.build_model(spec)
         self.optim = RMSProp(self.model.parameters(), cfg.optim, decay=0.99, eps=1e-5, initial=1.0)
         self.model.set_actor_rate(self.optim, cfg.optim)
 
@@ -66,7 +73,7 @@ class A2C(OnPolicyAgent):
         return self.model.estimate(rollout, self.cfg.optim.gamma, self.cfg.loss.gae_lambda)
 
     def loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
-        policy, value = self.model(batch["observation"])
+        policy, value = self.policy_and_value(batch)
         policy_loss = -(policy.log_prob(batch["action"]) * batch["advantage"]).mean()
         value_loss = (value - batch["value_target"]).square().mean()
         entropy = policy.entropy().mean()

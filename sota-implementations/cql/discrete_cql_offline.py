@@ -32,6 +32,7 @@ class DiscreteCQLConfig(OfflineConfig):
 
 class DiscreteCQL(DQN):
     config_type: ClassVar[Any] = DiscreteCQLConfig
+    obeys_masks = False  # The penalty would count illegal actions, and a dataset has no masks.
     optional_modules = ("penalty",)  # Fine-tuning may switch the multiplier on or off.
 
     def __init__(self, cfg: Any, spec: Spec) -> None:

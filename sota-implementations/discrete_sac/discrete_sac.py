@@ -28,7 +28,9 @@ class DiscreteSACLossConfig(SACLossConfig):
     target_entropy: float | None = Field(
         description="The target entropy in nats. null takes loss.target_entropy_weight."
     )
-    target_entropy_weight: Fraction = Field(description="The target entropy, as a share of log(actions).")
+    target_entropy_weight: Fraction = Field(
+        description="The target entropy, as a share of log(legal actions)."
+    )
 
 
 class DiscreteSACConfig(SACConfig):
@@ -39,6 +41,7 @@ class DiscreteSACConfig(SACConfig):
 class DiscreteSAC(SAC):
     config_type = DiscreteSACConfig
     action_kinds = ("discrete",)  # type: ignore[assignment]
+    obeys_masks = True
     cfg: DiscreteSACConfig
 
     def build_networks(self) -> None:
@@ -55,7 +58,8 @@ class DiscreteSAC(SAC):
         return self.cfg.loss.target_entropy_weight * math.log(self.spec.action.counts[0])
 
     def policy(self, observation: Tensor) -> Categorical:  # type: ignore[override]
-        return Categorical(self.actor(observation), self.spec.action.counts)
+        legal = self.spec.observation.legal_actions(observation)
+        return Categorical(self.actor(observation), self.spec.action.counts, legal)
 
     def explore(self, observation: Tensor) -> Tensor:
         return self.policy(observation).sample()
@@ -73,6 +77,18 @@ class DiscreteSAC(SAC):
             q = self.critics(batch["observation"]).amin(0)
         loss = policy.expectation(self.alpha * policy.log_probs - q).mean()
         return loss, {"actor_loss": loss, "entropy": policy.entropy().mean()}
+
+    def entropy_for_alpha(self, batch: TensorDict, entropy: Tensor) -> Tensor:
+        """With a mask, the target follows each state's legal actions, or it could be out of reach."""
+        legal = self.spec.observation.legal_actions(batch["observation"])
+        if legal is None:
+            return entropy
+        most_entropy = legal.sum(-1).log()
+        if self.cfg.loss.target_entropy is None:
+            targets = self.cfg.loss.target_entropy_weight * most_entropy
+        else:
+            targets = most_entropy.clamp(max=self.target_entropy)
+        return entropy - targets.mean() + self.target_entropy
 
     def update_targets(self) -> None:
         due = self.critic_optim.steps % self.cfg.optim.target_update_interval == 0

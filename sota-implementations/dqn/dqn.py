@@ -62,6 +62,7 @@ class DQNConfig(OffPolicyConfig):
 class DQN(OffPolicyAgent):
     config_type = DQNConfig
     action_kinds = ("discrete",)
+    obeys_masks = True
     policy_modules = ("network",)
     optim: Optimizer
     cfg: DQNConfig
@@ -101,12 +102,18 @@ class DQN(OffPolicyAgent):
         progress = (self.frames / loss.annealing_frames).clamp(max=1)
         return loss.eps_start + (loss.eps_end - loss.eps_start) * progress
 
+    def best_action(self, q: Tensor, observation: Tensor) -> Tensor:
+        legal = self.spec.observation.legal_actions(observation)
+        return (q if legal is None else torch.where(legal, q, -torch.inf)).argmax(-1, keepdim=True)
+
     def act(self, observation: Tensor) -> Tensor:
-        return self.q_values(self.network, observation).argmax(-1, keepdim=True)
+        return self.best_action(self.q_values(self.network, observation), observation)
 
     def epsilon_greedy(self, observation: Tensor, epsilon: Tensor | float) -> Tensor:
         coin, choice = torch.rand(2, len(observation), 1, device=observation.device)
         random_action = (choice * self.spec.action.counts[0]).long()
+        if self.cfg.env.action_mask:
+            random_action = self.spec.random_actions(observation)
         return torch.where(coin < epsilon, random_action, self.act(observation))
 
     def explore(self, observation: Tensor) -> Tensor:
@@ -121,6 +128,8 @@ class DQN(OffPolicyAgent):
         next_q = self.q_values(self.target_network, next_observation)
         if self.cfg.loss.double:
             return pick(next_q, self.act(next_observation))
+        if self.cfg.env.action_mask:
+            return pick(next_q, self.best_action(next_q, next_observation))
         return next_q.amax(-1, keepdim=True)
 
     def td_loss(self, batch: TensorDict, q: Tensor) -> Tensor:

@@ -11,14 +11,16 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from tensordict import TensorDict
 from torch import Tensor
 
-from sotarl.common.agent import Metrics, OnPolicyAgent
-from sotarl.common.config import ActorOptim, Fraction, OnPolicyConfig, Section
-from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig, check_actor_rate, check_minibatches
+from sotarl.common.actor_critic_agent import ActorCriticAgent
+from sotarl.common.agent import Metrics
+from sotarl.common.config import Fraction, OnPolicyConfig, Section
+from sotarl.common.nn.actor_critic import ActorCriticConfig, check_actor_rate, check_minibatches
 from sotarl.common.nn.optim import Adam
+from sotarl.common.nn.recurrent_actor_critic import SequenceOptim, choose_sequence_length
 from sotarl.common.spec import Spec
 
 
-class PPOOptim(ActorOptim):
+class PPOOptim(SequenceOptim):
     batch_size: PositiveInt = Field(
         description="The frames in a minibatch. collector.frames_per_batch must be a multiple of it."
     )
@@ -44,9 +46,14 @@ class PPOConfig(OnPolicyConfig):
     def passes(self) -> tuple[int, int]:
         return self.optim.epochs, self.collector.frames_per_batch // self.optim.batch_size
 
+    @property
+    def sequence_length(self) -> int:
+        return choose_sequence_length(self)
+
     @model_validator(mode="after")
     def _whole_minibatches(self) -> Self:
         check_minibatches(self.collector.frames_per_batch, self.optim.batch_size)
+        choose_sequence_length(self)
         if self.optim.batch_size == 1 and self.loss.normalize_advantage:
             raise ValueError("loss.normalize_advantage=true needs an optim.batch_size of 2 or more")
         return self
@@ -57,14 +64,14 @@ class PPOConfig(OnPolicyConfig):
         return self
 
 
-class PPO(OnPolicyAgent):
+class PPO(ActorCriticAgent):
     config_type = PPOConfig
     fixed_by_pretraining = ("network.log_std_init",)
     cfg: PPOConfig
 
     def __init__(self, cfg: PPOConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
-        self.model = ActorCritic(spec, cfg.network)
+        self.model = self.build_model(spec)
         self.optim = Adam(self.model.parameters(), cfg.optim, eps=1e-5)
         self.model.set_actor_rate(self.optim, cfg.optim)
 
@@ -101,7 +108,7 @@ class PPO(OnPolicyAgent):
         return 0.5 * squared_error.mean()
 
     def update(self, batch: TensorDict) -> Metrics:
-        policy, value = self.model(batch["observation"])
+        policy, value = self.policy_and_value(batch)
         policy_loss, metrics = self.policy_loss(batch, policy.log_prob(batch["action"]))
         value_loss = self.value_loss(batch, value)
         entropy = policy.entropy().mean()

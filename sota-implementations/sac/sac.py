@@ -121,6 +121,10 @@ class SAC(OffPolicyAgent):
         loss = (self.alpha * log_prob - self.policy_q(batch["observation"], action)).mean()
         return loss, {"actor_loss": loss, "entropy": -log_prob.mean()}
 
+    def entropy_for_alpha(self, batch: TensorDict, entropy: Tensor) -> Tensor:
+        """What `alpha_loss` compares with the target entropy."""
+        return entropy
+
     def alpha_loss(self, entropy: Tensor) -> tuple[Tensor, Metrics]:
         loss = self.log_alpha * (entropy.detach() - self.target_entropy)
         return loss, {"alpha_loss": loss, "alpha": self.alpha}
@@ -137,7 +141,7 @@ class SAC(OffPolicyAgent):
     def update_actor(self, batch: TensorDict) -> Metrics:
         loss, metrics = self.actor_loss(batch)
         self.actor_optim.minimize(loss)
-        loss, alpha_metrics = self.alpha_loss(metrics["entropy"])
+        loss, alpha_metrics = self.alpha_loss(self.entropy_for_alpha(batch, metrics["entropy"]))
         if self.cfg.loss.learn_alpha:
             self.alpha_optim.minimize(loss)
         return metrics | alpha_metrics

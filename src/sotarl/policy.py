@@ -11,10 +11,12 @@ from torch import Tensor
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
+from sotarl.common.envs.masks import check_legal
 from sotarl.common.errors import UserError
 from sotarl.common.run.policy_file import load_acting_weights, read_policy
 from sotarl.common.spec import Spec
 from sotarl.policy_code import PolicyCode
+from sotarl.policy_team import TeamInput
 
 
 class Policy:
@@ -38,17 +40,33 @@ class Policy:
             self._check_row_count(len(starts))
             self._batch_carry = self._batch_carry.masked_fill(starts, 0)
 
-    def __call__(self, observation: Any, reward: float = 0.0, *, sample: bool = False) -> Any:
-        """`reward` is that of the last step, for the algorithms that condition on it."""
+    def __call__(
+        self, observation: Any, reward: float = 0.0, *, action_mask: Any = None, sample: bool = False
+    ) -> Any:
+        """`reward` is that of the last step, for the algorithms that condition on it.
+
+        With several agents, the observation, the mask and the action are dicts by agent.
+        """
         spec = self._agent.spec
-        encoded = spec.observation.encode(observation)[None]
+        if not spec.action.agents:
+            return self._one_action(observation, reward, action_mask, sample)
+        team = TeamInput(spec, observation, action_mask)
+        return team.own_actions(self._one_action(team.observation, 0.0, team.action_mask, sample))
+
+    def _one_action(self, observation: Any, reward: float, action_mask: Any, sample: bool) -> Any:
+        spec = self._agent.spec
+        self._check_takes_mask(action_mask)
+        encoded = spec.observation.encode(observation, action_mask)[None]
         actions, self._carry = self._act(encoded, torch.tensor([[float(reward)]]), self._carry, sample)
         return spec.action.decode(actions[0])
 
-    def batch(self, observations: Any, rewards: Any = None, *, sample: bool = False) -> Any:
+    def batch(
+        self, observations: Any, rewards: Any = None, *, action_masks: Any = None, sample: bool = False
+    ) -> Any:
         """The actions for a list of observations, or for arrays with a first axis as a vector env gives."""
         spec = self._agent.spec
-        encoded = _encode_batch(spec, observations)
+        self._check_takes_mask(action_masks)
+        encoded = _encode_batch(spec, observations, action_masks)
         count = len(encoded)
         last_rewards = np.zeros(count) if rewards is None else np.ravel(rewards)
         if len(last_rewards) != count:
@@ -68,7 +86,13 @@ class Policy:
     ) -> tuple[np.ndarray, Tensor]:
         act = self._agent.sample if sample else self._agent.step
         actions, carry = act(torch.from_numpy(encoded), reward, carry)
+        if self._agent.spec.observation.mask is not None:
+            check_legal(self._agent.spec, encoded, actions.numpy(), None, "for this observation")
         return actions.numpy(), carry
+
+    def _check_takes_mask(self, action_mask: Any) -> None:
+        if action_mask is not None and self._agent.spec.observation.mask is None:
+            raise UserError("This policy cannot obey an action mask. Train it with env.action_mask=true.")
 
     def _check_row_count(self, count: int) -> None:
         if self._batch_carry is not None and len(self._batch_carry) != count:
@@ -78,7 +102,7 @@ class Policy:
             )
 
 
-def _encode_batch(spec: Spec, observations: Any) -> np.ndarray:
+def _encode_batch(spec: Spec, observations: Any, action_masks: Any) -> np.ndarray:
     first = observations
     if not isinstance(observations, list):
         try:
@@ -88,9 +112,19 @@ def _encode_batch(spec: Spec, observations: Any) -> np.ndarray:
             first = None
     if not hasattr(first, "__len__") or getattr(first, "ndim", 1) == 0 or len(first) == 0:
         raise UserError("policy.batch needs a list of observations, or arrays with one row for each.")
-    if isinstance(observations, list):
-        return np.stack([spec.observation.encode(observation) for observation in observations])
-    return spec.observation.encode_rows(observations, len(first))
+    if not isinstance(observations, list):
+        if np.shape(first) == spec.observation.parts[0].shape:
+            raise UserError(
+                "policy.batch needs one row for each env, but this is one observation. Call policy()."
+            )
+        masks = np.array(action_masks) if isinstance(action_masks, list) else action_masks
+        return spec.observation.encode_rows(observations, len(first), masks)
+    masks = [None] * len(observations) if action_masks is None else action_masks
+    if len(masks) != len(observations):
+        raise UserError(
+            f"There are {len(observations)} observations and {len(masks)} masks. Give one for each."
+        )
+    return np.stack([spec.observation.encode(*pair) for pair in zip(observations, masks, strict=True)])
 
 
 def _stack(actions: list[Any]) -> Any:

@@ -23,6 +23,7 @@ SCRIPTS = {
     **dict.fromkeys(["a2c", "a2c_mujoco", "a2c_atari"], Location("a2c", "a2c", "A2C")),
     **dict.fromkeys(["ppo", "ppo_mujoco", "ppo_atari"], Location("ppo", "ppo", "PPO")),
     "reinforce": Location("reinforce", "reinforce", "REINFORCE"),
+    "mappo": Location("mappo", "mappo", "MAPPO"),
     "cql_offline": Location("cql", "cql_offline", "CQL"),
     "cql_online": Location("cql", "cql_online", "OnlineCQL"),
     "discrete_cql_offline": Location("cql", "discrete_cql_offline", "DiscreteCQL"),

@@ -54,6 +54,7 @@ TUNING = {
     "dqn": ["optim.target_update_interval=1"],
     "a2c": ["network.log_std_init=-1.5", "optim.lr=2e-2", "collector.total_frames=12800"],
     "ppo": ["network.log_std_init=-1"],
+    "mappo": ["network.log_std_init=-1", "network.recurrent=null", "optim.anneal_lr=true"],
     "reinforce": ["network.log_std_init=-1.5", "optim.lr=2e-3"],
 }
 TASKS = {

@@ -70,6 +70,40 @@ def test_compiled_agrees_with_eager_with_every_option_on(name):
     assert_agrees_with_eager(name, ["compile.compile=true"], *every_option(name))
 
 
+MEMORY = ["network.recurrent_size=8", "optim.sequence_length=8"]
+TAXI = ["env.name=Taxi-v4", "env.action_mask=true"]
+TASK_OPTIONS = [
+    ("ppo", ["network.recurrent=lstm", *MEMORY, *TAXI]),
+    ("a2c", ["network.recurrent=gru", "network.shared=true", *MEMORY]),
+    ("mappo", ["env.name=mpe2.simple_spread_v4:parallel_env", *MEMORY]),
+    ("dqn", TAXI),
+    ("discrete_sac", TAXI),
+]
+
+
+@pytest.mark.parametrize(("name", "options"), TASK_OPTIONS)
+def test_memories_masks_and_agents_traced_once_agree_with_eager(name, options, replayed):
+    assert_agrees_with_eager(name, ["compile.compile=true"], *options)
+    assert replayed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "options"), TASK_OPTIONS)
+def test_memories_masks_and_agents_compiled_agree_with_eager(name, options):
+    assert_agrees_with_eager(name, ["compile.compile=true"], *options)
+
+
+def test_a_memorys_graphs_do_not_grow_with_the_sequence_length(replayed):
+    sizes = []
+    for length in (4, 32):
+        replayed.clear()
+        rollout = [f"collector.frames_per_batch={4 * length}", f"optim.batch_size={2 * length}"]
+        options = ["network.recurrent=lstm", f"optim.sequence_length={length}", *rollout]
+        with open_loop("ppo", *options, "compile.compile=true"):
+            sizes.append([len(graph.graph.nodes) for graph in replayed])
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.05)
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -88,9 +122,10 @@ def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, rep
             loop.iterate()
 
         # Acting and updating; a third holds the delayed update, or a rollout's targets.
-        expected = 2 + (name in ("td3", "td3_bc", "crossq", "redq", "ppo")) - is_offline(name)
+        expected = 2 + (name in ("td3", "td3_bc", "crossq", "redq", "ppo", "mappo")) - is_offline(name)
         # Dreamer's update has three stages, and two loops with a step each way.
-        assert len(replayed) == traced == (8 if name == "dreamer" else expected)
+        # MAPPO's memory adds one that stores the carry, and one such loop.
+        assert len(replayed) == traced == {"dreamer": 8, "mappo": 6}.get(name, expected)
         assert all(not torch.equal(value, before[key]) for key, value in loop.agent.named_parameters()
                    if value.requires_grad)  # fmt: skip
 

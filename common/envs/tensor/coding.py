@@ -18,6 +18,7 @@ def find_part(part: Part, observation: Any) -> Any:
 class ObservationEncoder:
     def __init__(self, spec: ObservationSpec, device: torch.device) -> None:
         self.parts = spec.parts
+        self.mask_parts = spec.mask.parts if spec.mask else ()
         self.device = device
         # For each column of a one-hot code: which of the part's values it reads, and the choice that sets it.
         self.one_hot_columns = {}
@@ -31,6 +32,13 @@ class ObservationEncoder:
 
     def __call__(self, observation: Any) -> Tensor:
         """A new tensor, which shares no memory with the env's."""
+        encoded = self._encode_parts(observation)
+        if not self.mask_parts:
+            return encoded
+        flags = [find_part(part, observation).to(self.device).flatten(1) != 0 for part in self.mask_parts]
+        return torch.cat([encoded.flatten(1), *(part.to(encoded.dtype) for part in flags)], 1)
+
+    def _encode_parts(self, observation: Any) -> Tensor:
         encoded = [self._encode(part, find_part(part, observation).to(self.device)) for part in self.parts]
         states = [part for part in encoded if part.dtype == torch.float32]
         images = [part for part in encoded if part.dtype == torch.uint8]

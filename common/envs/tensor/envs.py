@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from sotarl.common.config.limits import check_spaces
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep, Episode
 from sotarl.common.envs.info import SUCCESS_KEYS
+from sotarl.common.envs.masks import with_mask_in_observation
 from sotarl.common.envs.own_state import OwnState
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.spaces import read_spaces
@@ -47,6 +48,7 @@ class TensorEnvs(Envs):
         options: EnvOptions,
         max_episode_steps: int | None = None,
         owned: bool = True,
+        action_mask: bool = False,
     ) -> None:
         checks.check_attributes(env)
         if id(env) in _simulators_in_use:
@@ -60,7 +62,8 @@ class TensorEnvs(Envs):
         self.options = options
         self.owned = owned
         self.max_episode_steps = max_episode_steps or env.max_episode_steps
-        self.spec = read_spaces(env.observation_space, env.action_space).read_as(options.spec)
+        spec = read_spaces(env.observation_space, env.action_space)
+        self.spec = with_mask_in_observation(spec, action_mask).read_as(options.spec)
         check_spaces(self.spec)
         self.randomness = PrivateRandomness()
         self.own_state = OwnState([] if env.traceable else [env], options.notices)

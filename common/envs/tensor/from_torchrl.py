@@ -58,6 +58,13 @@ class TorchRLSimulator(TensorEnv):
 def from_torchrl(envs: BatchedEnvBase) -> TensorEnvs:
     """`envs` still owns the env, and closes it."""
     simulator = TorchRLSimulator(envs.env, wanted_info(envs.options))
-    tensor_envs = TensorEnvs(simulator, envs.count, envs.seeding, envs.options, envs.max_episode_steps)
+    tensor_envs = TensorEnvs(
+        simulator,
+        envs.count,
+        envs.seeding,
+        envs.options,
+        envs.max_episode_steps,
+        action_mask=envs.spec.observation.mask is not None,
+    )
     tensor_envs.own_state = envs.own_state
     return tensor_envs

@@ -70,7 +70,15 @@ def make_tensor_envs(cfg: EnvConfig, count: int, seeding: EnvSeeding, options: E
     # What a constructor draws, such as a maze, is the same in every copy.
     with PrivateRandomness().active(seed=0):
         env = _build(_named(cfg.name) if given is None else given, cfg)
-    return TensorEnvs(env, count, seeding, options, cfg.max_episode_steps, owned=env is not given)
+    return TensorEnvs(
+        env,
+        count,
+        seeding,
+        options,
+        cfg.max_episode_steps,
+        owned=env is not given,
+        action_mask=cfg.action_mask,
+    )
 
 
 def as_tensor_envs(envs: Envs, cleanup: contextlib.ExitStack) -> "TensorEnvs | None":

@@ -14,6 +14,7 @@ from sotarl.common.envs.coding import batch_encoder, decode_rows
 from sotarl.common.envs.contract import layers
 from sotarl.common.envs.info import read_episode_info, read_extras, wanted_info
 from sotarl.common.envs.instances import Instance
+from sotarl.common.envs.masks import find_mask, no_mask
 from sotarl.common.envs.own_state import OwnState
 from sotarl.common.envs.pitfalls import Pitfalls
 from sotarl.common.envs.randomness import PrivateRandomness
@@ -21,6 +22,7 @@ from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.envs.vector import contract
 from sotarl.common.envs.vector.snapshots import Snapshots
 from sotarl.common.errors import UserError
+from sotarl.common.spec.masks import MASK_KEY
 
 
 class VectorEnvs(Envs):
@@ -41,9 +43,10 @@ class VectorEnvs(Envs):
         self.mode = contract.autoreset_mode(env, options.notices)
         self.resets_rows = self._can_reset_rows()
         self.may_skip = not self.resets_rows and self.count > 1
-        self.spec = read_spaces(env.single_observation_space, env.single_action_space).read_as(options.spec)
+        spec = read_spaces(env.single_observation_space, env.single_action_space)
+        self.spec = (spec.masked() if cfg.action_mask else spec).read_as(options.spec)
         check_spaces(self.spec)
-        self.encode = batch_encoder(self.spec.observation, self.count)
+        self.encode_rows = batch_encoder(self.spec.observation, self.count)
         self.info_names = wanted_info(options)
         self.pitfalls = Pitfalls(cfg, self.spec, options.notices)
         self.pitfalls.inspect_env(layers(env))
@@ -68,6 +71,20 @@ class VectorEnvs(Envs):
         spec = self.env.spec
         return spec and getattr(spec, "kwargs", {}).get("max_episode_steps")
 
+    @property
+    def next_skipped(self) -> np.ndarray | None:
+        return self.resetting if self.waiting is None else self.waiting
+
+    def encode(self, observations: Any, info: Any) -> np.ndarray:
+        mask = self.spec.observation.mask
+        if mask is None:
+            return self.encode_rows(observations)
+        if not mask.parts and MASK_KEY not in info:
+            raise no_mask(f"info['{MASK_KEY}'] from reset() and step()")
+        return self.spec.observation.encode_rows(
+            observations, self.count, None if mask.parts else info[MASK_KEY]
+        )
+
     def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
         self.seeding = seeding or self.seeding
         self.first_episode = first_episode
@@ -83,7 +100,7 @@ class VectorEnvs(Envs):
         with self.randomness.active(seed):
             result = self._reset_with_seed(seed)
         contract.check_reset_result(result)
-        observation = self.encode(result[0])
+        observation = self.encode(*result)
         self.pitfalls.inspect_info(result[1])
         self.pitfalls.inspect_observations(observation)
         return observation
@@ -105,7 +122,7 @@ class VectorEnvs(Envs):
         if not self.has_stepped:
             contract.check_step_result(result, self.count)
             self.has_stepped = True
-        observation = self.encode(result[0])
+        observation = self.encode(result[0], result[4])
         reward = np.array(result[1], float).reshape(-1)
         terminated = np.array(result[2], bool).reshape(-1)
         ended_by_env = terminated | np.asarray(result[3], bool).reshape(-1)
@@ -114,7 +131,7 @@ class VectorEnvs(Envs):
         self.lengths += 1
         if self.resetting is not None:
             self._check_was_reset(self.resetting, reward, ended_by_env)
-        self.skipped = self.resetting if self.waiting is None else self.waiting
+        self.skipped = self.next_skipped
         self.resetting = None
         if self.skipped is not None:
             self.lengths[self.skipped] = 0
@@ -180,7 +197,8 @@ class VectorEnvs(Envs):
                     "The vector env resets in the same step, but info['final_obs'] lacks the observation "
                     "that the episode ended on, which learning needs. Return it there."
                 )
-            last[row] = self.spec.observation.encode(final)
+            final_info = contract.final_info(info, row, [MASK_KEY])
+            last[row] = self.spec.observation.encode(final, find_mask(self.env, final_info, self.spec, True))
         return last
 
     def _start_episodes(
@@ -197,21 +215,21 @@ class VectorEnvs(Envs):
             self.waiting = ended if self.waiting is None else ended | self.waiting
             if self.waiting.all():
                 self.waiting = None
-                return self.encode(self.env.reset()[0])
+                return self.encode(*self.env.reset())
             self._tell_of_waiting()
         elif self.mode is AutoresetMode.NEXT_STEP:
             if np.count_nonzero(ended) < self.count:
                 self.resetting = ended
                 return observation
             # No row needs an action for this step.
-            first, reward, terminated, truncated, _ = self.env.step(env_actions)
+            first, reward, terminated, truncated, info = self.env.step(env_actions)
             self._check_was_reset(ended, np.ravel(reward), np.ravel(np.logical_or(terminated, truncated)))
-            return self.encode(first)
+            return self.encode(first, info)
         return observation
 
     def _reset_rows(self, rows: np.ndarray) -> np.ndarray:
         """The first observations of those rows."""
-        return self.encode(self.env.reset(options={"reset_mask": rows.copy()})[0])[rows]
+        return self.encode(*self.env.reset(options={"reset_mask": rows.copy()}))[rows]
 
     def _tell_of_waiting(self) -> None:
         if not self.seeding.evaluation:

@@ -7,49 +7,54 @@ import numpy as np
 
 from sotarl.common.datasets.record import random_action
 from sotarl.common.errors import UserError
-from sotarl.common.spec import ActionSpec
+from sotarl.common.spec import Spec
 
 
 class Behaviour(Protocol):
     def reset(self) -> None: ...
 
-    def __call__(self, observation: Any, reward: float = 0.0) -> Any: ...
+    def __call__(self, observation: Any, reward: float = 0.0, *, action_mask: Any = None) -> Any: ...
 
 
 @dataclass
 class RandomActions:
-    spec: ActionSpec
+    spec: Spec
     generator: np.random.Generator
 
     def reset(self) -> None:
         """It has no memory."""
 
-    def __call__(self, observation: Any, reward: float = 0.0) -> Any:
-        return self.spec.decode(random_action(self.spec, self.generator))
+    def __call__(self, observation: Any, reward: float = 0.0, *, action_mask: Any = None) -> Any:
+        action = self.spec.action
+        mask = self.spec.observation.mask
+        if mask is None:
+            return action.decode(random_action(action, self.generator))
+        legal = np.split(mask.read(observation, action_mask, 1)[0], mask.starts[1:])
+        return action.decode(np.array([self.generator.choice(np.flatnonzero(flags)) for flags in legal]))
 
 
 class NoisyPolicy:
     """`noise` is a standard deviation in half-ranges or, for discrete actions, the chance of a random one."""
 
-    def __init__(
-        self, policy: Behaviour, noise: float, spec: ActionSpec, generator: np.random.Generator
-    ) -> None:
+    def __init__(self, policy: Behaviour, noise: float, random_actions: RandomActions) -> None:
+        spec = random_actions.spec.action
         if spec.kind != "continuous" and noise > 1:
             raise UserError(f"For discrete actions --noise is a chance, not {noise}. Give one from 0 to 1.")
         self.policy = policy
         self.noise = noise
         self.spec = spec
-        self.generator = generator
+        self.random_actions = random_actions
+        self.generator = random_actions.generator
 
     def reset(self) -> None:
         self.policy.reset()
 
-    def __call__(self, observation: Any, reward: float = 0.0) -> Any:
-        action = self.policy(observation, reward=reward)
+    def __call__(self, observation: Any, reward: float = 0.0, *, action_mask: Any = None) -> Any:
+        action = self.policy(observation, reward=reward, action_mask=action_mask)
         if self.spec.kind == "continuous":
             return self._with_gaussian_noise(action)
         if self.generator.random() < self.noise:
-            return self.spec.decode(random_action(self.spec, self.generator))
+            return self.random_actions(observation, action_mask=action_mask)
         return action
 
     def _with_gaussian_noise(self, action: Any) -> Any:

@@ -22,12 +22,13 @@ from sotarl.common.config import Config
 from sotarl.common.datasets.minari_writer import RecordedEpisode, destination, new_dataset
 from sotarl.common.datasets.record import LONGEST_EPISODE
 from sotarl.common.envs.base import EnvOptions, EnvSeeding, check_finite
-from sotarl.common.envs.make import make_envs, make_single_env
+from sotarl.common.envs.make import make_envs, make_single_runner
+from sotarl.common.envs.masks import find_mask, no_legal_action
 from sotarl.common.envs.randomness import PrivateRandomness
-from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.run.evaluation import check_spaces
+from sotarl.common.spec import Spec
 from sotarl.deploy.scoring import open_policy, with_overrides
 from sotarl.policy import Policy
 
@@ -77,13 +78,16 @@ def collect(name: str, plan: Plan, overrides: list[str], script: str | None, tru
     total = plan.steps or plan.episodes or 0
     returns = []
     steps = 0
+    if cfg.env.library == "pettingzoo":
+        raise UserError("sotarl collect records one agent, as no offline script trains several.")
+    runner = make_single_runner(cfg.env, options)
     with (
+        contextlib.closing(runner.env) as env,
         torch_settings(1, torch.device("cpu")),
-        contextlib.closing(make_single_env(cfg.env, options)) as env,
         new_dataset(name, folder, env, cfg.env, recipe) as add_episode,
         tqdm(total=total, unit="step" if plan.steps else "episode", leave=False, disable=None) as progress,
     ):
-        for episode in _episodes(env, policy, plan, cfg):
+        for episode in _episodes(env, runner.spec, policy, plan, cfg):
             add_episode(episode)
             returns.append(episode.rewards.sum())
             steps += len(episode.rewards)
@@ -116,29 +120,28 @@ def _random_play_config(overrides: list[str]) -> Config:
 
 
 def _episodes(
-    env: gymnasium.Env, policy: Policy | None, plan: Plan, cfg: Config
+    env: gymnasium.Env, spec: Spec, policy: Policy | None, plan: Plan, cfg: Config
 ) -> Iterator[RecordedEpisode]:
     """It never ends."""
-    spec = read_spaces(env.observation_space, env.action_space)
-    generator = np.random.default_rng(cfg.seed)
-    random_actions = RandomActions(spec.action, generator)
-    noisy_policy = NoisyPolicy(policy, plan.noise, spec.action, generator) if policy else None
+    random_actions = RandomActions(spec, np.random.default_rng(cfg.seed))
+    noisy_policy = NoisyPolicy(policy, plan.noise, random_actions) if policy else None
     limit = cfg.env.max_episode_steps or getattr(env.spec, "max_episode_steps", None) or LONGEST_EPISODE
     randomness = PrivateRandomness()
     for index in itertools.count():
         behaviour = random_actions if noisy_policy is None or plan.is_random(index) else noisy_policy
         seed = EnvSeeding(cfg.seed).episode_seed(0, index)
         with randomness.active(seed):  # An env may draw from the global generators.
-            episode = _play(env, behaviour, seed, limit)
+            episode = _play(env, spec, behaviour, seed, limit)
         # Encoding refuses an observation that does not fit its space.
-        encoded = np.stack([spec.observation.encode(observation) for observation in episode.observations])
+        anything = spec.observation.mask and np.ones(spec.observation.mask.size, bool)
+        encoded = np.stack([spec.observation.encode(each, anything) for each in episode.observations])
         check_finite(spec, encoded, episode.rewards, f"in episode {index}")
         yield episode
 
 
-def _play(env: gymnasium.Env, behaviour: Behaviour, seed: int, limit: int) -> RecordedEpisode:
+def _play(env: gymnasium.Env, spec: Spec, behaviour: Behaviour, seed: int, limit: int) -> RecordedEpisode:
     behaviour.reset()
-    observation, _ = env.reset(seed=seed)
+    observation, info = env.reset(seed=seed)
     # Copies, as some envs write every observation into one array, or change the action that they are given.
     observations = [copy.deepcopy(observation)]
     actions = []
@@ -147,8 +150,12 @@ def _play(env: gymnasium.Env, behaviour: Behaviour, seed: int, limit: int) -> Re
     terminated = False
     truncated = False
     while not (terminated or truncated):
-        action = behaviour(observations[-1], reward=reward)
-        observation, env_reward, terminated, truncated, _ = env.step(copy.deepcopy(action))
+        action_mask = find_mask(env, info, spec)
+        mask = spec.observation.mask
+        if mask is not None and not mask.has_choice(mask.read(observation, action_mask, 1)).all():
+            raise no_legal_action(f"at step {len(actions)} of an episode")
+        action = behaviour(observations[-1], reward=reward, action_mask=action_mask)
+        observation, env_reward, terminated, truncated, info = env.step(copy.deepcopy(action))
         reward = np.asarray(env_reward, float).item()
         observations.append(copy.deepcopy(observation))
         actions.append(action)

@@ -17,6 +17,7 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import torch_settings
 from sotarl.common.errors import UserError, require_extra
 from sotarl.common.spec import Part
+from sotarl.common.spec.masks import MASK_KEY
 from sotarl.common.storage.files import write_atomically
 from sotarl.common.storage.versions import FORMAT_VERSION
 from sotarl.deploy.movie import check_output
@@ -149,7 +150,8 @@ def _check(run: Callable[[Arrays], Arrays], policy: Standalone, agent: Agent) ->
         carry = agent.first_carry(count)
         for _ in range(CHECKED_STEPS):
             inputs = _random_inputs(policy, agent, count, random)
-            observation = torch.from_numpy(input_spec.encode_rows(inputs, count))
+            legal = policy.legal_actions({name: torch.from_numpy(x) for name, x in inputs.items()})
+            observation = torch.from_numpy(input_spec.encode_rows(inputs, count, legal))
             reward = random.random(count, np.float32)
             if policy.recurrent:
                 inputs |= {"reward": reward, "state": carry.numpy()}
@@ -190,6 +192,9 @@ def _random_inputs(policy: Standalone, agent: Agent, count: int, random: np.rand
         size = 0 if part.is_image else part.encoded_shape[0]
         inputs[name] = _random_part(part, states[:, start : start + size], random)
         start += size
+    if policy.mask is not None and policy.takes_mask:
+        inputs[MASK_KEY] = random.random((count, policy.mask.size)) < 0.5
+        inputs[MASK_KEY][:, policy.mask.starts + random.integers(policy.mask.counts)] = True
     return inputs
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from sotarl.common.agent import Agent
 from sotarl.common.spec import ActionPart, ActionSpec, Part
+from sotarl.common.spec.masks import MASK_KEY
 
 AnyPart = TypeVar("AnyPart", Part, ActionPart)
 DTYPES = {"values": torch.float32, "categories": torch.int64}
@@ -27,7 +29,10 @@ class Standalone(nn.Module):
         self.normalize = agent.normalizer.from_parts
         self.spec = agent.spec
         self.parts = name_parts(agent.spec.observation.parts)
-        self.action_parts: dict[str, AnyPart] = name_parts(agent.spec.action.parts, "action")
+        self.action_parts: dict[str, ActionPart] = name_parts(agent.spec.action.parts, "action")
+        self.mask = agent.spec.observation.mask
+        # A mask inside the observation is read from there.
+        self.takes_mask = self.mask is not None and not self.mask.parts
         self.recurrent = agent.remembers
         self.carry_size = agent.carry_size
 
@@ -41,6 +46,8 @@ class Standalone(nn.Module):
             name: torch.zeros(count, *part.shape, dtype=DTYPES.get(part.kind, torch.uint8))
             for name, part in self.parts.items()
         }
+        if self.mask is not None and self.takes_mask:
+            inputs[MASK_KEY] = torch.ones(count, self.mask.size, dtype=torch.bool)
         if self.recurrent:
             inputs["reward"] = torch.zeros(count)
             inputs["state"] = torch.zeros(count, self.carry_size)
@@ -49,13 +56,23 @@ class Standalone(nn.Module):
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         state = _join([_encode(part, inputs[name]) for name, part in self.parts.items() if not part.is_image])
         images = _join([_encode(part, inputs[name]) for name, part in self.parts.items() if part.is_image])
-        observation = self.normalize(state, images)
+        observation = self.normalize(state, images, self.legal_actions(inputs))
         if self.recurrent:
             action, carry = self.recur(observation, inputs["reward"].unsqueeze(1), inputs["state"], False)
             return self._action_outputs(action) | {"next_state": carry}
         count = observation.shape[0]
         action, _ = self.recur(observation, torch.zeros(count, 1), torch.zeros(count, self.carry_size), False)
         return self._action_outputs(action)
+
+    def legal_actions(self, inputs: dict[str, Tensor]) -> Tensor | None:
+        if self.mask is None or self.takes_mask:
+            return inputs.get(MASK_KEY)
+        names = {part.path: name for name, part in self.parts.items()}
+        # The last of any stacked frames.
+        latest = [
+            inputs[names[part.path]].flatten(1)[:, -math.prod(part.shape) :] for part in self.mask.parts
+        ]
+        return torch.cat(latest, 1) != 0
 
     def _action_outputs(self, action: Tensor) -> dict[str, Tensor]:
         """A Dict or Tuple action has one output for each of its arrays."""

@@ -1,0 +1,135 @@
+"""A PettingZoo parallel env as one Gymnasium env, whose observations and actions are dicts by agent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers.utils import create_zero_array
+
+from sotarl.common.config import EnvConfig
+from sotarl.common.envs.contract import as_number, is_pettingzoo, read_reward
+from sotarl.common.envs.spaces import AgentActions, read_spaces
+from sotarl.common.errors import UserError
+from sotarl.common.spec.masks import MASK_KEY, mask_in
+
+
+def as_gymnasium(env: Any, name: str) -> Any:
+    """Anything but a PettingZoo env comes back as it is."""
+    return TeamEnv(env, name) if is_pettingzoo(env) else env
+
+
+def check_team_keys(cfg: EnvConfig) -> None:
+    """These would change the mean reward, or the joint observation, and not each agent's own."""
+    used = {"wrappers": cfg.wrappers, "frame_skip": (cfg.frame_skip or 1) > 1, "from_pixels": cfg.from_pixels}
+    for key, is_used in used.items():
+        if is_used:
+            raise UserError(
+                f"A PettingZoo env takes no env.{key}. Name a function that wraps it, as SuperSuit does."
+            )
+
+
+class TeamEnv(gymnasium.Env):
+    """An episode lasts until the last agent has left, and its reward is the mean over all possible agents.
+
+    An agent that is not there has a blank observation, and its action is dropped.
+    """
+
+    def __init__(self, env: Any, name: str) -> None:
+        if hasattr(env, "agent_iter"):
+            raise UserError(
+                f"{name} is a turn-based (AEC) PettingZoo env, but the agents must act at the same time. "
+                "Name the module's parallel_env, or convert it with pettingzoo.utils.aec_to_parallel."
+            )
+        self.env = env
+        inner = getattr(env, "unwrapped", env)
+        self.layers = [env] if inner is env else [env, inner]
+        # In the order that specs give to a Dict's keys.
+        self.agents = dict(sorted((str(agent), agent) for agent in env.possible_agents))
+        if not self.agents:
+            raise UserError(f"{name} has no agents. List them all in its possible_agents.")
+        observation_spaces = {key: env.observation_space(agent) for key, agent in self.agents.items()}
+        action_spaces = {key: env.action_space(agent) for key, agent in self.agents.items()}
+        first, *others = self.agents
+        own = read_spaces(observation_spaces[first], action_spaces[first])
+        for other in others:
+            if differences := own.differences(read_spaces(observation_spaces[other], action_spaces[other])):
+                raise UserError(
+                    f"The agents of {name} share weights, so they need the same spaces, but those of {first} "
+                    f"and {other} differ. {' '.join(differences)} Pad them to one size, as SuperSuit's "
+                    "pad_observations_v0 and pad_action_space_v0 do."
+                )
+        self.observation_space = spaces.Dict(observation_spaces)
+        self.action_space = AgentActions(action_spaces)
+        self.blank = create_zero_array(observation_spaces[first])
+        self.mask_size = 0 if own.action.kind == "continuous" else sum(own.action.counts)
+        self.metadata = getattr(env, "metadata", self.metadata)
+        self.render_mode = getattr(env, "render_mode", None)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        result = self.env.reset(seed=seed, options=options)
+        if not isinstance(result, tuple):
+            raise UserError(
+                "The PettingZoo env's reset() must return (observations, infos), each a dict by agent."
+            )
+        observations, infos = result
+        if not self.env.agents:
+            raise UserError(
+                "The PettingZoo env has no agents after reset(). List those that act in its agents."
+            )
+        return self._joint(observations), self._masks(observations, infos)
+
+    def step(self, action: dict) -> tuple[dict, float, bool, bool, dict]:
+        acting = set(self.env.agents)
+        actions = {agent: action[key] for key, agent in self.agents.items() if agent in acting}
+        observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        staying = set(self.env.agents)
+        agents = self.agents.values()
+        reward = np.array([read_reward(rewards.get(agent, 0)) for agent in agents])
+        acted = np.array([agent in acting for agent in agents])
+        done = np.array([bool(terminations.get(x) or truncations.get(x)) or x not in staying for x in agents])
+        cut = np.array([bool(truncations.get(agent) and not terminations.get(agent)) for agent in agents])
+        info = {
+            "agent_acted": acted,
+            "agent_reward": reward,
+            "agent_terminated": done & ~cut,
+            "agent_done": done,
+        }
+        over = bool(done.all())
+        info = _mean_numbers(infos) | info | self._masks(observations, infos)
+        truncated = over and bool((cut & acted).any())
+        return self._joint(observations), float(reward.mean()), over and not truncated, truncated, info
+
+    def _joint(self, observations: Mapping) -> dict:
+        for agent in self.env.agents:
+            if agent not in observations:
+                raise UserError(
+                    f"The PettingZoo env gave no observation for {agent}, which is in its agents."
+                )
+        return {key: observations.get(agent, self.blank) for key, agent in self.agents.items()}
+
+    def _masks(self, observations: Mapping, infos: Mapping) -> dict:
+        """The joint mask, if the agents have masks. Anything is legal for an agent that is not there."""
+        masks = {agent: mask_in(observations[agent], infos.get(agent)) for agent in self.env.agents}
+        if not self.mask_size or all(mask is None for mask in masks.values()):
+            return {}
+        anything = np.ones(self.mask_size, bool)
+        own_masks = [masks.get(agent) for agent in self.agents.values()]
+        return {MASK_KEY: [anything if mask is None else mask for mask in own_masks]}
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _mean_numbers(infos: Mapping) -> dict[str, float]:
+    """For `logger.info_keys`: each number in the agents' infos, as a mean over those that have it."""
+    numbers: dict[str, list[float]] = {}
+    for info in infos.values():
+        for key, value in info.items() if isinstance(info, Mapping) else ():
+            if (number := as_number(value)) is not None:
+                numbers.setdefault(key, []).append(number)
+    return {key: sum(values) / len(values) for key, values in numbers.items() if key != MASK_KEY}

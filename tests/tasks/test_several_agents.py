@@ -1,0 +1,154 @@
+"""MAPPO on PettingZoo's parallel API."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import assert_same_training, budget, open_loop, train
+from task_envs import Painters, Team
+
+import sotarl
+from sotarl.common.errors import UserError
+
+TEAM = ["env.name=task_envs:Team", "env.action_mask=true", "network.recurrent_size=16"]
+PLAIN = ["env.normalize_observation=false", "network.recurrent=null"]
+
+
+def test_each_agent_sees_its_own_and_the_critic_sees_all_with_its_own_first():
+    with open_loop("mappo", "env.name=task_envs:Painters", *PLAIN) as loop:
+        joint = loop.agent.normalizer(torch.from_numpy(loop.collector.observation[:1]))
+        own, for_critic = (view[:, 0] for view in loop.agent.observations(joint[:, None]).values())
+    assert own[:, [0, 2, -1]].tolist() == [[0, 100, 100], [1, 101, 101], [2, 102, 102]]
+    assert for_critic[:, 0:6:2].tolist() == [[0, 1, 2], [1, 2, 0], [2, 0, 1]]
+    assert for_critic[:, 6 :: 36 * 36].tolist() == [[100, 101, 102], [101, 102, 100], [102, 100, 101]]
+
+
+def test_each_agent_has_its_own_returns_which_bootstrap_only_through_a_time_limit():
+    options = [*PLAIN, "optim.lr=0", "optim.gamma=0.5", "loss.gae_lambda=1", "network.central_critic=false"]
+    with open_loop("mappo", "env.name=task_envs:Painters", *options) as loop:
+        loop.iterate()
+        agent = loop.agent
+        agent.model.critic.layers[-1].weight.data.zero_()
+        agent.model.critic.layers[-1].bias.data.fill_(2)
+        agent.value_scale.sums[:] = torch.tensor([1, 10, 109])  # A mean of 10 and a spread of 3.
+        targets = loop._training_data()["value_target"]
+    assert targets[3].tolist() == [8, 9, 10]
+    assert targets[2].tolist() == [4, 5.5, 7]
+
+    with open_loop("mappo", *TEAM, *options) as loop:
+        loop.iterate()
+        rows = loop._training_data()
+    assert rows["acted"][:3].tolist() == [[1, 1], [1, 1], [0, 1]]
+    assert rows["value_target"][1, 0].item() == pytest.approx(
+        rows["next", "agent_reward"][1, 0].item(), abs=1e-6
+    )
+    advantages = rows["advantage"][rows["acted"].bool()]
+    assert [advantages.mean().item(), advantages.std(correction=0).item()] == pytest.approx([0, 1], abs=1e-3)
+
+
+def test_an_agent_that_has_left_adds_nothing_to_an_update():
+    results = []
+    for garbage in (0.0, 1000.0):
+        with open_loop("mappo", *TEAM, *PLAIN) as loop:
+            loop.iterate()
+            rows = loop._training_data()
+            for key in ("advantage", "value_target", "value"):
+                rows[key] = rows[key].masked_fill(rows["acted"] == 0, garbage)
+            loop.agent.update(rows)
+            results.append(loop.agent.state_dict())
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("central", [True, False])
+def test_an_update_sees_the_memories_and_masks_that_acting_saw(central):
+    with open_loop("mappo", *TEAM, "optim.lr=0", f"network.central_critic={central}") as loop:
+        for weight in loop.agent.parameters():
+            weight.data.normal_(0, 0.5)
+        loop.iterate()
+        loop.iterate()
+        assert loop.latest_metrics["approx_kl"] < 1e-6
+
+
+@pytest.mark.parametrize(
+    "options",
+    [TEAM, pytest.param(["env.normalize_reward=true", "collector.mode=parallel"], marks=pytest.mark.slow)],
+)
+def test_a_resume_is_exact(options, tmp_path):
+    train("mappo", tmp_path / "whole", *options)
+    train("mappo", tmp_path / "split", *options, budget("mappo", 128))
+    train("mappo", tmp_path / "split", *options)
+    assert_same_training(tmp_path / "whole", tmp_path / "split")
+
+
+@pytest.mark.parametrize(
+    ("keys", "solves"),
+    [
+        ({}, True),
+        pytest.param({"network.central_critic": False}, True, marks=pytest.mark.slow),
+        pytest.param({"compile.compile": True}, True, marks=pytest.mark.slow),
+        pytest.param(
+            {"network.recurrent": None, "optim.sequence_length": None}, False, marks=pytest.mark.slow
+        ),
+        pytest.param({"optim.lr": 0}, False, marks=pytest.mark.slow),
+    ],
+)
+def test_agents_with_memories_and_masks_learn_and_the_policy_plays_the_raw_env(keys, solves, tmp_path):
+    config = {
+        "collector": {"total_frames": 3840, "env_per_collector": 32, "frames_per_batch": 192},
+        "optim": {"lr": 5e-3, "batch_size": 192, "epochs": 4, "sequence_length": 3},
+        "network": {"hidden_sizes": [32], "recurrent_size": 16},
+        "env.action_mask": True,
+        "compile.compile": False,
+    }
+    run = sotarl.train("mappo", config | keys, env=lambda: Team(in_observation=True), folder=tmp_path)
+    policy = sotarl.load_policy(run.folder)
+    env = Team(in_observation=True)
+    total = 0
+    for seed in range(20):
+        observations, _ = env.reset(seed=seed)
+        policy.reset()
+        while env.agents:
+            observations, rewards, *_ = env.step(policy(observations))
+            total += sum(rewards.values())
+    assert total == 40 if solves else total < 25
+
+
+def test_an_object_with_numbered_agents_trains_logs_the_mean_and_exports(tmp_path):
+    run = sotarl.train(
+        "mappo", {"budget": "smoke", "logger.info_keys": ["paint"]}, env=Painters(), folder=tmp_path
+    )
+    assert (run.objective, run.metrics[-1]["eval/paint"]) == (4, 1)
+    observations, _ = Painters().reset()
+    actions = run.policy(observations)
+    run.policy.reset()
+    alone = run.policy({2: observations[2]})
+    assert list(actions) == [0, 1, 2] and list(alone) == [2]
+    np.testing.assert_allclose(alone[2], actions[2], rtol=1e-4)
+    with pytest.raises(UserError, match="dict of observations by agent"):
+        run.policy(observations[0])
+
+    run.export(tmp_path / "policy.pt2")
+    inputs = {
+        f"observation_{agent}_{key}": torch.tensor(value)[None]
+        for agent, observation in observations.items()
+        for key, value in observation.items()
+    }
+    inputs |= {"reward": torch.zeros(1), "state": torch.zeros(1, 3 * 128)}
+    outputs = torch.export.load(tmp_path / "policy.pt2").module()(inputs)
+    np.testing.assert_allclose(outputs["action_1"][0], actions[1], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("mappo", [*TEAM, "env.kwargs.unlike=true"], "walker_0 and walker_1 differ.*Pad them"),
+        ("mappo", ["env.name=mpe2.simple_spread_v4:env"], "turn-based.*parallel_env"),
+        ("mappo", ["env.frame_skip=2"], "takes no env.frame_skip"),
+        ("mappo", ["network.shared=true"], "central_critic=false"),
+        ("mappo", ["env.action_mask=true"], "gave no mask"),
+        ("ppo", ["env.name=task_envs:Team"], "mappo, and env.library=pettingzoo"),
+        ("ppo", ["env.name=task_envs:Team", "env.library=pettingzoo"], "Use mappo"),
+    ],
+)
+def test_refusals(name, options, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        train(name, tmp_path, *options)
