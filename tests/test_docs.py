@@ -107,6 +107,13 @@ def test_the_examples_of_extending_are_short():
     assert max(code.count("\n") for _, code in blocks) < 40
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["memory.md", "masks.md", "several-agents.md"])
+def test_the_pages_on_kinds_of_task(page):
+    follow(page)
+    assert set(statuses()) == {"finished"}
+
+
 def test_python():
     follow("python.md")
     assert statuses() == ["finished"]

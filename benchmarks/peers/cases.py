@@ -105,6 +105,36 @@ CASES = {
         peer=PEER_NARROW | {"n_steps": 2048, "n_epochs": 10, "batch_size": 64},
         libraries=("sotarl", "sb3", "sbx"),
     ),
+    # RL Baselines3 Zoo's settings for CartPole with its velocities hidden.
+    "ppo-lstm": Case(
+        script="ppo",
+        env="CartPole-v1",
+        warm=4 * 256 + 1,
+        turn=2 * 256,
+        sotarl=[
+            "collector.frames_per_batch=256",
+            "optim.epochs=20",
+            "optim.batch_size=256",
+            "optim.anneal_lr=false",
+            "network.recurrent=lstm",
+            "network.recurrent_size=64",
+            "network.hidden_sizes=[64]",
+        ],
+        peer={"n_steps": 32, "n_epochs": 20, "batch_size": 256}
+        | {"policy_kwargs": {"net_arch": [64], "lstm_hidden_size": 64}},
+        libraries=("sotarl", "sb3"),
+        envs=8,
+    ),
+    "ppo-masked": Case(
+        script="ppo",
+        env="Taxi-v4",
+        warm=2048 + 1,
+        turn=2048,
+        sotarl=["env.action_mask=true", "optim.anneal_lr=false"],
+        peer=PEER_NARROW | {"n_steps": 2048, "n_epochs": 10, "batch_size": 64},
+        libraries=("sotarl", "sb3"),
+        turns=5,
+    ),
     "dqn": Case(
         script="dqn",
         env="CartPole-v1",

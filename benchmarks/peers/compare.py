@@ -16,6 +16,7 @@ NAMES = {
     "sbx": "SBX",
     "rltools": "RLtools",
 }
+VARIANTS = {"atari": "Atari", "her": "HER", "lstm": "LSTM"}
 
 
 def compare(name: str, folder: Path, cold: bool) -> None:
@@ -33,9 +34,8 @@ def compare(name: str, folder: Path, cold: bool) -> None:
             for peer in ("sb3", "sbx", "rltools")
         ]
         costs = f"{result['start_up']:.1f}", f"{result['compile']:.1f}", f"{result['memory']:,.0f}"
-        title = (
-            name.upper().replace("-ATARI", ", Atari").replace("-SMALL", ", small").replace("-HER", ", HER")
-        )
+        algorithm, _, variant = name.partition("-")
+        title = f"{algorithm.upper()}, {VARIANTS.get(variant, variant)}" if variant else algorithm.upper()
         print_row(title, NAMES[library], rate(case.turn, turns[library]), *ratios, *costs)
 
 

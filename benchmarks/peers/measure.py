@@ -1,5 +1,6 @@
 """Trains one case with one library in this process, and writes what that cost to result.json."""
 
+import importlib
 import json
 import os
 import resource
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.peers.cases import BREAKOUT, CASES, LONG_RUNS, RELEASE_CASES, Case
+from benchmarks.peers.latest_mask import LatestMask
 from benchmarks.peers.stopwatch import Stopwatch
 
 
@@ -60,6 +62,9 @@ def peer_policy_and_env(case: Case) -> tuple[str, Any]:
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
+    if "env.action_mask=true" in case.sotarl:
+        envs = make_vec_env(case.env, case.envs, seed=0, wrapper_class=lambda env: LatestMask(Stopwatch(env)))
+        return "MlpPolicy", envs
     if case.env != BREAKOUT:
         return "MlpPolicy", make_vec_env(case.env, case.envs, seed=0, wrapper_class=Stopwatch)
     # As `make_atari_env` builds them.
@@ -94,6 +99,11 @@ def train_peer(case: Case, library: str) -> tuple[float, float]:
     if case.script == "td3":
         options["action_noise"] = NormalActionNoise(np.zeros(env.action_space.shape), 0.1)
     algorithm = getattr(package, case.script.removesuffix("_atari").upper())
+    if "network.recurrent=lstm" in case.sotarl:
+        policy = "MlpLstmPolicy"
+        algorithm = importlib.import_module("sb3_contrib").RecurrentPPO
+    if "env.action_mask=true" in case.sotarl:
+        algorithm = importlib.import_module("sb3_contrib").MaskablePPO
     algorithm(policy, env, seed=0, device="cpu", **options).learn(case.end)
     return sum(seconds for seconds, _ in compiling), sum(seconds for seconds, early in compiling if early)
 

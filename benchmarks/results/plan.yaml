@@ -62,6 +62,17 @@ sections:
     online_dt_medium: online_dt/inverted_pendulum replay_buffer.dataset=inverted_medium
     iql_halfcheetah: iql_offline/halfcheetah replay_buffer.dataset=halfcheetah_medium seed=0
     td3_bc_halfcheetah: td3_bc/halfcheetah replay_buffer.dataset=halfcheetah_medium seed=0
+  tasks:
+    ppo_blind_cartpole: ppo/blind_cartpole
+    ppo_repeat_previous: ppo/repeat_previous
+    ppo_repeat_previous_plain: ppo/repeat_previous network.recurrent=null optim.sequence_length=null
+    ppo_taxi: ppo/taxi
+    dqn_taxi: dqn/taxi
+    ppo_doors: ppo/doors
+    ppo_doors_no_memory: ppo/doors network.recurrent=null
+    ppo_doors_no_mask: ppo/doors env.action_mask=false
+    mappo_spread: mappo/spread
+    ippo_spread: mappo/spread network.central_critic=false
   goals:
     sac_pointmaze: sac/pointmaze
     sac_pointmaze_no_her: sac/pointmaze replay_buffer.her=false

@@ -42,6 +42,11 @@ class TeamEnv(gymnasium.Env):
                 f"{name} is a turn-based (AEC) PettingZoo env, but the agents must act at the same time. "
                 "Name the module's parallel_env, or convert it with pettingzoo.utils.aec_to_parallel."
             )
+        if not all(callable(getattr(env, method, None)) for method in ("observation_space", "action_space")):
+            raise UserError(
+                f"{name} looks like a PettingZoo env, but it lacks the methods observation_space(agent) and "
+                "action_space(agent). Inherit from pettingzoo.ParallelEnv, and define them."
+            )
         self.env = env
         inner = getattr(env, "unwrapped", env)
         self.layers = [env] if inner is env else [env, inner]
