@@ -31,6 +31,7 @@ MAY_CHANGE_ON_RESUME = {
     "collector.total_frames",
     "optim.gradient_steps",
     "collector.mode",
+    "collector.envs_per_worker",
     "replay_buffer.scratch_dir",
     "replay_buffer.device",
     "env.seed",

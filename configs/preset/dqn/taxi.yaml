@@ -1,4 +1,5 @@
 # @package _global_
+device: cpu
 defaults:
   - /shared/dqn_cartpole
   - _self_

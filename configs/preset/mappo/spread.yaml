@@ -1,4 +1,5 @@
 # @package _global_
+device: cpu
 env:
   name: mpe2.simple_spread_v4:parallel_env
   library: pettingzoo

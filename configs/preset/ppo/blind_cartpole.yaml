@@ -1,4 +1,5 @@
 # @package _global_
+device: cpu
 env:
   name: CartPole-v1
   wrappers: [sotarl.common.envs.tasks.HideVelocities]

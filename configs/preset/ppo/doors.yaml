@@ -1,4 +1,5 @@
 # @package _global_
+device: cpu
 env:
   name: sotarl.common.envs.tasks:Doors
   action_mask: true

@@ -1,4 +1,5 @@
 # @package _global_
+device: cpu
 env:
   name: popgym:popgym-RepeatPreviousEasy-v0
   normalize_reward: true

@@ -1,4 +1,5 @@
 # @package _global_
+device: cpu
 env:
   name: Taxi-v4
   action_mask: true
