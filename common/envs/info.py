@@ -41,7 +41,8 @@ def read_extras(
 ) -> dict[str, np.ndarray]:
     """Each named entry of one step's infos, as float32 [envs, *shape]."""
     return {
-        name: np.stack([_read_extra(info, name, shape) for info in infos]) for name, shape in shapes.items()
+        name: np.array([_read_extra(info, name, shape) for info in infos], np.float32)
+        for name, shape in shapes.items()
     }
 
 
@@ -52,6 +53,9 @@ def _read_extra(info: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> n
             f"{did_you_mean(name, map(str, info))} Make step() return it, or remove it from env_extras or "
             "replay_buffer.her_info."
         )
+    value = info[name]
+    if type(value) is np.ndarray and value.shape == shape and value.dtype.kind in "biuf":
+        return value
     value = np.asarray(info[name], object if isinstance(info[name], list | tuple) else None)
     # Axes of length 1 may be added or left out.
     fits = value.squeeze().shape == tuple(length for length in shape if length != 1)
