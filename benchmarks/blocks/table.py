@@ -20,6 +20,11 @@ WORKS = (
     "Prioritised sample and update",
     "Slice sample, 8 x 32",
     "Memory-mapped sample",
+    "GAE, 32 x 512, compiled",
+    "GAE, 4096 x 32, compiled",
+    "TD(λ), 32 x 512, compiled",
+    "Uniform sample, compiled",
+    "Extend by one row, compiled",
 )
 # Every other row is compared with the faster of TorchRL's paths.
 NAMED_PEERS = {"GAE, 32 x 512": "TorchRL vectorised"}
