@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?=
 BIN := .venv/bin
 
-.PHONY: train test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-start bench-long bench-offline bench-release bench-ranks results always
+.PHONY: train test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-tensor bench-start bench-long bench-offline bench-release bench-ranks results always
 
 train: .venv/.base
 	$(BIN)/python sota-implementations/sac/sac.py preset=sac/pendulum $(ARGS)
@@ -33,8 +33,11 @@ bench-collection: .venv/.base
 bench-batched: .venv/.base
 	$(BIN)/python -m benchmarks.collection.batched $(ARGS)
 
-bench-peers: .venv/.peers .venv-rltools/.ready
+bench-peers: .venv/.peers .venv-rltools/.ready $(if $(ARGS),,bench-tensor)
 	$(BIN)/python -m benchmarks.peers.compare $(ARGS)
+
+bench-tensor: .venv/.base .venv-rejax/.ready
+	$(BIN)/python -m benchmarks.peers.tensor_envs $(ARGS)
 
 bench-start: .venv/.peers
 	$(BIN)/python -m benchmarks.peers.start $(ARGS)
@@ -81,6 +84,11 @@ results: .venv/.dev
 .venv-rltools/.ready:
 	$(PYTHON) -m venv .venv-rltools
 	.venv-rltools/bin/pip install rltools==2.2.1 mkl mkl-include gymnasium==1.4.0
+	touch $@
+
+.venv-rejax/.ready:
+	$(PYTHON) -m venv .venv-rejax
+	.venv-rejax/bin/pip install rejax==0.1.3 gymnax==0.0.9 jax==0.10.2 flax==0.12.8
 	touch $@
 
 # d3rlpy needs an older gymnasium.

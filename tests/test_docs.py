@@ -154,6 +154,12 @@ def test_the_notebook_stops_early_with_a_policy_that_works(tmp_path, monkeypatch
 
 
 @pytest.mark.slow
+def test_tensor_envs():
+    follow("tensor-envs.md")
+    assert statuses() == ["finished"] * 3 and -50 < summary("puck_run")["objective"] < 0
+
+
+@pytest.mark.slow
 def test_envs():
     follow("envs.md")
     assert statuses() == ["finished"] * 6 and -50 < summary("slide")["objective"] < 0

@@ -1,0 +1,58 @@
+"""PPO on tensor envs, on one core and in CPU time: beside Rejax, and with ten times the envs."""
+
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from benchmarks.method import command_line, pinned, print_header, print_row, rate, ratio
+from benchmarks.peers.contender import ROOT, Contender
+from benchmarks.peers.tensor_cases import PEER_CASES, SCALING_CASES, TURNS
+
+SOTARL = [sys.executable, "-m", "benchmarks.peers.tensor_ppo"]
+
+
+def run_in_turns(commands: list[list[str]]) -> list[dict[str, Any]]:
+    with pinned(), tempfile.TemporaryDirectory() as folder:
+        contenders = [Contender(command, Path(folder, str(index))) for index, command in enumerate(commands)]
+        for _ in range(TURNS + 1):  # In the last turn each finishes, and writes its result.
+            for contender in contenders:
+                contender.take_turn()
+        return [json.loads((contender.folder / "result.json").read_text()) for contender in contenders]
+
+
+def compare_with_rejax(names: list[str], rejax_python: Path) -> None:
+    print_header(["PPO on"], ["sotarl, frames/s", "Rejax, frames/s", "Ratio"])
+    for name in names:
+        case = PEER_CASES[name]
+        rejax = [str(rejax_python.absolute()), "-m", "benchmarks.peers.rejax_ppo", name]
+        ours, theirs = (result["seconds"] for result in run_in_turns([[*SOTARL, name], rejax]))
+        print_row(case.env, rate(case.turn, ours), rate(case.turn, theirs), ratio(theirs, ours))
+
+
+def compare_sizes() -> None:
+    print_header(["Envs"], ["µs a frame", "Peak memory, MB", "Peak memory for a frame of the rollout, kB"])
+    results = run_in_turns([[*SOTARL, name] for name in SCALING_CASES])
+    for case, result in zip(SCALING_CASES.values(), results, strict=True):
+        microseconds = 1e6 * statistics.median(result["seconds"]) / case.turn
+        memory = result["memory"]
+        print_row(
+            f"{case.envs:,}", f"{microseconds:.2f}", f"{memory:,.0f}", f"{1024 * memory / case.rollout:.1f}"
+        )
+
+
+def main() -> None:
+    parser = command_line(__doc__, [*PEER_CASES, "scaling"])
+    parser.add_argument("--rejax", type=Path, default=ROOT / ".venv-rejax/bin/python", help="its Python")
+    options = parser.parse_args()
+    if names := [name for name in options.cases if name in PEER_CASES]:
+        compare_with_rejax(names, options.rejax)
+    if "scaling" in options.cases:
+        print()
+        compare_sizes()
+
+
+if __name__ == "__main__":
+    main()
