@@ -29,7 +29,7 @@ class GivenEnv:
         self.tensor_env = env_or_function if is_tensor_env(env_or_function) else None
         is_function = self.tensor_env is not None or (callable(env_or_function) and not is_object)
         self.function = env_or_function if is_function else None
-        self.env: Any = None if is_function else env_or_function
+        self.env = None if is_function else env_or_function
         # The object's number of envs. A function makes as many as are wanted.
         self.count: int | None = None
         # The size of the vector env that a function makes, unless it has to be told one.
@@ -39,9 +39,9 @@ class GivenEnv:
         if not is_function:
             check_kind(self.env, self.name)
             self.name = label_of(self.env)
-            self.count = self.env.batch_size.numel() if is_envbase(self.env) else 1
+            self.count = env_or_function.batch_size.numel() if is_envbase(self.env) else 1
             if self.is_vector:
-                self.count = self.env.num_envs
+                self.count = env_or_function.num_envs
         # The id that the function passed to `gymnasium.make`. A worker needs its registration.
         self.registered_id: str | None = None
         # For a run's summary: an unnamed env's `arguments`, or that a named one has its `own_time_limit`.
