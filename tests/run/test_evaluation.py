@@ -140,5 +140,6 @@ def test_an_evaluation_env_keeps_its_own_state_over_a_resume(tmp_path):
     for name, frames in (("whole", 256), ("split", 128), ("split", 256)):
         config = SMOKE | {"collector.total_frames": frames, "optim.anneal_lr": False}
         run = sotarl.train("ppo", config, env=Curriculum, folder=tmp_path / name)
-    assert [row["eval/reward"] for row in evaluations(run)] == [10, 20]
+    # Level 2 goes to the reset that follows the first evaluation's episode.
+    assert [row["eval/reward"] for row in evaluations(run)] == [10, 30]
     assert untimed_metrics(tmp_path / "split") == untimed_metrics(tmp_path / "whole")
