@@ -36,4 +36,15 @@ def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs:
             f"{type(agent).__name__} stores extras with each step, which a dataset does not have. Train it "
             "without one."
         )
+    if dataset is not None and not dataset.in_order:
+        _refuse_consecutive_rows(cfg, agent)
     return kind(cfg, agent, dataset)  # type: ignore[call-arg]
+
+
+def _refuse_consecutive_rows(cfg: Any, agent: OffPolicyAgent) -> None:
+    problem = "consecutive steps, but most rows of the dataset do not lead to the following one"
+    fix = "Sort the rows by episode, and then by time"
+    if agent.learns_from in ("episodes", "sequences"):
+        raise UserError(f"{type(agent).__name__} learns from {problem}. {fix}.")
+    if (n_step := getattr(cfg.replay_buffer, "n_step", 1)) > 1:
+        raise UserError(f"replay_buffer.n_step={n_step} needs {problem}. {fix}, or set it to 1.")

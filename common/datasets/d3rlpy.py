@@ -99,7 +99,7 @@ def version_1_0_arrays(arrays: Arrays, request: Request) -> Arrays:
         "d3rlpy 1.0 or older wrote this file, so each action's reward and terminal are read from the next "
         "row."
     )
-    request.note_unread([key for key in arrays.per_step(len(is_last)) if key not in columns])
+    request.note_unread(arrays.unread(columns, len(is_last)))
     return _as_arrays(columns)
 
 

@@ -29,6 +29,8 @@ class Dataset:
     reference_returns: tuple[float, float] | None = None
     # Whether the log stopped with no flag on its last row.
     stops_unmarked: bool = False
+    # False if most rows do not lead to the following one, as when they are shuffled.
+    in_order: bool = True
 
     def __len__(self) -> int:
         return len(self.reward)

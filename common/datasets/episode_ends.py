@@ -8,11 +8,17 @@ from sotarl.common.datasets.columns import Column, blocks
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError, counted
 
+# The two observation keys may have been rounded differently, as by a normalisation.
+ROUNDING = 1e-6
+# A file that marks its own ends is believed as far as one key in half precision would explain.
+COARSE_ROUNDING = 2e-3
+
 
 class EpisodeEnds(NamedTuple):
     terminated: np.ndarray
     done: np.ndarray  # Terminated or cut short. The last row is always done.
     stops_unmarked: bool
+    in_order: bool
 
 
 def find_episode_ends(
@@ -29,23 +35,36 @@ def find_episode_ends(
 
     # People also fill `timeouts` with zeros, or save `terminated or truncated` as `terminals`.
     only_terminals = np.array_equal(done, terminals if "terminals" in columns else dones & ~timeouts)
-    if not boundaries.any():
-        if next_observation is not None and only_terminals:
-            _end_at_jumps(done, observation, next_observation, request.notes)
-        elif only_terminals and not timeouts.any():
+    marks_timeouts = boundaries.any() or not only_terminals
+    jumps = np.zeros(steps, bool)
+    if next_observation is not None and not (marks_timeouts and request.as_released):
+        rounding = COARSE_ROUNDING if marks_timeouts else ROUNDING
+        jumps = _jumps(observation, next_observation, rounding) & ~done
+    in_order = request.as_released or 2 * jumps.sum() <= (~done[:-1]).sum()
+    if jumps.any():
+        request.notes.append(_note_of_jumps(int(jumps.sum()), marks_timeouts, in_order))
+    if not marks_timeouts:
+        done |= jumps
+        if next_observation is None and not timeouts.any():
             _end_at_limit(done, request.max_episode_steps, request.notes)
     # Where episodes end with no flag, the last one needs none to be whole.
     stops_unmarked = not done[-1] and not (boundaries & ~flagged).any()
     done[-1] = True
 
     at_limit = _at_limit(done, request.max_episode_steps)
+    done |= jumps
     if "terminals" in columns:
         if only_terminals and (suspects := np.count_nonzero(terminals & at_limit)):
             request.notes.append(
                 f"Terminals exactly at the env's time limit: {suspects:,}. If they are timeouts, save them "
                 "under that key alone: a terminal teaches that no more reward follows."
             )
-        return EpisodeEnds(terminals, done, stops_unmarked)
+        elif timeouts.any() and terminals[timeouts].all():
+            request.notes.append(
+                f"Every timeout is also a terminal. If '{columns['terminals'].key}' holds `terminated or "
+                "truncated`, save it as dones: a terminal teaches that no more reward follows."
+            )
+        return EpisodeEnds(terminals, done, stops_unmarked, bool(in_order))
     if timeouts.any():
         terminated = (dones | boundaries) & ~timeouts
         assumption = f"each end that '{columns['timeouts'].key}' does not mark is a terminal"
@@ -65,7 +84,7 @@ def find_episode_ends(
         f"The file has no 'terminals'. Assumed that {assumption}. That gives "
         f"{counted(int(terminated.sum()), 'terminal')}. Save terminals and timeouts to be exact."
     )
-    return EpisodeEnds(terminated, done, stops_unmarked)
+    return EpisodeEnds(terminated, done, stops_unmarked, bool(in_order))
 
 
 def _flags(column: Column | None, steps: int) -> np.ndarray:
@@ -107,24 +126,29 @@ def _at_limit(done: np.ndarray, limit: int | None) -> np.ndarray:
     return at_limit
 
 
-def _end_at_jumps(
-    done: np.ndarray, observation: np.ndarray, next_observation: np.ndarray, notes: list[str]
-) -> None:
-    before = np.count_nonzero(done)
-    for start, stop in blocks(len(done) - 1, observation[0].nbytes):
+def _jumps(observation: np.ndarray, next_observation: np.ndarray, rounding: float) -> np.ndarray:
+    """True at each row whose next observation is not the following row's observation."""
+    jumps = np.zeros(len(observation), bool)
+    for start, stop in blocks(len(jumps) - 1, observation[0].nbytes):
         logged = next_observation[start:stop]
         following = observation[start + 1 : stop + 1]
-        if logged.dtype == np.uint8:
-            differs = logged != following
-        else:
-            # The two keys may have been rounded differently, as by a normalisation.
-            differs = ~np.isclose(logged, following, rtol=1e-6, atol=1e-7)
-        done[start:stop] |= differs.reshape(stop - start, -1).any(1)
-    if found := np.count_nonzero(done) - before:
-        notes.append(
-            f"The file marks no timeouts. Assumed one at each of the {found:,} rows whose next observation "
-            "is not the following row's observation."
+        differs = logged != following
+        if logged.dtype != np.uint8:
+            differs[differs] = ~np.isclose(logged[differs], following[differs], rtol=rounding, atol=1e-7)
+        jumps[start:stop] = differs.reshape(stop - start, -1).any(1)
+    return jumps
+
+
+def _note_of_jumps(count: int, marks_timeouts: bool, in_order: bool) -> str:
+    rows = f"the {count:,} rows whose next observation is not the following row's observation"
+    if not in_order:
+        return (
+            f"The rows are not in the order of time, so episodes and returns mean nothing here. Ended an "
+            f"episode at each of {rows}."
         )
+    if marks_timeouts:
+        return f"No flag marks {rows}. Assumed a timeout at each."
+    return f"The file marks no timeouts. Assumed one at each of {rows}."
 
 
 def _end_at_limit(done: np.ndarray, limit: int | None, notes: list[str]) -> None:

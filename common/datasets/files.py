@@ -5,7 +5,7 @@ import functools
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -46,9 +46,13 @@ class Arrays(NamedTuple):
             raise UserError(f"'{key}' has no array of numbers. Save one, with a row for each step.")
         return sorted(paths, key=lambda path: [(isinstance(step, str), step) for step in path])
 
-    def per_step(self, steps: int) -> list[str]:
-        """The keys that have a row for each step, and perhaps one more for the end."""
-        return sorted(key for key in self.headers if self.headers[key].shape[:1] in [(steps,), (steps + 1,)])
+    def unread(self, read: Collection[str], steps: int) -> list[str]:
+        """The other keys that hold more than one value. A group stands for those without a row a step."""
+        names = set()
+        for key in self.headers.keys() - read:
+            if shape := self.headers[key].shape:
+                names.add(key if shape[0] in (steps, steps + 1) else "".join(key.partition("/")[:2]))
+        return sorted(names)
 
     def only(self, top_keys: Iterable[str]) -> "Arrays":
         headers = {name: self.headers[name] for key in top_keys for name in self.under(key)}

@@ -3,8 +3,9 @@
 import numpy as np
 
 from sotarl.common.datasets.actions import ActionColumns, read_actions
-from sotarl.common.datasets.columns import Column, check_lengths, check_memory
+from sotarl.common.datasets.columns import Column, blocks, check_lengths, check_memory
 from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.datasets.end_keys import episode_ends_as_starts, masks_as_terminals
 from sotarl.common.datasets.episode_ends import find_episode_ends
 from sotarl.common.datasets.files import Arrays
 from sotarl.common.datasets.keys import D4RL_KEYS, keys_by_field, nested_key
@@ -15,6 +16,8 @@ from sotarl.common.spec import ActionSpec, ObservationSpec, Spec
 
 # Without `terminals`, one of these must say where the episodes end.
 OTHER_END_FIELDS = ("dones", "episode_starts", "episode")
+# These stand in for an end field if their values fit. Their names are also used for other things.
+INDIRECT_FIELDS = ("episode_ends", "masks")
 END_FIELDS = ("terminals", "timeouts", *OTHER_END_FIELDS)
 
 
@@ -31,19 +34,26 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
     wanted_action = request.spec.action if request.spec else None
     actions = _action_columns(arrays, keys["actions"], wanted_action)
     rewards = _column(arrays, keys["rewards"])
-    end_columns = {field: _column(arrays, keys[field]) for field in END_FIELDS if field in keys}
+    end_columns = _end_columns(arrays, keys, len(rewards))
 
     columns = [rewards, *observations, *actions.values(), *end_columns.values(), *next_observations]
     check_lengths(columns)
     action_width = sum(column.width for column in actions.values())
     check_memory(len(rewards), observation_spec, 2 if next_observations else 1, action_width)
-    read_keys = {column.key for column in columns}
-    request.note_unread([key for key in arrays.per_step(len(rewards)) if key not in read_keys])
+    request.note_unread(arrays.unread({column.key for column in columns}, len(rewards)))
 
     reward = rewards.scalars()
     encoded = _encode(observation_spec, observations, request.notes)
     observation = encoded[:-1]
     logged_next = _encode(observation_spec, next_observations)[:-1] if next_observations else None
+    if logged_next is not None and not request.as_released and _is_a_copy(logged_next, observation):
+        request.notes.append(
+            f"'{keys['next_observations']}' is a copy of '{keys['observations']}', so the following row is "
+            "used in its place. If the env reuses one array, copy each observation as you log it."
+        )
+        logged_next = None
+    if "terminals" in end_columns and "terminals" not in keys:
+        request.notes.append(f"Read a 0 in '{keys['masks']}' as a terminal, and any other end as a timeout.")
     action, action_spec = read_actions(actions, wanted_action, request)
     ends = find_episode_ends(end_columns, observation, logged_next, request)
     return Dataset(
@@ -56,15 +66,42 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
         done=ends.done,
         has_next=ends.terminated | ~ends.done | (logged_next is not None),
         stops_unmarked=ends.stops_unmarked,
+        in_order=ends.in_order,
     )
+
+
+def _end_columns(arrays: Arrays, keys: dict[str, str], steps: int) -> dict[str, Column]:
+    columns = {field: _column(arrays, keys[field]) for field in END_FIELDS if field in keys}
+    if "episode_ends" in keys and "episode_starts" not in keys:
+        if starts := episode_ends_as_starts(arrays, keys["episode_ends"], steps):
+            columns["episode_starts"] = starts
+        elif not columns.keys() - {"timeouts"}:
+            raise UserError(
+                f"'{keys['episode_ends']}' should hold the row after each episode's last, rising to {steps}. "
+                "Save that, or save flags as dones."
+            )
+    may_have_masks = "masks" in keys and "dones" in keys and "terminals" not in keys
+    if may_have_masks and (terminals := masks_as_terminals(arrays, keys["masks"], columns["dones"])):
+        columns["terminals"] = terminals
+    return columns
+
+
+def _is_a_copy(next_observation: np.ndarray, observation: np.ndarray) -> bool:
+    """An observation that never changes, as a bandit's, is rightly its own next one."""
+    varies = False
+    for start, stop in blocks(len(observation), observation[0].nbytes):
+        if not np.array_equal(next_observation[start:stop], observation[start:stop]):
+            return False
+        varies |= bool((observation[start:stop] != observation[0]).any())
+    return varies
 
 
 def check_layout(arrays: Arrays, other_keys: list[str]) -> None:
     """The checks that need no env. `other_keys` are listed too, if a key is missing."""
     keys = _choose_keys(arrays, arrays.top_keys() + other_keys)
     columns = []
-    for key in keys.values():
-        for name in arrays.under(key):
+    for field, key in keys.items():
+        for name in [] if field in INDIRECT_FIELDS else arrays.under(key):
             is_text_entry = name != key and arrays.headers[name].dtype.kind in "SU"
             if not is_text_entry:
                 columns.append(arrays.column(name))
@@ -75,14 +112,14 @@ def _choose_keys(arrays: Arrays, listed: list[str]) -> dict[str, str]:
     """For each field that the file has, the key to read."""
     found = keys_by_field(arrays.top_keys())
     required = ["observations", "actions", "rewards"]
-    if not any(field in found for field in OTHER_END_FIELDS):
+    if not any(field in found for field in (*OTHER_END_FIELDS, "episode_ends")):
         required.append("terminals")
     for field in required:
         if field not in found:
             raise UserError(
                 f"'{field}' is missing. The file has: {', '.join(listed[:30]) or 'nothing'}. It needs "
-                "observations, actions, rewards and one of terminals, dones, episode_starts and episode. "
-                "It may have timeouts and next_observations."
+                "observations, actions, rewards and one of terminals, dones, episode_starts, episode and "
+                "episode_ends. It may have timeouts and next_observations."
             )
     for matches in found.values():
         _check_agreement(arrays, matches)

@@ -19,9 +19,13 @@ SPELLINGS = {
     # The episode was cut short.
     "timeouts": ("timeouts", "timeout", "time_outs", "truncations", "truncation", "truncated"),
     # The episode ended, for either reason.
-    "dones": ("dones", "done", "episode_terminals"),
+    "dones": ("dones", "done", "episode_terminals", "is_last", "dones_float"),
     "episode_starts": ("episode_starts", "episode_start", "is_first"),
     "episode": ("episode", "episode_id", "episode_ids", "episode_index", "eps_id"),
+    # For each episode, the row after its last.
+    "episode_ends": ("episode_ends",),
+    # 0 where the episode ended by itself.
+    "masks": ("masks",),
 }
 D4RL_KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
 FIELD_OF_SPELLING = {spelling: field for field, spellings in SPELLINGS.items() for spelling in spellings}

@@ -79,17 +79,15 @@ def _read_file(path: Path, request: Request) -> Dataset:
 
 
 def _read_as_stored(path: Path, request: Request, fingerprint: str | None) -> Dataset | None:
-    """The first release read only D4RL's keys. This gives that reading, if a run was trained on it."""
+    """The first release read only D4RL's keys, unchecked. A run trained on that reading keeps it."""
     if fingerprint is None:
         return None
-    attempt = replace(request, notes=[])
+    attempt = replace(request, notes=[], as_released=True)
     with open_file(path) as file:
         if d3rlpy.is_version_2(file):
             return None
         arrays = file_arrays(file)
         newer_keys = [key for key in arrays.top_keys() if field_of(key) and key not in D4RL_KEYS]
-        if not newer_keys:
-            return None
         try:
             dataset = read_flat(arrays.only(D4RL_KEYS), attempt)
         except UserError:
@@ -97,9 +95,10 @@ def _read_as_stored(path: Path, request: Request, fingerprint: str | None) -> Da
     if dataset.fingerprint != fingerprint:
         return None
     request.notes.extend(attempt.notes)
-    request.notes.append(
-        f"Not read, so that the run continues on the data that it began with: {', '.join(newer_keys)}."
-    )
+    if newer_keys:
+        request.notes.append(
+            f"Not read, so that the run continues on the data that it began with: {', '.join(newer_keys)}."
+        )
     return dataset
 
 

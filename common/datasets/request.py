@@ -14,6 +14,8 @@ class Request:
     # The kind of action that is wanted when `spec` is None.
     discrete: bool
     max_episode_steps: int | None
+    # Whether to believe a file's timeouts and next observations, as the first release did.
+    as_released: bool = False
     # Readers add a sentence for each thing that they assumed or left out.
     notes: list[str] = field(default_factory=list)
 

@@ -49,13 +49,20 @@ def test_other_spellings_are_read(names, capsys):
         ({"terminals": at(), "episode": 2**40 + np.array([1, 1, 0, 0, 0, 2])}, None, [2, 3, 1], []),
         ({"terminals": at(1, 3), "episode": [0, 0, 1, 1, 0, 0]}, None, [2, 2, 2], [1, 3]),
         ({"terminals": at(1, 5), "episode_starts": [0, 2]}, None, [2, 4], [1, 5]),
+        ({"is_terminal": at(5), "is_last": at(1, 5)}, None, [2, 4], [5]),
+        ({"terminals": at(5), "episode_ends": [1, 3, 6]}, None, [1, 2, 3], [5]),
+        ({"terminals": at(1, 5), "episode_ends": [7, 7]}, None, [2, 4], [1, 5]),
+        ({"episode_ends": [2, 6]}, 4, [2, 4], [1]),
+        ({"dones_float": at(1, 5), "masks": ~at(1)}, None, [2, 4], [1]),
+        ({"dones": at(1, 5), "masks": ~at(3)}, None, [2, 4], [1, 5]),
     ],
 )
 def test_episode_ends_and_terminals(flags, limit, lengths, terminals, capsys):
     data = load(NO_FLAGS | flags, limit)
     assert data.lengths.tolist() == lengths
     assert np.flatnonzero(data.terminated).tolist() == terminals
-    assert ("has no 'terminals'. Assumed" in capsys.readouterr().out) == ("terminals" not in flags)
+    is_exact = bool({"terminals", "is_terminal", "dones_float"} & flags.keys())
+    assert ("has no 'terminals'. Assumed" in capsys.readouterr().out) != is_exact
 
 
 def test_a_last_episode_needs_no_flag_where_the_others_have_none():
@@ -68,10 +75,11 @@ def test_interleaved_episodes_are_refused():
 
 
 @pytest.mark.parametrize("name", ["data.npz", "data.h5"])
-def test_every_unread_key_with_a_row_a_step_is_named(name, capsys):
-    extra = {"infos/qpos": np.zeros((6, 2)), "cut": at(1), "goals": np.zeros(7), "seed": 3, "sizes": [1, 2]}
+def test_every_unread_key_is_named(name, capsys):
+    extra = {"infos/qpos": np.zeros((6, 2)), "cut": at(1), "goals": np.zeros(7), "sizes": [1, 2]}
+    extra |= {"seed": 3, "policy/weight": np.zeros((2, 2)), "policy/bias": np.zeros(2)}
     load_dataset(write(name, six_rows() | extra), SPEC, False)
-    assert "Not read: cut, goals, infos/qpos.\n" in capsys.readouterr().out
+    assert "Not read: cut, goals, infos/qpos, policy/, sizes.\n" in capsys.readouterr().out
 
 
 def test_links_inside_a_file_are_followed_once():
