@@ -79,9 +79,12 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def remove_if_unused(folder: Path) -> None:
-    """For a folder that was made for a run, which was then refused before it began."""
-    if folder.is_dir() and all(path.name == LOCK or path.match("dataset-*.npz") for path in folder.iterdir()):
+def remove_if_unused(folder: Path, *written: str) -> None:
+    """For a folder that was made for a run, which was then refused before it began.
+
+    `written` has a pattern for each file that the launch itself put there.
+    """
+    if folder.is_dir() and all(any(map(path.match, (LOCK, *written))) for path in folder.iterdir()):
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -94,7 +97,9 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def write_config(folder: Path, cfg: Config) -> None:
-    write_atomically(folder / "config.yaml", OmegaConf.to_yaml(cfg.model_dump(mode="json")).encode())
+    # The file may start another run, which must not continue this one.
+    config = cfg.model_dump(mode="json") | {"resume": None}
+    write_atomically(folder / "config.yaml", OmegaConf.to_yaml(config).encode())
 
 
 def keys_at_default(cfg: Config) -> list[str]:

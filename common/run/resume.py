@@ -39,12 +39,15 @@ class EarlierRun:
     @classmethod
     def find(cls, folder: Path) -> Self:
         summary = read_summary(folder)
-        checkpoint = Checkpoints(folder).latest()
-        taken = [name for name in OVERWRITTEN if (folder / name).exists()]
-        if taken and summary is None and checkpoint is None:
+        checkpoints = Checkpoints(folder)
+        checkpoint = checkpoints.latest()
+        taken = checkpoints.unknown_entries()
+        if checkpoint is None:
+            taken += [folder / name for name in OVERWRITTEN if (folder / name).exists()]
+        if taken and summary is None:
             raise UserError(
-                f"{folder} is not a run folder, but it has a {taken[0]}, which a run would overwrite. Choose "
-                "a new or empty folder, with hydra.run.dir or folder=."
+                f"{folder} is not a run folder, but it has a {taken[0].relative_to(folder)}, which a run "
+                "would overwrite. Choose a new or empty folder, with hydra.run.dir or folder=."
             )
         return cls(folder, summary, checkpoint)
 

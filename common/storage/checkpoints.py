@@ -12,6 +12,7 @@ from sotarl.common.storage.files import load_tensors, save_tensors, sync, writin
 
 CHECKSUMS = "checksums.json"
 STATE = "state.pt"
+PARTIAL = "partial"
 # A replay buffer checks this file of its own while it loads it, so that the largest file is read only once.
 CHECKED_BY_ITS_READER = "replay/tensors.bin"
 FIX = "Restore it from a copy, or start again in a new run folder. policy.pt does not depend on it."
@@ -25,11 +26,18 @@ class Checkpoints:
         complete = [path for path in self.root.glob("*") if path.name.isdigit()]
         return max(complete, key=lambda path: int(path.name), default=None)
 
+    def unknown_entries(self) -> list[Path]:
+        """What a save would replace, if nothing here shows that a run wrote it."""
+        if self.root.is_file():
+            return [self.root]
+        replaced = sorted(path for path in self.root.glob("*") if path.name.isdigit() or path.name == PARTIAL)
+        return [] if any((path / CHECKSUMS).exists() for path in replaced) else replaced
+
     def save(self, make_state: Callable[[Path], dict[str, Any]]) -> None:
         """`make_state` may write files of its own into the folder it is given."""
         previous = self.latest()
         number = int(previous.name) + 1 if previous else 1
-        partial = self.root / "partial"
+        partial = self.root / PARTIAL
         with writing(self.root):
             shutil.rmtree(partial, ignore_errors=True)
             try:

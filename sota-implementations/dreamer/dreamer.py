@@ -99,7 +99,11 @@ class DreamerConfig(OffPolicyConfig):
     @model_validator(mode="after")
     def _a_sequence_precedes_learning(self) -> Self:
         least = self.optim.sequence_length * self.env_count
-        if min(self.random_frames, self.replay_buffer.size) < least:
+        batch = self.collector.frames_per_batch
+        collected = self.random_frames
+        if self.checkpoint.replay_buffer:  # Without it, a resume starts an empty buffer within a batch.
+            collected = (collected // batch + 1) * batch  # Updates wait for the batch to end.
+        if min(collected, self.replay_buffer.size) < least:
             raise ValueError(
                 f"collector.init_random_frames and replay_buffer.size must be at least {least}, which is "
                 "optim.sequence_length steps of each env"

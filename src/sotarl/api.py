@@ -77,7 +77,7 @@ def train(
 
     with contextlib.ExitStack() as cleanup:
         if not run_folder.exists():
-            cleanup.callback(remove_if_unused, run_folder)
+            cleanup.callback(remove_if_unused, run_folder, "dataset-*.npz")
         if dataset is not None:
             values = _with_dataset(script, values, dataset, run_folder)
         envs = cleanup.enter_context(contextlib.closing(GivenEnvs(env, test_env)))

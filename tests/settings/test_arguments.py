@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import main, refusal, shown_settings, summary, train
+from helpers import compose, main, refusal, shown_settings, summary, train
 
 from sotarl.algos.dqn.dqn import DQNConfig
 from sotarl.common.run.folder import read_config
@@ -72,6 +72,49 @@ def test_nulls_and_new_keys(capsys):
     assert (config["stop"]["reward"], config["network"]["encoder"]) == (5, "a.b:C")
 
 
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("(4,4)", [4, 4]),
+        ("((1,), (2, -3))", [[1], [2, -3]]),
+        ("[None,1,'None',a/None]", [None, 1, "None", "a/None"]),
+        ('{"g": 9.8, "name": "(a)", b:None}', {"g": 9.8, "name": "(a)", "b": None}),
+        ("'(4,4)'", "(4,4)"),
+        ("(a)", "(a)"),
+        ("none", "none"),
+    ],
+)
+def test_values_in_pythons_style(typed, value):
+    assert value_of(f"env.kwargs.x={typed}") == value
+
+
+def test_a_list_that_the_shell_split_and_other_words_for_null(capsys):
+    lists = ["network.hidden_sizes=(64,", "32)", "env.kwargs.x=[1,", "-2]"]
+    nulls = ["logger.backend=none", "buffer.scratch_dir=none", "pretrained=false", "resume=none"]
+    config = shown_settings(capsys, "dqn", *lists, *nulls, "logger.exp_name=none")
+    assert (config["network"]["hidden_sizes"], config["env"]["kwargs"]) == ([64, 32], {"x": [1, -2]})
+    assert config["logger"]["backend"] is config["replay_buffer"]["scratch_dir"] is None
+    assert config["pretrained"] is config["resume"] is None
+    assert config["logger"]["exp_name"] == "none"
+    assert compose("dqn", "replay_buffer.scratch_dir=false").replay_buffer.scratch_dir is None
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        ("checkpoint/partial/model.pt", ["hydra.run.dir=mine"]),
+        ("checkpoint/1000/model.pt", ["hydra.run.dir=mine"]),
+        ("multirun.yaml", ["-m", "hydra.sweep.dir=mine"]),
+    ],
+)
+def test_a_users_file_is_not_taken_for_ours(file, words, capsys):
+    path = Path("mine", file)
+    path.parent.mkdir(parents=True)
+    path.write_text("a: 1")
+    assert "Choose a new or empty folder" in refusal(capsys, "dqn", *words)
+    assert path.read_text() == "a: 1"
+
+
 def test_an_awkward_folder_trains_and_resumes(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     name = "é, lr=[1] (it's)"
@@ -103,6 +146,9 @@ def test_hydras_chdir_moves_no_relative_path():
         (["seed", "=", "1"], "'seed' sets nothing"),
         (["--config-dir", "nowhere"], "--config-dir nowhere is not a folder"),
         (["hydra.run.dir="], "hydra.run.dir is empty"),
+        (["env=Pendulum-v1"], "Write env.name=Pendulum-v1"),
+        (["replay_buffer.scratch_dir=true"], "Give a path"),
+        (["-m", "seed=range(1000000000)"], "may have 10,000 jobs"),
         (["optim.lr="], "optim.lr=null is not allowed"),
         ([f"network.hidden_sizes={'[' * 3000}"], "20 levels"),
     ],

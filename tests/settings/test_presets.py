@@ -19,6 +19,7 @@ FORMS = {
     "dashes": f"---\n# @package _global_\n{BODY}",
     "a comment first": f"# Mine\n# @package _global_\n{BODY}",
     "no package line": BODY,
+    "a bare kwargs heading": BODY.replace("optim", "  kwargs:\noptim"),
     "dotted keys": "env.name: Pendulum-v1\noptim.gamma: 0.9\n",
     "TorchRL's keys": "env:\n  env_name: Pendulum-v1\nloss:\n  gamma: 0.9\nlogger:\n",
 }
@@ -78,6 +79,8 @@ def test_none_is_null_and_a_dot_in_an_envs_argument_stays():
         ("logger.exp_name: ${open\n", "mine.yaml: logger.exp_name cannot be read"),
         ("defaults: 3\n", "defaults must be a list"),
         ("defaults: [mine]\n", "in a ring"),
+        ("defaults: [/sac]\n", "Remove that entry"),
+        ("env: Pendulum-v1\n", "Write env.name=Pendulum-v1"),
         ("optim: [1]\n", "preset/mine"),
     ],
 )
@@ -124,3 +127,33 @@ def test_a_users_own_yaml_builds_on_the_shared_ones(capsys):
     config = shown_settings(capsys, "sac", *arguments)
     assert (config["optim"]["gamma"], config["optim"]["target_update_polyak"]) == (0.9, 0.5)
     assert config["stop"]["patience"] == 2
+
+
+def test_tuples_and_none_in_a_list():
+    path = write("env.kwargs:\n  size: (4, 4)\n  bounds: [None, 1]\n  title: (a, b)\n")
+    assert read_preset(path)["env"]["kwargs"] == {"size": [4, 4], "bounds": [None, 1], "title": "(a, b)"}
+
+
+def test_one_with_only_comments_says_so(capsys):
+    write("# env.name: Pendulum-v1\n")
+    compose("sac", "preset=mine")
+    assert "preset=mine changes nothing" in capsys.readouterr().out
+
+
+def test_a_resumed_runs_config_starts_a_new_run_with_the_typed_seed(capsys):
+    train("dqn", "run", "collector.total_frames=8")
+    main("dqn", "resume=run", "collector.total_frames=16")
+    file = Path("run/config.yaml")
+    assert read_config(file.parent)["resume"] is None
+    file.write_text(file.read_text().replace("resume: null", "resume: run"))  # As the first release left it.
+    for words in (["preset=run/config.yaml"], ["--config-path", "run", "--config-name", "config"]):
+        config = shown_settings(capsys, "dqn", *words, "env.seed=7")
+        assert (config["resume"], config["seed"]) == (None, 7)
+
+
+@pytest.mark.parametrize("folder", ["mine", "${now:mine}"])
+def test_a_refused_run_leaves_the_folder_that_one_names(folder, capsys):
+    write(f"hydra.run.dir: {folder}\n")
+    data = write("mine", "mine/dataset-v1.npz")
+    refusal(capsys, "sac", "preset=mine", "env.name=Nope-v0")
+    assert data.exists()

@@ -55,7 +55,7 @@ def test_flattening():
     [
         ({"optim.lrr": 1}, "Did you mean 'optim.lr'"),
         ({"optim.lr": True}, "should be a number"),
-        ({"optim": 3}, "optim=3 is not allowed"),
+        ({"optim": 3}, "optim is a section"),
         ({"optim.lr": 1, "optim": {"lr": 2}}, "optim.lr is given twice"),
         ({"env.kwargs.model": object()}, "env.kwargs.model is of type object"),
         ({"network.encoder": nn.Flatten()}, "encoder as its class"),

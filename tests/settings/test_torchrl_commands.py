@@ -77,6 +77,14 @@ COMMANDS = [
     ),
     (
         "dreamer",
+        "collector.total_frames=200 collector.init_random_frames=10 collector.frames_per_batch=200 "
+        "env.n_parallel_envs=1 optimization.optim_steps_per_batch=1 logger.video=True "
+        "replay_buffer.buffer_size=120 replay_buffer.batch_size=24 replay_buffer.batch_length=12 "
+        "networks.rssm_hidden_dim=17",
+        {"collector.init_random_frames": 10, "optim.sequence_length": 12},
+    ),
+    (
+        "dreamer",
         f"{DREAMER} collector.total_frames=80 optimization.optim_steps_per_batch=2 "
         f"optimization.use_autocast=False",
         {
@@ -138,6 +146,7 @@ def test_one_line_names_what_was_translated_and_one_what_was_ignored(capsys):
         ("sac", "loss.gamma=0.5 optim.gamma=0.6", "both set optim.gamma"),
         ("sac", "loss.tau=fast", "which takes 1 - tau"),
         ("sac", "optim.clip_grad_norm=true", "should be a number"),
+        ("dreamer", "collector.init_random_frames=0 collector.frames_per_batch=2", "must be at least"),
         ("iql_offline", "collector.total_frames=8", "Its budget is optim.gradient_steps"),
     ],
 )

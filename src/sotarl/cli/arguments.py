@@ -7,10 +7,12 @@ from pathlib import Path
 from sotarl.common.config.validation import keys_of
 from sotarl.common.errors import UserError
 from sotarl.scripts import Script
+from sotarl.settings.by_type import read_path
 from sotarl.settings.compose import Composer
 from sotarl.settings.overrides import for_hydra, quoted, typed_text, with_plain_groups, without_interpolation
 from sotarl.settings.paths import expand_home
 from sotarl.settings.presets import CONFIGS, values_in
+from sotarl.settings.python_style import rejoined
 from sotarl.settings.resume import check_run_folder
 from sotarl.sweeps.plugins import PLUGIN_GROUPS, choose_plugin
 
@@ -37,7 +39,7 @@ class Arguments:
 
 
 def read_arguments(script: Script, words: list[str]) -> Arguments:
-    flags, rest = _parser(script.name).parse_known_args(words)
+    flags, rest = _parser(script.name).parse_known_args(rejoined(words))
     typed = [word for word in rest if not word.startswith("-")]
     if unknown := [word for word in rest if word.startswith("-") and word not in OTHER_FLAGS]:
         raise UserError(f"There is no flag {unknown[0]}. Set a key as key=value. --help lists the keys.")
@@ -118,12 +120,11 @@ def _overrides(composer: Composer, typed: list[str], sweeping: bool) -> list[str
 
 
 def _with_resumed_folder(overrides: list[str], sweeping: bool) -> list[str]:
-    folder = typed_text(overrides, "resume")
+    folder = read_path("resume", typed_text(overrides, "resume"))
     if folder is None:
         return overrides
     if sweeping:
         raise UserError("resume=FOLDER continues one run. Leave out -m.")
-    folder = expand_home(folder)
     check_run_folder(folder)
     other = typed_text(overrides, "hydra.run.dir")
     if other is not None and Path(other).resolve() != Path(folder).resolve():

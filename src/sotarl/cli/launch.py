@@ -118,6 +118,5 @@ def _run_one(composer: Composer, composed: DictConfig) -> float | None:
         return run_job(composer.script, config, Path(config.get("resume") or folder).absolute())
     finally:
         # Hydra has made a folder with the time as its name. A run that never used it leaves none.
-        is_named = any(override.startswith("hydra.run.dir") for override in hydra_config.overrides.hydra)
-        if not is_named:
+        if "${now:" in str(OmegaConf.to_container(hydra_config.run, resolve=False)):
             remove_if_unused(folder)

@@ -11,27 +11,19 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from sotarl.common.config import Config
-from sotarl.common.config.validation import keys_of, types_of, validate
+from sotarl.common.config.validation import validate
 from sotarl.common.errors import UserError
 from sotarl.scripts import Script
+from sotarl.settings.by_type import NULL_WORDS, check_sections, read_nulls_and_paths
 from sotarl.settings.hydra_errors import file_errors
-from sotarl.settings.keys import dotted, get_key, nested, set_key
-from sotarl.settings.overrides import (
-    NULL_WORDS,
-    PATH_KEYS,
-    for_hydra,
-    quoted,
-    typed_keys,
-    typed_text,
-    with_plain_groups,
-)
+from sotarl.settings.keys import dotted, nested, set_key
+from sotarl.settings.overrides import for_hydra, quoted, typed_keys, typed_text, with_plain_groups
 from sotarl.settings.paths import expand_home
 from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
 from sotarl.settings.pretrained import inherit_settings
 from sotarl.settings.python_values import plain
 from sotarl.settings.resume import saved_with_changes
-from sotarl.settings.sources import check_one_preset_file, compose_files
+from sotarl.settings.sources import check_preset_file, compose_files
 from sotarl.settings.torchrl import Translation, our_names
 
 __all__ = ["Composer", "dotted", "from_dict", "from_overrides"]
@@ -102,14 +94,14 @@ class Composer:
         values = _without_hydra(composed)
         self._check_preset(choices["preset"], values, overrides, hydra_config.job.config_name)
         _merge(values, given or {})
-        _read_nulls(values, config_type)
+        check_sections(values, config_type)
+        if "env.seed" in typed and "seed" not in typed:
+            values["seed"] = "${env.seed}"  # A typed key wins over a file's, under either name.
 
         translation = Translation(config_type, values, typed)
         translation.rename(values)
         config = _resolved(values, composed) | choices
-        for key in PATH_KEYS:
-            if isinstance(path := get_key(config, key), str):
-                set_key(config, key, expand_home(path))
+        read_nulls_and_paths(config, config_type)
 
         typed = our_names(typed, config_type)
         preset = choices["preset"] if "preset" in typed else None
@@ -141,7 +133,7 @@ class Composer:
                 f"on "
                 f"{root}.yaml. Give it a sweep of its own."
             )
-        check_one_preset_file(preset, self.folders)
+        check_preset_file(preset, self.folders)
 
     def _keys_of_preset(self, preset: str | None) -> set[str]:
         """With those of the files that it builds on."""
@@ -164,12 +156,6 @@ def _merge(config: dict[str, Any], changes: dict[str, Any]) -> None:
             _merge(config[key], value)
         else:
             config[key] = value
-
-
-def _read_nulls(values: dict[str, Any], config_type: type[Config]) -> None:
-    for key, field in keys_of(config_type).items():
-        if get_key(values, key) in NULL_WORDS and type(None) in types_of(field):
-            set_key(values, key, None)
 
 
 def _resolved(values: dict[str, Any], composed: DictConfig) -> dict[str, Any]:

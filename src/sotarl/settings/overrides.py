@@ -13,16 +13,14 @@ from sotarl.common.config import Config
 from sotarl.common.config.validation import keys_of, types_of, unknown_key
 from sotarl.common.config.yaml_files import MAX_DEPTH
 from sotarl.common.errors import UserError
+from sotarl.settings.by_type import NAME_KEYS, NULL_WORDS, PATH_KEYS
 from sotarl.settings.keys import dotted, is_within
 from sotarl.settings.paths import expand_home, is_existing_path
 from sotarl.settings.presets import GROUPS
+from sotarl.settings.python_style import in_hydras_grammar
 from sotarl.settings.torchrl import is_torchrl_key
 
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
-PATH_KEYS = ("resume", "pretrained", "replay_buffer.dataset", "replay_buffer.scratch_dir")
-# A comma in one of these always means a sweep.
-NAME_KEYS = ("device", "env.name", "env.task", "budget")
-NULL_WORDS = ("", "None", "null")
 
 
 def for_hydra(word: str, config_type: type[Config], in_yaml: Collection[str], sweeping: bool = False) -> str:
@@ -50,6 +48,8 @@ def for_hydra(word: str, config_type: type[Config], in_yaml: Collection[str], sw
         value = "null"
     elif key in keys and types_of(keys[key]) <= {str, type(None)}:
         value = _as_text(value, commas_sweep=sweeping or key in NAME_KEYS)
+    elif (converted := in_hydras_grammar(value)) != value and parse(f"key={converted}"):
+        value = converted
     elif parse(f"key={value}") is None and not value.startswith(("[", "{", "'", '"')):
         value = _as_text(value, commas_sweep=sweeping)
 

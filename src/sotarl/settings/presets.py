@@ -7,7 +7,8 @@ from typing import Any
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.scripts import SCRIPTS
-from sotarl.settings.keys import dotted, nested
+from sotarl.settings.keys import dotted, get_key, nested, remove_key
+from sotarl.settings.python_style import from_yaml
 
 CONFIGS = Path(str(importlib.resources.files("sotarl.configs")))
 SUFFIXES = (".yaml", ".yml")
@@ -25,6 +26,7 @@ SECTIONS = (
     "compile",
     "checkpoint",
 )
+SUBSECTIONS = ("env.kwargs", "env.wrappers", "logger.test_env.kwargs", "logger.test_env")
 
 
 def read_preset(path: Path) -> dict[str, Any]:
@@ -39,18 +41,23 @@ def read_preset(path: Path) -> dict[str, Any]:
                 f"{path} sets {group}, which a file cannot choose in this way. Type {group}={option}, or "
                 f"start the file with: defaults: [/{group}/{option}, _self_]"
             )
+    defaults = values.get("defaults")
+    for entry in defaults if isinstance(defaults, list) else []:
+        if entry in [f"/{script}" for script in SCRIPTS]:
+            raise UserError(
+                f"{path} has {entry} in its defaults, but a preset builds on its script's YAML by itself. "
+                "Remove that entry."
+            )
     # A heading with nothing under it changes nothing.
     values = {key: value for key, value in values.items() if value is not None or key not in SECTIONS}
     try:
-        return nested(_with_none_as_null(values))
+        values = nested(from_yaml(values))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-
-
-def _with_none_as_null(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_none_as_null(item) for key, item in value.items()}
-    return None if value == "None" else value
+    for key in SUBSECTIONS:
+        if get_key(values, key, default={}) is None:
+            remove_key(values, key)
+    return values
 
 
 def values_in(path: Path) -> dict[str, Any]:

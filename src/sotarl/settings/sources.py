@@ -17,6 +17,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from tqdm import tqdm
 
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
@@ -53,6 +54,8 @@ class YamlFolder(ConfigSource):
         assert path is not None
         is_global = config_path.startswith(GLOBAL_GROUPS)
         values = read_preset(path) if is_global else read_yaml(path, allow_empty=True)
+        if "resume" in values and path.name == "config.yaml" and path.with_name("summary.json").exists():
+            values["resume"] = None  # A run of the first release recorded its own folder there.
         line = PACKAGE_LINE.search(path.read_bytes())
         package = line[1].decode() if line else None
         if is_global and package in (None, "_group_"):
@@ -129,9 +132,11 @@ def compose_files(root: str | None, overrides: list[str], folders: Sequence[Path
         return hydra.compose(root, overrides, return_hydra_config=True)
 
 
-def check_one_preset_file(name: str, folders: Sequence[Path]) -> None:
-    """Hydra would take the first, and say nothing of the other."""
+def check_preset_file(name: str, folders: Sequence[Path]) -> None:
+    """Hydra would take the first of two, and say nothing of the other, or of a file with no keys."""
     found = [path for source in sources_of(folders) if (path := source.find(f"preset/{name}"))]
     for path in found[1:]:
         if path.read_bytes() != found[0].read_bytes():
             raise UserError(f"preset={name} could be {found[0]} or {path}. Rename one of them.")
+    if found and not read_preset(found[0]):
+        tqdm.write(f"{found[0]} sets no keys, so preset={name} changes nothing.")

@@ -10,6 +10,7 @@ from sotarl.common.config import Config
 from sotarl.common.config.spellings import CONVERSIONS, IGNORED, IGNORED_OFFLINE, our_spelling
 from sotarl.common.config.validation import keys_of
 from sotarl.common.errors import UserError
+from sotarl.settings.by_type import NULL_WORDS
 from sotarl.settings.keys import dotted, get_key, remove_key, set_key
 
 # A run has one device. These give way to a key that names the networks' device.
@@ -100,7 +101,7 @@ class Translation:
         return key not in self.typed, list(CONVERSIONS).index(key)
 
     def _is_empty(self, key: str) -> bool:
-        return self.theirs[key] in (None, "", "None")
+        return self.theirs[key] in (None, *NULL_WORDS)
 
     def _set(self, config: dict[str, Any], key: str, value: Any) -> None:
         ours = str(our_spelling(key, self.known))

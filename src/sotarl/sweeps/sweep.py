@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import itertools
+import math
 import os
 import shlex
 import sys
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import ChoiceSweep, Override, RangeSweep
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
@@ -24,6 +27,9 @@ from sotarl.sweeps.index import Index
 from sotarl.sweeps.results import report_jobs, report_winner
 
 CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
+MAX_JOBS = 10_000
+# Hydra's sweepers write these into the sweep's folder.
+HYDRAS_FILES = ("multirun.yaml", "optimization_results.yaml")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Sweep:
         hydra_keys = {override.lstrip("+").partition("=")[0] for override in typed["hydra"]}
         if "hydra.run.dir" in hydra_keys and "hydra.sweep.dir" not in hydra_keys:
             raise UserError("hydra.run.dir is for one run. Name a sweep's folder with hydra.sweep.dir.")
+        _check_nothing_is_overwritten(folder)
         swept = our_names(_swept_keys(hydra.sweeper, typed["task"]), composer.script.load().config_type)
         parallel = hydra.launcher.get("n_jobs", 1) > 1
         on_cluster = hydra.launcher._target_.endswith("SlurmLauncher")
@@ -167,9 +174,37 @@ def _unresolved(node: DictConfig) -> Any:
 def _swept_keys(sweeper: DictConfig, overrides: list[str]) -> list[str]:
     ranges = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
     parsed = OverridesParser.create().parse_overrides([*ranges, *overrides])
-    if sweeper._target_.endswith("BasicSweeper") and any(override.is_interval_sweep() for override in parsed):
-        raise UserError("interval() needs a search. Add hydra/sweeper=optuna, or list the values.")
+    if sweeper._target_.endswith("BasicSweeper"):
+        _check_grid(parsed)
     return [override.key_or_group for override in parsed if override.is_sweep_override()]
+
+
+def _check_grid(overrides: list[Override]) -> None:
+    if any(override.is_interval_sweep() for override in overrides):
+        raise UserError("interval() needs a search. Add hydra/sweeper=optuna, or list the values.")
+    counts = {override.key_or_group: _value_count(override.value()) for override in overrides}
+    if math.prod(counts.values()) > MAX_JOBS:
+        swept = ", ".join(key for key, count in counts.items() if count > 1)
+        raise UserError(f"A grid may have {MAX_JOBS:,} jobs at most. Give fewer values of {swept}.")
+
+
+def _value_count(value: Any) -> int:
+    """Counting stops once it is past the limit."""
+    if isinstance(value, RangeSweep):
+        return sum(1 for _ in itertools.islice(value.range(), MAX_JOBS + 1))
+    return len(value.list) if isinstance(value, ChoiceSweep) else 1
+
+
+def _check_nothing_is_overwritten(folder: Path) -> None:
+    if Index(folder).path.exists():
+        return
+    for name in HYDRAS_FILES:
+        # A sweep that was killed before its first job has only Hydra's file, which names our configs.
+        if (folder / name).exists() and b"sotarl.configs" not in (folder / name).read_bytes():
+            raise UserError(
+                f"{folder} is not a sweep's folder, but it has a {name}, which a sweep may overwrite. Choose "
+                "a new or empty folder, with hydra.sweep.dir."
+            )
 
 
 def _program(script: Script) -> list[str]:
