@@ -77,7 +77,6 @@ def test_bit_flipping_is_learnt_only_with_relabelling(changes, learns, tmp_path)
     settings += ["network.hidden_sizes=[128]", "logger.num_test_episodes=50", "compile.compile=false"]
     train("dqn", tmp_path, *task("dqn"), *settings, *changes)
     success = metrics(tmp_path)[-1]["eval/success"]
-    print(success)
     assert success >= 0.8 if learns else success <= 0.2
 
 
