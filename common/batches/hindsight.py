@@ -54,7 +54,7 @@ class HindsightReplay(BufferReplay):
         slots = self.history.add(transitions)
         if self.history.ring.written() == len(slots):
             self._check_steps(slots)
-        for env in transitions["next", "done"].nonzero()[0]:
+        for env in transitions["next", "done"].nonzero()[0].tolist():
             self._check_steps(self.history.end_episode(env))
 
     def _observe(self, transitions: TransitionArrays) -> None:

@@ -59,6 +59,11 @@ def unknown_key(key: str, config_type: type[Config]) -> str:
         return (
             f"Unknown key '{key}'. An on-policy algorithm learns from fresh frames, and has no replay buffer."
         )
+    if key.startswith("replay_buffer.her") and "replay_buffer.her" not in known:
+        return (
+            f"Unknown key '{key}'. Hindsight relabelling needs an algorithm that collects and replays single "
+            "transitions, such as sac or dqn."
+        )
     if any(key in theirs for theirs in SPELLINGS.values()) and key not in SPELLINGS:
         return f"Unknown key '{key}'. It is TorchRL's, and this script has nothing like it. Leave it out."
     same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]

@@ -24,7 +24,7 @@ class GoalLayout:
         self.achieved = _columns(spec, achieved)
         self.desired = _columns(spec, desired)
         self.width = self.achieved.stop - self.achieved.start
-        self.dtype = spec.zeros(0).dtype
+        self.dtype = spec.zeros(1).dtype
 
     def decode(self, goals: np.ndarray) -> np.ndarray:
         """Encoded goals [rows, width] in their space's own shape and dtype."""

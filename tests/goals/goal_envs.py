@@ -170,3 +170,15 @@ class Batched(gymnasium.vector.SyncVectorEnv):
 
     def __init__(self):
         super().__init__([Reach])
+
+
+class MaskedBits(Bits):
+    """The first bit may not be flipped."""
+
+    def reset(self, *, seed=None, options=None):
+        observation, _ = super().reset(seed=seed)
+        return observation, {"action_mask": np.arange(self.bits) > 0}
+
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"action_mask": np.arange(self.bits) > 0}

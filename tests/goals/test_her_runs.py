@@ -101,7 +101,8 @@ REFUSED = [
     ("sac", ["collector.mode=async"], "needs collector.mode=inline"),
     ("sac", ["env.library=vector", "env.name=goal_envs:Batched"], "a single Gymnasium env"),
     ("iql_online", ["replay_buffer.dataset=some.hdf5"], "needs replay_buffer.dataset=null"),
-    *((name, [], "replay_buffer") for name in ("dreamer", "online_dt", "td3_bc", "ppo")),
+    ("ppo", [], "has no replay buffer"),
+    *((name, [], "relabelling needs an algorithm that") for name in ("dreamer", "online_dt", "td3_bc")),
 ]
 
 

@@ -170,8 +170,9 @@ def test_new_goals_are_not_clipped_where_the_envs_goal_never_varies():
     [
         ("sac", ["env.name=goal_envs:Reach", "+env.kwargs.camera=true"], ACHIEVED, DESIRED),
         ("dqn", ["env.name=goal_envs:Bits", "+env.kwargs.goal=codes"], slice(0, 8), slice(8, 16)),
+        ("dqn", ["env.name=goal_envs:MaskedBits", "env.action_mask=true"], slice(0, 4), slice(4, 8)),
     ],
-    ids=["beside an image", "one-hot"],
+    ids=["beside an image", "one-hot", "before a mask"],
 )
 def test_other_encodings_of_goals(script, env, achieved, desired):
     with open_loop(script, *env, *HER, "replay_buffer.n_step=1") as loop:
