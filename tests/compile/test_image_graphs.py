@@ -1,0 +1,48 @@
+"""Compiled convolutions do what eager ones do."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from test_graphs import assert_agrees_with_eager
+
+SLOW = pytest.mark.slow
+
+
+class Noise(gymnasium.Env):
+    """Random images or grids, not square and with several channels, so that a swap of axes shows."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, size, grid=False):
+        shape = (size, size + 4, 3)
+        self.observation_space = spaces.Box(0, 1, shape) if grid else spaces.Box(0, 255, shape, np.uint8)
+
+    def observe(self):
+        space = self.observation_space
+        return self.np_random.uniform(space.low, space.high).astype(space.dtype)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        return self.observe(), float(action), False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("name", "encoder", "size"),
+    [
+        ("dqn", "auto", 44),  # Large enough for DQN's own kernels and strides.
+        pytest.param("dqn", "cnn", 8, marks=SLOW),
+        pytest.param("dqn", "impala", 12, marks=SLOW),
+        pytest.param("dreamer", "auto", 12, marks=SLOW),
+    ],
+)
+def test_a_compiled_image_network_agrees_with_eager(name, encoder, size):
+    task = [
+        "env.name=test_image_graphs:Noise",
+        f"env.kwargs.size={size}",
+        f"env.kwargs.grid={encoder == 'cnn'}",
+    ]
+    assert_agrees_with_eager(name, ["compile.compile=true"], *task, f"network.encoder={encoder}")
