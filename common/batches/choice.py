@@ -28,8 +28,7 @@ def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs:
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise UserError(
             f"{type(agent).__name__}.learns_from is {chosen!r}. Give a subclass of {base.__name__}, or one "
-            f"of: "
-            f"{', '.join(named)}."
+            f"of: {', '.join(named)}."
         )
     if dataset is not None and agent.extra_columns(1, 1):
         raise UserError(

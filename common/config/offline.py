@@ -13,16 +13,14 @@ USUAL_EPISODE_STEPS = 1_000
 class DatasetEnvConfig(EnvConfig):
     name: str | None = Field(  # type: ignore[assignment]
         description=f"{EnvConfig.model_fields['name'].description} null takes the env that the dataset "
-        f"records. "
-        "Without one, nothing is evaluated."
+        "records. Without one, nothing is evaluated."
     )
 
 
 class DatasetConfig(StorageConfig):
     dataset: str | None = Field(
         description="A Minari id or folder, or a file in D4RL's layout. null makes a small example from "
-        "random "
-        "actions."
+        "random actions."
     )
     example_frames: PositiveInt = Field(description="The steps in that example dataset.")
 

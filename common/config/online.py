@@ -70,8 +70,7 @@ class OnlineConfig(Config):
         if self.collector.mode == "async":
             raise ValueError(
                 "logger.num_test_envs=0 evaluates on the training env, which collector.mode=async keeps "
-                "busy. "
-                "Use collector.mode=inline, or logger.num_test_episodes=0"
+                "busy. Use collector.mode=inline, or logger.num_test_episodes=0"
             )
         return self
 
@@ -146,8 +145,7 @@ class ReplayConfig(BufferConfig):
     beta: Fraction = Field(description="The first importance exponent. It rises to 1 over the budget.")
     n_step: PositiveInt = Field(
         description="Steps of reward in a target. There is no off-policy correction, and SAC's entropy "
-        "counts "
-        "only at the last step."
+        "counts only at the last step."
     )
     her: bool = Field(
         default=False,

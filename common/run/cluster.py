@@ -87,8 +87,7 @@ def _open_groups(launch: Launch, cleanup: contextlib.ExitStack) -> None:
         except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
             raise UserError(
                 f"Rank {launch.index} of {launch.count} could not join the others: {error}\nCheck "
-                f"MASTER_ADDR, "
-                "MASTER_PORT and GLOO_SOCKET_IFNAME. To train alone, start only one process."
+                "MASTER_ADDR, MASTER_PORT and GLOO_SOCKET_IFNAME. To train alone, start only one process."
             ) from None
         cleanup.callback(distributed.destroy_process_group)
     backend = (

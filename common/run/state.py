@@ -49,7 +49,7 @@ def restore_checkpoint(run: Assembly, state: dict[str, Any], folder: Path) -> Pr
     if state["dataset"] != _fingerprint(run):
         raise UserError(
             f"The dataset has changed since {folder.parents[1]} was saved. Restore it, or use a new run "
-            f"folder."
+            "folder."
         )
     earlier_count = state.get("ranks", 1)
     # A rank that the run did not have before starts with a copy of another's buffer.
@@ -67,10 +67,8 @@ def restore_checkpoint(run: Assembly, state: dict[str, Any], folder: Path) -> Pr
         run.loop.change_rank_count(earlier_count)
         tqdm.write(
             f"This resume is not exact: the run had {counted(earlier_count, 'rank')}, and now has "
-            f"{ranks.count}. "
-            "An update's batch has another size, the running episodes restart, and a rank that is gone takes "
-            "its "
-            "replay buffer with it."
+            f"{ranks.count}. An update's batch has another size, the running episodes restart, and a rank "
+            "that is gone takes its replay buffer with it."
         )
     tqdm.write(f"Resuming from step {run.loop.step:,}.")
     return Progress(**state["progress"])

@@ -98,8 +98,7 @@ class GivenEnvs:
             if key in defaults and values.get(key, defaults[key]) != defaults[key]:
                 raise UserError(
                     f"An env object is never copied, so {key} is {defaults[key]} and cannot be "
-                    f"{values[key]}. "
-                    "For more envs, give a function that makes one."
+                    f"{values[key]}. For more envs, give a function that makes one."
                 )
         return defaults
 

@@ -71,8 +71,7 @@ def open_camera(
         except UserError as error:
             raise UserError(
                 f"A video needs {cfg.name} to be made with render_mode='rgb_array'. Let its function or "
-                f"class "
-                f"take a render_mode argument. ({error})"
+                f"class take a render_mode argument. ({error})"
             ) from None
         env = envs.runners[0].env
     return Camera(envs, lambda _: env.render(), fps)

@@ -130,8 +130,7 @@ class Composer:
         if self.root(preset) != root:
             raise UserError(
                 f"preset={preset} builds on {self.root(preset)}.yaml, but this sweep's first preset builds "
-                f"on "
-                f"{root}.yaml. Give it a sweep of its own."
+                f"on {root}.yaml. Give it a sweep of its own."
             )
         check_preset_file(preset, self.folders)
 

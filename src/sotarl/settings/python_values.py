@@ -35,6 +35,5 @@ def plain(value: Any, key: str, depth: int = 0) -> Any:
         return [plain(item, key, depth + 1) for item in value]
     raise UserError(
         f"{key} is of type {type(value).__name__}, which a run's config.yaml cannot hold. Give numbers, "
-        f"text, "
-        "lists or dicts. Give an encoder as its class, and an env that needs other objects as env=."
+        "text, lists or dicts. Give an encoder as its class, and an env that needs other objects as env=."
     )
