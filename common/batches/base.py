@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDict
 
 from sotarl.common.agent import Agent
-from sotarl.common.spec import TransitionArrays
+from sotarl.common.spec import ObservationSpec, TransitionArrays
 
 
 def storage_device(cfg: Any, agent: Agent) -> torch.device:
@@ -18,6 +18,11 @@ def storage_device(cfg: Any, agent: Agent) -> torch.device:
 
 class Batches(ABC):
     """Built as `Kind(cfg, agent, dataset)`. `sample` and `update_priorities` run in the update's graph."""
+
+    @classmethod
+    def observation_copies(cls, observation: ObservationSpec) -> float:
+        """How many observations it stores for each step, for the estimate of memory. 0 is unknown."""
+        return 0
 
     def before_update(self) -> None:  # noqa: B027
         """Is not traced, so it may fill the tensors that `sample` reads with any Python code."""

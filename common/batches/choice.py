@@ -21,15 +21,7 @@ def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs:
     """A `Replay` if the run collects, and otherwise any `Batches`. `envs` are the training envs."""
     if isinstance(cfg, OffPolicyConfig) and cfg.relabels_goals:
         return HindsightReplay(cfg, agent, envs)
-    named: dict[str, Any] = FROM_COLLECTING if cfg.collects else FROM_DATASET
-    base = Replay if cfg.collects else Batches
-    chosen = agent.learns_from
-    kind = named.get(chosen) if isinstance(chosen, str) else chosen
-    if not (isinstance(kind, type) and issubclass(kind, base)):
-        raise UserError(
-            f"{type(agent).__name__}.learns_from is {chosen!r}. Give a subclass of {base.__name__}, or one "
-            f"of: {', '.join(named)}."
-        )
+    kind = batches_type(cfg, type(agent), agent.learns_from)
     if dataset is not None and agent.extra_columns(1, 1):
         raise UserError(
             f"{type(agent).__name__} stores extras with each step, which a dataset does not have. Train it "
@@ -47,3 +39,16 @@ def _refuse_consecutive_rows(cfg: Any, agent: OffPolicyAgent) -> None:
         raise UserError(f"{type(agent).__name__} learns from {problem}. {fix}.")
     if (n_step := getattr(cfg.replay_buffer, "n_step", 1)) > 1:
         raise UserError(f"replay_buffer.n_step={n_step} needs {problem}. {fix}, or set it to 1.")
+
+
+def batches_type(cfg: Any, agent_type: type, chosen: str | type) -> type[Batches]:
+    """`chosen` is the agent's `learns_from`."""
+    named: dict[str, Any] = FROM_COLLECTING if cfg.collects else FROM_DATASET
+    base = Replay if cfg.collects else Batches
+    kind = named.get(chosen) if isinstance(chosen, str) else chosen
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise UserError(
+            f"{agent_type.__name__}.learns_from is {chosen!r}. Give a subclass of {base.__name__}, or one "
+            f"of: {', '.join(named)}."
+        )
+    return kind

@@ -13,7 +13,7 @@ from sotarl.common.batches.base import Batches, Replay, storage_device
 from sotarl.common.datasets.columns import blocks
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
-from sotarl.common.spec import TransitionArrays
+from sotarl.common.spec import ObservationSpec, TransitionArrays
 
 
 class EpisodeWindows(Batches):
@@ -22,6 +22,10 @@ class EpisodeWindows(Batches):
     Every step is as likely to start a window. One that meets its episode's end is padded on the left,
     where `mask` is false.
     """
+
+    @classmethod
+    def observation_copies(cls, observation: ObservationSpec) -> float:
+        return 1
 
     def __init__(self, cfg: Any, agent: Agent, dataset: Dataset) -> None:
         self.cfg = cfg

@@ -10,7 +10,7 @@ from torch import Tensor
 from sotarl.common.agent import Agent
 from sotarl.common.batches.transitions import BufferReplay
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.spec import TransitionArrays
+from sotarl.common.spec import ObservationSpec, TransitionArrays
 
 
 class SequenceReplay(BufferReplay):
@@ -20,6 +20,11 @@ class SequenceReplay(BufferReplay):
     Where `first` is true nothing leads up to the observation, and the other three are zero.
     An extra is that of the same action, under its plain name, and means nothing where `first` is true.
     """
+
+    @classmethod
+    def observation_copies(cls, observation: ObservationSpec) -> float:
+        has_images = observation.image_shape is not None
+        return 1 / observation.frame_stack if has_images else super().observation_copies(observation)
 
     def __init__(self, cfg: Any, agent: Agent, dataset: Dataset | None) -> None:
         self.extra_keys = list(agent.extra_columns(1, 1))

@@ -14,7 +14,7 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.nn.normalizer import Normalizer
 from sotarl.common.replay import DamagedSaveError, ReplayBuffer
-from sotarl.common.spec import TransitionArrays, empty_transitions
+from sotarl.common.spec import ObservationSpec, TransitionArrays, empty_transitions
 from sotarl.common.storage.checkpoints import damaged_checkpoint
 
 STEPS_COPIED_AT_ONCE = 4096
@@ -22,6 +22,11 @@ STEPS_COPIED_AT_ONCE = 4096
 
 class BufferReplay(Replay):
     """What the replays that keep their steps in a `ReplayBuffer` share."""
+
+    @classmethod
+    def observation_copies(cls, observation: ObservationSpec) -> float:
+        """Stacks share their frames. Otherwise a row has its next observation too."""
+        return 1 / observation.frame_stack if observation.frame_stack > 1 else 2
 
     def __init__(self, cfg: OffPolicyConfig, agent: Agent, dataset: Dataset | None, **options: Any) -> None:
         self.cfg = cfg
@@ -117,6 +122,10 @@ class TransitionReplay(BufferReplay):
 
 class DatasetTransitions(Batches):
     """Uniform draws from a dataset's own arrays, which a CPU does not copy."""
+
+    @classmethod
+    def observation_copies(cls, observation: ObservationSpec) -> float:
+        return 2
 
     def __init__(self, cfg: OfflineConfig, agent: Agent, dataset: Dataset) -> None:
         self.optim = cfg.optim

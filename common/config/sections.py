@@ -75,6 +75,10 @@ class NetworkConfig(Section):
     )
     layer_norm: bool = Field(default=False, description="Layer norm in the hidden layers.")
 
+    def values_in_a_row(self, values_in_a_step: int) -> int:
+        """What one row of a batch may keep in an update, for the estimate of memory."""
+        return values_in_a_step
+
     @field_validator("encoder")
     @classmethod
     def _names_an_encoder(cls, encoder: Any) -> Any:

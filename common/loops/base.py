@@ -28,6 +28,8 @@ class Loop(ABC):
 
     # Keys that a resume may usually change, but that give this loop's saved state its meaning.
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()
+    # For a loop that holds a rollout and learns from all of it: the key with its number of frames.
+    rollout_key: ClassVar[str | None] = None
     # For a loop that updates on drawn batches.
     learner: SampledUpdates
 

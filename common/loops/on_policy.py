@@ -23,6 +23,7 @@ STEPS_JOINED_AT_ONCE = 32
 
 
 class OnPolicyLoop(Loop):
+    rollout_key = "collector.frames_per_batch"
     agent: OnPolicyAgent
     collector: BaseCollector
 

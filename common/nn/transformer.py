@@ -34,6 +34,12 @@ class TransformerConfig(NetworkConfig):
         description="Layer norm in the hidden layer of each block's MLP. The blocks' inputs always have it.",
     )
 
+    def values_in_a_row(self, values_in_a_step: int) -> int:
+        """A row is a window, and each head scores every pair of its tokens."""
+        tokens = TOKENS_PER_STEP * self.context
+        scores = tokens * self.heads * len(self.hidden_sizes)
+        return tokens * (values_in_a_step + scores)
+
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
         if self.width % self.heads:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from sotarl.common.agent import Agent
+from sotarl.common.agent import Agent, OffPolicyAgent
+from sotarl.common.batches.choice import batches_type
 from sotarl.common.compile.machine import choose_device
 from sotarl.common.config import Config
 from sotarl.common.config.limits import Setting, check_spaces, settings_of
@@ -24,6 +25,7 @@ from sotarl.common.free_memory import (
     gigabytes,
     most_threads,
 )
+from sotarl.common.loops.choice import loop_type
 from sotarl.common.run.memory_probe import measure
 from sotarl.common.spec import Spec
 
@@ -72,7 +74,7 @@ def check_run_memory(agent_type: type[Agent], cfg: Config, spec: Spec, dataset: 
     _check(needs)
     room = _free(device) - sum(need.size for need in needs if need.device == device)
     # Measuring takes time, so it is only for sizes that might not fit.
-    if generous_guess(cfg, spec) > room:
+    if generous_guess(agent_type, cfg, spec) > room:
         _check(needs + networks_and_update(agent_type, cfg, spec, dataset, device))
 
 
@@ -99,18 +101,16 @@ def stored_data(
     other_bytes = spec.action.zeros().nbytes + OUTCOME_BYTES
     needs = [_envs(cfg, observation_bytes)]
 
-    if cfg.loop == "on_policy":
-        size = values["collector.frames_per_batch"] * (2 * observation_bytes + other_bytes)
-        advice = "Lower collector.frames_per_batch."
+    if rollout_key := loop_type(agent_type).rollout_key:
+        size = values[rollout_key] * (2 * observation_bytes + other_bytes)
+        advice = f"Lower {rollout_key}."
         needs += [Need("the rollout", size, place, advice) for place in {HOST, device}]
 
     place = HOST if cfg.samples_on_host else device
-    # A user's own sampler may store its steps in any form.
-    learns_from = getattr(agent_type, "learns_from", None)
-    if "replay_buffer.size" in values and isinstance(learns_from, str) and not cfg.samples_from_disk:
-        shares_frames = spec.observation.frame_stack > 1 or (learns_from == "sequences" and image_bytes > 0)
-        copies = 1 / spec.observation.frame_stack if shares_frames or learns_from == "episodes" else 2
-        size = int(values["replay_buffer.size"] * (copies * observation_bytes + other_bytes))
+    copies = _observation_copies(agent_type, cfg, spec)
+    row_bytes = copies * observation_bytes + other_bytes
+    if copies and "replay_buffer.size" in values and not cfg.samples_from_disk:
+        size = int(values["replay_buffer.size"] * row_bytes)
         advice = "Lower replay_buffer.size."
         if "replay_buffer.scratch_dir" in values:
             advice = "Lower replay_buffer.size, or set replay_buffer.scratch_dir to keep it on disk."
@@ -119,9 +119,8 @@ def stored_data(
         needs.append(Need("the replay buffer", size, place, advice))
 
     # The host holds the dataset already. A script that collects copies it into its replay buffer.
-    if dataset is not None and place != HOST and not cfg.collects:
-        copies = 1 if learns_from == "episodes" else 2
-        size = len(dataset) * (copies * observation_bytes + other_bytes)
+    if copies and dataset is not None and place != HOST and not cfg.collects:
+        size = int(len(dataset) * row_bytes)
         advice = "Set replay_buffer.device=cpu to keep it off the GPU."
         needs.append(Need("the dataset", size, device, advice))
     return needs
@@ -146,11 +145,11 @@ def networks_and_update(
     needs = [
         Need("the agent and its optimisers", measured.networks, place, advice) for place in {HOST, device}
     ]
-    advice = f"Lower one of {_listed(sizes + _batch_sizes(cfg))}. {spaces}"
+    advice = f"Lower one of {_listed(sizes + _batch_sizes(agent_type, cfg))}. {spaces}"
     return [*needs, Need("an update", update, device, advice)]
 
 
-def generous_guess(cfg: Config, spec: Spec) -> float:
+def generous_guess(agent_type: type[Agent], cfg: Config, spec: Spec) -> float:
     """More bytes than the networks and an update are likely to take, from the config's numbers alone."""
     values = _values(cfg)
     widths = [number for setting in _sizes(cfg, "network") for number in setting.whole_numbers]
@@ -159,15 +158,16 @@ def generous_guess(cfg: Config, spec: Spec) -> float:
     repeats = _product(_sizes(cfg, "loss"))
     weights = repeats * max(widths, default=1) * (sum(widths) + inputs)
 
-    on_policy = cfg.loop == "on_policy"
-    rows = values["collector.frames_per_batch"] if on_policy else _product(_sizes(cfg, "optim"))
-    values_in_a_row = repeats * sum(widths) + 4 * inputs + values.get("replay_buffer.n_step", 0)
-    if "network.context" in values:
-        # A transformer has three tokens for each step, and each of its heads scores every pair of them.
-        tokens = 3 * values["network.context"]
-        scores = tokens * values.get("network.heads", 1) * len(cfg.network.hidden_sizes)
-        values_in_a_row = tokens * (values_in_a_row + scores)
-    return GENEROUS_BYTES * (weights + rows * values_in_a_row)
+    rollout_key = loop_type(agent_type).rollout_key
+    rows = values[rollout_key] if rollout_key else _product(_sizes(cfg, "optim"))
+    values_in_a_step = repeats * sum(widths) + 4 * inputs + values.get("replay_buffer.n_step", 0)
+    return GENEROUS_BYTES * (weights + rows * cfg.network.values_in_a_row(values_in_a_step))
+
+
+def _observation_copies(agent_type: type[Agent], cfg: Config, spec: Spec) -> float:
+    if not issubclass(agent_type, OffPolicyAgent):
+        return 0
+    return batches_type(cfg, agent_type, agent_type.learns_from).observation_copies(spec.observation)
 
 
 def _product(settings: list[Setting]) -> int:
@@ -220,9 +220,9 @@ def _sizes(cfg: Config, *sections: str) -> list[Setting]:
     return [setting for setting in counts if setting.key != "optim.updates_per_episode"]
 
 
-def _batch_sizes(cfg: Config) -> list[Setting]:
+def _batch_sizes(agent_type: type[Agent], cfg: Config) -> list[Setting]:
     """The keys of other sections that make a batch larger."""
-    key = "collector.frames_per_batch" if cfg.loop == "on_policy" else "replay_buffer.n_step"
+    key = loop_type(agent_type).rollout_key or "replay_buffer.n_step"
     return [setting for setting in settings_of(cfg) if setting.key == key]
 
 

@@ -14,6 +14,7 @@ from helpers import ALGORITHMS, compose, is_continuous, train
 
 from sotarl.algos.sac.sac import SAC
 from sotarl.common import free_memory
+from sotarl.common.batches.transitions import TransitionReplay
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError
@@ -105,7 +106,7 @@ def test_every_algorithm_is_measured_to_its_updates_end(name):
     agent = agent_type(cfg, spec)
     real = sum(tensor.nbytes for tensor in itertools.chain(agent.parameters(), agent.buffers()))
     assert peaks[0] == pytest.approx(real, rel=0.01)
-    assert 0 < peaks[1] < memory.generous_guess(cfg, spec)
+    assert 0 < peaks[1] < memory.generous_guess(agent_type, cfg, spec)
 
 
 def test_an_updates_estimate_grows_with_its_activations():
@@ -149,7 +150,7 @@ def test_measuring_has_no_side_effect_and_survives_any_agent(monkeypatch, capfd,
 
     if fault == "hangs":
         monkeypatch.setattr(memory_probe, "MOST_CPU_SECONDS", 0.3)
-    monkeypatch.setattr(memory, "generous_guess", lambda cfg, spec: 1e18)
+    monkeypatch.setattr(memory, "generous_guess", lambda *_: 1e18)
     cfg = compose("sac")
     before = generators()
     memory.check_run_memory(Awkward, cfg, SPEC, None)
@@ -191,8 +192,10 @@ def test_a_buffer_larger_than_the_gpu_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "free_gpu_memory", lambda device: 50_000_000)
     monkeypatch.setattr(memory, "choose_device", lambda name: GPU)
     with pytest.raises(UserError, match=r"on cuda:0 for the replay buffer.*replay_buffer\.device=cpu"):
-        memory.check_run_memory(SAC, compose("sac"), SPEC, None)
-    memory.check_run_memory(SAC, compose("sac", "replay_buffer.device=cpu"), SPEC, None)
+        memory.check_run_memory(SAC, compose("sac", "replay_buffer.size=1000000"), SPEC, None)
+    memory.check_run_memory(
+        SAC, compose("sac", "replay_buffer.size=1000000", "replay_buffer.device=cpu"), SPEC, None
+    )
 
 
 def test_the_allocators_own_error_names_the_keys():
@@ -249,3 +252,17 @@ def test_heavy_envs_are_refused_after_the_first_few():
         built.extend(free_memory.build_within_memory(lambda index: np.ones(5_000_000), 10_000, "Use fewer."))
     assert len(built) <= 32
     assert list(free_memory.build_within_memory(str, 1000, "")) == list(map(str, range(1000)))
+
+
+def test_a_users_replay_states_its_own_needs():
+    class Triple(TransitionReplay):
+        @classmethod
+        def observation_copies(cls, observation):
+            return 3
+
+    class Hoarder(SAC):
+        learns_from = Triple
+
+    cfg = compose("sac", "replay_buffer.size=1000")
+    usual, own = (memory.stored_data(kind, cfg, SPEC, None, memory.HOST)[-1] for kind in (SAC, Hoarder))
+    assert own.size - usual.size == 1000 * 4 * SPEC.observation.state_size > 0
