@@ -97,7 +97,7 @@ def test_the_device_stores_and_normalises_what_the_host_would(name, monkeypatch)
 
 @pytest.mark.parametrize("name", [quick_or_slow(name) for name in ALGORITHMS if not is_offline(name)])
 def test_every_online_algorithm_resumes_exactly(name, tmp_path):
-    config = compose(name, TENSOR, *small_task(name), *normalized(name), "compile.compile=false").model_dump()
+    config = compose(name, TENSOR, "env.task=null", *small_task(name), *normalized(name)).model_dump()
     assert_stopping_changes_nothing(name, config, tmp_path)
 
 

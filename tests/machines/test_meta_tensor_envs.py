@@ -42,7 +42,7 @@ def env_steps(monkeypatch):
     ],
 )
 def test_the_loop_keeps_to_one_device(monkeypatch, name):
-    run_on_meta(monkeypatch, name, TENSOR, *normalized(name))
+    run_on_meta(monkeypatch, name, TENSOR, "env.task=null", *normalized(name))
 
 
 @pytest.mark.parametrize(
