@@ -42,6 +42,7 @@ class Noise(gymnasium.Env):
 def test_a_compiled_image_network_agrees_with_eager(name, encoder, size):
     task = [
         "env.name=test_image_graphs:Noise",
+        "env.library=gymnasium",
         f"env.kwargs.size={size}",
         f"env.kwargs.grid={encoder == 'cnn'}",
     ]
