@@ -43,6 +43,7 @@ def test_a_compiled_image_network_agrees_with_eager(name, encoder, size):
     task = [
         "env.name=test_image_graphs:Noise",
         "env.library=gymnasium",
+        "env.task=null",
         f"env.kwargs.size={size}",
         f"env.kwargs.grid={encoder == 'cnn'}",
     ]
