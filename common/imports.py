@@ -27,6 +27,13 @@ def resolve(name: str, key: str) -> Any:
 
 def import_user_module(module: str, wanted_by: str) -> Any:
     """Looks in the launch folder too, which Python does not do for a script or an installed command."""
+    if "/" in module or module.startswith(".") or module.endswith(".py"):
+        name = module.rpartition("/")[2].removesuffix(".py").lstrip(".")
+        fixed = wanted_by.replace(module, name) if f"={module}" in wanted_by else name
+        raise UserError(
+            f"{wanted_by} needs a module's name, but '{module}' is a path. Write {fixed}, and launch from "
+            "the folder that holds the file, or add that to PYTHONPATH."
+        )
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:

@@ -71,6 +71,7 @@ def usable_gpu_count() -> int:
 def torch_settings(threads: int, device: torch.device, precision: str = "fp32") -> Iterator[None]:
     """Sets torch up for a run, and puts every setting back afterwards."""
     with contextlib.ExitStack() as restore:
+        restore.enter_context(default_torch_modes())
         restore.callback(torch.set_num_threads, torch.get_num_threads())
         restore.callback(torch.set_flush_denormal, _flushes_denormals())
         if device.type == "cuda":
@@ -82,6 +83,18 @@ def torch_settings(threads: int, device: torch.device, precision: str = "fp32") 
                 torch.set_float32_matmul_precision("high")
         _set_up_torch(threads, device)
         yield
+
+
+@contextlib.contextmanager
+def default_torch_modes() -> Iterator[None]:
+    """Gradients and float32, whatever the caller has chosen for its own code."""
+    callers_dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_dtype(callers_dtype)
 
 
 def _flushes_denormals() -> bool:

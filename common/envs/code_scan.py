@@ -8,7 +8,6 @@ import builtins
 import dis
 import enum
 import gc
-import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -18,8 +17,13 @@ import numpy as np
 from sotarl.common.envs.randomness import ALL_GENERATORS
 
 # These never touch the global generators by themselves. NumPy's `random` is looked for separately.
-HARMLESS_PACKAGES = {"numpy", "gymnasium", "mujoco", "Box2D", "pygame", *sys.stdlib_module_names}
-HARMLESS_PACKAGES -= {"random", "_random", "__main__", "importlib", "pickle", "runpy", "sys", "ctypes"}
+# Not all of the standard library belongs here: `statistics`, for one, draws from `random`.
+HARMLESS_PACKAGES = {
+    *("numpy", "gymnasium", "mujoco", "Box2D", "pygame"),
+    *("builtins", "abc", "_abc", "collections", "_collections", "contextlib", "copy", "dataclasses", "enum"),
+    *("functools", "_functools", "itertools", "operator", "_operator", "types", "typing", "warnings"),
+    *("array", "bisect", "_bisect", "heapq", "_heapq", "math", "numbers", "time", "io", "_io", "weakref"),
+}
 OUR_ENV_CODE = ("sotarl.common.envs.", "sotarl.common.spec.")
 # What `np.random` offers for making a generator of one's own.
 OWN_GENERATORS = {"default_rng", "Generator", "SeedSequence", "PCG64", "RandomState"}

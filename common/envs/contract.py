@@ -139,11 +139,30 @@ def check_step_result(result: Any) -> None:
         )
     _, reward, terminated, truncated, info = result
     read_reward(reward)
-    for name, flag in (("terminated", terminated), ("truncated", truncated)):
-        if flag is not None and as_number(flag) is None:
-            raise UserError(f"The env's step() gave {name}={flag!r:.60}. Make it one bool.")
+    check_flags(reward, terminated, truncated)
     if not isinstance(info, Mapping):
         raise UserError(f"The env's step() gave info={info!r:.60}. Make it a dict, which may be empty.")
+
+
+def check_flags(reward: Any, terminated: Any, truncated: Any) -> None:
+    for name, flag in (("terminated", terminated), ("truncated", truncated)):
+        if flag is not None and as_number(flag) not in (0, 1):
+            raise UserError(
+                f"The env's step() gave {name}={flag!r:.60}. Make it one bool, in the order {STEP_RESULT}."
+            )
+    if isinstance(reward, bool | np.bool_) and isinstance(terminated, float | np.floating):
+        raise UserError(
+            f"The env's step() gave reward={reward} and terminated={terminated}, which look swapped. Return "
+            f"a float and then a bool, in the order {STEP_RESULT}."
+        )
+
+
+def refuse_quiet_exit(stop: SystemExit) -> None:
+    """For an env's `sys.exit()`, which would end the run as if it had finished."""
+    if not stop.code:
+        raise UserError(
+            "The env called sys.exit(). To end an episode, return terminated or truncated from step()."
+        ) from stop
 
 
 def _check_entries(observation: Any, space: gymnasium.Space) -> None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import inspect
+import re
+import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -99,11 +101,22 @@ def explaining_make(cfg: EnvConfig, name: str) -> Iterator[None]:
         for key in cfg.kwargs:
             if f"unexpected keyword argument '{key}'" in str(error):
                 raise UserError(f"{cfg.name} takes no argument '{key}'. Remove env.kwargs.{key}.") from None
+        if argument := _missing_argument(error):
+            raise UserError(
+                f"{cfg.name} needs the argument '{argument}'. Set env.kwargs.{argument}."
+            ) from None
         if cfg.from_pixels and "unexpected keyword argument 'render_mode'" in str(error):
             raise UserError(
                 f"{cfg.name} cannot render, which env.from_pixels needs. Give it render_mode='rgb_array'."
             ) from None
         raise
+
+
+def _missing_argument(error: BaseException) -> str | None:
+    """Of Gymnasium's call of the constructor, and not of a call inside it."""
+    frames = (error.__context__ or error).__traceback__
+    found = re.search(r"missing \d+ required [\w-]+ arguments?: '(\w+)'", str(error))
+    return found[1] if found and frames and frames.tb_next is None else None
 
 
 def _mujoco_warning(message: str) -> None:
@@ -119,5 +132,17 @@ def wrap(env: gymnasium.Env, cfg: EnvConfig) -> gymnasium.Env:
             inspect.signature(wrapper).bind(env, **kwargs)
         except TypeError as error:
             raise UserError(f"env.wrappers: {name} has other arguments: {error}.") from None
-        env = wrapper(env, **kwargs)
+        if isinstance(wrapper, type) and issubclass(wrapper, gymnasium.vector.VectorWrapper):
+            raise UserError(f"env.wrappers: {name} wraps a vector env. Give the wrapper for one env.")
+        try:
+            env = wrapper(env, **kwargs)
+        except UserError:
+            raise
+        except Exception as error:
+            reason = "".join(traceback.format_exception_only(error)).strip()
+            raise UserError(
+                f"env.wrappers: {name} failed ({reason}) on an env with the observations "
+                f"{env.observation_space!s:.100} and the actions {env.action_space!s:.100}. Check that it "
+                "suits those, and its arguments."
+            ) from error
     return env

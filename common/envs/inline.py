@@ -12,7 +12,7 @@ import numpy as np
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep, Episode
 from sotarl.common.envs.code_scan import generators_in_reach
-from sotarl.common.envs.contract import check_same_spaces
+from sotarl.common.envs.contract import check_same_spaces, refuse_quiet_exit
 from sotarl.common.envs.goal_rewards import GoalRewards
 from sotarl.common.envs.info import read_episode_info, read_extras
 from sotarl.common.envs.pitfalls import Pitfalls
@@ -58,9 +58,14 @@ class InlineEnvs(Envs):
     def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
         for runner in self.runners:
             runner.seeding = seeding or runner.seeding
-        with self._keeping_generators():
-            observation = np.array([runner.start(first_episode) for runner in self.runners])
+        try:
+            with self._keeping_generators():
+                observation = np.array([runner.start(first_episode) for runner in self.runners])
+        except SystemExit as stop:
+            refuse_quiet_exit(stop)
+            raise
         self.pitfalls.inspect_info(self.runners[0].info)
+        self.pitfalls.inspect_seeding(self.runners[0].env)
         self.pitfalls.inspect_observations(observation)
         return observation
 
@@ -81,6 +86,9 @@ class InlineEnvs(Envs):
                 for row in itertools.compress(range(self.count), done):
                     episodes.append(self._ended_episode(self.runners[row]))
                     observation[row] = self.runners[row].start_next()
+        except SystemExit as stop:
+            refuse_quiet_exit(stop)
+            raise
         finally:
             if self.generators:
                 self.callers_states.install()
@@ -98,6 +106,8 @@ class InlineEnvs(Envs):
 
     def _ended_episode(self, runner: EpisodeRunner) -> Episode:
         numbers = {}
+        if runner.episode == 0:
+            self.pitfalls.inspect_seeding(runner.env)
         if runner.info:
             self.pitfalls.inspect_info(runner.info)
             numbers = read_episode_info(runner.info, self.options.info_keys)

@@ -20,6 +20,7 @@ from sotarl.common.envs.instances import CheckedEnv, Instance, explaining_second
 from sotarl.common.envs.notices import Notices
 from sotarl.common.envs.parallel import ParallelEnvs, shares_of
 from sotarl.common.envs.pettingzoo import TeamEnv, as_gymnasium, check_team_keys
+from sotarl.common.envs.pitfalls import inspect_constructor, inspect_default_dtype
 from sotarl.common.envs.pixels import Pixels, rendering_itself
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.runner import EpisodeRunner
@@ -111,6 +112,7 @@ def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indice
     if options.given is None and cfg.library not in ("dm_control", "envpool"):
         with randomness.active(seed=0):  # A module may seed the global generators as it is imported.
             import_env_code(cfg)
+        inspect_default_dtype(randomness, options.notices)
     several_to_train = len(indices) > 1 and not seeding.evaluation
 
     def build(row: int) -> Any:
@@ -124,7 +126,12 @@ def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indice
                 return _make_vector(instance, cfg, seeding, options, len(indices), on_failure)
             if is_envbase(instance.env) and instance.env.batch_size.numel() > 1:
                 return _make_batched(instance, cfg, seeding, options, len(indices))
-            return _preprocess(instance, cfg, options)
+            env = _preprocess(instance, cfg, options)
+        if row == 0:
+            inspect_default_dtype(randomness, options.notices)
+            if seeding.evaluation and not is_envbase(instance.env):
+                inspect_constructor(randomness, seed, options.notices)
+        return env
 
     with contextlib.ExitStack() as on_failure:
         built = build_within_memory(build, len(indices), f"Lower {_count_key(seeding)}.")

@@ -8,6 +8,8 @@ import numpy as np
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.contract import is_envbase
 from sotarl.common.envs.notices import Notices
+from sotarl.common.envs.own_generators import has_unseeded_np_random
+from sotarl.common.envs.randomness import PrivateRandomness, torch_modes
 from sotarl.common.spec import Spec
 
 # Where normalising wrappers keep their running statistics, and the key that does the same job.
@@ -16,6 +18,29 @@ STATISTICS = {"obs_rms": "env.normalize_observation", "return_rms": "env.normali
 LARGEST_CODE = 31
 # How many of the first observations, in which something shows, must all be that dark.
 DARK_OBSERVATIONS = 8
+# How many of the first observations must be all black.
+BLACK_OBSERVATIONS = 32
+
+
+def inspect_default_dtype(randomness: PrivateRandomness, notices: Notices) -> None:
+    """`randomness` was active as the env was imported or built."""
+    own = randomness.torch_modes
+    ours = torch_modes()
+    if own and ours and own.default_dtype != ours.default_dtype:
+        notices.show(
+            f"The env sets torch's default dtype to {own.default_dtype}, but it is stepped with "
+            f"{ours.default_dtype}. Give dtype= to each of its tensors that needs another."
+        )
+
+
+def inspect_constructor(randomness: PrivateRandomness, seed: int, notices: Notices) -> None:
+    """`randomness` was active with `seed` as the env was built."""
+    if randomness.has_drawn_since(seed):
+        notices.show(
+            "The env's constructor uses a global random generator, which each copy gets with another seed. "
+            "What it draws, such as a maze, then differs between training and evaluation. For one task, draw "
+            "from a generator with a fixed seed, such as np.random.default_rng(0)."
+        )
 
 
 class Pitfalls:
@@ -27,6 +52,7 @@ class Pitfalls:
         pixels_are_normalized = cfg.normalize_observation and not observation.state_size
         # Whether `inspect_observations` still has something to find out.
         self.watching = observation.image_shape is not None and not (cfg.from_pixels or pixels_are_normalized)
+        self.observations = 0
         self.dark_observations = 0
         self.brightest = {part.name: 0 for part in observation.parts if part.is_image}
 
@@ -57,8 +83,6 @@ class Pitfalls:
         if not self.watching:
             return
         images = self.spec.observation.images(encoded)
-        if not images.any():
-            return
         first_channel = 0
         for part in self.spec.observation.parts:
             if part.is_image:
@@ -66,10 +90,25 @@ class Pitfalls:
                 self.brightest[part.name] = max(self.brightest[part.name], int(channels.max()))
                 first_channel += part.grid_shape[0]
         dark = [name for name, value in self.brightest.items() if 0 < value <= LARGEST_CODE]
-        self.dark_observations += 1
-        self.watching = bool(dark) and self.dark_observations < DARK_OBSERVATIONS
-        if dark and not self.watching:
+        black = [name for name, value in self.brightest.items() if value == 0]
+        self.observations += 1
+        self.dark_observations += bool(images.any())
+        if dark and self.dark_observations == DARK_OBSERVATIONS:
             self._tell_of_codes(dark[0])
+        if black and self.observations == BLACK_OBSERVATIONS:
+            self.notices.show(
+                f"{black[0]} is all black in its first {BLACK_OBSERVATIONS} steps. If its pixels are floats "
+                "from 0 to 1, multiply them by 255 before the cast to uint8."
+            )
+        may_hold_codes = bool(dark or black) and self.dark_observations < DARK_OBSERVATIONS
+        self.watching = may_hold_codes or (bool(black) and self.observations < BLACK_OBSERVATIONS)
+
+    def inspect_seeding(self, env: Any) -> None:
+        if has_unseeded_np_random(env.unwrapped):
+            self.notices.show(
+                "The env uses self.np_random, but its reset() does not seed it, so runs will not repeat. "
+                "Start reset() with super().reset(seed=seed)."
+            )
 
     def _warn_of_statistics(self, wrapper: str, keys: str) -> None:
         self.notices.show(

@@ -1,25 +1,42 @@
 """Gives an env its own states of the global generators of Python, NumPy and torch.
 
 An env that draws from them, or seeds them, then neither disturbs the agent nor depends on it.
+torch's generators come with its gradient mode and its default dtype, which an env may also change.
 """
 
 import contextlib
 import ctypes
 import random
+import struct
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 ALL_GENERATORS = frozenset({"python", "numpy", "torch"})
 _NUMPY: Any = np.random  # Its type stubs leave out two public functions.
 
-# The object behind `random.random()`, and a view of the C fields that hold its state. Copying them
-# takes 0.2 µs. `random.getstate` and `random.setstate` take 24 µs, as long as two steps of CartPole.
-_PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
-_FIELDS = ctypes.c_ubyte * (random.Random.__mro__[1].__basicsize__ - object.__basicsize__)
-_PYTHON_STATE = memoryview(_FIELDS.from_address(id(_PYTHON) + object.__basicsize__)).cast("B")
+_PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]  # The object behind `random.random()`.
+
+
+def _view_of_pythons_state() -> memoryview | None:
+    """The C fields that hold it, if they are laid out as expected.
+
+    Copying them takes 0.2 µs. `random.getstate` and `random.setstate` take 24 µs, or two steps of CartPole.
+    """
+    if sys.implementation.name != "cpython":
+        return None
+    *words, position = random.getstate()[1]
+    expected = struct.pack(f"i{len(words)}I", position, *words)
+    size = random.Random.__mro__[1].__basicsize__ - object.__basicsize__
+    if not 0 <= size - len(expected) < 8:  # The rest is padding.
+        return None
+    fields = (ctypes.c_ubyte * len(expected)).from_address(id(_PYTHON) + object.__basicsize__)
+    return memoryview(fields).cast("B") if bytes(fields) == expected else None
+
+
+_PYTHON_STATE = _view_of_pythons_state()
 
 
 def _torch_generators() -> tuple[Any, ...]:
@@ -27,6 +44,20 @@ def _torch_generators() -> tuple[Any, ...]:
     if torch is None:
         return ()
     return (torch.default_generator, *torch.cuda.default_generators)
+
+
+class TorchModes(NamedTuple):
+    gradients: bool
+    default_dtype: Any
+
+    def install(self) -> None:
+        sys.modules["torch"].set_grad_enabled(self.gradients)
+        sys.modules["torch"].set_default_dtype(self.default_dtype)
+
+
+def torch_modes() -> TorchModes | None:
+    torch = sys.modules.get("torch")
+    return TorchModes(torch.is_grad_enabled(), torch.get_default_dtype()) if torch else None
 
 
 class GeneratorStates:
@@ -40,22 +71,28 @@ class GeneratorStates:
 
     def capture(self) -> None:
         if self.has_python:
-            self.python = _PYTHON_STATE.tobytes()
+            self.python: Any = random.getstate() if _PYTHON_STATE is None else _PYTHON_STATE.tobytes()
             self.python_gaussian = _PYTHON.gauss_next
         if self.has_numpy:
             self.numpy = _NUMPY.get_bit_generator()  # NumPy's is swapped, not copied.
         if self.has_torch:
             self.torch = [(generator, generator.get_state()) for generator in _torch_generators()]
+            self.torch_modes = torch_modes()
 
     def install(self) -> None:
         if self.has_python:
-            _PYTHON_STATE[:] = self.python
+            if _PYTHON_STATE is None:
+                random.setstate(self.python)
+            else:
+                _PYTHON_STATE[:] = self.python
             _PYTHON.gauss_next = self.python_gaussian
         if self.has_numpy:
             _NUMPY.set_bit_generator(self.numpy)
         if self.has_torch:
             for generator, state in self.torch:
                 generator.set_state(state)
+            if self.torch_modes and self.torch_modes != torch_modes():
+                self.torch_modes.install()
 
 
 class PrivateRandomness(GeneratorStates):

@@ -12,6 +12,7 @@ from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.coding import quickest_encoder
 from sotarl.common.envs.contract import (
     STANDARD_WRAPPERS,
+    check_flags,
     check_reset_result,
     check_step_result,
     is_envbase,
@@ -21,6 +22,7 @@ from sotarl.common.envs.contract import (
 from sotarl.common.envs.frames import stack_frames
 from sotarl.common.envs.instances import envbase_layers
 from sotarl.common.envs.masks import find_mask
+from sotarl.common.envs.own_generators import SpaceGenerators
 from sotarl.common.envs.own_state import OwnState
 from sotarl.common.envs.pettingzoo import TeamEnv
 from sotarl.common.envs.randomness import PrivateRandomness
@@ -67,6 +69,7 @@ class EpisodeRunner:
         self.seeding = seeding
         self.is_standard = depends_only_on_seed(env)
         self.randomness: PrivateRandomness | None = None
+        self.space_generators = SpaceGenerators([] if self.is_standard else layers(env))
         self.own_state = OwnState(parts_of(env), options.notices)
         spec = read_spaces(env.observation_space, env.action_space)
         check_spaces(spec)
@@ -96,6 +99,7 @@ class EpisodeRunner:
         self.actions = bytearray()
         self.previous = None
         seed = self.seeding.episode_seed(self.index, episode)
+        self.space_generators.seed(seed)
         if self.own_state.layers:
             self._save_state_at_start()
         if self.randomness is None:
@@ -140,6 +144,8 @@ class EpisodeRunner:
         except (TypeError, ValueError, RuntimeError):
             check_step_result(result)
             raise
+        if self.done and not self.is_standard:  # A swapped reward may be 0 in the first step.
+            check_flags(reward, terminated, truncated)
         if type(reward) is not float:
             reward = float(reward) if isinstance(reward, float) else read_reward(reward)
         self.reward += reward

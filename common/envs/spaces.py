@@ -52,8 +52,10 @@ def read_observation_space(space: Space) -> ObservationSpec:
             f"{path_name('observation', entry.path)}. Use env.wrappers to turn them into Box, Discrete, "
             "MultiDiscrete or MultiBinary spaces, or a Dict or Tuple of those."
         )
-    if not parts:
-        raise UserError("The env's observation space is empty. Give it at least one array.")
+    if all(0 in part.shape for part in parts):
+        raise UserError(
+            "The env's observation space is empty. Give it at least one value, such as a constant."
+        )
     sizes = {part.encoded_shape[1:] for part in parts if part.is_image}
     if len(sizes) > 1:
         raise UserError(f"The observation's images differ in size: {sorted(sizes)}. Resize them to one size.")

@@ -72,6 +72,8 @@ class Part(BaseModel, frozen=True):
         try:
             for key in self.path:
                 observation = observation[key]
+            if hasattr(observation, "requires_grad"):  # A tensor, perhaps with a gradient or on a GPU.
+                observation = observation.numpy(force=True)
             value = np.asarray(observation)
         except (LookupError, TypeError):
             raise self._misfit("is missing, but its space has it") from None

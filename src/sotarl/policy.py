@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sotarl.common.agent import Agent
+from sotarl.common.compile.machine import default_torch_modes
 from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
 from sotarl.common.envs.masks import check_legal
@@ -178,7 +179,8 @@ def build_agent(code: PolicyCode, agent_type: type[Agent] | None = None, encoder
     config = code.saved["config"]
     config = config | {"network": config["network"] | {"encoder": encoder or code.encoder()}}
     cfg = validate(agent_type.config_type, config)
-    with torch.random.fork_rng(devices=[]):  # Building networks must not move the caller's random stream.
+    # Building networks must not move the caller's random stream.
+    with torch.random.fork_rng(devices=[]), default_torch_modes():
         agent = agent_type(cfg, Spec(**code.saved["spec"])).eval()
     agent.can_sample = load_acting_weights(agent, code.saved["weights"], code.file)
     return agent

@@ -4,6 +4,7 @@ import collections
 import functools
 import io
 import random
+import statistics
 import sys
 
 import gymnasium
@@ -124,6 +125,7 @@ class Sensor:
         (np, ALL_GENERATORS),
         (np.random.seed, ALL_GENERATORS),
         ({"noise": [functools.partial(random.uniform, 0, 1)]}, ALL_GENERATORS),
+        (lambda: statistics.NormalDist().samples(1), ALL_GENERATORS),
         (lambda: np.random, ALL_GENERATORS),
         (lambda: sys.modules["random"].random(), ALL_GENERATORS),
         (lambda: np.random.rand(), {"numpy"}),
