@@ -143,7 +143,7 @@ def _note_of_jumps(count: int, marks_timeouts: bool, in_order: bool) -> str:
     rows = f"the {count:,} rows whose next observation is not the following row's observation"
     if not in_order:
         return (
-            f"The rows are not in the order of time, so episodes and returns mean nothing here. Ended an "
+            f"The rows are not in the order of time, so returns mean nothing, and scale no rewards. Ended an "
             f"episode at each of {rows}."
         )
     if marks_timeouts:

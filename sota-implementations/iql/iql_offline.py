@@ -70,7 +70,7 @@ class IQL(OffPolicyAgent):
     def study(self, dataset: Dataset) -> None:
         super().study(dataset)
         return_range = dataset.whole.returns.max() - dataset.whole.returns.min()
-        if self.cfg.loss.scale_rewards and return_range > 0:
+        if self.cfg.loss.scale_rewards and dataset.in_order and return_range > 0:
             self.reward_scale.fill_(SCALED_RETURN_RANGE / return_range)
 
     def policy(self, observation: Tensor) -> Gaussian:

@@ -50,12 +50,14 @@ def test_shuffled_rows_serve_only_as_single_steps(capsys):
     order = np.random.default_rng(0).permutation(40)
     zeros = np.zeros((40, 1))
     observations = {"observations": states[order], "next_observations": states[order + 1]}
-    np.savez("mixed.npz", **observations, actions=zeros, rewards=zeros, terminals=zeros, timeouts=order == 39)
+    np.savez("mixed.npz", **observations, actions=zeros, rewards=order, terminals=zeros, timeouts=order == 39)
     keys = ["replay_buffer.dataset=mixed.npz", "env.name=Pendulum-v1"]
     with open_loop("iql_online", *keys) as loop:
         batch = loop.replay.sample()
     assert (batch["next", "observation"] - batch["observation"] == 1).all()
     assert "not in the order of time" in capsys.readouterr().out
+    with open_loop("iql_offline", *keys, "loss.scale_rewards=true") as loop:
+        assert loop.agent.reward_scale == 1
     for words in (["iql_online", "replay_buffer.n_step=3"], ["dt"]):
         with pytest.raises(UserError, match="Sort the rows by episode"), open_loop(*words, *keys):
             pass

@@ -45,7 +45,6 @@ def export_policy(
     return export_agent(agent, output)
 
 
-@torch.no_grad()
 def export_agent(agent: Agent, output: str | Path) -> str:
     """Writes a .onnx or .pt2 file. Says what it wrote, with the inputs and outputs."""
     output = Path(output).expanduser()
@@ -56,7 +55,7 @@ def export_agent(agent: Agent, output: str | Path) -> str:
     check_output(output, (".onnx", ".pt2"))
     agent = copy.deepcopy(agent).cpu().eval().requires_grad_(False)
     convert = _as_onnx if to_onnx else _as_pt2
-    with torch_settings(1, torch.device("cpu")), torch.random.fork_rng(devices=[]), _quiet():
+    with torch_settings(1, torch.device("cpu")), torch.no_grad(), torch.random.fork_rng(devices=[]), _quiet():
         policy = Standalone(agent)
         try:
             content, run = convert(trace(policy, agent), policy, _metadata(policy, agent))
