@@ -6,8 +6,9 @@ from torch import Tensor
 from sotarl.common.agent import OnPolicyAgent
 from sotarl.common.compile.recurrence import unroll
 from sotarl.common.nn.actor_critic import ActorCritic, Policy, model_inputs
+from sotarl.common.nn.encoders import SeveralObservations
 from sotarl.common.nn.recurrent_actor_critic import RecurrentActorCritic
-from sotarl.common.spec import ObservationSpec, Spec
+from sotarl.common.spec import Spec
 
 
 class ActorCriticAgent(OnPolicyAgent):
@@ -17,7 +18,7 @@ class ActorCriticAgent(OnPolicyAgent):
     def is_recurrent(self) -> bool:
         return self.cfg.network.recurrent is not None
 
-    def build_model(self, spec: Spec, critic_spec: ObservationSpec | None = None) -> ActorCritic:
+    def build_model(self, spec: Spec, critic_spec: SeveralObservations | None = None) -> ActorCritic:
         model_type = RecurrentActorCritic if self.is_recurrent else ActorCritic
         model = model_type(spec, self.cfg.network, critic_spec)
         if self.is_recurrent:

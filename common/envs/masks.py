@@ -10,18 +10,22 @@ from sotarl.common.spec import Spec
 from sotarl.common.spec.masks import MASK_KEY
 
 
-def find_mask(env: Any, info: Mapping[str, Any], spec: Spec, episode_ended: bool = False) -> Any:
+def find_mask(
+    env: Any, info: Mapping[str, Any], spec: Spec, terminated: bool = False, done: bool = False
+) -> Any:
     """The mask that goes with the env's latest observation. None if the observation itself holds it."""
     mask = spec.observation.mask
     if mask is None or mask.parts:
         return None
     if MASK_KEY in info:
         return info[MASK_KEY]
-    if episode_ended:  # Only a value is taken of this observation.
-        return np.ones(mask.size, bool)
-    if env.has_wrapper_attr("action_masks"):
+    if not terminated and env.has_wrapper_attr("action_masks"):
         return env.get_wrapper_attr("action_masks")()
-    raise no_mask(f"info['{MASK_KEY}'] from reset() and step(), or from a method action_masks()")
+    if terminated or done:  # No action follows this observation.
+        return np.ones(mask.size, bool)
+    if spec.action.agents:
+        raise no_mask(f"info['{MASK_KEY}'], for every agent in env.agents")
+    raise no_mask(f"a Gymnasium env's info['{MASK_KEY}'] from reset() and step(), or its action_masks()")
 
 
 def with_mask_in_observation(spec: Spec, wanted: bool) -> Spec:

@@ -39,8 +39,9 @@ class TeamEnv(gymnasium.Env):
     def __init__(self, env: Any, name: str) -> None:
         if hasattr(env, "agent_iter"):
             raise UserError(
-                f"{name} is a turn-based (AEC) PettingZoo env, but the agents must act at the same time. "
-                "Name the module's parallel_env, or convert it with pettingzoo.utils.aec_to_parallel."
+                f"{name} is a turn-based (AEC) PettingZoo env, but the agents must act at the same time. If "
+                "they can, name the module's parallel_env. For a game with real turns, write a gymnasium.Env "
+                "that plays one side against an opponent, and train it with env.action_mask=true."
             )
         if not all(callable(getattr(env, method, None)) for method in ("observation_space", "action_space")):
             raise UserError(
@@ -59,13 +60,16 @@ class TeamEnv(gymnasium.Env):
         first, *others = self.agents
         own = read_spaces(observation_spaces[first], action_spaces[first])
         for other in others:
-            if differences := own.differences(read_spaces(observation_spaces[other], action_spaces[other])):
+            theirs = read_spaces(observation_spaces[other], action_spaces[other])
+            if own.differences(theirs):
                 raise UserError(
-                    f"The agents of {name} share weights, so they need the same spaces, but those of {first} "
-                    f"and {other} differ. {' '.join(differences)} Pad them to one size, as SuperSuit's "
-                    "pad_observations_v0 and pad_action_space_v0 do."
+                    f"The agents of {name} share weights, so they need the same spaces, but {first} has\n"
+                    f"{own.describe()}\nand {other} has\n{theirs.describe()}\nPad them to one size, as "
+                    "SuperSuit's pad_observations_v0 and pad_action_space_v0 do."
                 )
-        self.observation_space = spaces.Dict(observation_spaces)
+        self.observation_space = spaces.Dict(
+            active=spaces.MultiBinary(len(self.agents)), agents=spaces.Dict(observation_spaces)
+        )
         self.action_space = AgentActions(action_spaces)
         self.blank = create_zero_array(observation_spaces[first])
         self.mask_size = 0 if own.action.kind == "continuous" else sum(own.action.counts)
@@ -95,16 +99,12 @@ class TeamEnv(gymnasium.Env):
         acted = np.array([agent in acting for agent in agents])
         done = np.array([bool(terminations.get(x) or truncations.get(x)) or x not in staying for x in agents])
         cut = np.array([bool(truncations.get(agent) and not terminations.get(agent)) for agent in agents])
-        info = {
-            "agent_acted": acted,
-            "agent_reward": reward,
-            "agent_terminated": done & ~cut,
-            "agent_done": done,
-        }
+        observation = self._joint(observations)
+        info = {"agent_reward": reward, "agent_terminated": done & ~cut, "agent_done": done}
         over = bool(done.all())
         info = _mean_numbers(infos) | info | self._masks(observations, infos)
         truncated = over and bool((cut & acted).any())
-        return self._joint(observations), float(reward.mean()), over and not truncated, truncated, info
+        return observation, float(reward.mean()), over and not truncated, truncated, info
 
     def _joint(self, observations: Mapping) -> dict:
         for agent in self.env.agents:
@@ -112,16 +112,20 @@ class TeamEnv(gymnasium.Env):
                 raise UserError(
                     f"The PettingZoo env gave no observation for {agent}, which is in its agents."
                 )
-        return {key: observations.get(agent, self.blank) for key, agent in self.agents.items()}
+        active = set(self.env.agents)
+        return {
+            "active": np.array([agent in active for agent in self.agents.values()], np.int8),
+            "agents": {key: observations.get(agent, self.blank) for key, agent in self.agents.items()},
+        }
 
     def _masks(self, observations: Mapping, infos: Mapping) -> dict:
         """The joint mask, if the agents have masks. Anything is legal for an agent that is not there."""
         masks = {agent: mask_in(observations[agent], infos.get(agent)) for agent in self.env.agents}
-        if not self.mask_size or all(mask is None for mask in masks.values()):
+        # A mask that only some agents have is none, and env.action_mask=true then refuses the step.
+        if not self.mask_size or not masks or any(mask is None for mask in masks.values()):
             return {}
         anything = np.ones(self.mask_size, bool)
-        own_masks = [masks.get(agent) for agent in self.agents.values()]
-        return {MASK_KEY: [anything if mask is None else mask for mask in own_masks]}
+        return {MASK_KEY: [masks.get(agent, anything) for agent in self.agents.values()]}
 
     def render(self) -> Any:
         return self.env.render()

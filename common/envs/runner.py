@@ -95,6 +95,7 @@ class EpisodeRunner:
         self.episode = episode
         self.reward = 0.0
         self.length = 0
+        self.terminated = False
         self.done = False
         self.actions = bytearray()
         self.previous = None
@@ -151,10 +152,13 @@ class EpisodeRunner:
         self.reward += reward
         if self.length <= LONGEST_REPLAY:
             self.actions += action.tobytes()
-        return self.encode(observation), reward, bool(terminated), self.done
+        self.terminated = bool(terminated)
+        return self.encode(observation), reward, self.terminated, self.done
 
     def _encode_with_mask(self, observation: Any) -> np.ndarray:
-        return self.spec.observation.encode(observation, find_mask(self.env, self.info, self.spec, self.done))
+        return self.spec.observation.encode(
+            observation, find_mask(self.env, self.info, self.spec, self.terminated, self.done)
+        )
 
     def _record(self) -> dict[str, Any]:
         actions = self.actions.hex()

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from sotarl.common.config import ActorOptim, NetworkConfig, OptimConfig
 from sotarl.common.gae import generalized_advantage_estimate
 from sotarl.common.nn.distributions import Categorical, Gaussian
+from sotarl.common.nn.encoders import SeveralObservations
 from sotarl.common.nn.initialization import orthogonal_init
 from sotarl.common.nn.networks import Network
 from sotarl.common.nn.optim import Optimizer, actor_settings
-from sotarl.common.spec import ObservationSpec, Spec
+from sotarl.common.spec import Spec
 
 POLICY_GAIN = 0.01
 VALUE_GAIN = 1.0
@@ -77,9 +78,7 @@ class PolicyNetwork(nn.Module):
             return Gaussian(outputs, self.log_std)
         return Categorical(outputs, self.counts, self.observation_spec.legal_actions(observation))
 
-    def _orthogonal_network(
-        self, spec: ObservationSpec, cfg: NetworkConfig, heads: list[tuple[int, float]]
-    ) -> Network:
+    def _orthogonal_network(self, spec: Any, cfg: NetworkConfig, heads: list[tuple[int, float]]) -> Network:
         """`heads` gives the width and the gain of each block of the last layer's outputs."""
         widths = [width for width, _ in heads]
         network = self.network_type(spec, sum(widths), cfg)
@@ -99,7 +98,7 @@ class ActorCritic(PolicyNetwork):
     carry_size = 0
 
     def __init__(
-        self, spec: Spec, cfg: ActorCriticConfig, critic_spec: ObservationSpec | None = None
+        self, spec: Spec, cfg: ActorCriticConfig, critic_spec: SeveralObservations | None = None
     ) -> None:
         super().__init__(spec, cfg, value_head=cfg.shared)
         self.critic: Any = None
@@ -126,7 +125,7 @@ class ActorCritic(PolicyNetwork):
             return policy, outputs[:, -1:]
         return policy, self.critic(observation if critic_observation is None else critic_observation)
 
-    def policy_and_values(self, rows: TensorDict) -> tuple[Policy, Tensor, Tensor]:
+    def evaluate_rollout(self, rows: TensorDict) -> tuple[Policy, Tensor, Tensor]:
         """For each of a rollout's rows: the policy, the value, and the next observation's value."""
         policy, value = self(*model_inputs(rows))
         return policy, value, self.value(critic_input(rows["next"]))
@@ -136,7 +135,7 @@ class ActorCritic(PolicyNetwork):
         rows = rollout.reshape(-1)
         after = rollout["next"]
         shape = (*rollout.shape, 1)
-        policy, value, next_value = self.policy_and_values(rows)
+        policy, value, next_value = self.evaluate_rollout(rows)
         value = value.reshape(shape)
         next_value = next_value.reshape(shape)
         advantage, value_target = generalized_advantage_estimate(

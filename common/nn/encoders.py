@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +23,31 @@ from sotarl.common.nn.user_encoder import UserEncoder
 from sotarl.common.spec import ObservationSpec, Part
 
 
-def make_encoder(spec: ObservationSpec, cfg: NetworkConfig) -> Encoder:
-    """A new encoder, as `network.encoder` says."""
+@dataclass(frozen=True)
+class SeveralObservations:
+    """In place of a spec, for a network whose input is [B, count, ...]."""
+
+    spec: ObservationSpec
+    count: int
+
+
+class EncodeEach(nn.Module):
+    """One encoder for each of a row's observations. Their features go side by side."""
+
+    def __init__(self, encoder: Encoder, count: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.count = count
+        self.size = count * encoder.size
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return self.encoder(observations.flatten(0, 1)).unflatten(0, (-1, self.count)).flatten(1)
+
+
+def make_encoder(spec: ObservationSpec | SeveralObservations, cfg: NetworkConfig) -> Any:
+    """A new `Encoder`, as `network.encoder` says."""
+    if isinstance(spec, SeveralObservations):
+        return EncodeEach(make_encoder(spec.spec, cfg), spec.count)
     if cfg.encoder == "auto":
         return DefaultEncoder(spec, cfg.conv_channels)
     if cfg.encoder == "mlp":

@@ -28,11 +28,11 @@ class Memory(nn.Module):
 
     def forward(self, observation: Tensor) -> Tensor:
         """What observations add to the gates. It needs no state, so all of a sequence's steps go at once."""
-        return self.gates.from_input(self.encoder(observation)).float()
+        return self.gates.input(self.encoder(observation)).float()
 
     def advance(self, state: Tensor, inputs: Tensor) -> Tensor:
         """The next state, given what `forward` made of an observation."""
-        from_state = self.gates.from_state(self.output(state)).float()
+        from_state = self.gates.recurrent(self.output(state)).float()
         if self.is_lstm:
             write, forget, candidate, show = self._split(inputs + from_state)
             cell = forget.sigmoid() * state[:, self.size :] + write.sigmoid() * candidate.tanh()
@@ -57,8 +57,8 @@ class Gates(nn.Module):
 
     def __init__(self, inputs: int, size: int, count: int) -> None:
         super().__init__()
-        self.from_input = Linear(inputs, count * size)
-        self.from_state = Linear(size, count * size)
+        self.input = Linear(inputs, count * size)
+        self.recurrent = Linear(size, count * size)
 
 
 class RecurrentNetwork(Network):

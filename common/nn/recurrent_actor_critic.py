@@ -10,8 +10,9 @@ from torch import Tensor
 
 from sotarl.common.config import ActorOptim
 from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig, Policy, critic_input
+from sotarl.common.nn.encoders import SeveralObservations
 from sotarl.common.nn.recurrent import Memory, RecurrentNetwork, advance_all
-from sotarl.common.spec import ObservationSpec, Spec
+from sotarl.common.spec import Spec
 
 
 class SequenceOptim(ActorOptim):
@@ -52,7 +53,7 @@ class RecurrentActorCritic(ActorCritic):
     network_type = RecurrentNetwork
 
     def __init__(
-        self, spec: Spec, cfg: ActorCriticConfig, critic_spec: ObservationSpec | None = None
+        self, spec: Spec, cfg: ActorCriticConfig, critic_spec: SeveralObservations | None = None
     ) -> None:
         super().__init__(spec, cfg, critic_spec)
         self.carry_size = sum(memory.state_size for memory in self.memories)
@@ -75,6 +76,7 @@ class RecurrentActorCritic(ActorCritic):
         def advance(carry: Tensor, continues: Tensor, *inputs: Tensor) -> Tensor:
             return advance_all(self.memories, carry * continues, inputs)
 
+        # Whoever starts an episode zeroes the carry, so that says where to cut.
         continues = (rows["carry"] != 0).any(-1, keepdim=True).float()
         inputs = self._inputs(rows["observation"], critic_input(rows))
         first_carry = by_time(rows["carry"])[0]
@@ -82,7 +84,7 @@ class RecurrentActorCritic(ActorCritic):
         carry = carries.transpose(0, 1).flatten(0, 1)
         return self._policy(rows["observation"], carry), self._value(carry)
 
-    def policy_and_values(self, rows: TensorDict) -> tuple[Policy, Tensor, Tensor]:
+    def evaluate_rollout(self, rows: TensorDict) -> tuple[Policy, Tensor, Tensor]:
         """Each row has its carry, so no loop over time is needed."""
         after = rows["next"]
         policy, carry = self.step(rows["observation"], rows["carry"], critic_input(rows))

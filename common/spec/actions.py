@@ -44,7 +44,8 @@ class ActionSpec(BaseModel, frozen=True):
     low: tuple[float, ...]
     high: tuple[float, ...]
     parts: tuple[ActionPart, ...] = ()
-    # Where several agents act, their names. Each is the first key of its own parts, here and in observations.
+    # Where several agents act, their names. Each is the first key of its own parts. The observation is then
+    # {"active": a flag for each agent that acts next, "agents": their observations by name}.
     agents: tuple[str, ...] = ()
 
     @property

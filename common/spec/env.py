@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import torch
 
 # What an env with several agents says of each of them in every step's `info`.
-AGENT_EXTRAS = ("agent_acted", "agent_reward", "agent_terminated", "agent_done")
+AGENT_EXTRAS = ("agent_reward", "agent_terminated", "agent_done")
 
 
 class Spec(BaseModel, frozen=True):
@@ -77,9 +77,9 @@ class Spec(BaseModel, frozen=True):
             low=self.action.low[:size],
             high=self.action.high[:size],
         )
-        own_parts = [part for part in self.observation.parts if part.path[0] == agents[0]]
+        own_parts = [part for part in self.observation.parts if part.path[:2] == ("agents", agents[0])]
         observation = ObservationSpec(
-            parts=tuple(part.model_copy(update={"path": part.path[1:]}) for part in own_parts),
+            parts=tuple(part.model_copy(update={"path": part.path[2:]}) for part in own_parts),
             mask=self.observation.mask and ActionMask(counts=tuple(action.counts)),
         )
         return Spec(observation=observation, action=action)

@@ -64,6 +64,10 @@ class ActionMask(BaseModel, frozen=True):
 
 def join_flags(mask: Any, count: int) -> np.ndarray:
     """[count, flags] from an array, or from a tuple, list or dict with one for each part of the action."""
+    if (
+        isinstance(mask, np.ndarray) and mask.dtype == object and len(mask) == count
+    ):  # A vector env's batch of tuples.
+        return np.concatenate([join_flags(row, 1) for row in mask])
     if isinstance(mask, Mapping):
         mask = [mask[key] for key in sorted(mask)]
     if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):

@@ -49,6 +49,7 @@ class Policy:
         With several agents, the observation, the mask and the action are dicts by agent.
         """
         spec = self._agent.spec
+        self._check_takes_mask(action_mask)
         if not spec.action.agents:
             return self._one_action(observation, reward, action_mask, sample)
         team = TeamInput(spec, observation, action_mask)
@@ -56,7 +57,6 @@ class Policy:
 
     def _one_action(self, observation: Any, reward: float, action_mask: Any, sample: bool) -> Any:
         spec = self._agent.spec
-        self._check_takes_mask(action_mask)
         encoded = spec.observation.encode(observation, action_mask)[None]
         actions, self._carry = self._act(encoded, torch.tensor([[float(reward)]]), self._carry, sample)
         return spec.action.decode(actions[0])
@@ -66,6 +66,10 @@ class Policy:
     ) -> Any:
         """The actions for a list of observations, or for arrays with a first axis as a vector env gives."""
         spec = self._agent.spec
+        if spec.action.agents:
+            raise UserError(
+                "A policy for several agents acts in one env. Load one for each env, and call it."
+            )
         self._check_takes_mask(action_masks)
         encoded = _encode_batch(spec, observations, action_masks)
         count = len(encoded)

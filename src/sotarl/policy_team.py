@@ -24,20 +24,26 @@ class TeamInput:
             raise UserError(f"This policy takes a dict of observations by agent, from: {', '.join(agents)}.")
         own = spec.one_agent.observation
         blank = create_zero_array(own.space())
-        self.observation = dict.fromkeys(agents, blank) | {str(key): x for key, x in observations.items()}
-        self.action_mask = action_masks
+        active = [name in self.present for name in agents]
+        self.observation = {
+            "active": np.broadcast_to(active, spec.observation.parts[0].shape),
+            "agents": dict.fromkeys(agents, blank) | {str(key): x for key, x in observations.items()},
+        }
+        self.action_mask = None
         if own.mask is None:
             return
+        if not isinstance(action_masks, Mapping | None):
+            raise UserError("This policy has several agents, so action_mask must be a dict by agent.")
         masks = dict.fromkeys(agents, np.ones(own.mask.size, bool))
-        for name, agent in list(self.present.items()):
+        for name, agent in self.present.items():
             mask = (action_masks or {}).get(agent)
             if mask is None and (mask := mask_in(observations[agent])) is not None:
                 mask = join_flags(mask, 1)[0, -own.mask.size :]  # The last of any stacked frames.
-            flags = own.mask.read(None, mask, 1)[0]
-            if flags.any():
-                masks[name] = flags
-            else:  # PettingZoo gives one last observation to an agent that has left.
-                del self.present[name]
+            masks[name] = own.mask.read(None, mask, 1)[0]
+            if not masks[name].any():
+                raise UserError(
+                    f"The action mask of {name} leaves no legal action. Pass only the agents in env.agents."
+                )
         self.action_mask = list(masks.values())
 
     def own_actions(self, joint_action: Mapping[str, Any]) -> dict[Any, Any]:

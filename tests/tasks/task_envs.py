@@ -149,3 +149,46 @@ class Painters(pettingzoo.ParallelEnv):
             }
             for agent in self.agents
         }
+
+
+class Relay(pettingzoo.ParallelEnv):
+    """`early` acts in steps 0 and 1, and `late` in 1 to 3. Step 3 pays both. Only `early` has a mask."""
+
+    possible_agents = ("early", "late")
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 1, (2,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.steps = 0
+        self.agents = ["early"]
+        return self._observe(self.agents), {"early": {"action_mask": [1, 0]}}
+
+    def step(self, actions):
+        self.steps += 1
+        self.agents = {1: ["early", "late"], 4: []}.get(self.steps, ["late"])
+        rewards = dict.fromkeys(self.possible_agents, 8 * (self.steps == 4))
+        left = {agent: agent not in self.agents for agent in actions}
+        return self._observe([*actions, *self.agents]), rewards, left, {}, {"early": {"action_mask": [1, 0]}}
+
+    def _observe(self, agents):
+        return {agent: np.float32([1, agent == "late"]) for agent in agents}
+
+
+class Gossip(Relay):
+    """One step, which pays each agent the number that the other one sees."""
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        self.seen = dict(
+            zip(self.agents, np.random.default_rng(seed).random((2, 2), np.float32), strict=True)
+        )
+        return self.seen, {}
+
+    def step(self, actions):
+        self.agents = []
+        rewards = {"early": self.seen["late"][0], "late": self.seen["early"][0]}
+        return self.seen, rewards, dict.fromkeys(actions, True), {}, {}

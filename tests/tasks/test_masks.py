@@ -12,6 +12,7 @@ import sotarl
 from sotarl.cli import main as command
 from sotarl.common.errors import UserError
 from sotarl.common.nn.distributions import Categorical
+from sotarl.common.spec import ActionMask
 from sotarl.scripts import Script
 
 STRICT = ["env.name=task_envs:Strict", "env.action_mask=true"]
@@ -80,6 +81,21 @@ def test_dqns_target_takes_the_best_legal_action(double):
             network.layers[-1].bias.data[:] = torch.tensor([-1.0, -2, -3, 4])
         observations = torch.tensor([[0.0, 0, 0, 1, 1, 0], [0, 0, 1, 1, 1, 1]])
         assert agent.next_value(observations).tolist() == [[-2], [4]]
+
+
+def test_the_observation_at_a_time_limit_keeps_its_mask():
+    with open_loop("ppo", *STRICT, "env.kwargs.where=method") as loop:
+        loop.iterate()
+        assert loop.rollout["next", "done"].any()
+        assert (
+            not loop.agent.spec.observation.legal_actions(loop.rollout["next", "observation"]).all(-1).any()
+        )
+
+
+def test_a_vector_envs_masks_may_be_tuples():
+    masks = np.empty(2, object)
+    masks[:] = [([1, 0], [0, 1, 1]), ([0, 1], [1, 0, 0])]
+    assert ActionMask(counts=(2, 3)).read(None, masks, 2).tolist() == [[1, 0, 0, 1, 1], [0, 1, 1, 0, 0]]
 
 
 def test_discrete_sacs_entropy_target_follows_the_legal_actions():

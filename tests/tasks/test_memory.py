@@ -24,7 +24,7 @@ class Unchanged(torch.nn.Identity):
 def test_the_cells_equal_torchs(kind, cell_type):
     memory = Memory(Unchanged(), kind, 5)
     cell = cell_type(3, 5)
-    for suffix, layer in (("ih", memory.gates.from_input), ("hh", memory.gates.from_state)):
+    for suffix, layer in (("ih", memory.gates.input), ("hh", memory.gates.recurrent)):
         getattr(cell, f"weight_{suffix}").data = layer.weight.T
         getattr(cell, f"bias_{suffix}").data = layer.bias[0]
     inputs = torch.randn(4, 3)
@@ -61,7 +61,7 @@ def test_the_next_value_is_that_of_the_following_row_and_no_gradient_crosses_an_
     ) as loop:
         loop.iterate()
         rows = loop.rollout[0].clone()
-        _, value, next_value = loop.agent.model.policy_and_values(rows)
+        _, value, next_value = loop.agent.model.evaluate_rollout(rows)
         goes_on = ~rows["next", "done"][:-1]
         torch.testing.assert_close(next_value[:-1][goes_on], value[1:][goes_on])
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_training, budget, open_loop, train
-from task_envs import Painters, Team
+from helpers import assert_same_training, budget, metrics, open_loop, train
+from task_envs import Painters, Relay, Team
 
 import sotarl
 from sotarl.common.errors import UserError
@@ -16,10 +16,50 @@ PLAIN = ["env.normalize_observation=false", "network.recurrent=null"]
 def test_each_agent_sees_its_own_and_the_critic_sees_all_with_its_own_first():
     with open_loop("mappo", "env.name=task_envs:Painters", *PLAIN) as loop:
         joint = loop.agent.normalizer(torch.from_numpy(loop.collector.observation[:1]))
-        own, for_critic = (view[:, 0] for view in loop.agent.observations(joint[:, None]).values())
+        own = loop.agent.team.own_observations(joint[:, None])[:, 0]
+        for_critic = loop.agent.team.all_observations(joint[:, None])[:, 0]
     assert own[:, [0, 2, -1]].tolist() == [[0, 100, 100], [1, 101, 101], [2, 102, 102]]
-    assert for_critic[:, 0:6:2].tolist() == [[0, 1, 2], [1, 2, 0], [2, 0, 1]]
-    assert for_critic[:, 6 :: 36 * 36].tolist() == [[100, 101, 102], [101, 102, 100], [102, 100, 101]]
+    assert for_critic[..., 0].tolist() == [[0, 1, 2], [1, 2, 0], [2, 0, 1]]
+    assert torch.equal(for_critic[..., -1], 100 + for_critic[..., 0])
+
+
+def test_the_agents_that_are_there_share_the_normalisers_statistics():
+    with open_loop("mappo", "env.name=task_envs:Relay", "env.frame_stack=2") as loop:
+        loop.iterate()
+        # Each sees 1, and its role. Role 0 acts for two steps, and role 1 for three.
+        assert loop.agent.normalizer.states.mean[2:].tolist() == pytest.approx([1, 0.6], abs=0.01)
+
+
+def test_an_agent_joins_with_an_empty_memory_and_is_credited_with_what_it_is_paid_after_leaving():
+    with open_loop("mappo", "env.name=task_envs:Relay", "optim.lr=0", "optim.gamma=0.5") as loop:
+        loop.iterate()
+        rows = loop._training_data()
+    assert rows["carry"][:5].unflatten(1, (2, -1)).any(-1).T.tolist() == [[0, 1, 1, 0, 0], [0, 0, 1, 1, 0]]
+    assert rows["value_target"][1, 0].item() == pytest.approx(0.25 * 8)
+
+
+def test_only_a_central_critic_can_value_what_another_agent_sees(tmp_path):
+    options = ["env.name=task_envs:Gossip", "network.recurrent=null", "optim.lr=1e-2", budget("mappo", 1920)]
+    losses = []
+    for central in (True, False):
+        train(
+            "mappo",
+            tmp_path / str(central),
+            *options,
+            f"network.central_critic={central}",
+            "loss.clip_value=false",
+        )
+        losses.append(metrics(tmp_path / str(central))[-1]["train/value_loss"])
+    assert losses[0] < 0.1 < 0.4 < losses[1]
+
+
+def test_an_own_encoder_is_built_from_one_agents_space(tmp_path):
+    class Encoder(torch.nn.Linear):
+        def __init__(self, space):
+            super().__init__(space.shape[0], 3)
+
+    run = sotarl.train("mappo", {"budget": "smoke", "network.encoder": Encoder}, env=Relay, folder=tmp_path)
+    assert run.objective == 8
 
 
 def test_each_agent_has_its_own_returns_which_bootstrap_only_through_a_time_limit():
@@ -37,11 +77,12 @@ def test_each_agent_has_its_own_returns_which_bootstrap_only_through_a_time_limi
     with open_loop("mappo", *TEAM, *options) as loop:
         loop.iterate()
         rows = loop._training_data()
-    assert rows["acted"][:3].tolist() == [[1, 1], [1, 1], [0, 1]]
+    active = rows["observation"][:, :2]
+    assert active[:3].tolist() == [[1, 1], [1, 1], [0, 1]]
     assert rows["value_target"][1, 0].item() == pytest.approx(
         rows["next", "agent_reward"][1, 0].item(), abs=1e-6
     )
-    advantages = rows["advantage"][rows["acted"].bool()]
+    advantages = rows["advantage"][active.bool()]
     assert [advantages.mean().item(), advantages.std(correction=0).item()] == pytest.approx([0, 1], abs=1e-3)
 
 
@@ -52,7 +93,7 @@ def test_an_agent_that_has_left_adds_nothing_to_an_update():
             loop.iterate()
             rows = loop._training_data()
             for key in ("advantage", "value_target", "value"):
-                rows[key] = rows[key].masked_fill(rows["acted"] == 0, garbage)
+                rows[key] = rows[key].masked_fill(rows["observation"][:, :2] == 0, garbage)
             loop.agent.update(rows)
             results.append(loop.agent.state_dict())
     torch.testing.assert_close(*results)
@@ -107,7 +148,7 @@ def test_agents_with_memories_and_masks_learn_and_the_policy_plays_the_raw_env(k
         observations, _ = env.reset(seed=seed)
         policy.reset()
         while env.agents:
-            observations, rewards, *_ = env.step(policy(observations))
+            observations, rewards, *_ = env.step(policy({x: observations[x] for x in env.agents}))
             total += sum(rewards.values())
     assert total == 40 if solves else total < 25
 
@@ -128,11 +169,15 @@ def test_an_object_with_numbered_agents_trains_logs_the_mean_and_exports(tmp_pat
 
     run.export(tmp_path / "policy.pt2")
     inputs = {
-        f"observation_{agent}_{key}": torch.tensor(value)[None]
+        f"observation_agents_{agent}_{key}": torch.tensor(value)[None]
         for agent, observation in observations.items()
         for key, value in observation.items()
     }
-    inputs |= {"reward": torch.zeros(1), "state": torch.zeros(1, 3 * 128)}
+    inputs |= {
+        "observation_active": torch.ones(1, 3),
+        "reward": torch.zeros(1),
+        "state": torch.zeros(1, 3 * 128),
+    }
     outputs = torch.export.load(tmp_path / "policy.pt2").module()(inputs)
     np.testing.assert_allclose(outputs["action_1"][0], actions[1], atol=1e-6)
 
@@ -140,11 +185,16 @@ def test_an_object_with_numbered_agents_trains_logs_the_mean_and_exports(tmp_pat
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("mappo", [*TEAM, "env.kwargs.unlike=true"], "walker_0 and walker_1 differ.*Pad them"),
+        (
+            "mappo",
+            [*TEAM, "env.kwargs.unlike=true"],
+            "(?s)walker_0 has.*5 values.*walker_1 has.*6 values.*Pad them",
+        ),
         ("mappo", ["env.name=mpe2.simple_spread_v4:env"], "turn-based.*parallel_env"),
         ("mappo", ["env.frame_skip=2"], "takes no env.frame_skip"),
         ("mappo", ["network.shared=true"], "central_critic=false"),
         ("mappo", ["env.action_mask=true"], "gave no mask"),
+        ("mappo", ["env.name=task_envs:Relay", "env.action_mask=true"], "for every agent in env.agents"),
         ("ppo", ["env.name=task_envs:Team"], "mappo, and env.library=pettingzoo"),
         ("ppo", ["env.name=task_envs:Team", "env.library=pettingzoo"], "Use mappo"),
     ],

@@ -78,9 +78,10 @@ def collect(name: str, plan: Plan, overrides: list[str], script: str | None, tru
     total = plan.steps or plan.episodes or 0
     returns = []
     steps = 0
-    if cfg.env.library == "pettingzoo":
-        raise UserError("sotarl collect records one agent, as no offline script trains several.")
     runner = make_single_runner(cfg.env, options)
+    if runner.spec.action.agents:
+        runner.env.close()
+        raise UserError("sotarl collect records one agent, as no offline script trains several.")
     with (
         contextlib.closing(runner.env) as env,
         torch_settings(1, torch.device("cpu")),

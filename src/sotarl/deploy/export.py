@@ -184,7 +184,11 @@ def _random_inputs(policy: Standalone, agent: Agent, count: int, random: np.rand
     states = random.normal(size=(count, agent.spec.observation.state_size))
     moments = agent.normalizer.states
     if moments is not None:
-        states = moments.centre.numpy() + states / moments.gain.numpy()
+        # Several agents share one agent's statistics, which fit the last columns.
+        centre, gain = (
+            np.resize(x.numpy()[::-1], states.shape[1])[::-1] for x in (moments.centre, moments.gain)
+        )
+        states = centre + states / gain
     inputs = {}
     start = 0
     for name, part in policy.parts.items():
