@@ -41,7 +41,9 @@ class DeviceCollector(BaseCollector):
         self.last_reward = torch.zeros(envs.count, 1, device=self.device)
         self.action = torch.from_numpy(agent.spec.action.zeros(envs.count)).to(self.device)
         extras = agent.extra_columns(envs.count, 1).items()
-        self.extras = {key: torch.from_numpy(x).to(self.device) for key, x in extras if isinstance(key, str)}
+        self.extras: TransitionTensors = {
+            key: torch.from_numpy(x).to(self.device) for key, x in extras if isinstance(key, str)
+        }
         # For each env, over the episodes that it ended since the run last logged: their number, and sums.
         names = ["episodes", "reward", "episode_length", SUCCESS_KEYS[-1], *envs.options.info_keys]
         self.totals = {name: torch.zeros_like(envs.scores) for name in names}

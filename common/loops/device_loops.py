@@ -36,6 +36,8 @@ class DeviceLoop(Loop):
 
 
 class DeviceOnPolicyLoop(DeviceLoop, OnPolicyLoop):
+    collector: DeviceCollector
+
     def __init__(
         self,
         cfg: OnPolicyConfig,
@@ -78,6 +80,8 @@ class DeviceOnPolicyLoop(DeviceLoop, OnPolicyLoop):
 
 
 class DeviceOffPolicyLoop(DeviceLoop, OffPolicyLoop):
+    collector: DeviceCollector
+
     def __init__(
         self,
         cfg: Any,

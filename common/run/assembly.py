@@ -75,7 +75,7 @@ def assemble(
     tensor_envs = as_tensor_envs(envs, cleanup) if envs and device_loop else None
     is_traced = tensor_envs is not None and tensor_envs.env.traceable
     traced_env_steps = cfg.total_steps // (cfg.env_count * ranks.count) if is_traced else 0
-    resolved = resolve_auto(own_cfg, earlier_choice, obstacle, traced_env_steps)
+    resolved: Any = resolve_auto(own_cfg, earlier_choice, obstacle, traced_env_steps)
     compiler = Compiler(resolved, agent, own_cfg.compile)
     collector: BaseCollector | None
     if device_loop and tensor_envs:
