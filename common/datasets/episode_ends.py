@@ -40,7 +40,7 @@ def find_episode_ends(
     if next_observation is not None and not (marks_timeouts and request.as_released):
         rounding = COARSE_ROUNDING if marks_timeouts else ROUNDING
         jumps = _jumps(observation, next_observation, rounding) & ~done
-    in_order = request.as_released or 2 * jumps.sum() <= (~done[:-1]).sum()
+    in_order = request.as_released or bool(2 * jumps.sum() <= (~done[:-1]).sum())
     if jumps.any():
         request.notes.append(_note_of_jumps(int(jumps.sum()), marks_timeouts, in_order))
     if not marks_timeouts:
@@ -64,7 +64,7 @@ def find_episode_ends(
                 f"Every timeout is also a terminal. If '{columns['terminals'].key}' holds `terminated or "
                 "truncated`, save it as dones: a terminal teaches that no more reward follows."
             )
-        return EpisodeEnds(terminals, done, stops_unmarked, bool(in_order))
+        return EpisodeEnds(terminals, done, stops_unmarked, in_order)
     if timeouts.any():
         terminated = (dones | boundaries) & ~timeouts
         assumption = f"each end that '{columns['timeouts'].key}' does not mark is a terminal"
@@ -84,7 +84,7 @@ def find_episode_ends(
         f"The file has no 'terminals'. Assumed that {assumption}. That gives "
         f"{counted(int(terminated.sum()), 'terminal')}. Save terminals and timeouts to be exact."
     )
-    return EpisodeEnds(terminated, done, stops_unmarked, bool(in_order))
+    return EpisodeEnds(terminated, done, stops_unmarked, in_order)
 
 
 def _flags(column: Column | None, steps: int) -> np.ndarray:

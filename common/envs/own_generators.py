@@ -24,7 +24,7 @@ class SpaceGenerators:
     def seed(self, seed: int) -> None:
         """`Space.seed` would build a new generator, which takes as long as a step of CartPole."""
         for index, generator in enumerate(self.generators):
-            numbers = {"state": (seed + 1 + (index << 32)) * SPREAD % 2**128, "inc": SPREAD}
+            numbers: Any = {"state": (seed + 1 + (index << 32)) * SPREAD % 2**128, "inc": SPREAD}
             generator.state = {"bit_generator": "PCG64", "state": numbers, "has_uint32": 0, "uinteger": 0}
 
 

@@ -51,7 +51,7 @@ def _means_null(key: str, field: FieldInfo, value: Any) -> bool:
     if value != "none":
         return value in NULL_WORDS
     try:
-        pydantic.TypeAdapter(field.annotation).validate_python(value)
+        pydantic.TypeAdapter(field.rebuild_annotation()).validate_python(value)
     except pydantic.ValidationError:
         return True
     return key in NAME_KEYS
