@@ -35,7 +35,7 @@ def find_episode_ends(
 
     # People also fill `timeouts` with zeros, or save `terminated or truncated` as `terminals`.
     only_terminals = np.array_equal(done, terminals if "terminals" in columns else dones & ~timeouts)
-    marks_timeouts = boundaries.any() or not only_terminals
+    marks_timeouts = bool(boundaries.any()) or not only_terminals
     jumps = np.zeros(steps, bool)
     if next_observation is not None and not (marks_timeouts and request.as_released):
         rounding = COARSE_ROUNDING if marks_timeouts else ROUNDING
