@@ -36,7 +36,7 @@ class Noise(gymnasium.Env):
         ("dqn", "auto", 44),  # Large enough for DQN's own kernels and strides.
         pytest.param("dqn", "cnn", 8, marks=SLOW),
         pytest.param("dqn", "impala", 12, marks=SLOW),
-        pytest.param("dreamer", "auto", 12, marks=SLOW),
+        pytest.param("dreamer", "auto", 24, marks=SLOW),
     ],
 )
 def test_a_compiled_image_network_agrees_with_eager(name, encoder, size):
