@@ -65,11 +65,18 @@ class ManyAgents:
     possible_agents = ("left", "right")
 
 
+def test_something_that_is_only_like_a_pettingzoo_env_is_named(register):
+    for given in (ManyAgents, ManyAgents()):
+        with pytest.raises(UserError, match=r"Inherit from pettingzoo\.ParallelEnv"):
+            open_given(given)
+    with pytest.raises(UserError, match=r"must be one gymnasium\.Env"):
+        open_envs(register(ManyAgents))
+
+
 @pytest.mark.parametrize(
     ("make", "found"),
     [
         (type("VecEnv", (), {"num_envs": 2}), "a vector env of another API"),
-        (ManyAgents, "a PettingZoo env"),
         (type("Env", (), {"__module__": "gym.core"}), "an env of the old gym package"),
     ],
 )

@@ -94,7 +94,7 @@ def test_files_that_are_not_whole_policies_are_refused(run, tmp_path):
 
 def test_an_edited_copy_of_a_script_trains_resumes_and_loads(tmp_path):
     source = script_path("sac").read_text()
-    source = source.replace("    learn_alpha: bool\n", "    learn_alpha: bool\n    penalty: float = 0.0\n")
+    source = source.replace("    learn_alpha: bool", "    penalty: float = 0.0\n    learn_alpha: bool")
     source = source.replace(
         'return loss, {"actor_loss": loss,',
         "penalty = self.cfg.loss.penalty * action.square().mean()\n"
