@@ -59,7 +59,7 @@ class ActionMask(BaseModel, frozen=True):
 
     def has_choice(self, flags: np.ndarray) -> np.ndarray:
         """For each row of `flags`, whether every dimension has a legal choice."""
-        return np.logical_or.reduceat(flags != 0, self.starts, 1).all(1)
+        return np.asarray(np.logical_or.reduceat(flags != 0, self.starts, 1).all(1))
 
 
 def join_flags(mask: Any, count: int) -> np.ndarray:

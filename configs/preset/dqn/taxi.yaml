@@ -7,7 +7,7 @@ env:
   name: Taxi-v4
   action_mask: true
 collector:
-  total_frames: 150_000
+  total_frames: 100_000
   env_per_collector: 8
   frames_per_batch: 8
   init_random_frames: 10_000
@@ -28,5 +28,5 @@ loss:
   eps_end: 0.1
   annealing_frames: 50_000
 logger:
-  eval_iter: 50_000
+  eval_iter: 20_000
   num_test_episodes: 100

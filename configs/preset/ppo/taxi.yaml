@@ -5,7 +5,7 @@ env:
   action_mask: true
   normalize_reward: true
 collector:
-  total_frames: 400_000
+  total_frames: 200_000
   env_per_collector: 32
   frames_per_batch: 2048
 optim:
@@ -17,5 +17,5 @@ loss:
   gae_lambda: 0.8
   entropy_coeff: 0.02
 logger:
-  eval_iter: 100_000
+  eval_iter: 40_000
   num_test_episodes: 100

@@ -145,7 +145,7 @@ def _play(env: gymnasium.Env, spec: Spec, behaviour: Behaviour, seed: int, limit
     observation, info = env.reset(seed=seed)
     # Copies, as some envs write every observation into one array, or change the action that they are given.
     observations = [copy.deepcopy(observation)]
-    actions = []
+    actions: list[Any] = []
     rewards = []
     reward = 0.0
     terminated = False

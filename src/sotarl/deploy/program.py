@@ -81,7 +81,8 @@ class Standalone(nn.Module):
             return {"action": values}
         columns = values.split([part.size for part in self.action_parts.values()], 1)
         outputs = {}
-        for (name, part), column in zip(self.action_parts.items(), columns, strict=True):
+        for name, column in zip(self.action_parts, columns, strict=True):
+            part = self.action_parts[name]
             outputs[name] = column.to(getattr(torch, part.dtype)).reshape(-1, *part.shape)
         return outputs
 
