@@ -27,13 +27,47 @@ def lambda_trace(
 ) -> Tensor:
     """The GAE advantage along `dim`, or the TD(lambda) return when `value` is None."""
     inputs = (gamma, lmbda, value, next_value, reward, done, terminated)
-    if not torch.compiler.is_compiling() and reward.numel() > 0 and all(map(_fits_numpy, inputs)):
+    if not torch.compiler.is_compiling():
+        return _eager_trace(dim, *inputs)
+    if _fits_opaque_trace(*inputs):
+        return _opaque_trace(*inputs, dim)
+    return _torch_trace(dim, *inputs)
+
+
+def _eager_trace(dim: int, *inputs: Any) -> Tensor:
+    if inputs[-1].numel() > 0 and all(map(_fits_numpy, inputs)):
         arrays: list[Any] = [x.numpy() if isinstance(x, Tensor) else x for x in inputs]
         with np.errstate(all="ignore"):
             trace = _numpy_trace(dim, *arrays)
         if np.isfinite(trace).all():
             return torch.from_numpy(trace)
     return _torch_trace(dim, *inputs)
+
+
+def _fits_opaque_trace(gamma: Rate, lmbda: Rate, *tensors: Tensor | None) -> bool:
+    if isinstance(gamma, Tensor) or isinstance(lmbda, Tensor):
+        return False
+    return all(x is None or (x.is_cpu and not x.requires_grad) for x in tensors)
+
+
+@torch.library.custom_op("sotarl::lambda_trace", mutates_args=())
+def _opaque_trace(
+    gamma: float,
+    lmbda: float,
+    value: Tensor | None,
+    next_value: Tensor,
+    reward: Tensor,
+    done: Tensor,
+    terminated: Tensor,
+    dim: int,
+) -> Tensor:
+    """The eager path as one operation of a graph. Inductor's CPU code for the passes is many times slower."""
+    return _eager_trace(dim, gamma, lmbda, value, next_value, reward, done, terminated).contiguous()
+
+
+@_opaque_trace.register_fake
+def _(gamma: float, lmbda: float, value: Any, next_value: Tensor, reward: Tensor, *rest: Any) -> Tensor:
+    return reward.new_empty(reward.shape)
 
 
 def _fits_numpy(x: Rate | None) -> bool:
