@@ -56,7 +56,11 @@ def report(names: Iterable[str], picture: str, folder: Path, metric: str | None 
     sotarl(f"report {runs} {option}", folder)
     shutil.copy(folder / "report/curves.png", DOCS / picture)
     rows = [re.split(r"(?<!\\)\|", line) for line in (folder / "report/scores.md").read_text().splitlines()]
-    shown = [index for index, name in enumerate(rows[0]) if name.strip() in SHOWN_COLUMNS]
+    header = [name.strip() for name in rows[0]]
+    labels = [(row[header.index("Task")], row[header.index("Preset")]) for row in rows if len(row) > 1]
+    # A group's name tells apart the rows of one preset on one task.
+    columns = SHOWN_COLUMNS if len(set(labels)) == len(labels) else (*SHOWN_COLUMNS, "Group")
+    shown = [index for index, name in enumerate(header) if name in columns]
     return "\n".join(f"|{'|'.join(row[index] for index in shown)}|" for row in rows if len(row) > 1)
 
 
