@@ -62,7 +62,8 @@ class Compiler:
         """Compiles every step so far."""
         waiting = [step for step in self.steps if step.replay is None and not step.is_eager]
         if not waiting:
-            return
+            with timeit("compile"):  # An eager run logs this timer too, as 0.
+                return
         replays = [step.eager for step in waiting]
         if self.cfg.compile.compile:
             try:
