@@ -1,10 +1,21 @@
-"""Small tasks that the presets for memory and masks use."""
+"""Small tasks that the presets for memory, masks and several agents use."""
 
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+
+from sotarl.common.errors import require_extra
+
+
+def simple_spread(**kwargs: Any) -> Any:
+    """MPE's simple_spread_v4, without PettingZoo's checking wrappers, which take a third of each step."""
+    require_extra("mpe2", "pettingzoo", "simple_spread")
+    from mpe2 import simple_spread_v4
+    from pettingzoo.utils import aec_to_parallel
+
+    return aec_to_parallel(simple_spread_v4.raw_env(**kwargs))
 
 
 class HideVelocities(gymnasium.ObservationWrapper):

@@ -182,6 +182,15 @@ def test_an_object_with_numbered_agents_trains_logs_the_mean_and_exports(tmp_pat
     np.testing.assert_allclose(outputs["action_1"][0], actions[1], atol=1e-6)
 
 
+def test_the_presets_env_plays_as_mpes_own_does():
+    rollouts = []
+    for name in ("mpe2.simple_spread_v4:parallel_env", "sotarl.common.envs.tasks:simple_spread"):
+        with open_loop("mappo", f"env.name={name}", *PLAIN) as loop:
+            loop.iterate()
+            rollouts.append(loop.rollout)
+    assert (rollouts[0] == rollouts[1]).all() and rollouts[0]["next", "done"].any()
+
+
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [

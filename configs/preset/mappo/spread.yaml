@@ -1,7 +1,7 @@
 # @package _global_
 device: cpu
 env:
-  name: mpe2.simple_spread_v4:parallel_env
+  name: sotarl.common.envs.tasks:simple_spread
   library: pettingzoo
 collector:
   total_frames: 2_000_000
