@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import sys
 import re
 import traceback
 import warnings
@@ -43,7 +44,18 @@ def names_function(cfg: EnvConfig) -> bool:
     module, _, name = cfg.name.rpartition(":")
     if not module or not all(word.isidentifier() for word in name.split(".")):
         return False
-    return all(name not in (spec.id, spec.name) for spec in gymnasium.registry.values())
+    own = getattr(sys.modules.get(module), name, None)
+    # Another module's env may be registered under the name of this one's class.
+    return all(
+        callable(own) and _home(spec) not in (module, own.__module__, None)
+        for spec in gymnasium.registry.values()
+        if name in (spec.id, spec.name)
+    )
+
+
+def _home(spec: EnvSpec) -> str | None:
+    """The module of a class that was registered as an object."""
+    return spec.entry_point.__module__ if isinstance(spec.entry_point, type) else None
 
 
 def make_gym_env(cfg: EnvConfig) -> gymnasium.Env:

@@ -110,7 +110,7 @@ def test_the_noisy_action_feeds_the_state_and_the_collector_clears_it():
             action = loop.collector.step()["action"]
         assert loop.collector.carry[0, -1] == action.item()
         loop.collector.step()
-        assert not loop.collector.carry.any()
+        assert not loop.collector.state_dict()["carry"].any()
 
 
 def test_the_recurrence_is_a_gru():

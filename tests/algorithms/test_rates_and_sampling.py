@@ -42,6 +42,8 @@ def test_only_the_actor_takes_the_actors_rate(name):
     keys = ["optim.actor_lr_ratio=0.5", "optim.cosine_actor_lr=true", "optim.anneal_lr=false"]
     rates = rates_at_a_quarter(make_agent(name, *keys))
     actor = {key for key in rates if key.startswith(("actor.", "log_std", "model.network.", "model.log_std"))}
+    if name.startswith("cql"):  # Its authors give the temperature the actor's rate.
+        actor.add("log_alpha")
     expected = pytest.approx(1e-2 * 0.5 * COSINE_AT_A_QUARTER)
     assert actor and actor != set(rates)
     assert {key for key, rate in rates.items() if rate == expected} == actor

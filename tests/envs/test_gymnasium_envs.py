@@ -222,3 +222,13 @@ def test_a_missing_extra_is_named(module, name, keys, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)  # Python then finds no such module.
     with pytest.raises(UserError, match=rf"pip install '\.\[{extra}\]'"):
         open_envs(name, **keys)
+
+
+class Reach(gymnasium.Env):
+    observation_space = gymnasium.spaces.Discrete(7)
+    action_space = gymnasium.spaces.Discrete(2)
+
+
+def test_a_class_is_not_taken_for_another_modules_id_of_the_same_name():
+    with open_envs("tiny_envs:Reach") as registered, open_envs(f"{__name__}:Reach") as own:
+        assert (registered.spec.observation.state_size, own.spec.observation.state_size) == (2, 7)

@@ -138,7 +138,7 @@ def run_on_meta(monkeypatch, name, *overrides, agent_type=None):
         assembly, "resolve_auto", lambda *args: resolve_auto(*args).model_copy(update={"device": "meta"})
     )
     monkeypatch.setattr(Compiler, "__call__", lambda self, step: gpu.as_graph(step))
-    with contextlib.ExitStack() as cleanup, without_autocast(), gpu:
+    with without_autocast(), gpu, contextlib.ExitStack() as cleanup:
         loop = assembly.assemble(agent_type, cfg, cleanup).loop
         while not loop.finished:
             gpu.copies.clear()
@@ -156,7 +156,7 @@ def shortened(cfg):
     config = cfg.model_dump()
     for key, value in SHORT_RUN.items():
         section, name = key.split(".")
-        if name in config.get(section, {}):
+        if config.get(section, {}).get(name) is not None:
             config[section][name] = value
     return validate(type(cfg), config)
 
