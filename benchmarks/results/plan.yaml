@@ -68,9 +68,9 @@ sections:
     ppo_repeat_previous_plain: ppo/repeat_previous network.recurrent=null optim.sequence_length=null
     ppo_taxi: ppo/taxi
     dqn_taxi: dqn/taxi
-    ppo_doors: ppo/doors
-    ppo_doors_no_memory: ppo/doors network.recurrent=null
-    ppo_doors_no_mask: ppo/doors env.action_mask=false
+    ppo_doors: ppo/doors seed=3,4,5
+    ppo_doors_no_memory: ppo/doors network.recurrent=null seed=3,4,5
+    ppo_doors_no_mask: ppo/doors env.action_mask=false seed=3,4,5
     mappo_spread: mappo/spread
     ippo_spread: mappo/spread network.central_critic=false
   goals:

@@ -10,8 +10,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 NOTEBOOK_FILE = "notebook.py"
 DEFINITIONS = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef, ast.Assign, ast.AnnAssign)
 # In characters. A larger value is data, and is kept as the statement that made it.
@@ -69,6 +67,8 @@ def _live_literal(name: str) -> str | None:
     if name not in namespace or name.startswith("__"):
         return None
     value = namespace[name]
+    import numpy as np  # Not at the top: `sotarl list` and `--help` do without it.
+
     if isinstance(value, np.generic):
         value = value.item()
     if type(value) not in (bool, int, float, str, list, tuple, dict, type(None)):

@@ -4,11 +4,11 @@ env:
   name: sotarl.common.envs.tasks:Doors
   action_mask: true
 collector:
-  total_frames: 50_000
+  total_frames: 80_000
   env_per_collector: 32
   frames_per_batch: 768
 optim:
-  lr: 3.0e-3
+  lr: 5.0e-3
   batch_size: 768
   epochs: 4
 network:
@@ -16,7 +16,8 @@ network:
   recurrent_size: 32
   hidden_sizes: [32]
 loss:
-  entropy_coeff: 0.01
+  # With 0.01, one seed in four settled on a wrong door for one of the signs.
+  entropy_coeff: 0.05
 logger:
   eval_iter: 10_000
   num_test_episodes: 100
