@@ -2,8 +2,8 @@
 
 import contextlib
 import inspect
-import sys
 import re
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator

@@ -1,5 +1,6 @@
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 import torch

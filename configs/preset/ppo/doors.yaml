@@ -16,7 +16,7 @@ network:
   recurrent_size: 32
   hidden_sizes: [32]
 loss:
-  # With 0.01, one seed in four settled on a wrong door for one of the signs.
+  # With 0.01, one seed settled on a wrong door for one of the signs.
   entropy_coeff: 0.05
 logger:
   eval_iter: 10_000
