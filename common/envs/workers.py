@@ -19,6 +19,8 @@ from sotarl.common.envs.notices import Notices
 from sotarl.common.errors import UserError
 
 SECONDS_TO_CLOSE = 5
+# Waking a sleeping core takes longer than a quick env's step, so a wait begins awake.
+SECONDS_AWAKE = 0.0005
 LONGEST_REPORT = 10_000  # Characters. A report must fit in a pipe that nobody is reading yet.
 # Not multiprocessing's spawn, which would import the main script, and so torch, in every worker.
 WORKER_PROGRAM = (
@@ -53,9 +55,7 @@ class Worker:
                 pass_fds=[theirs.fileno()],
                 env=environment,
             )
-        # `Connection.poll` builds a selector at each call, which takes longer than a quick env's step.
-        self.replies = select.poll()
-        self.replies.register(self.connection.fileno(), select.POLLIN)
+        self.replies = _watch(self.connection)
         self._send_bytes(pickled)
 
     def call(self, name: str, *arguments: Any) -> None:
@@ -67,6 +67,7 @@ class Worker:
             self.connection.send_bytes(message)
 
     def receive(self) -> Any:
+        _wait_awake(self.replies)
         try:
             # A process that the env forked may hold the pipe open after the worker has died.
             while not self.replies.poll(1000):
@@ -81,6 +82,20 @@ class Worker:
         if isinstance(reply, Exception):
             raise reply
         return reply
+
+
+def _watch(connection: Connection) -> Any:
+    """`Connection.poll` builds a selector at each call, which takes longer than a quick env's step."""
+    watcher = select.poll()
+    watcher.register(connection.fileno(), select.POLLIN)
+    return watcher
+
+
+def _wait_awake(watcher: Any) -> None:
+    """Returns once there is a message, or after a moment. Any other process may have the core meanwhile."""
+    deadline = time.perf_counter() + SECONDS_AWAKE
+    while not watcher.poll(0) and time.perf_counter() < deadline:
+        os.sched_yield()
 
 
 def close_workers(workers: Iterable[Worker]) -> None:
@@ -115,7 +130,9 @@ def serve(descriptor: int, parent: int) -> None:
             build = _next_message(connection)
             served = cleanup.enter_context(contextlib.closing(build(Notices(notices.append))))
             reply(None)
+            calls = _watch(connection)
             while True:
+                _wait_awake(calls)
                 name, arguments = _next_message(connection)
                 found = getattr(served, name)
                 reply(found(*arguments) if callable(found) else found)
