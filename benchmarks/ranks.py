@@ -78,7 +78,7 @@ def print_all_reduce_times() -> None:
     from torch import distributed
 
     distributed.init_process_group("gloo")
-    lines = ["| Floats | One all-reduce, ms |", "|--:|--:|"]
+    lines = ["| Floats | One all-reduce by gloo, ms |", "|--:|--:|"]
     for size in ALL_REDUCE_SIZES:
         values = torch.zeros(size)
         start = time.perf_counter()

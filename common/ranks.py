@@ -1,5 +1,6 @@
 """The processes that train one run together, and what they exchange. Most runs have one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -10,6 +11,8 @@ Value = TypeVar("Value")
 
 # The process group of the run that is training. A graph's operation can take only tensors.
 _groups: list[Any] = []
+# A quicker way to sum a tensor over its ranks, if it has one. It may decline, by giving None.
+_shortcuts: list[Callable[[Tensor], Tensor | None]] = []
 
 
 class LostRankError(RuntimeError):
@@ -75,9 +78,10 @@ class Ranks:
         self.gather(None)
 
 
-def use_group(group: Any) -> None:
+def use_group(group: Any, shortcut: Callable[[Tensor], Tensor | None] | None = None) -> None:
     """Sets the process group that exchanges go through, or None."""
     _groups[:] = [] if group is None else [group]
+    _shortcuts[:] = [] if shortcut is None else [shortcut]
 
 
 def has_group() -> bool:
@@ -93,8 +97,10 @@ def _exchange(collective: Any, *arguments: Any) -> None:
 
 @torch.library.custom_op("sotarl::mean_over_ranks", mutates_args=())
 def _mean_over_ranks(values: Tensor, order: Tensor) -> Tensor:
-    total = values.clone(memory_format=torch.contiguous_format)
-    _exchange(distributed.all_reduce, total)
+    total = _shortcuts[0](values) if _shortcuts else None
+    if total is None:
+        total = values.clone(memory_format=torch.contiguous_format)
+        _exchange(distributed.all_reduce, total)
     return total.div_(_groups[0].size())
 
 

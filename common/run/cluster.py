@@ -20,6 +20,7 @@ from sotarl.common.config.validation import flatten
 from sotarl.common.errors import UserError
 from sotarl.common.ranks import LostRankError, Ranks, has_group, use_group
 from sotarl.common.run.heartbeat import LOST_RANK, Heartbeat
+from sotarl.common.run.shared_sums import open_shared_sums
 
 TIME_TO_JOIN = datetime.timedelta(minutes=5)
 # A rank may wait long for another, as while the first one evaluates. The heartbeat notices a dead one.
@@ -56,9 +57,11 @@ def joined_ranks(cfg: Config, label: str) -> Iterator[Ranks]:
         yield Ranks()
         return
     with contextlib.ExitStack() as cleanup:
-        _open_groups(launch, cleanup)
+        group = _open_group(launch, cleanup)
+        heartbeat = cleanup.enter_context(Heartbeat(launch.index))
         ranks = Ranks(launch.index, launch.count, launch.local_index)
         try:
+            use_group(group, open_shared_sums(ranks, heartbeat.lost))
             if difference := _first_difference(ranks.gather(_settings(cfg, label))):
                 cleanup.close()
                 tqdm.write(
@@ -75,7 +78,7 @@ def joined_ranks(cfg: Config, label: str) -> Iterator[Ranks]:
             raise UserError(LOST_RANK) from None
 
 
-def _open_groups(launch: Launch, cleanup: contextlib.ExitStack) -> None:
+def _open_group(launch: Launch, cleanup: contextlib.ExitStack) -> Any:
     if not distributed.is_initialized():
         # The store outlives a run, and torchrun's also outlives a restart. So each run needs keys of its own.
         prefix = f"sotarl/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_runs_joined)}"
@@ -97,7 +100,7 @@ def _open_groups(launch: Launch, cleanup: contextlib.ExitStack) -> None:
     cleanup.callback(distributed.destroy_process_group, group)
     use_group(group)
     cleanup.callback(use_group, None)
-    cleanup.enter_context(Heartbeat(launch.index))
+    return group
 
 
 @functools.cache

@@ -26,6 +26,8 @@ class Heartbeat:
         self.index = index
         self.group = distributed.new_group(backend="gloo", timeout=TIME_TO_ANSWER)
         self.ended = threading.Event()
+        # Set once another rank has failed, or does not answer.
+        self.lost = threading.Event()
         self.failed = False
         self.thread = threading.Thread(target=self._beat, daemon=True)
 
@@ -52,6 +54,7 @@ class Heartbeat:
                 break
             if not running:
                 return
+        self.lost.set()
         if not self.ended.wait(SECONDS_TO_END):
             # The main thread is blocked in an exchange that nothing can interrupt.
             print(f"Error: {LOST_RANK}", file=sys.stderr, flush=True)
