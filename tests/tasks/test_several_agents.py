@@ -135,8 +135,12 @@ def test_a_resume_is_exact(options, tmp_path):
 def test_agents_with_memories_and_masks_learn_and_the_policy_plays_the_raw_env(keys, solves, tmp_path):
     config = {
         "collector": {"total_frames": 3840, "env_per_collector": 32, "frames_per_batch": 192},
-        "optim": {"lr": 5e-3, "batch_size": 192, "epochs": 4, "sequence_length": 3},
-        "network": {"hidden_sizes": [32], "recurrent_size": 16},
+        "optim.lr": 5e-3,
+        "optim.batch_size": 192,
+        "optim.epochs": 4,
+        "optim.sequence_length": 3,
+        "network.hidden_sizes": [32],
+        "network.recurrent_size": 16,
         "env.action_mask": True,
         "compile.compile": False,
     }
