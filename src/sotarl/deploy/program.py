@@ -79,12 +79,12 @@ class Standalone(nn.Module):
         values = _decode(self.spec.action, action)
         if not self.action_parts:
             return {"action": values}
-        columns = values.split([part.size for part in self.action_parts.values()], 1)
-        outputs = {}
-        for name, column in zip(self.action_parts, columns, strict=True):
-            part = self.action_parts[name]
-            outputs[name] = column.to(getattr(torch, part.dtype)).reshape(-1, *part.shape)
-        return outputs
+        sizes = [part.size for part in self.action_parts.values()]
+        columns = dict(zip(self.action_parts, values.split(sizes, 1), strict=True))
+        return {
+            name: columns[name].to(getattr(torch, part.dtype)).reshape(-1, *part.shape)
+            for name, part in self.action_parts.items()
+        }
 
 
 def name_parts(parts: tuple[AnyPart, ...], root: str = "observation") -> dict[str, AnyPart]:
