@@ -15,7 +15,7 @@ from sotarl.common.agent import Agent
 from sotarl.common.spec import ActionPart, ActionSpec, Part
 from sotarl.common.spec.masks import MASK_KEY
 
-AnyPart = TypeVar("AnyPart", Part, ActionPart)
+AnyPart = TypeVar("AnyPart", bound=Part | ActionPart)
 DTYPES = {"values": torch.float32, "categories": torch.int64}
 
 
