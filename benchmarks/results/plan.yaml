@@ -72,7 +72,7 @@ sections:
     ppo_doors_no_memory: ppo/doors network.recurrent=null seed=3,4,5
     ppo_doors_no_mask: ppo/doors env.action_mask=false seed=3,4,5
     mappo_spread: mappo/spread
-    ippo_spread: mappo/spread network.central_critic=false
+    ippo_spread: mappo/spread network.central_critic=false seed=0
   goals:
     sac_pointmaze: sac/pointmaze
     sac_pointmaze_no_her: sac/pointmaze replay_buffer.her=false
