@@ -66,6 +66,8 @@ class Config(Section, ABC):
     # Whether it has the key `replay_buffer.dataset`, and whether it cannot train with no data.
     takes_dataset: ClassVar[bool] = False
     needs_dataset: ClassVar[bool] = False
+    # False if it can learn from data with no rewards. They are then all 0.
+    needs_rewards: ClassVar[bool] = True
 
     @property
     @abstractmethod
