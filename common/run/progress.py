@@ -20,6 +20,8 @@ class Progress:
     # The seconds of compiling and training up to the last row, in all and for each timer.
     elapsed: float = 0.0
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    # This process's CPU time up to the last row, without compiling.
+    cpu_seconds: float = 0.0
 
     def add_evaluation(self, step: int, reward: float) -> None:
         self.evaluated = step

@@ -171,6 +171,7 @@ class Trainer:
 
     def _start_clock(self) -> None:
         self.clock = time.perf_counter()
+        self.cpu_clock = time.process_time()
         self.clock_step = self.loop.step
         self.deadline = None
         if self.cfg.stop.minutes is not None:
@@ -184,10 +185,12 @@ class Trainer:
         since_last_row = time.perf_counter() - self.clock
         progress = self.progress
         progress.elapsed += since_last_row + seconds.get("compile", 0)
+        progress.cpu_seconds += time.process_time() - self.cpu_clock
         progress.seconds = dict(collections.Counter(progress.seconds) + collections.Counter(seconds))
         if self.loop.step > self.clock_step:
             seconds["speed"] = (self.loop.step - self.clock_step) / since_last_row
         seconds["elapsed"] = progress.elapsed
+        seconds["cpu"] = progress.cpu_seconds
         self._start_clock()
         return {f"time/{name}": value for name, value in seconds.items()}
 

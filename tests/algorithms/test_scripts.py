@@ -62,7 +62,7 @@ def test_presets_are_valid_and_yield_to_the_smoke_budget(name):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_preset_is_hinted_at_and_means_the_same_with_each_script(name, capsys):
     for preset, env in presets(name).items():
-        hint_at_preset(name, {"preset": None, "budget": "full", "env": {"name": env}})
-        assert f"preset={preset} is tuned for {env}" in capsys.readouterr().out
+        hint_at_preset(name, {"preset": None, "budget": "full", "env": {"name": env or "Own-v0"}})
+        assert f"preset={preset} is tuned for {env or 'any task'}" in capsys.readouterr().out
         assert root_for_preset(name, preset) == SCRIPTS[name].module
     assert root_for_preset(name, "mine") == name

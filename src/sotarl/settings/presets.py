@@ -116,9 +116,13 @@ def root_for_preset(script: str, preset: str | None) -> str:
 def hint_at_preset(script: str, config: dict[str, Any]) -> None:
     is_new_run = not config.get("resume") and not config.get("pretrained")
     if is_new_run and config["preset"] is None and config["budget"] == "full":
-        for name, env in presets(script).items():
-            if env is not None and env == config["env"]["name"]:
-                print(f"Hint: preset={name} is tuned for {env}.")
+        found = presets(script)
+        tuned = [name for name, env in found.items() if env is not None and env == config["env"]["name"]]
+        for name in tuned:
+            print(f"Hint: preset={name} is tuned for {found[name]}.")
+        for name in found:
+            if name.endswith("/small") and not tuned:
+                print(f"Hint: preset={name} is tuned for any task on a CPU. The defaults are the paper's.")
 
 
 def unknown_option(script: str, group: str, option: str) -> str:
