@@ -252,6 +252,11 @@ class OffPolicyAgent(Agent):
     def delayed_update(self, batch: TensorDict) -> Metrics:
         return {}
 
+    def whole_update(self, batch: TensorDict, delayed: bool) -> Metrics:
+        """All that one graph does with a batch. Override it to change the order."""
+        metrics = self.update(batch)
+        return metrics | self.delayed_update(batch) if delayed else metrics
+
 
 class OnPolicyAgent(Agent):
     """Learns from each rollout, then drops it. A batch holds `observation`, `action` and the targets."""

@@ -166,6 +166,12 @@ def normalized(name):
     return ["env.normalize_observation=true", f"env.normalize_reward={not takes_returns}"]
 
 
+def constant_rates(name):
+    """A schedule depends on the budget, so a run that a larger budget continues exactly has none."""
+    optim = compose(name).optim.model_dump()
+    return [f"optim.{key}=false" for key in optim if key.startswith(("anneal_", "cosine_"))]
+
+
 def is_continuous(name):
     return "continuous" in Script(name).load().action_kinds
 

@@ -19,6 +19,7 @@ from sotarl.common.config.online import (
     PolyakOptim,
 )
 from sotarl.common.config.sections import (
+    ActorCriticNetworkConfig,
     ActorOptim,
     CompileConfig,
     Fraction,
@@ -29,6 +30,7 @@ from sotarl.common.config.sections import (
 )
 
 __all__ = [
+    "ActorCriticNetworkConfig",
     "ActorOptim",
     "BufferConfig",
     "CompileConfig",

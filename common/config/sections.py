@@ -1,6 +1,6 @@
 """The sections that every script has, apart from `env`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -29,10 +29,13 @@ class Section(BaseModel):
 
 class OptimConfig(Section):
     lr: NonNegativeFloat = Field(description="The learning rate.")
-    anneal_lr: bool = Field(description="Whether the rate falls linearly to 0 over the budget.")
+    anneal_lr: bool = Field(description="Whether the rate falls linearly over the budget.")
     cosine_lr: bool = Field(
         default=False,
-        description="Whether the rate falls to 0 along half a cosine. It takes the place of optim.anneal_lr.",
+        description="Whether the rate falls along half a cosine. It takes the place of optim.anneal_lr.",
+    )
+    final_lr_ratio: Fraction = Field(
+        default=0.0, description="Where a falling rate ends, as a share of the rate that it starts from."
     )
     gamma: Fraction = Field(description="The discount.")
     max_grad_norm: PositiveFloat | None = Field(
@@ -93,6 +96,15 @@ class NetworkConfig(Section):
     @field_serializer("encoder", when_used="json")
     def _encoder_name(self, encoder: Any) -> str:
         return encoder if isinstance(encoder, str) else name_of(encoder)
+
+
+class ActorCriticNetworkConfig(NetworkConfig):
+    critic_hidden_sizes: list[PositiveInt] = Field(
+        description="The widths of the critics' hidden layers. network.hidden_sizes is the actor's."
+    )
+
+    def for_critics(self) -> Self:
+        return self.model_copy(update={"hidden_sizes": self.critic_hidden_sizes})
 
 
 class LoggerConfig(Section):

@@ -87,8 +87,6 @@ class SampledUpdates:
         return {name: value for update in oldest_first for name, value in update.metrics().items()}
 
     def _update(self, batch: TensorDict, delayed: bool) -> Metrics:
-        metrics = self.agent.update(batch)
-        if delayed:
-            metrics |= self.agent.delayed_update(batch)
+        metrics = self.agent.whole_update(batch, delayed)
         self.batches.update_priorities(batch)
         return metrics

@@ -82,6 +82,7 @@ class Normalizer(nn.Module):
     """
 
     running_return: Tensor
+    largest_return: Tensor
 
     def __init__(self, cfg: Config, spec: ObservationSpec) -> None:
         super().__init__()
@@ -101,6 +102,12 @@ class Normalizer(nn.Module):
             self.pixels = RunningMoments(*size, channels, least_spread=LEAST_PIXEL_SPREAD, first_spread=255)
         self.returns = RunningMoments(1) if cfg.env.normalize_reward else None
         self.register_buffer("running_return", torch.zeros(cfg.env_count, 1))
+        self.return_bound: float | None = None
+
+    def bound_returns(self, bound: float) -> None:
+        """Scales rewards further where that is needed to keep every discounted sum so far within `bound`."""
+        self.return_bound = bound
+        self.register_buffer("largest_return", torch.zeros(()))
 
     def forward(self, observation: Tensor) -> Tensor:
         normalized = self._normalize(self.spec.without_mask(observation))
@@ -141,7 +148,11 @@ class Normalizer(nn.Module):
         return state if self.states is None else self.states.standardize(state)
 
     def reward(self, reward: Tensor) -> Tensor:
-        return reward if self.returns is None else self.returns.scale(reward)
+        if self.returns is None:
+            return reward
+        if self.return_bound is None:
+            return self.returns.scale(reward)
+        return reward * torch.minimum(self.returns.gain, self.return_bound / self.largest_return)
 
     def observe_observations(self, observations: np.ndarray | Tensor) -> None:
         if isinstance(observations, Tensor):
@@ -176,7 +187,7 @@ class Normalizer(nn.Module):
         if self.returns is None:
             return
         if isinstance(rewards, Tensor):
-            self.returns.observe(self.discounted_returns(rewards, torch.as_tensor(done)))
+            self._observe_returns(self.returns, self.discounted_returns(rewards, torch.as_tensor(done)))
             return
         returns = np.empty_like(rewards)
         running = self.running_return[: len(rewards)].cpu().numpy()
@@ -185,7 +196,14 @@ class Normalizer(nn.Module):
             returns[:, step] = running + rewards[:, step]
             running = returns[:, step] * carried[:, step]
         self.running_return.copy_(torch.from_numpy(running))
-        self.returns.observe(returns)
+        self._observe_returns(self.returns, returns)
+
+    def _observe_returns(self, moments: RunningMoments, returns: np.ndarray | Tensor) -> None:
+        moments.observe(returns)
+        if self.return_bound is not None:
+            largest = torch.as_tensor(abs(returns).max(), device=self.largest_return.device)
+            # The ranks' mean, so that all scale their rewards alike.
+            self.largest_return.clamp_(min=moments.ranks.mean(largest))
 
 
 def _add_mask(normalized: Tensor, legal: Tensor | None) -> Tensor:

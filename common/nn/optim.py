@@ -24,10 +24,11 @@ def actor_settings(cfg: OptimConfig) -> OptimConfig:
     return cfg.model_copy(update={"lr": cfg.lr * ratio, "cosine_lr": cosine})
 
 
-def _scheduled_rate(base_lr: float, progress: float, cosine: bool, linear: bool) -> float:
-    if cosine:
-        return base_lr * (1 + math.cos(math.pi * progress)) / 2
-    return base_lr * (1 - progress) if linear else base_lr
+def _scheduled_rate(base_lr: float, progress: float, cosine: bool, linear: bool, final_ratio: float) -> float:
+    if not cosine and not linear:
+        return base_lr
+    remaining = (1 + math.cos(math.pi * progress)) / 2 if cosine else 1 - progress
+    return base_lr * (final_ratio + (1 - final_ratio) * remaining)
 
 
 def _use_list_kernels() -> bool:
@@ -85,7 +86,8 @@ class SeparateRate(nn.Module):
         self.register_buffer("lr", torch.tensor(cfg.lr), persistent=False)
 
     def schedule(self, progress: float) -> None:
-        self.lr.fill_(_scheduled_rate(self.cfg.lr, progress, self.cfg.cosine_lr, self.cfg.anneal_lr))
+        cfg = self.cfg
+        self.lr.fill_(_scheduled_rate(cfg.lr, progress, cfg.cosine_lr, cfg.anneal_lr, cfg.final_lr_ratio))
 
 
 class Group(NamedTuple):
@@ -100,7 +102,7 @@ class Optimizer(nn.Module, ABC):
 
     lr: Tensor
     steps: Tensor
-    # Whether the rate falls to 0 over the budget along half a cosine, whatever `optim.anneal_lr` says.
+    # Whether the rate falls over the budget along half a cosine, whatever `optim.anneal_lr` says.
     # This is the released spelling of `optim.cosine_lr`, which copies of the released scripts set.
     cosine = False
     ranks = Ranks()
@@ -112,6 +114,7 @@ class Optimizer(nn.Module, ABC):
         self.anneal_lr = cfg.anneal_lr
         # Kept apart from `cosine`, so that a script which sets that to false does not undo the key.
         self.cosine_lr = cfg.cosine_lr
+        self.final_lr_ratio = cfg.final_lr_ratio
         self.max_grad_norm = cfg.max_grad_norm
         self.separate_rate: SeparateRate | None = None
         self.step_hooks: list[Callable[[], Any]] = []
@@ -133,7 +136,9 @@ class Optimizer(nn.Module, ABC):
         """Sets the rate for this share of the budget."""
         cosine = self.cosine or self.cosine_lr
         if cosine or self.anneal_lr:
-            self.lr.fill_(_scheduled_rate(self.base_lr, progress, cosine, self.anneal_lr))
+            self.lr.fill_(
+                _scheduled_rate(self.base_lr, progress, cosine, self.anneal_lr, self.final_lr_ratio)
+            )
         if self.separate_rate is not None:
             self.separate_rate.schedule(progress)
 

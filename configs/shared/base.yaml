@@ -30,6 +30,7 @@ optim:
   lr: 3.0e-4
   anneal_lr: false
   cosine_lr: false
+  final_lr_ratio: 0.0
   gamma: 0.99
   max_grad_norm: null
 

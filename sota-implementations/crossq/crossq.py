@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sotarl.algos.sac.sac import SAC, SACLossConfig
 from sotarl.common.agent import Metrics
-from sotarl.common.config import ActorOptim, NetworkConfig, OffPolicyConfig, OffPolicyOptim
+from sotarl.common.config import ActorCriticNetworkConfig, ActorOptim, OffPolicyConfig, OffPolicyOptim
 from sotarl.common.nn.batch_renorm import RenormNetwork
 from sotarl.common.nn.distributions import TanhGaussian
 from sotarl.common.nn.optim import Adam, actor_settings
@@ -24,10 +24,7 @@ class CrossQOptim(OffPolicyOptim, ActorOptim):
     pass
 
 
-class CrossQNetworkConfig(NetworkConfig):
-    critic_hidden_sizes: list[PositiveInt] = Field(
-        description="The widths of the critics' hidden layers. network.hidden_sizes is the actor's."
-    )
+class CrossQNetworkConfig(ActorCriticNetworkConfig):
     renorm_warmup: NonNegativeInt = Field(
         description="How many of a network's own updates use plain batch norm."
     )
@@ -55,7 +52,7 @@ class CrossQ(SAC):
         network = self.cfg.network
         observation = self.spec.observation
         size = self.spec.action.size
-        critic_cfg = network.model_copy(update={"hidden_sizes": network.critic_hidden_sizes})
+        critic_cfg = network.for_critics()
         warmup = network.renorm_warmup
         self.actor = RenormNetwork(observation, 2 * size, network, warmup=warmup)
         self.critics = RenormNetwork(observation, 1, critic_cfg, action_size=size, ensemble=2, warmup=warmup)

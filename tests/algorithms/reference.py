@@ -64,9 +64,7 @@ class Reference:
             rows = {"observation": self.s, "action": self.a, "discount": self.discount, "weight": self.w}
             batch = TensorDict(rows | {"next": {"observation": self.s2, "reward": self.r}}, [ROWS])
             with torch.random.fork_rng():
-                found = agent.update(batch)
-                if agent.delay and count % agent.delay == 0:
-                    found |= agent.delayed_update(batch)
+                found = agent.whole_update(batch, delayed=bool(agent.delay) and count % agent.delay == 0)
             for key, value in step(self, self.nets, count).items():
                 torch.testing.assert_close(found[key], value, rtol=1e-3, atol=1e-4, msg=key)
             torch.testing.assert_close(batch["td_error"], self.td_error, rtol=1e-3, atol=1e-3)

@@ -45,6 +45,9 @@ TUNING = {
         "optim.anneal_lr=true",
         "optim.batch_size=128",
     ],
+    "tqc": ["loss.alpha_init=0.05", "loss.num_critics=2", "loss.num_quantiles=8"],
+    "flashsac": ["network.hidden_sizes=[16]", "network.critic_hidden_sizes=[16]", "optim.batch_size=64"],
+    "xqc": ["loss.policy_delay=1", "optim.batch_size=64"],
     "ddpg": ["optim.weight_decay=0", "optim.actor_lr_ratio=0.05", "network.action_layer=0"],
     "discrete_sac": [
         "loss.alpha_init=0.1",

@@ -12,6 +12,7 @@ from helpers import (
     assert_same_training,
     budget,
     checkpoint,
+    constant_rates,
     is_continuous,
     open_loop,
     small_task,
@@ -23,7 +24,7 @@ import sotarl
 OWN = ["network.encoder=own_encoders:Awkward", "network.layer_norm=true"]
 QUIET = ["logger.eval_iter=1000", "logger.num_test_episodes=1", "compile.compile=false"]
 # One of each family. The others share these ones' networks.
-FAMILIES = ("sac", "crossq", "td3_bc", "dqn", "ppo", "dt", "dreamer")
+FAMILIES = ("sac", "crossq", "flashsac", "td3_bc", "dqn", "ppo", "dt", "dreamer")
 SLOW = pytest.mark.slow
 
 
@@ -48,9 +49,7 @@ def test_each_network_trains_its_encoder_and_its_layer_norm(name):
     "name", [pytest.param(name, marks=[] if name in FAMILIES else SLOW) for name in ALGORITHMS]
 )
 def test_it_resumes_exactly_and_its_saved_policy_is_deterministic(name, tmp_path):
-    settings = [*small_task(name), *OWN, *QUIET, "optim.anneal_lr=false"]
-    if name == "iql_offline":
-        settings.append("optim.cosine_actor_lr=false")
+    settings = [*small_task(name), *OWN, *QUIET, *constant_rates(name)]
     train(name, tmp_path / "whole", *settings, budget(name, 192))
     train(name, tmp_path / "split", *settings, budget(name, 160))
     train(name, tmp_path / "split", *settings, budget(name, 192))

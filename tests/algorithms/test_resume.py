@@ -7,6 +7,7 @@ from helpers import (
     ALGORITHMS,
     assert_same_training,
     budget,
+    constant_rates,
     is_offline,
     is_on_policy,
     normalized,
@@ -30,8 +31,7 @@ def paths():
 
 @pytest.mark.parametrize(("name", "device", "compiled"), list(paths()))
 def test_a_larger_budget_continues_exactly(name, device, compiled, tmp_path):
-    settings = [*small_task(name), f"device={device}", f"compile.compile={compiled}", "optim.anneal_lr=false"]
-    settings += ["optim.cosine_actor_lr=false"] * (name == "iql_offline")
+    settings = [*small_task(name), f"device={device}", f"compile.compile={compiled}", *constant_rates(name)]
     train(name, tmp_path / "whole", *settings)
     train(name, tmp_path / "split", *settings, budget(name, 171))
     assert summary(tmp_path / "split")["step"] < 256

@@ -122,7 +122,8 @@ def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, rep
             loop.iterate()
 
         # Acting and updating; a third holds the delayed update, or a rollout's targets.
-        expected = 2 + (name in ("td3", "td3_bc", "crossq", "redq", "ppo", "mappo")) - is_offline(name)
+        has_third = name in ("td3", "td3_bc", "crossq", "redq", "flashsac", "xqc", "ppo", "mappo")
+        expected = 2 + has_third - is_offline(name)
         # Dreamer's update has three stages, and two loops with a step each way.
         # MAPPO's memory adds one that stores the carry, and one such loop.
         assert len(replayed) == traced == {"dreamer": 8, "mappo": 6}.get(name, expected)
@@ -131,7 +132,7 @@ def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, rep
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("name", ["sac", "crossq", "dqn", "ppo", "dt", "dreamer"])
+@pytest.mark.parametrize("name", ["sac", "crossq", "flashsac", "dqn", "ppo", "dt", "dreamer"])
 def test_bf16_multiplies_in_bf16_and_keeps_float32_weights(name, compiled, replayed):
     _, exact, exact_metrics = after_twenty_updates(name)
     _, rough, rough_metrics = after_twenty_updates(name, "precision=bf16", f"compile.compile={compiled}")

@@ -1,0 +1,19 @@
+# @package _global_
+# For any task on a CPU: fewer and narrower layers, smaller batches, and a higher rate.
+device: cpu
+collector:
+  total_frames: 50_000
+  init_random_frames: 2_000
+optim:
+  lr: 2.0e-3
+  batch_size: 128
+  utd_ratio: 1
+  target_update_polyak: 0.98
+network:
+  hidden_sizes: [128, 128]
+  critic_hidden_sizes: [128, 128]
+loss:
+  num_atoms: 64
+  policy_delay: 2
+logger:
+  eval_iter: 5_000
