@@ -27,10 +27,10 @@ class LayerNorm(nn.Module):
     def forward(self, x: Tensor, members: Members = None) -> Tensor:
         weight: Tensor = self.weight if members is None else self.weight[members]
         bias: Tensor = self.bias if members is None else self.bias[members]
-        return _standardize(x) * weight + bias
+        return standardize(x) * weight + bias
 
 
-def _standardize(x: Tensor) -> Tensor:
+def standardize(x: Tensor) -> Tensor:
     if not torch.compiler.is_compiling():
         return functional.layer_norm(x, x.shape[-1:], eps=LAYER_NORM_EPS)
     # The same, from operations that have one output each, which a compiled `unroll` needs.
