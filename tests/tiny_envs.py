@@ -54,24 +54,49 @@ class Cue(gymnasium.Env):
 
 
 class Side(gymnasium.Env):
-    """One half of the image is lit, anew at each of four steps. Pushing that way pays up to 1/4."""
+    """One half of the image is lit, anew at each of four steps. Pushing that way pays up to `scale` / 4.
 
-    observation_space = spaces.Box(0, 255, (6, 6, 1), np.uint8)
+    Without `pixels`, the observation is the side itself: -1 or 1.
+    """
 
-    def __init__(self, discrete=False):
+    def __init__(self, discrete=False, pixels=True, scale=1.0):
+        self.pixels = pixels
+        self.scale = scale
+        self.observation_space = (
+            spaces.Box(0, 255, (6, 6, 1), np.uint8) if pixels else spaces.Box(-1, 1, (1,))
+        )
         self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
 
     def show(self):
         self.side = self.np_random.choice([-1, 1])
+        if not self.pixels:
+            return np.float32([self.side])
         return np.tile(255 * (self.side * np.arange(-2.5, 3) > 0), (6, 1)).astype(np.uint8)[..., None]
+
+    def push(self, action):
+        """From -1, away from the lit side, to 1."""
+        return float(self.side * (action.item() if action.ndim else 2 * action - 1))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         return self.show(), {}
 
     def step(self, action):
-        reward = self.side * (action.item() if action.ndim else 2 * action - 1) / 4
-        return self.show(), float(reward), False, False, {}
+        reward = self.scale * self.push(action) / 4
+        return self.show(), reward, False, False, {}
+
+
+class Ledge(Side):
+    """Pushing to the lit side pays up to half as much again, but ends the episode, the surer the harder.
+
+    No observation shows the end. Pushing away at all eight steps returns `scale`. An agent that overlooks
+    the end goes over at once, for 0.19 of that. It takes a discount above 1/3 to prefer staying.
+    """
+
+    def step(self, action):
+        risk = (1 + self.push(action)) / 2
+        ended = bool(self.np_random.random() < risk)
+        return self.show(), self.scale * (1 + risk / 2) / 8, ended, False, {}
 
 
 class Steady(gymnasium.Env):
@@ -106,4 +131,5 @@ class Steady(gymnasium.Env):
 gymnasium.register("Reach-v0", Reach)
 gymnasium.register("Cue-v0", Cue)
 gymnasium.register("Side-v0", Side, max_episode_steps=4)
+gymnasium.register("Ledge-v0", Ledge, max_episode_steps=8)
 gymnasium.register("Steady-v0", Steady, max_episode_steps=5)
