@@ -15,7 +15,7 @@ class Case:
     title: str
     script: str
     overrides: list[str]
-    torchrl: Callable[[Any], Peer]
+    torchrl: Callable[[Any], Peer] | None = None
     note: str = ""
 
 
@@ -79,4 +79,8 @@ CASES = {
         "TorchRL imagines through an env and never resets a state inside a sequence. "
         "Its sequences are cut beforehand.",
     ),
+    # These are at their papers' sizes, and have no peer in TorchRL.
+    "flashsac": Case("FlashSAC", "flashsac", REPLAY),
+    "xqc": Case("XQC", "xqc", REPLAY),
+    "tqc": Case("TQC", "tqc", REPLAY),
 }

@@ -66,8 +66,9 @@ def measure(case: Case, options: argparse.Namespace) -> list[str]:
             period, length = our_period(loop)
             contenders[mode] = warmed_up(period, device)
         contenders["products"] = warmed_up(products_of(contenders["eager"]), device)
-        contenders["TorchRL eager"] = warmed_up(torchrl_period(case, loop.agent, False), device)
-        if options.torchrl == "both":
+        if case.torchrl:
+            contenders["TorchRL eager"] = warmed_up(torchrl_period(case, loop.agent, False), device)
+        if case.torchrl and options.torchrl == "both":
             torch.compiler.reset()  # The cases share code, and would use up its allowance of recompiles.
             try:
                 contenders["TorchRL compiled"] = warmed_up(torchrl_period(case, loop.agent, True), device)
@@ -79,16 +80,19 @@ def measure(case: Case, options: argparse.Namespace) -> list[str]:
 
     times = {name: statistics.median(seconds) / length for name, seconds in turns.items()}
     cells = {name: f"{1000 * seconds:.{3 if seconds < 1e-3 else 2}f}" for name, seconds in times.items()}
-    peer, *slower = sorted((name for name in times if name.startswith("TorchRL")), key=times.__getitem__)
-    if slower:
-        tried = f"{peer} ({slower[0]}: {cells[slower[0]]})".replace("TorchRL ", "")
+    peers = sorted((name for name in times if name.startswith("TorchRL")), key=times.__getitem__)
+    if len(peers) == 2:
+        tried = f"{peers[0]} ({peers[1]}: {cells[peers[1]]})".replace("TorchRL ", "")
     ours = turns[options.modes[-1]]
-    ratios = [ratio(turns["eager"], ours), ratio(turns[peer], ours), ratio(ours, turns["products"])]
     return [
         case.title,
-        *(cells[name] for name in [*options.modes, peer, "products"]),
-        *ratios,
-        tried,
+        *(cells[name] for name in options.modes),
+        cells[peers[0]] if peers else "",
+        cells["products"],
+        ratio(turns["eager"], ours),
+        ratio(turns[peers[0]], ours) if peers else "",
+        ratio(ours, turns["products"]),
+        tried if peers else "",
         case.note,
     ]
 

@@ -65,6 +65,15 @@ def test_curves_of_another_metric_against_time_with_the_iqm(drawn):
     assert drawn["curves"].axes[0].lines[0].get_xydata().tolist() == [[4, 3], [8, 3]]
 
 
+def test_cpu_time_is_an_axis_in_minutes_and_not_a_timer(drawn, capsys):
+    write_run(Path("runs/0"), [7], row={"time/cpu": 90})
+    write_run(Path("runs/1"), [9], {"optim.lr": 1})
+    report("runs", "--x", "cpu")
+    assert [line.get_xydata().tolist() for line in drawn["curves"].axes[0].lines] == [[[1.5, 7]]]
+    assert "cpu" not in read_metrics(Path("runs/0/metrics.jsonl"), []).seconds
+    assert "Runs that do not log time/cpu" in "".join(capsys.readouterr())
+
+
 def test_seeds_that_share_no_stretch_of_the_axis_are_drawn_alone(drawn):
     write_run(Path("runs/0"), [1], {"seed": 0}, steps=[100])
     write_run(Path("runs/1"), [3], {"seed": 1}, steps=[200])

@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("folders", nargs="+", type=Path, metavar="FOLDER", help="a run, or a folder with runs at any depth")
     add("-o", "--out", type=Path, default=Path("report"), metavar="FOLDER", help="default: report")
     add("--metric", metavar="KEY", help="a key of metrics.jsonl (default: eval/reward)")
-    add("--x", choices=("frames", "time"), default="frames", help="the curves' x axis (default: frames)")
+    add("--x", choices=("frames", "time", "cpu"), default="frames", help="the x axis (default: frames)")
     add("--statistic", choices=("mean", "iqm"), default="mean", help="what the curves show (default: mean)")
     add(
         "--ignore",
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = ReportOptions(
         out=arguments.out,
         metric=arguments.metric,
-        against_time=arguments.x == "time",
+        x_axis=arguments.x,
         statistic=arguments.statistic,
         ignored=arguments.ignore,
         published_file=arguments.published,

@@ -14,6 +14,7 @@ from sotarl.report.curves import CurveOptions, curves_figure, metric_name
 from sotarl.report.formats import FORMATS, printable, to_terminal
 from sotarl.report.groups import Group, by_task, group_runs
 from sotarl.report.labels import label_groups, natural_order, rename_groups
+from sotarl.report.metrics import CPU_TIME
 from sotarl.report.notices import find_warnings
 from sotarl.report.published import attach_published, read_published
 from sotarl.report.runs import Run, find_runs, read_run
@@ -34,7 +35,7 @@ FILES = [
 class ReportOptions:
     out: Path
     metric: str | None
-    against_time: bool
+    x_axis: str
     statistic: str
     ignored: list[str]
     published_file: Path | None
@@ -70,6 +71,8 @@ def build_report(folders: list[Path], options: ReportOptions) -> None:
     warnings = list(find_warnings(runs, groups, metric))
     if unmatched:
         warnings.insert(0, f"These published figures match no group: {', '.join(unmatched)}.")
+    if options.x_axis == "cpu" and not all(run.logs(CPU_TIME) for run in runs):
+        warnings.insert(0, f"Runs that do not log {CPU_TIME} have no curve. Use --x time to see them.")
     if metric == TRAINING_RETURN and not options.metric:
         warnings.insert(0, f"No run was evaluated, so the scores are the last {metric} of each.")
     _print_warnings(warnings)
@@ -113,7 +116,7 @@ def _write_tables(tables: dict[str, pd.DataFrame], out: Path) -> None:
 
 def _write_figures(groups: list[Group], metric: str, options: ReportOptions) -> None:
     axis_name = options.new_names.get(metric, metric_name(metric))
-    curve_options = CurveOptions(metric, axis_name, options.against_time, options.statistic)
+    curve_options = CurveOptions(metric, axis_name, options.x_axis, options.statistic)
     with_curves = [group for group in groups if any(run.logs(metric) for run in group.runs)]
     with_times = [group for group in groups if group.counted]
     with matplotlib.style.context(["default", figures.STYLE]):

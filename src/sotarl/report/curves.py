@@ -24,6 +24,7 @@ QUANTITY_NAMES = {
     "reward_std": "return's standard deviation",
     "success": "success rate",
 }
+TIME_AXES = {"time": "Wall-clock seconds", "cpu": "CPU minutes"}
 MARKERS = "os^Dv<>P*"  # One fewer than the colours, so that a colour comes back with another marker.
 MARKERS_ON_A_CURVE = 5
 DASHES = ("-", (0, (3, 1)), (0, (4, 1, 1, 1)))
@@ -45,7 +46,7 @@ LEGEND_GAP_INCHES = 0.04  # Between two entries.
 class CurveOptions:
     metric: str
     axis_name: str
-    against_time: bool
+    x_axis: str
     statistic: str
 
 
@@ -97,7 +98,7 @@ def curves_figure(tasks: dict[str, list[Group]], options: CurveOptions) -> Figur
             ends += [x[-1] for x, _ in curves]
             _draw_seeds(axes, curves, style, options.statistic)
             _draw_unfinished(axes, group, style, options)
-        _set_x_axis(axes, groups, ends, options.against_time)
+        _set_x_axis(axes, groups, ends, options.x_axis)
         _set_y_axis(axes, options.metric)
         if index % columns == 0:
             axes.set_ylabel(axis_name)
@@ -152,7 +153,7 @@ def _add_legend(owner: Figure | Axes, legend: list[tuple[str, Style]], **placeme
 def _seed_curves(group: Group, options: CurveOptions) -> list[Curve]:
     """A seed that stopped early keeps its final value, as its policy does, until the last seed ends."""
     scored = [run for run in group.counted if run.score(options.metric) is not None]
-    curves = {run: run.curve(options.metric, options.against_time) for run in scored}
+    curves = {run: run.curve(options.metric, options.x_axis) for run in scored}
     curves = {run: (x, y) for run, (x, y) in curves.items() if len(x)}
     end = max((x[-1] for x, _ in curves.values()), default=0)
     for run, (x, y) in curves.items():
@@ -183,7 +184,7 @@ def _draw_seeds(axes: Axes, curves: list[Curve], style: Style | None, statistic:
 def _draw_unfinished(axes: Axes, group: Group, style: Style | None, options: CurveOptions) -> None:
     own_style = UNFINISHED | {"color": style["color"]} if style else UNNAMED
     for run in group.unfinished:
-        x, y = run.curve(options.metric, options.against_time)
+        x, y = run.curve(options.metric, options.x_axis)
         if len(x):
             axes.plot(*_thinned((x, y)), markevery=[-1], **own_style)
 
@@ -200,9 +201,9 @@ def _marked_points(x: np.ndarray) -> list[int]:
     return np.unique(places).tolist()
 
 
-def _set_x_axis(axes: Axes, groups: list[Group], curve_ends: list[float], against_time: bool) -> None:
+def _set_x_axis(axes: Axes, groups: list[Group], curve_ends: list[float], x_axis: str) -> None:
     units = {"updates" if group.offline else "frames" for group in groups}
-    label = "Wall-clock seconds" if against_time else " or ".join(sorted(units)).capitalize()
+    label = TIME_AXES.get(x_axis, " or ".join(sorted(units)).capitalize())
     right = axes.dataLim.x1
     if curve_ends and 0 < LOG_AXIS_RATIO * min(curve_ends) < max(curve_ends):
         axes.set_xscale("log")

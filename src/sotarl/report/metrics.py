@@ -12,7 +12,8 @@ import numpy as np
 from pydantic_core import from_json
 
 ELAPSED = "time/elapsed"
-NOT_TIMERS = (ELAPSED, "time/speed")
+CPU_TIME = "time/cpu"
+NOT_TIMERS = (ELAPSED, CPU_TIME, "time/speed")
 LINES_IN_BLOCK = 250  # Few enough to stay in the CPU's cache.
 # An editor may add a byte-order mark, and a power cut may leave NULs.
 PADDING = "\ufeff\0 \t\r\n"
@@ -58,7 +59,7 @@ class Metrics:
 def read_metrics(path: Path, wanted: Collection[str]) -> Metrics:
     """Rows with the same step are merged: the later value of a metric counts, and timers add up."""
     metrics = Metrics()
-    parts: dict[str, list[np.ndarray]] = {key: [] for key in (*wanted, ELAPSED)}
+    parts: dict[str, list[np.ndarray]] = {key: [] for key in (*wanted, ELAPSED, CPU_TIME)}
     for rows, steps in _blocks(path, metrics):
         keys = set().union(*rows)
         metrics.keys |= keys

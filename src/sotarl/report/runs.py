@@ -13,7 +13,7 @@ import yaml
 
 from sotarl.common.errors import UserError
 from sotarl.common.storage.versions import check_version
-from sotarl.report.metrics import ELAPSED, Metrics, read_metrics
+from sotarl.report.metrics import CPU_TIME, ELAPSED, Metrics, read_metrics
 from sotarl.script_table import SCRIPTS
 
 # Folders inside a run that hold no other run.
@@ -64,10 +64,14 @@ class Run:
     def score(self, metric: str) -> float | None:
         return self.metrics.series[metric].final
 
-    def curve(self, metric: str, against_time: bool) -> tuple[np.ndarray, np.ndarray]:
+    def curve(self, metric: str, x_axis: str) -> tuple[np.ndarray, np.ndarray]:
         """The x and y values of the finite points."""
         series = self.metrics.series[metric]
-        x = self.metrics.series[ELAPSED].at(series.steps) if against_time else series.steps
+        x = series.steps
+        if x_axis == "time":
+            x = self.metrics.series[ELAPSED].at(series.steps)
+        elif x_axis == "cpu":
+            x = self.metrics.series[CPU_TIME].at(series.steps) / 60
         finite = np.isfinite(x) & np.isfinite(series.values)
         return x[finite], series.values[finite]
 
