@@ -161,9 +161,9 @@ def budget(name, steps):
 
 
 def normalized(name):
-    """A decision transformer's rewards are not scaled."""
-    takes_returns = getattr(Script(name).load(), "learns_from", None) == "episodes"
-    return ["env.normalize_observation=true", f"env.normalize_reward={not takes_returns}"]
+    """A decision transformer's rewards are not scaled, and cloning reads none."""
+    scales = getattr(Script(name).load(), "learns_from", None) not in ("episodes", "actions")
+    return ["env.normalize_observation=true", f"env.normalize_reward={scales}"]
 
 
 def constant_rates(name):

@@ -4,16 +4,28 @@ from typing import Any
 
 from sotarl.common.agent import OffPolicyAgent
 from sotarl.common.batches.base import Batches, Replay
+from sotarl.common.batches.dataset_share import DatasetShareReplay
 from sotarl.common.batches.episodes import EpisodeReplay, EpisodeWindows
 from sotarl.common.batches.hindsight import HindsightReplay
 from sotarl.common.batches.sequences import SequenceReplay
-from sotarl.common.batches.transitions import DatasetTransitions, TransitionReplay
+from sotarl.common.batches.transitions import (
+    DatasetActions,
+    DatasetTransitions,
+    TransitionReplay,
+    TransitionsWithNextAction,
+)
 from sotarl.common.config import OffPolicyConfig
+from sotarl.common.config.dataset_share import DatasetShareConfig
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.base import Envs
 from sotarl.common.errors import UserError
 
-FROM_DATASET = {"transitions": DatasetTransitions, "episodes": EpisodeWindows}
+FROM_DATASET = {
+    "transitions": DatasetTransitions,
+    "episodes": EpisodeWindows,
+    "actions": DatasetActions,
+    "transitions_with_next_action": TransitionsWithNextAction,
+}
 FROM_COLLECTING = {"transitions": TransitionReplay, "sequences": SequenceReplay, "episodes": EpisodeReplay}
 
 
@@ -29,6 +41,8 @@ def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs:
         )
     if dataset is not None and not dataset.in_order:
         _refuse_consecutive_rows(cfg, agent)
+    if dataset is not None and kind is TransitionReplay and isinstance(cfg, DatasetShareConfig):
+        return DatasetShareReplay(cfg, agent, dataset)
     return kind(cfg, agent, dataset)  # type: ignore[call-arg]
 
 

@@ -52,11 +52,15 @@ class TD3(OffPolicyAgent):
         super().__init__(cfg, spec)
         self.delay = cfg.loss.policy_delay
         self.actor = Network(spec.observation, spec.action.size, cfg.network)
-        self.critics = Network(spec.observation, 1, cfg.network, action_size=spec.action.size, ensemble=2)
+        self.critics = self.build_critics()
         self.target_actor = frozen_copy(self.actor)
         self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
+
+    def build_critics(self) -> Network:
+        size = self.spec.action.size
+        return Network(self.spec.observation, 1, self.cfg.network, action_size=size, ensemble=2)
 
     def act(self, observation: Tensor) -> Tensor:
         return self.actor(observation).tanh()
@@ -65,15 +69,21 @@ class TD3(OffPolicyAgent):
         action = self.act(observation)
         return (action + self.cfg.loss.exploration_noise * torch.randn_like(action)).clamp(-1, 1)
 
-    @torch.no_grad()
-    def next_value(self, next_observation: Tensor) -> Tensor:
+    def smoothed_target_action(self, next_observation: Tensor) -> Tensor:
         action = self.target_actor(next_observation).tanh()
         clip = self.cfg.loss.noise_clip
         noise = (self.cfg.loss.policy_noise * torch.randn_like(action)).clamp(-clip, clip)
-        return self.target_critics(next_observation, (action + noise).clamp(-1, 1)).amin(0)
+        return (action + noise).clamp(-1, 1)
+
+    @torch.no_grad()
+    def next_value(self, next_observation: Tensor) -> Tensor:
+        return self.target_critics(next_observation, self.smoothed_target_action(next_observation)).amin(0)
+
+    def td_target(self, batch: TensorDict) -> Tensor:
+        return batch["next", "reward"] + batch["discount"] * self.next_value(batch["next", "observation"])
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
-        target = batch["next", "reward"] + batch["discount"] * self.next_value(batch["next", "observation"])
+        target = self.td_target(batch)
         q = self.critics(batch["observation"], batch["action"])
         error = q - target
         batch["td_error"] = error.detach().abs().amax(0).squeeze(-1)

@@ -21,6 +21,14 @@ TUNING = {
     "iql_offline": ["loss.scale_rewards=false", "loss.temperature=20", "loss.expectile=0.9"],
     "iql_online": ["loss.temperature=20", "loss.expectile=0.9"],
     "td3_bc": ["loss.alpha=20"],
+    "rebrac": ["loss.cloning_weight=0.05", "optim.anneal_lr=true"],
+    "fql": [
+        "loss.cloning_weight=0.1",
+        "loss.flow_steps=2",
+        "network.activation=relu",
+        "optim.batch_size=128",
+    ],
+    "rlpd": ["loss.alpha_init=0.05", "loss.num_critics=3"],
     "dt": TRANSFORMER,
     "online_dt": [
         *TRANSFORMER,
@@ -69,8 +77,9 @@ TASKS = {
     "discrete": ["env.kwargs.discrete=true"],
     "replay": ["replay_buffer.prb=true", "replay_buffer.n_step=2"],
 }
+OWN_TASKS = ("dreamer", "bc")  # Cloning needs good data: see test_bc.py.
 CASES = [
-    *((name, "reach" if is_continuous(name) else "cue") for name in ALGORITHMS if name != "dreamer"),
+    *((name, "reach" if is_continuous(name) else "cue") for name in ALGORITHMS if name not in OWN_TASKS),
     *((name, task) for name in ("a2c", "ppo", "reinforce") for task in ("cue", "pairs")),
     *(("dqn", "pixels"), ("ppo", "pixels"), ("dqn", "cue+replay"), ("td3", "reach+replay")),
     *(("dreamer", "side"), ("dreamer", "side+discrete")),

@@ -1,0 +1,24 @@
+# @package _global_
+# For any dataset on a CPU: smaller networks than the paper's, with observations and rewards on one scale.
+device: cpu
+env:
+  normalize_observation: true
+  normalize_reward: true
+optim:
+  lr: 2.0e-3
+  cosine_lr: true
+  gamma: 0.98
+  batch_size: 128
+  target_update_polyak: 0.98
+  gradient_steps: 15_000
+network:
+  hidden_sizes: [64, 64]
+  activation: relu
+loss:
+  cloning_weight: 0.03
+  normalize_q: true
+  flow_steps: 5
+logger:
+  eval_iter: 7_500
+  num_test_episodes: 50
+  num_test_envs: 50
