@@ -3,6 +3,7 @@
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from sotarl.common.config.base import Config
+from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.config.env import EnvConfig
 from sotarl.common.config.online import CollectorConfig, OnlineConfig, StorageConfig
 from sotarl.common.config.sections import SampledOptim, TargetOptim
@@ -19,9 +20,10 @@ class DatasetEnvConfig(EnvConfig):
 
 class DatasetConfig(StorageConfig):
     dataset: str | None = Field(
-        description="A Minari id or folder, or a file in D4RL's layout. null makes a small example from "
-        "random actions."
+        description="A CSV or Parquet table, a Minari id or folder, or a file in D4RL's layout. null makes "
+        "a small example from random actions."
     )
+    columns: ColumnsConfig = ColumnsConfig()
     example_frames: PositiveInt = Field(description="The steps in that example dataset.")
 
 

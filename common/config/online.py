@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from sotarl.common.config.base import Config
+from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.config.sections import CheckpointConfig, Fraction, SampledOptim, Section, TargetOptim
 
 
@@ -218,8 +219,10 @@ class OffPolicyConfig(OnlineConfig):
 
 class SeededReplayConfig(ReplayConfig):
     dataset: str | None = Field(
-        description="A Minari id or folder, or a file in D4RL's layout, to fill the buffer with at the start."
+        description="A CSV or Parquet table, a Minari id or folder, or a file in D4RL's layout, to fill the "
+        "buffer with at the start."
     )
+    columns: ColumnsConfig = ColumnsConfig()
 
 
 class FineTuningConfig(OffPolicyConfig):

@@ -14,6 +14,8 @@ from sotarl.common.config.spellings import SPELLINGS
 from sotarl.common.errors import UserError, did_you_mean
 
 ConfigType = TypeVar("ConfigType", bound=Config)
+# The one section that is inside another.
+COLUMNS = "replay_buffer.columns"
 
 
 def keys_of(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
@@ -50,6 +52,8 @@ def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
             flat |= {f"{name}.{key}": item for key, item in value.items()}
         else:
             flat[name] = value
+    if isinstance(flat.get(COLUMNS), dict):
+        flat |= {f"{COLUMNS}.{key}": item for key, item in flat.pop(COLUMNS).items()}
     return flat
 
 
@@ -79,6 +83,8 @@ def validate(config_type: type[ConfigType], config: Mapping[str, Any]) -> Config
         problems: dict[str, str] = {}
         for problem in error.errors():
             key = ".".join(map(str, problem["loc"][:2]))
+            if key == COLUMNS:
+                key = ".".join(map(str, problem["loc"][:3]))
             problems.setdefault(key, _describe(key, problem, config_type))
         raise UserError("\n".join(problems.values())) from None
     check_limits(cfg)

@@ -13,6 +13,8 @@ from sotarl.common.spec.paths import SpacePath, listed
 NOISE_LIMIT = 1.0
 NOISY_SHARE = 0.1
 MAX_INFERRED_CHOICES = 10_000
+# For an agent that takes either kind of action, whole numbers of a wider range are continuous.
+MAX_SUGGESTED_CHOICES = 100
 
 # The column of each array in an action. An action that is not a Dict or Tuple has the one path ().
 ActionColumns = dict[SpacePath, Column]
@@ -22,10 +24,12 @@ def read_actions(
     columns: ActionColumns, spec: ActionSpec | None, request: Request
 ) -> tuple[np.ndarray, ActionSpec]:
     """With no `spec`, the data gives one."""
-    discrete = request.discrete if spec is None else spec.kind != "continuous"
     if spec is not None:
         _check_widths(columns, spec, request.notes)
     column = _side_by_side(list(columns.values()))
+    discrete = request.discrete if spec is None else spec.kind != "continuous"
+    if discrete is None:
+        discrete = _suggests_choices(column, request.notes)
     values = column.numbers(np.float64 if discrete else np.float32)
     if discrete:
         why = (
@@ -35,6 +39,8 @@ def read_actions(
     if spec is None:
         spec = _infer(columns, column, values, discrete)
         request.notes.append(f"With no env, the actions' bounds are the data's own range: {bounds(spec)}.")
+    elif request.widens_actions:
+        spec = _widened(spec, _infer(columns, column, values, discrete))
     if discrete:
         return _count_from_zero(column, values, spec), spec
     return _scale(column, values, spec, request.notes), spec
@@ -42,6 +48,24 @@ def read_actions(
 
 def bounds(spec: ActionSpec) -> str:
     return f"{listed(spec.low)} to {listed(spec.high)}"
+
+
+def _suggests_choices(column: Column, notes: list[str]) -> bool:
+    values = column.numbers()
+    if (values != np.round(values)).any():
+        return False
+    discrete = bool(np.ptp(values, axis=0).max() < MAX_SUGGESTED_CHOICES)
+    notes.append(
+        f"The actions are whole numbers that span {'at most' if discrete else 'over'} "
+        f"{MAX_SUGGESTED_CHOICES} values. Assumed that they are {'discrete' if discrete else 'continuous'}."
+    )
+    return discrete
+
+
+def _widened(spec: ActionSpec, other: ActionSpec) -> ActionSpec:
+    low = np.minimum(spec.low, other.low).tolist()
+    high = np.maximum(spec.high, other.high).tolist()
+    return ActionSpec(**spec.model_dump() | {"low": low, "high": high})
 
 
 def _check_widths(columns: ActionColumns, spec: ActionSpec, notes: list[str]) -> None:

@@ -1,9 +1,8 @@
-"""Saves arrays that were given from Python as an .npz file, which a run then reads like any other."""
+"""Saves data that was given from Python as a file, which a run then reads like any other."""
 
 import hashlib
-import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,12 @@ from tqdm import tqdm
 
 from sotarl.common.datasets.files import memory_arrays
 from sotarl.common.datasets.flat import check_layout
-from sotarl.common.datasets.keys import field_of
+from sotarl.common.datasets.keys import field_of, keys_by_field
 from sotarl.common.errors import UserError
 from sotarl.common.storage.files import sync, writing
 
-NUMBERED_COLUMN = re.compile(r"(?P<name>.+?)[_.\[]?(?P<number>\d+)\]?")
-VECTOR_FIELDS = ("observations", "next_observations", "actions")
 
-
-def store_arrays(data: Any, folder: Path) -> Path:
+def store_arrays(data: Any, folder: Path, needs_rewards: bool = True) -> Path:
     """Saves a dict of arrays, or a DataFrame, in `folder`. The same data always gets the same path."""
     if not hasattr(data, "items") or not hasattr(data, "keys"):
         raise UserError(
@@ -29,43 +25,88 @@ def store_arrays(data: Any, folder: Path) -> Path:
             "of arrays with the keys observations, actions, rewards and terminals."
         )
     try:
-        arrays, unread = _known_arrays(data)
-        check_layout(memory_arrays(arrays), unread)
+        columns = _columns(data)
+        if _is_table(columns, is_frame=hasattr(data, "columns")):
+            return _store_table(columns, folder)
+        arrays, unread = _known_arrays(columns)
+        check_layout(memory_arrays(arrays), unread, needs_rewards)
     except UserError as error:
         raise UserError(f"The given dataset: {error}") from None
     if unread:
         tqdm.write(f"Not read from the given dataset: {', '.join(unread)}.")
     path = folder / f"dataset-{_content_hash(arrays)}.npz"
-    if not path.is_file():
-        _write(path, arrays)
+    _write(path, lambda file: np.savez(file, **arrays))
     return path
 
 
-def _known_arrays(data: Any) -> tuple[dict[str, np.ndarray], list[str]]:
+def _columns(data: Any) -> dict[str, Any]:
+    """A DataFrame's index counts as columns, if it has names."""
+    levels = data.index.names if hasattr(data, "columns") else []
+    columns = {str(name): data.index.get_level_values(name) for name in levels if name and name not in data}
+    for key, value in data.items():
+        if str(key) in columns:
+            raise UserError(f"there are two columns named '{key}'. Rename one of them.")
+        columns[str(key)] = value
+    return columns
+
+
+def _is_table(columns: dict[str, Any], is_frame: bool) -> bool:
+    """A table has names, ids or labels that flat arrays lack, but holds no images and no Dict spaces."""
+    if not columns or not all(_row_count(value) for value in columns.values()):
+        return is_frame
+    first_cells = {key: _from_torch(next(iter(value))) for key, value in columns.items()}
+    known_cells = [cell for key, cell in first_cells.items() if field_of(key)]
+    if any(isinstance(cell, Mapping) or np.asarray(cell, object).ndim > 1 for cell in known_cells):
+        return False
+    if len({len(value) for value in columns.values()}) > 1:
+        return False
+    fields = keys_by_field(columns)
+    if is_frame or "episode" in fields or not {"observations", "actions"} <= fields.keys():
+        return True
+    return isinstance(first_cells[fields["actions"][0]], str)
+
+
+def _row_count(value: Any) -> int:
+    """0 for what is not an array or a list."""
+    is_array = getattr(value, "ndim", 0) > 0 and not isinstance(value, Mapping)
+    return len(value) if is_array or isinstance(value, list | tuple) else 0
+
+
+def _store_table(columns: dict[str, Any], folder: Path) -> Path:
+    import pyarrow as pa  # Only a table needs it.
+    import pyarrow.parquet as pq
+
+    def as_arrow(value: Any) -> pa.Array:
+        value = _from_torch(value)
+        if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind in "biuf":
+            return pa.FixedSizeListArray.from_arrays(value.ravel(), value.shape[1])
+        rows = _rows(value)
+        cells = value if rows is None else [_from_torch(row) for row in rows]
+        try:
+            return pa.array(cells, from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            # Cells of mixed types. If the column is used, the reader names the first that is no number.
+            return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+
+    stream = pa.BufferOutputStream()
+    table = pa.table({key: as_arrow(value) for key, value in columns.items()})
+    # The hash is of Arrow's own format: a Parquet file holds the version of the library that wrote it.
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+    path = folder / f"dataset-{hashlib.sha256(stream.getvalue()).hexdigest()[:16]}.parquet"
+    _write(path, lambda file: pq.write_table(table, file))
+    return path
+
+
+def _known_arrays(columns: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The arrays that the reader takes, and the other keys."""
     arrays: dict[str, np.ndarray] = {}
-    numbered: dict[str, dict[int, np.ndarray]] = {}
-    unread: list[str] = []
-    keys = [str(key) for key in data.keys()]  # noqa: SIM118  (A TensorDict iterates over its rows.)
-    for key, (_, value) in zip(keys, data.items(), strict=True):
-        match = NUMBERED_COLUMN.fullmatch(key)
+    for key, value in columns.items():
         if field_of(key) == "episode":
             arrays[key] = _episode_numbers(key, value)
         elif field_of(key):
             arrays.update(_leaves(key, value))
-        elif match and field_of(match["name"]) in VECTOR_FIELDS and match["name"] not in keys:
-            columns = numbered.setdefault(match["name"], {})
-            if int(match["number"]) in columns:
-                raise UserError(f"'{key}' has the same number as another column. Rename one of them.")
-            columns[int(match["number"])] = _array(key, value)
-        else:
-            unread.append(key)
-            continue
-        if keys.count(key) > 1:
-            raise UserError(f"there are two columns named '{key}'. Rename one of them.")
-    for name, columns in numbered.items():
-        arrays[name] = _side_by_side(name, columns)
-    return arrays, unread
+    return arrays, [key for key in columns if not field_of(key)]
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
@@ -117,15 +158,6 @@ def _episode_numbers(key: str, value: Any) -> np.ndarray:
     return np.unique(ids, return_inverse=True)[1].reshape(ids.shape)
 
 
-def _side_by_side(name: str, columns: dict[int, np.ndarray]) -> np.ndarray:
-    numbers = sorted(columns)
-    for number in numbers:
-        column = columns[number]
-        if column.ndim != 1 or column.shape != columns[numbers[0]].shape or column.dtype.kind not in "biuf":
-            raise UserError(f"column {number} of '{name}' does not hold one number for each step. Fix it.")
-    return np.stack([columns[number] for number in numbers], axis=1)
-
-
 def _content_hash(arrays: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256()
     for key in sorted(arrays):
@@ -135,12 +167,14 @@ def _content_hash(arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _write(path: Path, arrays: dict[str, Any]) -> None:
+def _write(path: Path, save: Callable[[Path], None]) -> None:
     """Straight to the disk, as a dataset may be too large to hold twice."""
+    if path.is_file():
+        return
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=path.parent) as scratch:
             unfinished = Path(scratch, path.name)
-            np.savez(unfinished, **arrays)
+            save(unfinished)
             sync(unfinished)
             unfinished.replace(path)

@@ -31,6 +31,8 @@ class Dataset:
     stops_unmarked: bool = False
     # False if most rows do not lead to the following one, as when they are shuffled.
     in_order: bool = True
+    # False for demonstrations that came with none. `reward` is then all 0.
+    has_rewards: bool = True
 
     def __len__(self) -> int:
         return len(self.reward)

@@ -6,6 +6,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -73,6 +74,8 @@ def reading() -> Iterator[None]:
 
 @contextlib.contextmanager
 def open_file(path: Path) -> Iterator[h5py.File | zipfile.ZipFile]:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise UserError("it is a spreadsheet. Save its sheet as CSV in UTF-8.")
     with reading(), path.open("rb") as stream:
         if stream.read(2) == b"PK":
             with zipfile.ZipFile(stream) as archive:
@@ -82,8 +85,8 @@ def open_file(path: Path) -> Iterator[h5py.File | zipfile.ZipFile]:
                 yield file
         else:
             raise UserError(
-                "it is neither an HDF5 file nor an .npz. Save the arrays with h5py or numpy.savez; "
-                "a pickle is never loaded."
+                "it is neither an HDF5 file nor an .npz, and a table's name ends in .csv or .parquet. Save "
+                "the arrays with h5py or numpy.savez; a pickle is never loaded."
             )
 
 
@@ -98,9 +101,9 @@ def file_arrays(file: h5py.File | zipfile.ZipFile) -> Arrays:
     return Arrays(dict(hdf5_headers(file)), functools.partial(_hdf5_column, file))
 
 
-def memory_arrays(arrays: dict[str, np.ndarray]) -> Arrays:
+def memory_arrays(arrays: dict[str, np.ndarray], place: Callable[[int], str] = "row {}".format) -> Arrays:
     headers = {key: Header(array.shape, array.dtype) for key, array in arrays.items()}
-    return Arrays(headers, lambda key: array_column(key, arrays[key]))
+    return Arrays(headers, lambda key: replace(array_column(key, arrays[key]), place=place))
 
 
 def hdf5_headers(group: h5py.Group, parents: tuple[h5py.Group, ...] = ()) -> Iterator[tuple[str, Header]]:

@@ -1,9 +1,11 @@
 """The flat layout, as D4RL has it: one array for each key, with a row a step and episodes end to end."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sotarl.common.datasets.actions import ActionColumns, read_actions
-from sotarl.common.datasets.columns import Column, blocks, check_lengths, check_memory
+from sotarl.common.datasets.columns import Column, array_column, blocks, check_lengths, check_memory
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.end_keys import episode_ends_as_starts, masks_as_terminals
 from sotarl.common.datasets.episode_ends import find_episode_ends
@@ -22,7 +24,7 @@ END_FIELDS = ("terminals", "timeouts", *OTHER_END_FIELDS)
 
 
 def read_flat(arrays: Arrays, request: Request) -> Dataset:
-    keys = _choose_keys(arrays, arrays.top_keys())
+    keys = _choose_keys(arrays, arrays.top_keys(), request.needs_rewards)
     if request.spec:
         observation_spec = request.spec.observation
     else:
@@ -33,7 +35,10 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
         next_observations = _observation_columns(arrays, keys["next_observations"], observation_spec)
     wanted_action = request.spec.action if request.spec else None
     actions = _action_columns(arrays, keys["actions"], wanted_action)
-    rewards = _column(arrays, keys["rewards"])
+    if "rewards" in keys:
+        rewards = _column(arrays, keys["rewards"])
+    else:
+        rewards = array_column("rewards", np.zeros(len(observations[0]), np.float32))
     end_columns = _end_columns(arrays, keys, len(rewards))
 
     columns = [rewards, *observations, *actions.values(), *end_columns.values(), *next_observations]
@@ -55,9 +60,11 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
     if "terminals" in end_columns and "terminals" not in keys:
         request.notes.append(f"Read a 0 in '{keys['masks']}' as a terminal, and any other end as a timeout.")
     action, action_spec = read_actions(actions, wanted_action, request)
-    ends = find_episode_ends(end_columns, observation, logged_next, request)
+    # What is assumed about the ends matters only where there are rewards.
+    ends_request = request if "rewards" in keys else replace(request, notes=[])
+    ends = find_episode_ends(end_columns, observation, logged_next, ends_request)
     return Dataset(
-        spec=request.spec or Spec(observation=observation_spec, action=action_spec),
+        spec=Spec(observation=observation_spec, action=action_spec),
         observation=observation,
         action=action,
         next_observation=encoded[1:] if logged_next is None else logged_next,
@@ -67,6 +74,7 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
         has_next=ends.terminated | ~ends.done | (logged_next is not None),
         stops_unmarked=ends.stops_unmarked,
         in_order=ends.in_order,
+        has_rewards="rewards" in keys,
     )
 
 
@@ -96,9 +104,9 @@ def _is_a_copy(next_observation: np.ndarray, observation: np.ndarray) -> bool:
     return varies
 
 
-def check_layout(arrays: Arrays, other_keys: list[str]) -> None:
+def check_layout(arrays: Arrays, other_keys: list[str], needs_rewards: bool) -> None:
     """The checks that need no env. `other_keys` are listed too, if a key is missing."""
-    keys = _choose_keys(arrays, arrays.top_keys() + other_keys)
+    keys = _choose_keys(arrays, arrays.top_keys() + other_keys, needs_rewards)
     columns = []
     for field, key in keys.items():
         for name in [] if field in INDIRECT_FIELDS else arrays.under(key):
@@ -108,11 +116,11 @@ def check_layout(arrays: Arrays, other_keys: list[str]) -> None:
     check_lengths(columns)
 
 
-def _choose_keys(arrays: Arrays, listed: list[str]) -> dict[str, str]:
+def _choose_keys(arrays: Arrays, listed: list[str], needs_rewards: bool) -> dict[str, str]:
     """For each field that the file has, the key to read."""
     found = keys_by_field(arrays.top_keys())
-    required = ["observations", "actions", "rewards"]
-    if not any(field in found for field in (*OTHER_END_FIELDS, "episode_ends")):
+    required = ["observations", "actions", "rewards"] if needs_rewards else ["observations", "actions"]
+    if needs_rewards and not any(field in found for field in (*OTHER_END_FIELDS, "episode_ends")):
         required.append("terminals")
     for field in required:
         if field not in found:

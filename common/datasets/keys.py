@@ -33,7 +33,7 @@ FIELD_OF_SPELLING = {spelling: field for field, spellings in SPELLINGS.items() f
 
 def field_of(key: str) -> str | None:
     """The field that a key holds, or None if it is not known."""
-    return FIELD_OF_SPELLING.get(_plain(key))
+    return FIELD_OF_SPELLING.get(plain_name(key))
 
 
 def keys_by_field(keys: Iterable[str]) -> dict[str, list[str]]:
@@ -43,7 +43,7 @@ def keys_by_field(keys: Iterable[str]) -> dict[str, list[str]]:
         if field := field_of(key):
             found.setdefault(field, []).append(key)
     for field, matches in found.items():
-        matches.sort(key=lambda key: (SPELLINGS[field].index(_plain(key)), key != field))
+        matches.sort(key=lambda key: (SPELLINGS[field].index(plain_name(key)), key != field))
     return found
 
 
@@ -61,6 +61,6 @@ def path_in(nested: str) -> SpacePath:
     return tuple(path)
 
 
-def _plain(key: str) -> str:
+def plain_name(key: str) -> str:
     """Letter case does not count, and a space or a hyphen is an underscore."""
     return re.sub(r"[- ]", "_", key.strip().lower())

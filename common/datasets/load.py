@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.datasets import d3rlpy, d4rl
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.files import file_arrays, open_file
@@ -16,7 +17,7 @@ from sotarl.common.datasets.flat import read_flat
 from sotarl.common.datasets.keys import D4RL_KEYS, field_of
 from sotarl.common.datasets.minari_env import add_recorded_env
 from sotarl.common.datasets.minari_reader import read_metadata, read_minari
-from sotarl.common.datasets.names import find, locate
+from sotarl.common.datasets.names import find, is_table, locate
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
@@ -28,24 +29,43 @@ __all__ = ["dataset_env", "load_dataset", "locate"]
 def load_dataset(
     name: str,
     spec: Spec | None,
-    discrete: bool,
+    discrete: bool | None,
     max_episode_steps: int | None = None,
     *,
     env_name: str | None = None,
     stored_spec: Spec | None = None,
     stored_fingerprint: str | None = None,
+    needs_rewards: bool = True,
+    columns: ColumnsConfig | None = None,
+    widens_actions: bool = False,
 ) -> Dataset:
-    """Reads a Minari id or folder, or an HDF5 or .npz file.
+    """Reads a table, a Minari id or folder, or an HDF5 or .npz file.
 
     `spec` is the env's. With None, the data gives the spaces, and `discrete` is the kind of action wanted.
     `max_episode_steps` is used only for a file that marks its timeouts in no other way.
     `env_name` lets it warn of an env that is known to differ from the data's.
     A run that continues passes `stored_spec` and `stored_fingerprint`, to keep the reading that it had.
+    `Request` explains the other arguments.
     """
-    request = Request(spec or stored_spec, spec is not None, discrete, max_episode_steps)
+    request = Request(
+        spec=spec or stored_spec,
+        has_env=spec is not None,
+        discrete=discrete,
+        max_episode_steps=max_episode_steps,
+        needs_rewards=needs_rewards,
+        columns=columns or ColumnsConfig(),
+        stored_names=stored_spec.table if stored_spec else None,
+        widens_actions=widens_actions,
+    )
     with _naming(name):
         path = find(name)
-        if path.is_dir():
+        if not is_table(path) and request.columns != ColumnsConfig():
+            request.notes.append("It is not a table, so replay_buffer.columns has no effect.")
+        if is_table(path):
+            from sotarl.common.datasets.table import read_table  # Other data skips pandas.
+
+            dataset = read_table(path, request)
+        elif path.is_dir():
             dataset = read_minari(path, request)
         else:
             dataset = _read_as_stored(path, request, stored_fingerprint) or _read_file(path, request)
@@ -65,7 +85,9 @@ def dataset_env(name: str, env: dict[str, Any] | None = None, *, build: bool = T
     """
     with _naming(name):
         path = find(name)
-        return add_recorded_env(read_metadata(path), env or {}, build) if path.is_dir() else None
+        if is_table(path) or not path.is_dir():
+            return None
+        return add_recorded_env(read_metadata(path), env or {}, build)
 
 
 def _read_file(path: Path, request: Request) -> Dataset:
@@ -103,10 +125,10 @@ def _read_as_stored(path: Path, request: Request, fingerprint: str | None) -> Da
 
 
 def _summary(name: str, dataset: Dataset) -> str:
-    summary = (
-        f"Dataset {name}: {counted(len(dataset.starts), 'episode')}, {counted(len(dataset), 'step')}, "
-        f"mean return {number(dataset.whole.returns.mean())}."
-    )
+    size = f"Dataset {name}: {counted(len(dataset.starts), 'episode')}, {counted(len(dataset), 'step')}"
+    if not dataset.has_rewards:
+        return f"{size}, with no rewards."
+    summary = f"{size}, mean return {number(dataset.whole.returns.mean())}."
     if dataset.whole is not dataset:
         summary += " The last episode breaks off, so its return is left out."
     if missing := np.count_nonzero(~dataset.has_next):

@@ -79,7 +79,7 @@ def read_minari(folder: Path, request: Request) -> Dataset:
     done = terminated.copy()
     done[episodes.last_rows] = True
     return Dataset(
-        spec=request.spec or Spec(observation=spec.observation, action=action_spec),
+        spec=Spec(observation=spec.observation, action=action_spec),
         observation=observation,
         action=action,
         next_observation=next_observation,

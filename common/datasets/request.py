@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from sotarl.common.spec import Spec
+from sotarl.common.config.columns import ColumnsConfig
+from sotarl.common.spec import Spec, TableNames
 
 
 @dataclass(frozen=True)
@@ -11,9 +12,16 @@ class Request:
     spec: Spec | None
     # Whether `spec` is an env's. Otherwise it is that of a stored run with no env.
     has_env: bool
-    # The kind of action that is wanted when `spec` is None.
-    discrete: bool
+    # The kind of action that is wanted when `spec` is None. None takes either, as the data suggests.
+    discrete: bool | None
     max_episode_steps: int | None
+    # If false, data with no rewards gets zeros, and need not mark its episodes.
+    needs_rewards: bool = True
+    columns: ColumnsConfig = field(default_factory=ColumnsConfig)
+    # Those of the table that saved networks were trained on.
+    stored_names: TableNames | None = None
+    # Whether the action bounds of `spec` grow to hold the data's, as they came from other data.
+    widens_actions: bool = False
     # Whether to believe a file's timeouts and next observations, as the first release did.
     as_released: bool = False
     # Readers add a sentence for each thing that they assumed or left out.

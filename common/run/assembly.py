@@ -61,7 +61,8 @@ def assemble(
     _check_same_spaces(cfg, options.spec, source.spec)
     check_run_memory(agent_type, cfg, source.spec, dataset)
 
-    agent = agent_type(own_cfg, source.spec).to(device).eval()
+    names = (dataset and dataset.spec.table) or (options.spec and options.spec.table)
+    agent = agent_type(own_cfg, source.spec.with_names(names)).to(device).eval()
     check_network_keys(agent, cfg.network)
     tqdm.write(f"{agent.spec.describe()}\n{describe_networks(agent)}")
     if dataset is not None:

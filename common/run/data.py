@@ -56,13 +56,20 @@ def open_dataset(
         return None
     from sotarl.common.datasets.load import load_dataset
 
-    discrete = "continuous" not in agent_type.action_kinds
+    kinds = agent_type.action_kinds
+    discrete = None if "continuous" in kinds and len(kinds) > 1 else "continuous" not in kinds
     limit = cfg.env.max_episode_steps
-    earlier = {"env_name": cfg.env.name, "stored_spec": options.spec, "stored_fingerprint": fingerprint}
+    reading = {
+        "env_name": cfg.env.name,
+        "stored_spec": options.spec,
+        "stored_fingerprint": fingerprint,
+        "needs_rewards": cfg.needs_rewards,
+        "columns": getattr(cfg.replay_buffer, "columns", None),
+    }
     if not cfg.builds_env:
         if cfg.logger.num_test_episodes and not cfg.evaluates:
             tqdm.write("There is no env, so nothing is evaluated. env.name gives one.")
-        return load_dataset(name, None, discrete, limit, **earlier)
+        return load_dataset(name, None, discrete, limit, **reading)
 
     # Neither training nor evaluation has an env with this seed's stream.
     seeding = EnvSeeding(EnvSeeding(cfg.seed).episode_seed(cfg.env_count, 0))
@@ -72,7 +79,7 @@ def open_dataset(
         make_envs(cfg.env, count, seeding, dataclasses.replace(options, extras={}))
     ) as envs:
         if name is not None:
-            return load_dataset(name, envs.spec, discrete, limit or envs.step_limit, **earlier)
+            return load_dataset(name, envs.spec, discrete, limit or envs.step_limit, **reading)
         agent_type.check_actions(cfg, envs.spec)
         dataset = random_dataset(envs, cfg.replay_buffer.example_frames)
     tqdm.write(

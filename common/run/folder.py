@@ -54,6 +54,7 @@ RESULTS = (
     "metrics.jsonl",
     "policy.pt",
     "best_policy.pt",
+    "estimate.json",
     CODE_FOLDER,
     "csv",
     "tensorboard",

@@ -8,6 +8,7 @@ from sotarl.common.spec.env import Spec
 from sotarl.common.spec.masks import ActionMask
 from sotarl.common.spec.observations import LeftOut, ObservationSpec
 from sotarl.common.spec.parts import Part
+from sotarl.common.spec.table import TableNames
 from sotarl.common.spec.transitions import TransitionArrays, empty_transitions
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "ObservationSpec",
     "Part",
     "Spec",
+    "TableNames",
     "TransitionArrays",
     "empty_transitions",
 ]

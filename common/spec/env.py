@@ -10,6 +10,7 @@ from sotarl.common.errors import UserError, counted
 from sotarl.common.spec.actions import ActionSpec
 from sotarl.common.spec.masks import MASK_KEY, ActionMask
 from sotarl.common.spec.observations import ObservationSpec
+from sotarl.common.spec.table import TableNames
 
 if TYPE_CHECKING:
     import torch
@@ -21,6 +22,11 @@ AGENT_EXTRAS = ("agent_reward", "agent_terminated", "agent_done")
 class Spec(BaseModel, frozen=True):
     observation: ObservationSpec
     action: ActionSpec
+    # Only for an agent that learns from a table.
+    table: TableNames | None = None
+
+    def with_names(self, table: TableNames | None) -> "Spec":
+        return Spec(observation=self.observation, action=self.action, table=table)
 
     def stacked(self, depth: int) -> "Spec":
         """For observations that hold the last `depth` of these."""

@@ -77,7 +77,7 @@ def train(
 
     with contextlib.ExitStack() as cleanup:
         if not run_folder.exists():
-            cleanup.callback(remove_if_unused, run_folder, "dataset-*.npz")
+            cleanup.callback(remove_if_unused, run_folder, "dataset-*")
         if dataset is not None:
             values = _with_dataset(script, values, dataset, run_folder)
         envs = cleanup.enter_context(contextlib.closing(GivenEnvs(env, test_env)))
@@ -174,13 +174,13 @@ def _without_need_of_pretrained(values: dict[str, Any], folder: Path) -> dict[st
 
 
 def _with_dataset(script: Script, values: dict[str, Any], dataset: Any, folder: Path) -> dict[str, Any]:
-    if not script.load().config_type.takes_dataset:
+    config_type = script.load().config_type
+    if not config_type.takes_dataset:
         raise UserError(
             f"{script.name} learns from no dataset. Leave it out, or use a script such as iql_offline."
         )
     if values.get("replay_buffer.dataset"):
         raise UserError("dataset= and replay_buffer.dataset are both given. Leave one out.")
-    is_name = isinstance(dataset, str | os.PathLike)
-    return values | {
-        "replay_buffer.dataset": os.fspath(dataset if is_name else store_arrays(dataset, folder))
-    }
+    if not isinstance(dataset, str | os.PathLike):
+        dataset = store_arrays(dataset, folder, config_type.needs_rewards)
+    return values | {"replay_buffer.dataset": os.fspath(dataset)}

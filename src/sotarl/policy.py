@@ -15,21 +15,33 @@ from sotarl.common.config.validation import validate
 from sotarl.common.envs.masks import check_legal
 from sotarl.common.errors import UserError
 from sotarl.common.run.policy_file import load_acting_weights, read_policy
-from sotarl.common.spec import Spec
+from sotarl.common.spec import Spec, TableNames
 from sotarl.policy_code import PolicyCode
+from sotarl.policy_table import observations_in, with_labels
 from sotarl.policy_team import TeamInput
 
 
 class Policy:
-    """Takes raw observations, and gives actions that are ready for `env.step`."""
+    """Takes raw observations, and gives actions that are ready for `env.step`.
 
-    def __init__(self, agent: Agent, *, trusted: bool = False, make_env: Any = None) -> None:
+    One that learnt from a table also takes rows by column name, and gives the table's labels.
+    """
+
+    def __init__(
+        self, agent: Agent, *, trusted: bool = False, make_env: Any = None, gives_labels: bool = True
+    ) -> None:
         self._agent = agent
         # Whether `sotarl.evaluate` may import what its config names.
         self._trusted = trusted
         # The function that made its run's evaluation env, where the config cannot name that.
         self._make_env = make_env
+        self._gives_labels = gives_labels
         self.reset()
+
+    @property
+    def table(self) -> TableNames | None:
+        """The `observation` and `action` columns that it learnt from, and the actions' `labels`."""
+        return self._agent.spec.table
 
     def reset(self, rows: Any = None) -> None:
         """Call this as each episode starts. For `batch`, `rows` flags the rows whose episodes start."""
@@ -50,6 +62,8 @@ class Policy:
         """
         spec = self._agent.spec
         self._check_takes_mask(action_mask)
+        if spec.table:
+            observation = observations_in(observation, spec.table, spec, batched=False)
         if not spec.action.agents:
             return self._one_action(observation, reward, action_mask, sample)
         team = TeamInput(spec, observation, action_mask)
@@ -59,7 +73,7 @@ class Policy:
         spec = self._agent.spec
         encoded = spec.observation.encode(observation, action_mask)[None]
         actions, self._carry = self._act(encoded, torch.tensor([[float(reward)]]), self._carry, sample)
-        return spec.action.decode(actions[0])
+        return self._decode(actions[0])
 
     def batch(
         self, observations: Any, rewards: Any = None, *, action_masks: Any = None, sample: bool = False
@@ -71,6 +85,8 @@ class Policy:
                 "A policy for several agents acts in one env. Load one for each env, and call it."
             )
         self._check_takes_mask(action_masks)
+        if spec.table:
+            observations = observations_in(observations, spec.table, spec, batched=True)
         encoded = _encode_batch(spec, observations, action_masks)
         count = len(encoded)
         last_rewards = np.zeros(count) if rewards is None else np.ravel(rewards)
@@ -83,7 +99,12 @@ class Policy:
         actions, next_carry = self._act(encoded, torch.tensor(last_rewards).float()[:, None], carry, sample)
         if self._agent.remembers:
             self._batch_carry = next_carry
-        return _stack([spec.action.decode(action) for action in actions])
+        return _stack([self._decode(action) for action in actions])
+
+    def _decode(self, action: np.ndarray) -> Any:
+        spec = self._agent.spec
+        decoded = spec.action.decode(action)
+        return with_labels(decoded, spec.table) if spec.table and self._gives_labels else decoded
 
     @torch.no_grad()
     def _act(

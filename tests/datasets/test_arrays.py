@@ -81,7 +81,6 @@ def test_dict_observations_lose_only_their_text(by_row, tmp_path, capsys):
         (ROWS | {"rewards": ["1"] * 6}, "'rewards' holds"),
         (ROWS | {"actions": [[1]] * 5 + [[1, 2]]}, "the rows of 'actions' differ in shape"),
         (numbered_columns().rename(columns={"obs_1": "Reward"}), "two columns named 'Reward'"),
-        (numbered_columns()[:0], "is empty"),
     ],
 )
 def test_bad_data_is_refused_and_leaves_no_file(data, message, tmp_path):

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sotarl.cli import catalogue, collect, evaluate, export, report, train, video
+from sotarl.cli import catalogue, collect, estimate, evaluate, export, report, train, video
 from sotarl.common.errors import exit_on_user_error
 from sotarl.settings.paths import expand_home
 
@@ -12,6 +12,7 @@ COMMANDS = {
     "list": (catalogue, "show the scripts, and the presets with their envs"),
     "train": (train, "run a training script; `sotarl train SCRIPT --help` explains its keys"),
     "eval": (evaluate, "score a saved policy, and print the result as JSON"),
+    "estimate": (estimate, "score saved policies on logged data, with no env"),
     "video": (video, "record an episode of a saved policy"),
     "export": (export, "write a saved policy as a program that runs without sotarl"),
     "collect": (collect, "record a dataset for offline training"),

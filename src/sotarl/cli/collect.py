@@ -2,14 +2,12 @@
 
 import argparse
 import math
-import re
 import signal
 import sys
-from pathlib import Path
 
+from sotarl.cli.policy_arguments import add_code_arguments, split_policies_and_keys
 from sotarl.common.errors import UserError
 
-KEY_VALUE = re.compile(r"[\w.]+=.*", re.DOTALL)
 DEFAULT_EPISODES = 100
 
 
@@ -36,14 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--random-share", type=float, help="the share of episodes to play with random actions, from 0 to 1"
     )
     parser.add_argument("--seed", type=int, default=0, help="short for seed=SEED (default: 0)")
-    parser.add_argument("--script", help="your own script, if that trained the policy")
-    parser.add_argument("--trust", action="store_true", help="import the env modules that the policy names")
+    add_code_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    # A sweep's run folder may have "=" in its name.
-    keys = [word for word in arguments.overrides if KEY_VALUE.fullmatch(word) and not Path(word).exists()]
-    policies = [word for word in arguments.overrides if word not in keys]
+    policies, keys = split_policies_and_keys(arguments.overrides)
     _check(arguments, policies)
     from sotarl.collect.episodes import Plan, collect
 

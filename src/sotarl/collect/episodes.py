@@ -106,7 +106,7 @@ def _open_policy(
     agent, cfg, options = open_policy(path, overrides, script, trust)
     with contextlib.closing(make_envs(cfg.env, 1, EnvSeeding(0, evaluation=True), options)) as envs:
         check_spaces(agent, cfg, envs.spec)
-    return Policy(agent), cfg, options
+    return Policy(agent, gives_labels=False), cfg, options
 
 
 def _random_play_config(overrides: list[str]) -> Config:

@@ -87,6 +87,10 @@ def _metadata(policy: Standalone, agent: Agent) -> str:
     }
     if policy.action_parts:
         metadata["action_paths"] = {name: part.path for name, part in policy.action_parts.items()}
+    if table := policy.spec.table:
+        metadata["observation_columns"] = table.observation
+        metadata["action_columns"] = table.action
+        metadata["action_labels"] = table.labels
     return json.dumps(metadata)
 
 
@@ -98,6 +102,11 @@ def _report(output: Path, size: int, policy: Standalone) -> str:
             dtype = str(value.dtype).removeprefix("torch.")
             shape = ", ".join(map(str, ["batch", *value.shape[1:]]))
             lines.append(f"  {side} {name}: {dtype} [{shape}]")
+    if table := policy.spec.table:
+        lines.append(f"  observation columns: {', '.join(table.observation)}")
+        lines.append(f"  action columns: {', '.join(table.action)}")
+        for column, labels in table.labels.items():
+            lines.append(f"  labels of {column}, from 0: {', '.join(labels)}")
     return "\n".join(lines)
 
 

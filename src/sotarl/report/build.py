@@ -140,6 +140,8 @@ def _print_tables(tables: dict[str, pd.DataFrame], metric: str) -> None:
     for title, table in titled.items():
         if not table.empty:
             print(f"{title}\n\n{to_terminal(table)}")
+        if "Estimated return" in table:
+            print("An estimated return is discounted, and comes from logged data. No env measured it.\n")
 
 
 def _print_warnings(warnings: list[str]) -> None:

@@ -11,7 +11,7 @@ from sotarl.report.estimates import Estimate
 
 MAX_TEXT_LENGTH = 200  # Outside CSV, which keeps everything.
 WIDE_COLUMNS = ["Preset", "Each seed", "Settings"]  # A terminal or a page has no room for these.
-ESTIMATE_COLUMNS = ("Mean", "IQM", "Success")
+ESTIMATE_COLUMNS = ("Mean", "IQM", "Success", "Estimated return")
 # pandas' own escape="latex" leaves out the last eight of these.
 LATEX_ESCAPES = {
     "_": r"\_",

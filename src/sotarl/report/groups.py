@@ -3,11 +3,13 @@
 import collections
 import dataclasses
 import functools
+import statistics
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from sotarl.common.errors import UserError, did_you_mean
+from sotarl.report.offline_estimates import OfflineEstimate
 from sotarl.report.runs import Run
 
 # These change neither what is learnt nor how it is scored. A preset or budget only names other keys' values.
@@ -66,6 +68,13 @@ class Group:
     def scores(self, metric: str) -> list[float]:
         finals = (run.score(metric) for run in self.counted)
         return [score for score in finals if score is not None]
+
+    def offline_estimates(self, metric: str) -> dict[Run, OfflineEstimate]:
+        """Those of the seeds with no score. If their data or discounts differ, only the most usual kind."""
+        unscored = [run for run in self.counted if run.score(metric) is None]
+        found = {run: run.offline_estimate for run in unscored if run.offline_estimate}
+        usual = statistics.mode(each.scale for each in found.values()) if found else None
+        return {run: each for run, each in found.items() if each.scale == usual}
 
 
 def group_runs(runs: list[Run], ignored: list[str]) -> list[Group]:

@@ -22,7 +22,12 @@ def find_warnings(runs: list[Run], groups: list[Group], metric: str) -> Iterator
                 f"{group.label} on {group.task} pools {len(group.counted)} runs whose env was given from "
                 "Python. Only its class and plain arguments were compared, so check that it was one task."
             )
+    for task, rivals in tasks.items():
+        if len({each.scale for group in rivals for each in group.offline_estimates(metric).values()}) > 1:
+            yield f"The estimates on {task} differ in their data, discount or horizon. Do not compare them."
     for run in runs:
+        if run.estimate_fault:
+            yield f"{run.folder / 'estimate.json'} {run.estimate_fault}. Run `sotarl estimate` again."
         if line := run.metrics.first_damaged_line:
             yield f"{run.folder / 'metrics.jsonl'}: skipped damaged lines; the first is line {line}."
 
@@ -49,9 +54,16 @@ def _repeated_seeds(group: Group) -> Iterator[str]:
 
 
 def _missing_scores(group: Group, metric: str) -> Iterator[str]:
-    if group.counted and not any(run.logs(metric) for run in group.runs):
-        yield f"{group.label} on {group.task} logs no {metric}. Choose another key with --metric."
+    estimated = group.offline_estimates(metric)
+    if group.counted and not estimated and not any(run.logs(metric) for run in group.runs):
+        advice = ", or run `sotarl estimate`" if group.offline else ""
+        yield f"{group.label} on {group.task} logs no {metric}. Choose another key with --metric{advice}."
         return
     for run in group.counted:
-        if run.score(metric) is None:
+        if run in estimated:
+            if estimated[run].warning:
+                yield f"{run.folder}: {estimated[run].warning}"
+        elif run.score(metric) is None and run.offline_estimate:
+            yield f"{run.folder} was estimated on other data or settings than its group, and is left out."
+        elif run.score(metric) is None:
             yield f"{run.folder} ends with no finite {metric}, and is left out."

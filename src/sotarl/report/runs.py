@@ -14,6 +14,7 @@ import yaml
 from sotarl.common.errors import UserError
 from sotarl.common.storage.versions import check_version
 from sotarl.report.metrics import CPU_TIME, ELAPSED, Metrics, read_metrics
+from sotarl.report.offline_estimates import OfflineEstimate, read_offline_estimate
 from sotarl.script_table import SCRIPTS
 
 # Folders inside a run that hold no other run.
@@ -45,6 +46,9 @@ class Run:
     # By dotted key. A list is held as its JSON text.
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
     metrics: Metrics = dataclasses.field(default_factory=Metrics)
+    offline_estimate: OfflineEstimate | None = None
+    # Why the folder's estimate.json is not used, if it is not.
+    estimate_fault: str = ""
 
     @property
     def seed(self) -> int | None:
@@ -113,6 +117,7 @@ def read_run(folder: Path, wanted_metrics: Collection[str]) -> Run:
         if path.exists() or status == "finished":
             run.metrics = read_metrics(path, wanted_metrics)
         run.status = status
+        _read_estimate(run)
     except UserError:
         raise
     except OSError as error:
@@ -120,6 +125,23 @@ def read_run(folder: Path, wanted_metrics: Collection[str]) -> Run:
     except (ValueError, TypeError, OverflowError, RecursionError, yaml.YAMLError):
         run.error = f"{path.name} is not as sotarl writes it"
     return run
+
+
+def _read_estimate(run: Run) -> None:
+    path = run.folder / "estimate.json"
+    if not path.exists() or not run.finished:
+        return
+    try:
+        stored = read_offline_estimate(path)
+    except UserError:
+        raise
+    except (OSError, ValueError, TypeError, KeyError, OverflowError):
+        run.estimate_fault = "is damaged"
+        return
+    if stored.step == run.metrics.last_step:
+        run.offline_estimate = stored
+    else:
+        run.estimate_fault = f"is of the earlier policy at step {stored.step:,}"
 
 
 def _read_summary(run: Run, path: Path) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from sotarl.report.estimates import Estimate, estimate
 from sotarl.report.groups import Group
+from sotarl.report.offline_estimates import OfflineEstimate
 from sotarl.report.runs import Run
 
 SUCCESS = "eval/success"
@@ -18,13 +19,15 @@ SUCCESS = "eval/success"
 PHASES = ("collect", "update", "eval", "compile", "checkpoint")
 MAX_LISTED_SEEDS = 10
 # The score table has these only if a group has something to put in them.
-OPTIONAL_COLUMNS = ("Success", "Stopped early")
+OFFLINE_COLUMNS = ("Estimated return", "Estimate's spread", "Data's return", "Estimated on")
+OPTIONAL_COLUMNS = ("Success", *OFFLINE_COLUMNS, "Stopped early")
 
 
 def score_table(groups: list[Group], metric: str) -> pd.DataFrame:
     rows = []
     for group in groups:
         scores = group.scores(metric)
+        offline = list(group.offline_estimates(metric).values())
         steps = _steps(group)
         rows.append(
             {
@@ -33,14 +36,15 @@ def score_table(groups: list[Group], metric: str) -> pd.DataFrame:
                 "Preset": group.preset,
                 "Frames": None if group.offline else steps,
                 "Updates": steps if group.offline else None,
-                "Seeds": len(scores),
+                "Seeds": len(scores) or len(offline),
                 "Mean": _estimate(scores, "mean"),
                 "IQM": _estimate(scores, "iqm"),
                 "Success": None if metric == SUCCESS else _estimate(group.scores(SUCCESS), "mean"),
+                **dict(zip(OFFLINE_COLUMNS, _offline_cells(offline), strict=True)),
                 "Each seed": scores if 0 < len(scores) <= MAX_LISTED_SEEDS else None,
                 "Published": group.published,
                 "Stopped early": _early_stops(group) or None,
-                "Left out": _left_out(group, len(scores)),
+                "Left out": _left_out(group, len(scores) or len(offline)),
                 "Settings": group.differences,
             }
         )
@@ -94,6 +98,18 @@ def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
 
 def _estimate(scores: list[float], statistic: str) -> Estimate | None:
     return estimate(scores, statistic) if scores else None
+
+
+def _offline_cells(estimates: list[OfflineEstimate]) -> list[Any]:
+    if not estimates:
+        return [None] * len(OFFLINE_COLUMNS)
+    first = estimates[0]
+    spreads = [each.spread for each in estimates if each.spread is not None]
+    basis = f"{first.dataset}, discount {first.gamma:g}"
+    if doubtful := sum(bool(each.warning) for each in estimates):
+        basis += f"; {doubtful} with a warning"
+    mean = estimate([each.value for each in estimates], "mean")
+    return [mean, statistics.fmean(spreads) if spreads else None, first.data_return, basis]
 
 
 def _steps(group: Group) -> int | None:

@@ -1,0 +1,29 @@
+"""The keys that say which columns of a table hold what."""
+
+from pydantic import Field
+
+from sotarl.common.config.sections import Section
+
+# A name, a glob such as sensor_*, or a list of those.
+ColumnNames = str | list[str] | None
+
+
+class ColumnsConfig(Section):
+    observation: ColumnNames = Field(
+        default=None, description="A table's observation columns: a name, a glob or a list. null is obs*."
+    )
+    action: ColumnNames = Field(default=None, description="Its action columns. null is action*.")
+    reward: ColumnNames = Field(default=None, description="Its reward column. null is reward.")
+    terminated: ColumnNames = Field(
+        default=None, description="Its flag for an episode that ended by itself. null is terminated."
+    )
+    truncated: ColumnNames = Field(
+        default=None, description="Its flag for an episode that was cut short. null is truncated."
+    )
+    episode: ColumnNames = Field(
+        default=None, description="Its column, or columns, with the episode's id. null is episode."
+    )
+    labels: list[str] | None = Field(
+        default=None,
+        description="The labels of its actions, in the order of the env's numbers. null is alphabetical.",
+    )

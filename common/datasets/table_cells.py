@@ -1,0 +1,93 @@
+"""Turns a table's cells into numbers, flags, ids and labels, and names the first cell that is none."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sotarl.common.errors import UserError
+
+TRUTH_VALUES = {"true": "1", "false": "0"}
+FLAG_WORDS = TRUTH_VALUES | {"yes": "1", "no": "0"}
+# Also as a spreadsheet may show a number: with a decimal comma, groups of digits, a currency or a percent.
+LIKE_A_NUMBER = re.compile(r"(?i)\W*(\d[\d.,'\s]*(e[-+]?\d+)?|nan|inf)\W*")
+WITH_A_COMMA = re.compile(r"(?i)\W*[\d.]*\d,\d[\d.,]*(e[-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    # Named after the column. Its index holds the row numbers that messages give.
+    cells: pd.Series
+    counting: str
+
+    def place(self, position: int) -> str:
+        return f"row {self.cells.index[position]} ({self.counting})"
+
+    def refuse(self, bad: Any, why: str) -> None:
+        """Names the first cell that is `bad`, if any is."""
+        if not np.any(bad):
+            return
+        position = int(np.argmax(bad))
+        cell = self.cells.iloc[position]
+        where = f"column '{self.cells.name}', {self.place(position)},"
+        if np.ndim(cell) == 0 and (pd.isna(cell) or not str(cell).strip()):
+            raise UserError(f"{where} is empty. Fill it in, or drop that episode.")
+        if str(cell).strip() == self.cells.name:
+            why = "so the header is repeated there. Remove that row."
+        elif isinstance(cell, str) and WITH_A_COMMA.fullmatch(cell.strip()):
+            why = "with a decimal comma or a thousands separator. Save numbers as 1234.5, with a point."
+        raise UserError(f"{where} has {str(cell)[:60]!r}, {why}")
+
+    def numbers(self, dtype: type = np.float32, words: dict[str, str] = TRUTH_VALUES) -> np.ndarray:
+        """[rows, width]. The width is 1, unless each cell holds a vector."""
+        parsed = self._vectors() if self._holds_vectors else self._scalars(words)[:, None]
+        why = "which is not a number. Fix it, or choose other columns with replay_buffer.columns."
+        self.refuse(np.isnan(parsed).any(1), why)
+        too_large = (abs(parsed) > np.finfo(np.float32).max).any(1)
+        self.refuse(too_large, "which is not a finite float32. Fix it, or drop that episode.")
+        return parsed.astype(dtype, copy=False)
+
+    def flags(self) -> np.ndarray:
+        values = self.numbers(words=FLAG_WORDS)
+        self.refuse(((values != 0) & (values != 1)).any(1), "which is not a flag. Save 0, 1, true or false.")
+        return values
+
+    def distinct(self) -> tuple[np.ndarray, list[str]]:
+        """Each cell's place among the distinct texts, and those in the order that they first appear."""
+        if self._holds_vectors:
+            raise UserError(f"column '{self.cells.name}' holds vectors. Save one id or label in each cell.")
+        codes, cells = pd.factorize(self.cells)
+        self.refuse(codes < 0, "")
+        text_codes, texts = pd.factorize(np.array([str(cell).strip() for cell in cells], object))
+        codes = text_codes[codes]
+        self.refuse((texts == "")[codes], "")
+        return codes, list(texts)
+
+    @property
+    def holds_labels(self) -> bool:
+        """Whether it is text in which nothing looks like a number. Any other text is a faulty number."""
+        if self._holds_vectors or self.cells.infer_objects().dtype.kind in "biuf":
+            return False
+        texts = {str(cell).strip().lower() for cell in self.cells.dropna().unique()}
+        return not texts <= TRUTH_VALUES.keys() and not any(map(LIKE_A_NUMBER.fullmatch, texts))
+
+    @property
+    def _holds_vectors(self) -> bool:
+        return isinstance(self.cells.iloc[0], np.ndarray)
+
+    def _scalars(self, words: dict[str, str]) -> np.ndarray:
+        cells = self.cells.infer_objects()
+        if cells.dtype.kind not in "biuf":
+            cells = pd.to_numeric(cells.astype(str).str.strip().str.lower().replace(words), errors="coerce")
+        return cells.to_numpy(np.float64, na_value=np.nan)
+
+    def _vectors(self) -> np.ndarray:
+        vectors = self.cells.tolist()
+        width = len(vectors[0])
+        misfits = [
+            each is None or each.shape != (width,) or each.dtype.kind not in "biuf" for each in vectors
+        ]
+        self.refuse(misfits, f"but each cell must hold {width} numbers, as many as the first.")
+        return np.array(vectors)

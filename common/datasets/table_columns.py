@@ -1,0 +1,211 @@
+"""Chooses the columns of a table that hold each field."""
+
+import collections
+import fnmatch
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sotarl.common.config.columns import ColumnNames
+from sotarl.common.datasets.keys import field_of, keys_by_field, plain_name
+from sotarl.common.datasets.request import Request
+from sotarl.common.errors import UserError, did_you_mean
+
+# The name in `replay_buffer.columns` of each field that has one.
+KEY_OF_FIELD = {
+    "observations": "observation",
+    "actions": "action",
+    "rewards": "reward",
+    "terminals": "terminated",
+    "timeouts": "truncated",
+    "episode": "episode",
+}
+PREFIXES = {"observations": "obs", "actions": "action"}
+FLAG_FIELDS = ("terminals", "timeouts", "dones", "episode_starts")
+NUMBERED = re.compile(r"(?P<stem>.+?)[_.\[]?(?P<number>\d+)\]?")
+NEXT = re.compile(r"(?<![a-z])next(?![a-z])|^next(?=obs)")
+# These are often logged beside an action, but are no part of it.
+ABOUT_AN_ACTION = re.compile(r"actions?_?(log_?)?(p|prob|probs|probability|mask|masks)([_.\[]?\d+\]?)?")
+# What pandas calls an index that it saved with no name.
+INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
+STEP_NAMES = ("step", "t", "timestep", "time_step")
+MAX_LISTED = 30
+
+
+@dataclass(frozen=True)
+class Choice:
+    # The columns of each field that the table has.
+    fields: dict[str, list[str]]
+    left: list[str]
+
+    @property
+    def used(self) -> list[str]:
+        return list(dict.fromkeys(name for names in self.fields.values() for name in names))
+
+    @property
+    def step(self) -> str | None:
+        """A column that counts steps. It is not learnt from, but shows whether the rows are in order."""
+        return next((name for name in self.left if plain_name(name) in STEP_NAMES), None)
+
+    def describe(self) -> list[str]:
+        parts = [f"{KEY_OF_FIELD.get(field, field)}: {listed(names)}" for field, names in self.fields.items()]
+        lines = [f"Columns used. {'; '.join(parts)}."]
+        return [*lines, f"Columns left out: {listed(self.left)}."] if self.left else lines
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = ", ".join(name or "(no name)" for name in names[:MAX_LISTED])
+    return shown if len(names) <= MAX_LISTED else f"{shown} and {len(names) - MAX_LISTED:,} more"
+
+
+def choose_columns(header: list[str], request: Request) -> Choice:
+    asked: dict[str, ColumnNames] = {
+        field: getattr(request.columns, key) for field, key in KEY_OF_FIELD.items()
+    }
+    fields: dict[str, list[str]] = {}
+    # Names come first, so that neither a glob nor a usual name takes a column from them.
+    for field in sorted(asked, key=lambda field: _has_glob(asked[field], header)):
+        if patterns := _as_list(asked[field]):
+            fields[field] = _named(field, patterns, header, _remaining(header, fields))
+    for field, matches in keys_by_field(_remaining(header, fields)).items():
+        if field in ("rewards", "episode", *FLAG_FIELDS):
+            fields.setdefault(field, matches)
+    for field in PREFIXES:
+        if field not in fields and (matches := _usual(field, _remaining(header, fields))):
+            fields[field] = matches
+    _check_complete(fields, header, request.needs_rewards)
+
+    if stored := request.stored_names:
+        for field, names in (("observations", stored.observation), ("actions", stored.action)):
+            is_renamed = bool(asked[field]) and not _has_glob(asked[field], header)
+            fields[field] = _as_trained(field, fields[field], names, is_renamed)
+    if next_columns := _next_observations(fields["observations"], _remaining(header, fields)):
+        fields["next_observations"] = next_columns
+    _check_distinct(fields, header, several_ids=bool(asked["episode"]))
+    in_usual_order = {field: fields[field] for field in KEY_OF_FIELD if field in fields} | fields
+    return Choice(in_usual_order, _remaining(header, fields))
+
+
+def _as_list(names: ColumnNames) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
+
+
+def _has_glob(names: ColumnNames, header: list[str]) -> bool:
+    return any(re.search(r"[*?]", name) and name not in header for name in _as_list(names))
+
+
+def _remaining(header: list[str], fields: dict[str, list[str]]) -> list[str]:
+    taken = {name for names in fields.values() for name in names}
+    return [name for name in header if name not in taken]
+
+
+def _named(field: str, patterns: list[str], header: list[str], free: list[str]) -> list[str]:
+    columns = []
+    for pattern in patterns:
+        matches = [pattern] if pattern in header else []
+        matches = matches or [name for name in header if plain_name(name) == plain_name(pattern)]
+        matches = matches or _in_order([name for name in free if _fits_glob(name, pattern, field)])
+        if not matches:
+            raise UserError(
+                f"replay_buffer.columns.{KEY_OF_FIELD[field]} names '{pattern}', but no column is called "
+                f"that.{did_you_mean(pattern, header)} The columns are: {listed(header)}."
+            )
+        columns += matches
+    return list(dict.fromkeys(columns))
+
+
+def _fits_glob(name: str, pattern: str, field: str) -> bool:
+    """A glob leaves out an index, the next step's columns, and those with another field's usual name."""
+    plain = plain_name(name)
+    if INDEX.fullmatch(plain) or field_of(name) not in (None, field):
+        return False
+    if NEXT.search(plain) and "next" not in pattern.lower():
+        return False
+    return fnmatch.fnmatchcase(plain, plain_name(pattern).replace("[", "[[]"))
+
+
+def _usual(field: str, free: list[str]) -> list[str]:
+    """obs* or action*. Failing that, another spelling of the field, such as state or act_0."""
+    matches = [name for name in free if _fits_glob(name, f"{PREFIXES[field]}*", field)]
+    matches = [name for name in matches if not ABOUT_AN_ACTION.fullmatch(plain_name(name))]
+    if whole := keys_by_field(matches).get(field):
+        # Beside a column called just action, one such as action_time is no part of the action.
+        matches = [name for name in matches if _stem(name) == plain_name(whole[0])]
+    return _in_order(matches or [name for name in free if field_of(_stem(name)) == field])
+
+
+def _stem(name: str) -> str:
+    numbered = NUMBERED.fullmatch(name)
+    return plain_name(numbered["stem"] if numbered else name)
+
+
+def _in_order(names: list[str]) -> list[str]:
+    """By number if the names differ only in that, as text sorts obs_10 before obs_2. Otherwise as saved."""
+    numbers = {name: int(found["number"]) for name in names if (found := NUMBERED.fullmatch(name))}
+    if len(numbers) < len(names) or len(set(map(_stem, names))) > 1:
+        return names
+    return sorted(names, key=numbers.__getitem__)
+
+
+def _next_observations(observations: list[str], free: list[str]) -> list[str]:
+    """next_x or x_next for each observation column x. Failing that, any that are spelt as next_obs_0 is."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"[\W_]", "", NEXT.sub("", plain_name(name)))
+
+    by_letters = {letters(name): name for name in free if NEXT.search(plain_name(name))}
+    if all(letters(name) in by_letters for name in observations):
+        return [by_letters[letters(name)] for name in observations]
+    spelt = _in_order([name for name in free if field_of(_stem(name)) == "next_observations"])
+    is_parallel = len(spelt) == len(observations) and observations == _usual("observations", observations)
+    return spelt if is_parallel else []
+
+
+def _as_trained(field: str, chosen: list[str], trained: Sequence[str], is_renamed: bool) -> list[str]:
+    """Saved networks get their columns in the order that they learnt, wherever those now stand."""
+    by_plain_name = {plain_name(name): name for name in chosen}
+    if set(trained) <= set(chosen):
+        return list(trained)
+    if all(plain_name(name) in by_plain_name for name in trained):
+        return [by_plain_name[plain_name(name)] for name in trained]
+    if is_renamed:
+        return chosen
+    raise UserError(
+        f"the policy was trained on the columns {listed(trained)}, but this table has {listed(chosen)}. "
+        f"Rename them, or list them in the policy's order in replay_buffer.columns.{KEY_OF_FIELD[field]}."
+    )
+
+
+def _check_complete(fields: dict[str, list[str]], header: list[str], needs_rewards: bool) -> None:
+    usual_names = {"observations": "obs* or observation*", "actions": "action*"}
+    if needs_rewards:
+        usual_names["rewards"] = "reward"
+    for field, usual in usual_names.items():
+        if field not in fields:
+            key = KEY_OF_FIELD[field]
+            advice = " With no rewards, use bc." if field == "rewards" else ""
+            raise UserError(
+                f"it has no {key} column. Its header has: {listed(header)}. Call one {usual}, or name it "
+                f"with replay_buffer.columns.{key}=NAME.{advice}"
+            )
+    if needs_rewards and fields.keys().isdisjoint(("episode", *FLAG_FIELDS)):
+        raise UserError(
+            f"no column marks its episodes. Its header has: {listed(header)}. Add episode, terminated or "
+            "truncated, or name one, as in replay_buffer.columns.episode=NAME."
+        )
+
+
+def _check_distinct(fields: dict[str, list[str]], header: list[str], several_ids: bool) -> None:
+    counts = collections.Counter(header)
+    uses = collections.Counter(name for names in fields.values() for name in names)
+    for field, names in fields.items():
+        for name in names:
+            if counts[name] > 1:
+                raise UserError(f"there are two columns named '{name}'. Rename one of them.")
+            if field == "actions" and uses[name] > 1:
+                raise UserError(f"'{name}' is the action, and cannot also be another field. Name it once.")
+        takes_one = field in ("rewards", *FLAG_FIELDS) or (field == "episode" and not several_ids)
+        if takes_one and len(names) > 1:
+            key = KEY_OF_FIELD.get(field)
+            fix = f"Name one with replay_buffer.columns.{key}=NAME" if key else "Remove or rename one"
+            raise UserError(f"the columns {listed(names)} could each be the {key or field}. {fix}.")
