@@ -51,10 +51,8 @@ def estimate_policies(
     paths: list[str], overrides: list[str], script: str | None = None, trust: bool = False
 ) -> Iterator[dict[str, Any]]:
     """The result of each policy, in order. All are opened first, so that a faulty one is refused at once."""
-    typed = _typed_keys(overrides)
-    candidates = [_open(path, typed, script, trust) for path in paths]
     scorer = None
-    for candidate in candidates:
+    for candidate in open_candidates(paths, overrides, script, trust):
         cfg = candidate.cfg
         with (
             torch_settings(cfg.threads, choose_device(cfg.device)),
@@ -67,6 +65,13 @@ def estimate_policies(
             result = scorer.score(candidate)
         _store(candidate, result)
         yield result
+
+
+def open_candidates(
+    paths: list[str], overrides: list[str], script: str | None = None, trust: bool = False
+) -> list[Candidate]:
+    typed = _typed_keys(overrides)
+    return [_open(path, typed, script, trust) for path in paths]
 
 
 class Scorer:
