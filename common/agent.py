@@ -91,8 +91,8 @@ class Agent(nn.Module, ABC):
             )
         if cfg.env.action_mask and not cls.obeys_masks:
             raise UserError(
-                f"{cls.__name__} cannot obey env.action_mask=true. Use ppo, a2c, reinforce, mappo, dqn or "
-                "discrete_sac."
+                f"{cls.__name__} cannot obey env.action_mask=true. Use ppo, a2c, reinforce, mappo, pqn, dqn, "
+                "rainbow or discrete_sac."
             )
         if spec.action.kind not in cls.action_kinds:
             others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS).get(spec.action.kind)

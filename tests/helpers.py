@@ -168,8 +168,9 @@ def normalized(name):
 
 def constant_rates(name):
     """A schedule depends on the budget, so a run that a larger budget continues exactly has none."""
-    optim = compose(name).optim.model_dump()
-    return [f"optim.{key}=false" for key in optim if key.startswith(("anneal_", "cosine_"))]
+    cfg = compose(name)
+    rates = [f"optim.{key}=false" for key in cfg.optim.model_dump() if key.startswith(("anneal_", "cosine_"))]
+    return rates + ["replay_buffer.beta=1"] * (replays_transitions(name) and cfg.replay_buffer.prb)
 
 
 def is_continuous(name):

@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.contract import needs_vector_library, wrong_kind_of_env
+from sotarl.common.envs.minatar import register_games
 from sotarl.common.envs.pixels import MujocoRendering
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 from sotarl.common.imports import import_user_module, resolve
@@ -26,6 +27,8 @@ def import_env_code(cfg: EnvConfig) -> None:
         import_user_module(module, f"env.name={cfg.name}")
     elif cfg.library == "torchrl" and "." in name:
         import_user_module(name.rpartition(".")[0], f"env.name={cfg.name}")
+    if name.startswith("MinAtar/"):
+        register_games()
     import_entry_point(gymnasium.registry.get(name))
 
 

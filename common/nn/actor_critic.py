@@ -1,9 +1,9 @@
 """The policy and value networks of the on-policy algorithms."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from tensordict import TensorDict
 from torch import Tensor, nn
 
@@ -14,6 +14,7 @@ from sotarl.common.nn.encoders import SeveralObservations
 from sotarl.common.nn.initialization import orthogonal_init
 from sotarl.common.nn.networks import Network
 from sotarl.common.nn.optim import Optimizer, actor_settings
+from sotarl.common.nn.recurrent import MemoryConfig
 from sotarl.common.spec import Spec
 
 POLICY_GAIN = 0.01
@@ -25,12 +26,8 @@ class PolicyNetworkConfig(NetworkConfig):
     log_std_init: float = Field(description="The log of a continuous policy's first standard deviation.")
 
 
-class ActorCriticConfig(PolicyNetworkConfig):
+class ActorCriticConfig(MemoryConfig, PolicyNetworkConfig):
     shared: bool = Field(description="Whether the policy and the value share one network.")
-    recurrent: Literal["lstm", "gru"] | None = Field(
-        default=None, description="null, or a memory between the encoder and the hidden layers: lstm or gru."
-    )
-    recurrent_size: PositiveInt = Field(default=256, description="The width of that memory.")
 
 
 def check_minibatches(frames_per_batch: int, batch_size: int) -> None:

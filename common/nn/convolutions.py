@@ -2,15 +2,46 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from sotarl.common.nn.layers import LayerNorm
+from sotarl.common.nn.spectral_norm import SpectralConvolution
 
 # The (kernel, stride, padding) of each convolution.
 DQN_CONVOLUTIONS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))
 SMALLEST_DQN_IMAGE = 36
 SAME_SIZE = (3, 1, 1)
 HALF_SIZE = (3, 2, 1)
+UNPADDED = (3, 1, 0)
+
+
+class StackOptions(NamedTuple):
+    """Where an algorithm's convolutions differ. Its `network` section gives these as `stack_options`."""
+
+    # Before each ReLU, over the channels.
+    layer_norm: bool = False
+    # Whether `network.encoder=auto` passes images through Impala's network.
+    impala: bool = False
+    # These two are for that network only.
+    spectral_norm: bool = False
+    last_pool: bool = False
+
+
+PLAIN = StackOptions()
+
+
+class ChannelNorm(LayerNorm):
+    """Layer norm over the channels of each pixel."""
+
+    def forward(self, x: Tensor, members: object = None) -> Tensor:
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+
+
+def _activation(channels: int, options: StackOptions) -> nn.Module:
+    return nn.Sequential(ChannelNorm([channels]), nn.ReLU()) if options.layer_norm else nn.ReLU()
 
 
 class PixelConvolution(nn.Conv2d):
@@ -21,17 +52,22 @@ class PixelConvolution(nn.Conv2d):
 
 
 def plain_stack(
-    shape: Sequence[int], channels: Sequence[int], first_type: type[nn.Conv2d] = nn.Conv2d
+    shape: Sequence[int],
+    channels: Sequence[int],
+    options: StackOptions = PLAIN,
+    first_type: type[nn.Conv2d] = nn.Conv2d,
 ) -> nn.Sequential:
     """DQN's three convolutions. An image that is too small for them gets 3 x 3 kernels."""
     geometries = [SAME_SIZE] + [HALF_SIZE] * (len(channels) - 1)
     if min(shape[1:]) >= SMALLEST_DQN_IMAGE and len(channels) == len(DQN_CONVOLUTIONS):
         geometries = list(DQN_CONVOLUTIONS)
+    if len(channels) == 1 and min(shape[1:]) >= UNPADDED[0]:  # As in MinAtar's network.
+        geometries = [UNPADDED]
     stack = nn.Sequential()
     widths = itertools.pairwise([shape[0], *channels])
     for (inputs, outputs), geometry in zip(widths, geometries, strict=True):
         layer_type = nn.Conv2d if stack else first_type
-        stack.extend([layer_type(inputs, outputs, *geometry), nn.ReLU()])
+        stack.extend([layer_type(inputs, outputs, *geometry), _activation(outputs, options)])
     return stack
 
 
@@ -39,23 +75,30 @@ class ResidualBlock(nn.Module):
     # Initialisers leave it alone, as larger weights would make the sums grow from block to block.
     keeps_own_layers = True
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, options: StackOptions) -> None:
         super().__init__()
-        self.first = nn.Conv2d(channels, channels, *SAME_SIZE)
-        self.second = nn.Conv2d(channels, channels, *SAME_SIZE)
+        layer_type = SpectralConvolution if options.spectral_norm else nn.Conv2d
+        self.before_first = _activation(channels, options)
+        self.first = layer_type(channels, channels, *SAME_SIZE)
+        self.before_second = _activation(channels, options)
+        self.second = layer_type(channels, channels, *SAME_SIZE)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(self.first(x.relu()).relu())
+        hidden = self.first(self.before_first(x))
+        return x + self.second(self.before_second(hidden))
 
 
-def impala_stack(shape: Sequence[int], channels: Sequence[int]) -> nn.Sequential:
+def impala_stack(
+    shape: Sequence[int], channels: Sequence[int], options: StackOptions = PLAIN
+) -> nn.Sequential:
     """The residual network of Espeholt et al., 2018. Each stage halves the image."""
     stack = nn.Sequential()
     for inputs, outputs in itertools.pairwise([shape[0], *channels]):
         stack.append(nn.Conv2d(inputs, outputs, *SAME_SIZE))
         stack.append(nn.MaxPool2d(*HALF_SIZE))
-        stack.extend([ResidualBlock(outputs), ResidualBlock(outputs)])
-    return stack.append(nn.ReLU())
+        stack.extend([ResidualBlock(outputs, options), ResidualBlock(outputs, options)])
+    stack.append(_activation(channels[-1], options))
+    return stack.append(nn.MaxPool2d(*HALF_SIZE)) if options.last_pool else stack
 
 
 def run_stack(stack: nn.Module, images: Tensor) -> Tensor:

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from sotarl.common.config import NetworkConfig
 from sotarl.common.errors import UserError
 from sotarl.common.nn.convolutions import (
+    PLAIN,
     PixelConvolution,
+    StackOptions,
     count_features,
     impala_stack,
     plain_stack,
@@ -48,24 +50,27 @@ def make_encoder(spec: ObservationSpec | SeveralObservations, cfg: NetworkConfig
     """A new `Encoder`, as `network.encoder` says."""
     if isinstance(spec, SeveralObservations):
         return EncodeEach(make_encoder(spec.spec, cfg), spec.count)
+    options = getattr(cfg, "stack_options", PLAIN)
+    if cfg.encoder == "auto" and options.impala and spec.image_shape is not None:
+        return GridEncoder(spec, "impala", cfg.conv_channels, options)
     if cfg.encoder == "auto":
-        return DefaultEncoder(spec, cfg.conv_channels)
+        return DefaultEncoder(spec, cfg.conv_channels, options)
     if cfg.encoder == "mlp":
         return FlatEncoder(spec)
     if cfg.encoder in ("cnn", "impala"):
-        return GridEncoder(spec, cfg.encoder, cfg.conv_channels)
+        return GridEncoder(spec, cfg.encoder, cfg.conv_channels, options)
     return UserEncoder(spec, cfg.encoder)
 
 
 class DefaultEncoder(Encoder):
     """The state as it is, and the images through three convolutions."""
 
-    def __init__(self, spec: ObservationSpec, channels: Sequence[int]) -> None:
+    def __init__(self, spec: ObservationSpec, channels: Sequence[int], options: StackOptions) -> None:
         super().__init__(spec, "mlp" if spec.image_shape is None else "cnn")
         self.size = spec.state_size
         self.convolutions = nn.Sequential()
         if spec.image_shape is not None:
-            self.convolutions = plain_stack(spec.image_shape, channels, PixelConvolution)
+            self.convolutions = plain_stack(spec.image_shape, channels, options, PixelConvolution)
             self.size += count_features(self.convolutions, spec.image_shape)
 
     def encode(self, state: Tensor | None, images: Tensor | None) -> Tensor:
@@ -86,7 +91,9 @@ class FlatEncoder(Encoder):
 class GridEncoder(Encoder):
     """Convolutions over the images and over each grid. The other parts join their features as they are."""
 
-    def __init__(self, spec: ObservationSpec, name: str, channels: Sequence[int]) -> None:
+    def __init__(
+        self, spec: ObservationSpec, name: str, channels: Sequence[int], options: StackOptions
+    ) -> None:
         super().__init__(spec, name)
         self.grid_indices = _choose_grids(spec)
         grid_parts = [spec.parts[index] for index in self.grid_indices]
@@ -100,7 +107,7 @@ class GridEncoder(Encoder):
                 f"observation's shape is {found}. Use network.encoder=mlp, or env.from_pixels=true."
             )
         make_stack = impala_stack if name == "impala" else plain_stack
-        self.stacks = nn.ModuleList(make_stack(shape, channels) for shape in shapes)
+        self.stacks = nn.ModuleList(make_stack(shape, channels, options) for shape in shapes)
         self.size = spec.state_size - sum(part.encoded_shape[0] for part in grid_parts)
         for stack, shape in zip(self.stacks, shapes, strict=True):
             self.size += count_features(stack, shape)

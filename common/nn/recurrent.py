@@ -1,16 +1,55 @@
 """Networks with a memory: an LSTM or a GRU between the encoder and the body."""
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import torch
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from sotarl.common.config import NetworkConfig, OptimConfig
 from sotarl.common.errors import UserError
 from sotarl.common.nn.encoders import make_encoder
 from sotarl.common.nn.layers import Linear
 from sotarl.common.nn.networks import Network
 from sotarl.common.spec import ObservationSpec
+
+
+class MemoryConfig(NetworkConfig):
+    recurrent: Literal["lstm", "gru"] | None = Field(
+        default=None, description="null, or a memory between the encoder and the hidden layers: lstm or gru."
+    )
+    recurrent_size: PositiveInt = Field(default=256, description="The width of that memory.")
+
+
+class MemoryOptim(OptimConfig):
+    sequence_length: int | None = Field(
+        default=None,
+        ge=2,
+        description="With network.recurrent, the steps that a gradient goes back through. null is the most "
+        "that divides both an env's steps in a rollout and the minibatch.",
+    )
+
+
+def choose_sequence_length(cfg: Any) -> int:
+    """For a config with a `MemoryOptim`. It raises ValueError, so that a validator can call it."""
+    asked = cfg.optim.sequence_length
+    if cfg.network.recurrent is None:
+        if asked is not None:
+            raise ValueError("optim.sequence_length needs a memory. Set network.recurrent=lstm, or remove it")
+        return 1
+    frames = cfg.collector.frames_per_batch
+    steps = frames // cfg.env_count
+    minibatch = cfg.optim.batch_size or frames
+    longest = math.gcd(steps, minibatch)
+    if longest == 1 or (asked is not None and longest % asked):
+        raise ValueError(
+            f"network.recurrent learns from sequences of {asked or '2 or more'} steps "
+            f"(optim.sequence_length). That must divide each env's steps in a rollout, which are {steps} "
+            f"(collector.frames_per_batch / collector.env_per_collector), and optim.batch_size={minibatch}"
+        )
+    return asked or longest
 
 
 class Memory(nn.Module):
@@ -86,3 +125,23 @@ def advance_all(memories: Sequence[Memory], carry: Tensor, inputs: Sequence[Tens
     for index, own_inputs in enumerate(inputs):
         states[index] = memories[index].advance(states[index], own_inputs)
     return torch.cat(states, -1)
+
+
+def carries_through_time(
+    memories: Sequence[Memory], stored: Tensor, inputs: Sequence[Tensor], length: int, unroll: Callable
+) -> Tensor:
+    """The carry after each row. The rows are sequences of `length` steps, end to end.
+
+    `stored` is the carry that each row began with when it was collected.
+    """
+
+    def by_time(column: Tensor) -> Tensor:
+        return column.unflatten(0, (-1, length)).transpose(0, 1)
+
+    def advance(carry: Tensor, continues: Tensor, *inputs: Tensor) -> Tensor:
+        return advance_all(memories, carry * continues, inputs)
+
+    # Whoever starts an episode zeroes the carry, so that says where to cut.
+    continues = (stored != 0).any(-1, keepdim=True).float()
+    carries = unroll(advance, by_time(stored)[0], [by_time(column) for column in (continues, *inputs)])
+    return carries.transpose(0, 1).flatten(0, 1)

@@ -1,47 +1,28 @@
 """The policy and value networks of `network.recurrent`."""
 
-import math
 from collections.abc import Callable
-from typing import Any
 
-from pydantic import Field
 from tensordict import TensorDict
 from torch import Tensor
 
 from sotarl.common.config import ActorOptim
 from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig, Policy, critic_input
 from sotarl.common.nn.encoders import SeveralObservations
-from sotarl.common.nn.recurrent import Memory, RecurrentNetwork, advance_all
+from sotarl.common.nn.recurrent import (
+    Memory,
+    MemoryOptim,
+    RecurrentNetwork,
+    advance_all,
+    carries_through_time,
+    choose_sequence_length,
+)
 from sotarl.common.spec import Spec
 
-
-class SequenceOptim(ActorOptim):
-    sequence_length: int | None = Field(
-        default=None,
-        ge=2,
-        description="With network.recurrent, the steps that a gradient goes back through. null is the most "
-        "that divides both an env's steps in a rollout and the minibatch.",
-    )
+__all__ = ["RecurrentActorCritic", "SequenceOptim", "choose_sequence_length"]
 
 
-def choose_sequence_length(cfg: Any) -> int:
-    """For a config with a `SequenceOptim`. It raises ValueError, so that a validator can call it."""
-    asked = cfg.optim.sequence_length
-    if cfg.network.recurrent is None:
-        if asked is not None:
-            raise ValueError("optim.sequence_length needs a memory. Set network.recurrent=lstm, or remove it")
-        return 1
-    frames = cfg.collector.frames_per_batch
-    steps = frames // cfg.env_count
-    minibatch = cfg.optim.batch_size or frames
-    longest = math.gcd(steps, minibatch)
-    if longest == 1 or (asked is not None and longest % asked):
-        raise ValueError(
-            f"network.recurrent learns from sequences of {asked or '2 or more'} steps "
-            f"(optim.sequence_length). That must divide each env's steps in a rollout, which are {steps} "
-            f"(collector.frames_per_batch / collector.env_per_collector), and optim.batch_size={minibatch}"
-        )
-    return asked or longest
+class SequenceOptim(MemoryOptim, ActorOptim):
+    pass
 
 
 class RecurrentActorCritic(ActorCritic):
@@ -69,19 +50,8 @@ class RecurrentActorCritic(ActorCritic):
 
     def through_time(self, rows: TensorDict, length: int, unroll: Callable) -> tuple[Policy, Tensor]:
         """The policy and the value of each row. The rows are sequences of `length` steps, end to end."""
-
-        def by_time(column: Tensor) -> Tensor:
-            return column.unflatten(0, (-1, length)).transpose(0, 1)
-
-        def advance(carry: Tensor, continues: Tensor, *inputs: Tensor) -> Tensor:
-            return advance_all(self.memories, carry * continues, inputs)
-
-        # Whoever starts an episode zeroes the carry, so that says where to cut.
-        continues = (rows["carry"] != 0).any(-1, keepdim=True).float()
         inputs = self._inputs(rows["observation"], critic_input(rows))
-        first_carry = by_time(rows["carry"])[0]
-        carries = unroll(advance, first_carry, [by_time(column) for column in (continues, *inputs)])
-        carry = carries.transpose(0, 1).flatten(0, 1)
+        carry = carries_through_time(self.memories, rows["carry"], inputs, length, unroll)
         return self._policy(rows["observation"], carry), self._value(carry)
 
     def evaluate_rollout(self, rows: TensorDict) -> tuple[Policy, Tensor, Tensor]:

@@ -13,8 +13,15 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from sotarl.common.agent import Metrics, OffPolicyAgent
-from sotarl.common.config import Fraction, NetworkConfig, OffPolicyConfig, OptimConfig, PolyakOptim, Section
+from sotarl.common.config import NetworkConfig, OffPolicyConfig, OptimConfig, PolyakOptim, Section
 from sotarl.common.nn.distributions import pick
+from sotarl.common.nn.epsilon_greedy import (
+    EpsilonConfig,
+    best_legal_action,
+    epsilon_after_pretraining,
+    scheduled_epsilon,
+    sometimes_random,
+)
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
 from sotarl.common.nn.optim import Adam, Optimizer, RMSProp
 from sotarl.common.spec import Spec
@@ -43,14 +50,8 @@ class QLearningLossConfig(Section):
     )
 
 
-class DQNLossConfig(QLearningLossConfig):
-    eps_start: Fraction = Field(description="The first chance of a random action.")
-    eps_end: Fraction = Field(
-        description="The last chance of a random action. A sampled policy uses this one."
-    )
-    annealing_frames: PositiveInt = Field(
-        description="The frames over which that chance falls linearly from loss.eps_start to loss.eps_end."
-    )
+class DQNLossConfig(EpsilonConfig, QLearningLossConfig):
+    pass
 
 
 class DQNConfig(OffPolicyConfig):
@@ -83,10 +84,7 @@ class DQN(OffPolicyAgent):
 
     @classmethod
     def settings_after_pretraining(cls, config: dict[str, Any]) -> dict[str, Any]:
-        """A policy that has learnt already needs few random actions."""
-        if "eps_end" not in config["loss"]:  # An offline script has no epsilon.
-            return {}
-        return {"loss.eps_start": config["loss"]["eps_end"]}
+        return epsilon_after_pretraining(config)
 
     def q_values(self, network: Network, observation: Tensor) -> Tensor:
         outputs = network(observation)
@@ -98,23 +96,16 @@ class DQN(OffPolicyAgent):
 
     @property
     def epsilon(self) -> Tensor:
-        loss = self.cfg.loss
-        progress = (self.frames / loss.annealing_frames).clamp(max=1)
-        return loss.eps_start + (loss.eps_end - loss.eps_start) * progress
+        return scheduled_epsilon(self.cfg.loss, self.frames)
 
     def best_action(self, q: Tensor, observation: Tensor) -> Tensor:
-        legal = self.spec.observation.legal_actions(observation)
-        return (q if legal is None else torch.where(legal, q, -torch.inf)).argmax(-1, keepdim=True)
+        return best_legal_action(self.spec, observation, q)
 
     def act(self, observation: Tensor) -> Tensor:
         return self.best_action(self.q_values(self.network, observation), observation)
 
     def epsilon_greedy(self, observation: Tensor, epsilon: Tensor | float) -> Tensor:
-        coin, choice = torch.rand(2, len(observation), 1, device=observation.device)
-        random_action = (choice * self.spec.action.counts[0]).long()
-        if self.cfg.env.action_mask:
-            random_action = self.spec.random_actions(observation)
-        return torch.where(coin < epsilon, random_action, self.act(observation))
+        return sometimes_random(self.spec, observation, self.act(observation), epsilon)
 
     def explore(self, observation: Tensor) -> Tensor:
         return self.epsilon_greedy(observation, self.epsilon)

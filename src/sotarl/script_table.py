@@ -23,6 +23,8 @@ SCRIPTS = {
     "xqc": Location("xqc", "xqc", "XQC"),
     "discrete_sac": Location("discrete_sac", "discrete_sac", "DiscreteSAC"),
     **dict.fromkeys(["dqn", "dqn_cartpole", "dqn_atari"], Location("dqn", "dqn", "DQN")),
+    "rainbow": Location("rainbow", "rainbow", "Rainbow"),
+    **dict.fromkeys(["pqn", "pqn_minatar", "pqn_atari"], Location("pqn", "pqn", "PQN")),
     **dict.fromkeys(["a2c", "a2c_mujoco", "a2c_atari"], Location("a2c", "a2c", "A2C")),
     **dict.fromkeys(["ppo", "ppo_mujoco", "ppo_atari"], Location("ppo", "ppo", "PPO")),
     "reinforce": Location("reinforce", "reinforce", "REINFORCE"),

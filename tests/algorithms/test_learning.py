@@ -63,6 +63,8 @@ TUNING = {
         "optim.target_update_interval=1",
     ],
     "dqn": ["optim.target_update_interval=1"],
+    "rainbow": ["optim.target_update_interval=1", "optim.utd_ratio=0.25", "optim.batch_size=32"],
+    "pqn": ["collector.total_frames=3200"],
     "a2c": ["network.log_std_init=-1.5", "optim.lr=2e-2", "collector.total_frames=12800"],
     "ppo": ["network.log_std_init=-1"],
     "mappo": ["network.log_std_init=-1", "network.recurrent=null", "optim.anneal_lr=true"],

@@ -13,6 +13,7 @@ from sotarl.common.nn.optim import Optimizer
 from sotarl.policy import load_agent
 
 WITHOUT_ACTOR = ("dqn", "discrete_cql_offline", "discrete_cql_online", "reinforce", "dt", "online_dt", "bc")
+WITHOUT_ACTOR += ("pqn", "rainbow")
 COSINE_AT_A_QUARTER = (1 + math.cos(math.pi / 4)) / 2
 
 

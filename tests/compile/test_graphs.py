@@ -78,6 +78,8 @@ TASK_OPTIONS = [
     ("mappo", ["env.name=mpe2.simple_spread_v4:parallel_env", *MEMORY]),
     ("dqn", TAXI),
     ("discrete_sac", TAXI),
+    ("rainbow", TAXI),
+    ("pqn", ["network.recurrent=gru", *MEMORY, *TAXI]),
 ]
 
 
@@ -122,7 +124,7 @@ def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, rep
             loop.iterate()
 
         # Acting and updating; a third holds the delayed update, or a rollout's targets.
-        has_third = getattr(loop.agent, "delay", None) is not None or name in ("ppo", "mappo")
+        has_third = getattr(loop.agent, "delay", None) is not None or name in ("ppo", "mappo", "pqn")
         expected = 2 + has_third - is_offline(name)
         # Dreamer's update has three stages, and two loops with a step each way.
         # MAPPO's memory adds one that stores the carry, and one such loop.

@@ -15,6 +15,7 @@ from sotarl.common.errors import UserError
 BOX = gymnasium.spaces.Box(-1, 1, (3,))
 # The whole numbers that may be as large as a budget. Every other one must be refused at a billion.
 STEP_COUNTS = {
+    "loss.eps_stop_frames",
     *("seed", "env.seed", "env.max_episode_steps", "collector.total_frames", "collector.init_random_frames"),
     *("optim.gradient_steps", "optim.warmup_steps", "optim.target_update_interval", "network.renorm_warmup"),
     *("loss.policy_delay", "loss.annealing_frames", "loss.cloning_steps", "stop.patience"),

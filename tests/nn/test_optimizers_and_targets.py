@@ -14,6 +14,7 @@ from sotarl.common.errors import UserError
 from sotarl.common.nn.batch_renorm import BatchRenorm
 from sotarl.common.nn.networks import MLP, add_layer_norm, frozen_copy, polyak_update, reinitialize
 from sotarl.common.nn.optim import LAMB, Adam, AdamW, RMSProp
+from sotarl.common.nn.radam import RAdam
 
 OPTIM = OptimConfig(lr=0.1, anneal_lr=False, gamma=0.9, max_grad_norm=0.5)
 OPTIMIZERS = [
@@ -21,6 +22,7 @@ OPTIMIZERS = [
     functools.partial(RMSProp, decay=0.9, eps=0.1, centered=True, initial=1.0),
     functools.partial(AdamW, decay=0.1, warmup=2),
     functools.partial(LAMB, decay=0.1, warmup=2),
+    RAdam,
 ]
 
 

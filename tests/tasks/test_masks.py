@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_training, budget, open_loop, train
+from helpers import assert_same_training, budget, constant_rates, open_loop, train
 from task_envs import Alternate, Strict, strict_batch
 
 import sotarl
@@ -17,12 +17,12 @@ from sotarl.scripts import Script
 
 STRICT = ["env.name=task_envs:Strict", "env.action_mask=true"]
 SMOKE = {"budget": "smoke", "env.action_mask": True}
-MASKING = ["ppo", "a2c", "reinforce", "dqn", "discrete_sac"]
+MASKING = ["ppo", "a2c", "reinforce", "dqn", "discrete_sac", "pqn", "rainbow"]
 
 
 @pytest.mark.parametrize("name", MASKING)
 def test_no_illegal_action_in_training_or_evaluation_and_a_resume_is_exact(name, tmp_path):
-    options = [*STRICT, "logger.test_epsilon=0.5", "env.normalize_observation=true", "optim.anneal_lr=false"]
+    options = [*STRICT, "logger.test_epsilon=0.5", "env.normalize_observation=true", *constant_rates(name)]
     train(name, tmp_path / "whole", *options)
     train(name, tmp_path / "split", *options, budget(name, 171))
     train(name, tmp_path / "split", *options)
@@ -46,7 +46,7 @@ def test_every_place_for_a_mask_and_every_kind_of_observation(name, options, tmp
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
-@pytest.mark.parametrize(("name", "where"), [("ppo", "info"), ("dqn", "observation")])
+@pytest.mark.parametrize(("name", "where"), [("ppo", "info"), ("dqn", "observation"), ("pqn", "info")])
 def test_vector_envs(name, where, mode, tmp_path):
     keys = {"collector.env_per_collector": 2, "collector.frames_per_batch": 64}
     run = sotarl.train(
@@ -55,7 +55,7 @@ def test_vector_envs(name, where, mode, tmp_path):
     assert run.objective > 0
 
 
-@pytest.mark.parametrize("name", ["ppo", "dqn"])
+@pytest.mark.parametrize("name", ["ppo", "dqn", "pqn"])
 def test_tensor_envs(name, tmp_path):
     run = sotarl.train(name, SMOKE, env=Alternate, folder=tmp_path)
     assert {row[key] for row in run.metrics for key in ("train/reward", "eval/reward") if key in row} == {5}
