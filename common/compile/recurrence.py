@@ -34,7 +34,8 @@ def unroll(
 ) -> Tensor:
     """The states [T, ...] that `state = step(state, *(x[t] for x in inputs))` passes through.
 
-    The first state takes no gradient. `trained` is ignored, as the step's weights are found by watching it.
+    Under `torch.no_grad`, no backward graph is made. The first state takes no gradient.
+    `trained` is ignored, as the step's weights are found by watching it.
 
     A step that draws noise, changes a tensor in place, or uses a result that is not among `inputs` is
     compiled once for each time step. That gives the same numbers, but takes longer to compile.
@@ -92,6 +93,7 @@ class TimeLoop:
         # Every stored tensor that the step uses, trained or not.
         self.weights = weights
         self.modes = {module: module.training for module in agent.modules()}
+        self.has_backward = torch.is_grad_enabled()
         # For each time step, the arguments and the results of the forward graph.
         self.tape: list[Sequence[Tensor]] = []
         number = next(_numbers)
@@ -104,6 +106,9 @@ class TimeLoop:
 
     def trace(self, update: Trace, trace: Callable[..., Trace]) -> None:
         """Traces one step, with only the gradients that `update` goes on to use."""
+        if not self.has_backward:
+            self._trace_forward(trace)
+            return
         wanted = self._sources_with_a_used_gradient(update)
         input_count = len(self.example_inputs)
         self.wanted_inputs = [index for index in wanted if index < input_count]
@@ -128,6 +133,14 @@ class TimeLoop:
         with _in_modes(self.modes):
             graph, tensors = trace(forward_and_backward, [state, *sources, state_gradient, *totals])
         self._split(graph, tensors)
+
+    def _trace_forward(self, trace: Callable[..., Trace]) -> None:
+        arguments = [self.example_state, *self.example_inputs]
+        with _in_modes(self.modes), torch.no_grad():
+            self.forward_trace = trace(
+                lambda: self.step(*arguments).contiguous(), [*arguments, *self.weights]
+            )
+        self.constants = self.forward_trace.inputs[len(arguments) + len(self.weights) :]
 
     def _split(self, graph: GraphModule, tensors: list[Tensor]) -> None:
         """Cuts the step's graph into a forward graph and a backward graph."""
@@ -161,6 +174,8 @@ class TimeLoop:
     def compile(self, compile_graph: Callable[[GraphModule, list[Tensor]], Any]) -> None:
         graph, arguments = self.forward_trace
         self.forward_step = compile_graph(graph, arguments)
+        if not self.has_backward:
+            return
         with torch.no_grad():
             results = self.forward_step(*arguments)
         backward_arguments = [*arguments, *results, *self.example_gradients]
@@ -175,7 +190,8 @@ class TimeLoop:
         states = []
         for inputs_now in zip(*inputs, strict=True):
             results = self.forward_step(state, *inputs_now, *weights)
-            self.tape.append([state, *inputs_now, *results])
+            if self.has_backward:
+                self.tape.append([state, *inputs_now, *results])
             state = results[0]
             states.append(state)
         return torch.stack(states)

@@ -60,6 +60,20 @@ def test_gradients_that_the_update_does_not_use_are_not_computed(replayed):
     assert len(loop.backward_graph.graph.output_node().args[0]) == 3
 
 
+def test_a_loop_without_gradients_has_no_backward_graph_and_keeps_nothing(replayed):
+    class Imagining(Memory):
+        def trained(self):
+            return list(self.added.parameters())
+
+        def loss(self):
+            with torch.no_grad():
+                states = unroll(self.step, self.batch, [self.sequence])
+            return self.added(states).square().mean()
+
+    compiler = assert_trains_as_eager(Imagining(lambda: nn.Linear(3, 3)))
+    assert len(replayed) == 2 and not compiler.steps[0].loops[0].tape
+
+
 @pytest.mark.slow
 def test_a_compiled_loop_sees_weights_that_its_update_has_already_changed():
     class Twice(Memory):
