@@ -5,8 +5,6 @@ from torch import Tensor, nn
 
 from sotarl.common.nn.layers import Members, standardize
 
-RMS_NORM_EPS = 1e-4
-
 
 class GainlessLayerNorm(nn.LayerNorm):
     """Layer norm with nothing to learn."""
@@ -21,13 +19,14 @@ class GainlessLayerNorm(nn.LayerNorm):
 class RMSNorm(nn.Module):
     """Divides by the root mean square of the last axis, and has a gain but no shift."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, shape: tuple[int, ...], eps: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(size))
+        self.eps = eps
+        self.weight = nn.Parameter(torch.ones(shape))
 
     def reset_parameters(self) -> None:
         nn.init.ones_(self.weight)
 
     def forward(self, x: Tensor, members: Members = None) -> Tensor:
         x = x.float()
-        return x * ((x * x).mean(-1, keepdim=True) + RMS_NORM_EPS).rsqrt() * self.weight
+        return x * ((x * x).mean(-1, keepdim=True) + self.eps).rsqrt() * self.weight

@@ -328,3 +328,40 @@ class LAMB(AdamW):
         size = parameter.norm().clamp(max=LARGEST_LAMB_NORM)
         step_size = step.norm()
         return step * torch.where((size > 0) & (step_size > 0), size / step_size, 1)
+
+
+class LaProp(Optimizer):
+    """Ziyin et al., 2020: divides each gradient by its root mean square first, and applies momentum after.
+
+    Before that, a tensor's gradient is clipped to `clip` times the tensor's own norm (Brock et al., 2021).
+    The rate rises linearly over the first `warmup` steps.
+    """
+
+    betas = (0.9, 0.999)
+    eps = 1e-20
+    least_norm = 1e-3  # Or a tensor that starts at zero would never move.
+
+    def __init__(self, parameters: Iterable[Tensor], cfg: OptimConfig, *, clip: float, warmup: int) -> None:
+        super().__init__(parameters, cfg, None)
+        self.clip = clip
+        self.warmup = warmup
+        self.means = PerParameter(self.params, 0)
+        self.squares = PerParameter(self.params, 0)
+
+    def apply_gradients(self, grads: Gradients) -> None:
+        beta1, beta2 = self.betas
+        warmup_share = (self.steps / max(self.warmup, 1)).clamp(max=1)
+        steps = self.steps.double()
+        for group in self.groups(grads):
+            step_size, root = _compute_once(
+                group.lr * warmup_share / (1 - beta1**steps), (1 - beta2**steps).rsqrt()
+            )
+            for index in group.indices:
+                parameter = self.params[index]
+                largest = self.clip * parameter.norm().clamp(min=self.least_norm)
+                grad = grads[index] * (largest / grads[index].norm()).clamp(max=1)
+                mean = self.means[index]
+                square = self.squares[index]
+                square.copy_(beta2 * square + (1 - beta2) * grad * grad)
+                mean.copy_(beta1 * mean + (1 - beta1) * grad / (square.sqrt() * root + self.eps))
+                parameter.sub_(step_size * mean)

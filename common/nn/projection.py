@@ -11,7 +11,8 @@ from torch import nn
 from sotarl.common.nn.batch_norm import BatchNorm
 from sotarl.common.nn.encoder_base import Encoder
 from sotarl.common.nn.layers import LayerNorm, Linear
-from sotarl.common.nn.residual import BiasFreeLinear, RMSNorm
+from sotarl.common.nn.norms import RMSNorm
+from sotarl.common.nn.residual import BiasFreeLinear
 
 LEAST_SQUARE = 1e-16
 

@@ -11,6 +11,7 @@ from sotarl.common.config import NetworkConfig
 from sotarl.common.nn.batch_norm import BatchNorm, encode
 from sotarl.common.nn.encoders import make_encoder
 from sotarl.common.nn.layers import Head, LayerNorm
+from sotarl.common.nn.norms import RMSNorm
 from sotarl.common.spec import ObservationSpec
 
 RMS_NORM_EPS = 1e-6
@@ -31,19 +32,6 @@ class BiasFreeLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x @ self.weight
-
-
-class RMSNorm(nn.Module):
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.ones(shape))
-
-    def reset_parameters(self) -> None:
-        nn.init.ones_(self.weight)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.float()
-        return x * (x.square().mean(-1, keepdim=True) + RMS_NORM_EPS).rsqrt() * self.weight
 
 
 class NormalizedLayer(nn.Module):
@@ -100,7 +88,7 @@ class ResidualBody(nn.Module):
         self.blocks = nn.ModuleList(
             ResidualBlock(width, expansion, leading, cfg, eps) for width in cfg.hidden_sizes
         )
-        self.last_norm = RMSNorm((*leading, 1, self.size))
+        self.last_norm = RMSNorm((*leading, 1, self.size), RMS_NORM_EPS)
 
     def forward(self, x: Tensor, train: bool) -> Tensor:
         x = self.embed(x)

@@ -7,7 +7,7 @@ and evaluation takes the posterior's mean and the tanh of the actor's.
 
 import math
 import re
-from typing import Any, Self
+from typing import Any
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -18,22 +18,15 @@ from torch.nn import functional
 from sotarl.algos.dreamer.world_model import GaussianHead, WorldModel, WorldModelConfig
 from sotarl.common.agent import Metrics, OffPolicyAgent
 from sotarl.common.compile.recurrence import unroll
-from sotarl.common.config import (
-    ActorOptim,
-    BufferConfig,
-    EnvConfig,
-    Fraction,
-    OffPolicyConfig,
-    OffPolicyOptim,
-    Section,
-)
+from sotarl.common.config import ActorOptim, EnvConfig, Fraction, Section
+from sotarl.common.config.sequences import SequenceConfig, SequenceOptim
 from sotarl.common.gae import td_lambda_return_estimate
 from sotarl.common.nn.distributions import gumbel_noise
 from sotarl.common.nn.networks import MLP, add_layer_norm, glorot_init
 from sotarl.common.nn.optim import Adam, actor_settings
+from sotarl.common.nn.two_hot import one_hot
 from sotarl.common.spec import Spec
 
-OBSERVED_FRAMES = 5
 LARGEST_MEAN = 5
 SMALLEST_STD = 1e-4
 
@@ -50,12 +43,7 @@ class DreamerEnvConfig(EnvConfig):
         return keys
 
 
-class DreamerOptim(OffPolicyOptim, ActorOptim):
-    sequence_length: int = Field(
-        ge=2,
-        le=10_000,
-        description="The steps in each sequence. optim.batch_size is the sequences in an update.",
-    )
+class DreamerOptim(SequenceOptim, ActorOptim):
     actor_lr_ratio: PositiveFloat = Field(
         description="The actor's rate, as a share of optim.lr, which is the world model's."
     )
@@ -87,28 +75,11 @@ class DreamerLossConfig(Section):
     )
 
 
-class DreamerConfig(OffPolicyConfig):
+class DreamerConfig(SequenceConfig):
     env: DreamerEnvConfig
-    replay_buffer: BufferConfig  # type: ignore[assignment]
     optim: DreamerOptim
     network: DreamerNetworkConfig
     loss: DreamerLossConfig
-
-    update_cost = 8
-
-    @model_validator(mode="after")
-    def _a_sequence_precedes_learning(self) -> Self:
-        least = self.optim.sequence_length * self.env_count
-        batch = self.collector.frames_per_batch
-        collected = self.random_frames
-        if self.checkpoint.replay_buffer:  # Without it, a resume starts an empty buffer within a batch.
-            collected = (collected // batch + 1) * batch  # Updates wait for the batch to end.
-        if min(collected, self.replay_buffer.size) < least:
-            raise ValueError(
-                f"collector.init_random_frames and replay_buffer.size must be at least {least}, which is "
-                "optim.sequence_length steps of each env"
-            )
-        return self
 
 
 class Dreamer(OffPolicyAgent):
@@ -169,8 +140,8 @@ class Dreamer(OffPolicyAgent):
         outputs = self.actor(state)
         if self.discrete:
             probabilities = outputs.softmax(-1)
-            one_hot = self.encode((outputs + noise).argmax(-1, keepdim=True))
-            return one_hot + (probabilities - probabilities.detach())
+            choice = self.encode((outputs + noise).argmax(-1, keepdim=True))
+            return choice + (probabilities - probabilities.detach())
         raw_mean, raw_std = outputs.chunk(2, -1)
         mean = LARGEST_MEAN * (raw_mean / LARGEST_MEAN).tanh()
         # The softplus of this offset is `init_std`.
@@ -180,20 +151,13 @@ class Dreamer(OffPolicyAgent):
 
     def encode(self, action: Tensor) -> Tensor:
         """An action as the world model takes it."""
-        if not self.discrete:
-            return action
-        return (action == torch.arange(self.action_size, device=action.device)).float()
+        return one_hot(action, self.action_size) if self.discrete else action
 
     def recur(
         self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
     ) -> tuple[Tensor, Tensor]:
-        model = self.world_model
-        count = len(carry)
-        state, last_action = carry.split([model.size, self.action_size], 1)
-        latent_noise = model.latent.noise(count, device=self.device) if exploring else None
-        embedding = model.embed(*model.split(observation))
-        state = model.observe_step(state, last_action, embedding, latent_noise)
-        action = self.policy(state, self.action_noise(count) if exploring else 0.0)
+        state = self.world_model.track(observation, carry, exploring)
+        action = self.policy(state, self.action_noise(len(state)) if exploring else 0.0)
         if self.discrete:
             action = action.argmax(-1, keepdim=True)
         if exploring:
@@ -262,20 +226,7 @@ class Dreamer(OffPolicyAgent):
         return {"value_loss": loss, "imagined_return": self.returns.mean()}
 
     def predict_images(self, observations: Tensor, actions: Tensor) -> Tensor | None:
-        """The first frames are observed. The rest are imagined from the actions alone."""
-        model: Any = self.world_model
-        if self.spec.observation.image_shape is None:
-            return None
-        embeddings = model.embed(*model.split(observations[:OBSERVED_FRAMES])).unsqueeze(1)
-        states = [embeddings.new_zeros(1, model.size)]
-        # No action comes before the first frame.
-        last_actions = functional.pad(self.encode(actions[:-1]), (0, 0, 1, 0)).unsqueeze(1)
-        for step, action in enumerate(last_actions):
-            if step < OBSERVED_FRAMES:
-                states.append(model.observe_step(states[-1], action, embeddings[step], None))
-            else:
-                states.append(model.imagine_step(states[-1], action, None))
-        return 255 * (model.image_decoder(torch.cat(states[1:])) + 0.5)
+        return self.world_model.predict_images(observations, self.encode(actions))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,9 @@ A state is one vector: its deterministic part, then its sampled latent. To chang
 distribution or a head, set the class attributes of a subclass of `WorldModel`.
 """
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import torch
 from pydantic import Field, PositiveInt
 from tensordict import TensorDict
@@ -17,6 +20,8 @@ from sotarl.common.nn.layers import LayerNorm
 from sotarl.common.nn.networks import MLP, Head, Linear, add_layer_norm, make_encoder
 from sotarl.common.nn.parts import split_state_and_images
 from sotarl.common.spec import ObservationSpec
+
+OBSERVED_FRAMES = 5
 
 
 class WorldModelConfig(NetworkConfig):
@@ -104,7 +109,111 @@ class RecurrentCell(nn.Module):
 Recurrence = RecurrentCell  # Its name in the first release.
 
 
-class WorldModel(nn.Module):
+class Inference(NamedTuple):
+    """What a model makes of a batch of sequences. Each tensor has one row for each step: [T * B, ...]."""
+
+    vectors: Tensor | None
+    images: Tensor | None
+    state: Tensor
+    # The statistics of the latent's two distributions.
+    posterior: Tensor
+    prior: Tensor
+
+
+class StateSpaceModel(nn.Module):
+    """How each version of Dreamer tracks and imagines states. A subclass builds these parts."""
+
+    spec: ObservationSpec
+    size: int
+    latent: Any
+    activation: Callable[[Tensor], Tensor]
+    # None with `network.encoder=auto`. Any other takes the whole observation, and gives the vectors.
+    encoder: Any
+    vector_encoder: nn.Module
+    image_encoder: Any
+    image_decoder: nn.Module
+    recurrence: Any
+    prior: nn.Module
+    # The posterior's first layer is in two parts, so that the observation's part takes all steps at once.
+    from_observation: nn.Module
+    from_memory: nn.Module
+    posterior_norm: nn.Module
+    posterior_head: nn.Module
+
+    def split(self, observation: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """A batch's vectors, and its images in [-0.5, 0.5]."""
+        vectors, images = split_state_and_images(self.spec, observation)
+        if images is not None:
+            images = images.to(torch.float32, memory_format=torch.channels_last) / 255 - 0.5
+        return vectors, images
+
+    def encode_vectors(self, vectors: Tensor) -> Tensor:
+        return self.activation(self.vector_encoder(vectors))
+
+    def embed(self, vectors: Tensor | None, images: Tensor | None) -> Tensor:
+        if self.encoder is not None:
+            grey_levels = None if images is None else 255 * (images + 0.5)
+            vectors = self.encoder.encode(vectors, grey_levels)
+            images = None
+        features = []
+        if vectors is not None:
+            features.append(self.encode_vectors(vectors))
+        if images is not None:
+            features.append(self.image_encoder(images))
+        return self.from_observation(torch.cat(features, -1))
+
+    def posterior(self, memory: Tensor, embedding: Tensor) -> Tensor:
+        hidden = self.posterior_norm(self.from_memory(memory) + embedding)
+        return self.posterior_head(self.activation(hidden))
+
+    def observe_step(self, state: Tensor, action: Tensor, embedding: Tensor, noise: Tensor | None) -> Tensor:
+        memory = self.recurrence(state, action)
+        return torch.cat([memory, self.latent.sample(self.posterior(memory, embedding), noise)], -1)
+
+    def imagine_step(self, state: Tensor, action: Tensor, noise: Tensor | None) -> Tensor:
+        memory = self.recurrence(state, action)
+        return torch.cat([memory, self.latent.sample(self.prior(memory), noise)], -1)
+
+    def observe(self, action: Tensor, embedding: Tensor, first: Tensor) -> Tensor:
+        """The posterior states of sequences [T, B]. State and action are zero where an episode starts."""
+
+        def step(state: Tensor, action: Tensor, embedding: Tensor, goes_on: Tensor, noise: Tensor) -> Tensor:
+            return self.observe_step(state * goes_on, action * goes_on, embedding, noise)
+
+        noise = self.latent.noise(*action.shape[:2], device=action.device)
+        start = noise.new_zeros(action.shape[1], self.size)
+        return unroll(step, start, [action, embedding, 1 - first.float(), noise])
+
+    def infer(self, batch: TensorDict, action: Tensor) -> Inference:
+        vectors, images = self.split(batch["observation"].flatten(0, 1))
+        embedding = self.embed(vectors, images)
+        state = self.observe(action, embedding.unflatten(0, batch.shape), batch["first"]).flatten(0, 1)
+        memory = state[:, : self.recurrence.size]
+        return Inference(vectors, images, state, self.posterior(memory, embedding), self.prior(memory))
+
+    def track(self, observation: Tensor, carry: Tensor, sampled: bool) -> Tensor:
+        """The state while acting. `carry` holds the last state, and then the last action."""
+        noise = self.latent.noise(len(carry), device=carry.device) if sampled else None
+        embedding = self.embed(*self.split(observation))
+        return self.observe_step(carry[:, : self.size], carry[:, self.size :], embedding, noise)
+
+    def predict_images(self, observations: Tensor, actions: Tensor) -> Tensor | None:
+        """The first frames are observed. The rest are imagined from the actions alone."""
+        if self.spec.image_shape is None:
+            return None
+        embeddings = self.embed(*self.split(observations[:OBSERVED_FRAMES])).unsqueeze(1)
+        states = [embeddings.new_zeros(1, self.size)]
+        # No action comes before the first frame.
+        last_actions = functional.pad(actions[:-1], (0, 0, 1, 0)).unsqueeze(1)
+        for step, action in enumerate(last_actions):
+            if step < OBSERVED_FRAMES:
+                states.append(self.observe_step(states[-1], action, embeddings[step], None))
+            else:
+                states.append(self.imagine_step(states[-1], action, None))
+        return 255 * (self.image_decoder(torch.cat(states[1:])) + 0.5)
+
+
+class WorldModel(StateSpaceModel):
     latent_type = GaussianLatent
     decoder_type = GaussianHead
     reward_type = GaussianHead
@@ -138,7 +247,6 @@ class WorldModel(nn.Module):
             self.image_decoder = ImageDecoder(self.size, spec.image_shape, cfg.conv_channels)
         self.recurrence = RecurrentCell(self.latent.size + action_size, cfg)
         self.prior = MLP(width, [width], self.latent.statistics_size, activation)
-        # The posterior's first layer is in two parts, so that the observation's part takes all steps at once.
         self.from_observation = Linear(embedding_size, width)
         self.from_memory = Linear(width, width)
         self.posterior_head = Head(width, self.latent.statistics_size)
@@ -148,54 +256,9 @@ class WorldModel(nn.Module):
         if cfg.layer_norm:
             add_layer_norm(self)
 
-    def split(self, observation: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        """A batch's vectors, and its images in [-0.5, 0.5]."""
-        vectors, images = split_state_and_images(self.spec, observation)
-        if images is not None:
-            images = images.to(torch.float32, memory_format=torch.channels_last) / 255 - 0.5
-        return vectors, images
-
-    def embed(self, vectors: Tensor | None, images: Tensor | None) -> Tensor:
-        if self.encoder is not None:
-            grey_levels = None if images is None else 255 * (images + 0.5)
-            vectors = self.encoder.encode(vectors, grey_levels)
-            images = None
-        features = []
-        if vectors is not None:
-            features.append(self.activation(self.vector_encoder(vectors)))
-        if images is not None:
-            features.append(self.image_encoder(images))
-        return self.from_observation(torch.cat(features, -1))
-
-    def posterior(self, memory: Tensor, embedding: Tensor) -> Tensor:
-        hidden = self.posterior_norm(self.from_memory(memory) + embedding)
-        return self.posterior_head(self.activation(hidden))
-
-    def observe_step(self, state: Tensor, action: Tensor, embedding: Tensor, noise: Tensor | None) -> Tensor:
-        memory = self.recurrence(state, action)
-        return torch.cat([memory, self.latent.sample(self.posterior(memory, embedding), noise)], -1)
-
-    def imagine_step(self, state: Tensor, action: Tensor, noise: Tensor | None) -> Tensor:
-        memory = self.recurrence(state, action)
-        return torch.cat([memory, self.latent.sample(self.prior(memory), noise)], -1)
-
-    def observe(self, action: Tensor, embedding: Tensor, first: Tensor) -> Tensor:
-        """The posterior states of sequences [T, B]. State and action are zero where an episode starts."""
-
-        def step(state: Tensor, action: Tensor, embedding: Tensor, goes_on: Tensor, noise: Tensor) -> Tensor:
-            return self.observe_step(state * goes_on, action * goes_on, embedding, noise)
-
-        noise = self.latent.noise(*action.shape[:2], device=action.device)
-        start = noise.new_zeros(action.shape[1], self.size)
-        return unroll(step, start, [action, embedding, 1 - first.float(), noise])
-
     def losses(self, batch: TensorDict, action: Tensor, gamma: float) -> tuple[Tensor, dict[str, Tensor]]:
         """The posterior states [T * B, size], and each loss as a mean over the steps."""
-        vectors, images = self.split(batch["observation"].flatten(0, 1))
-        embedding = self.embed(vectors, images)
-        sequences = self.observe(action, embedding.unflatten(0, batch.shape), batch["first"])
-        state = sequences.flatten(0, 1)
-        memory = state[:, : self.recurrence.size]
+        vectors, images, state, posterior, prior = self.infer(batch, action)
         reconstruction = state.new_zeros(())
         if vectors is not None:
             reconstruction = reconstruction + self.vector_decoder.loss(state, vectors).mean()
@@ -204,7 +267,7 @@ class WorldModel(nn.Module):
             reconstruction = reconstruction + 0.5 * squared_error / len(state)
         has_reward = ~batch["first"].flatten(0, 1)  # A first step has no step before it to pay one.
         losses = {
-            "kl": self.latent.kl(self.posterior(memory, embedding), self.prior(memory)).mean(),
+            "kl": self.latent.kl(posterior, prior).mean(),
             "reconstruction_loss": reconstruction,
             "reward_loss": (has_reward * self.reward.loss(state, batch["reward"].flatten(0, 1))).mean(),
         }

@@ -43,4 +43,5 @@ SCRIPTS = {
     "dt": Location("decision_transformer", "dt", "DecisionTransformer"),
     "online_dt": Location("decision_transformer", "online_dt", "OnlineDecisionTransformer"),
     "dreamer": Location("dreamer", "dreamer", "Dreamer"),
+    "dreamer_v3": Location("dreamer_v3", "dreamer_v3", "DreamerV3"),
 }

@@ -44,6 +44,16 @@ TUNING = {
         *("optim.sequence_length=4", "optim.lr=1e-2", "optim.actor_lr_ratio=0.3", "network.init_std=1"),
         *("loss.horizon=2", "loss.reward_coeff=30", "loss.continue_coeff=0", "optim.gamma=0.5"),
     ],
+    "dreamer_v3": [
+        *("collector.total_frames=550", "optim.batch_size=24", "optim.sequence_length=4", "optim.lr=1e-2"),
+        *(
+            "optim.actor_lr_ratio=0.3",
+            "optim.gamma=0.5",
+            "loss.horizon=2",
+            "loss.free_nats=1",
+            "network.bin_limit=8",
+        ),
+    ],
     "sac": ["loss.alpha_init=0.05"],
     "redq": ["loss.alpha_init=0.05", "loss.num_critics=4"],
     "crossq": [
@@ -79,7 +89,7 @@ TASKS = {
     "discrete": ["env.kwargs.discrete=true"],
     "replay": ["replay_buffer.prb=true", "replay_buffer.n_step=2"],
 }
-OWN_TASKS = ("dreamer", "bc")  # Cloning needs good data: see test_bc.py.
+OWN_TASKS = ("dreamer", "dreamer_v3", "bc")  # Cloning needs good data: see test_bc.py.
 CASES = [
     *((name, "reach" if is_continuous(name) else "cue") for name in ALGORITHMS if name not in OWN_TASKS),
     *((name, task) for name in ("a2c", "ppo", "reinforce") for task in ("cue", "pairs")),

@@ -37,6 +37,7 @@ class Noise(gymnasium.Env):
         pytest.param("dqn", "cnn", 8, marks=SLOW),
         pytest.param("dqn", "impala", 12, marks=SLOW),
         pytest.param("dreamer", "auto", 24, marks=SLOW),
+        pytest.param("dreamer_v3", "auto", 10, marks=SLOW),
     ],
 )
 def test_a_compiled_image_network_agrees_with_eager(name, encoder, size):
