@@ -50,6 +50,7 @@ class ReplayBuffer:
         frame_key: Key = "observation",
         share_frames: bool = False,
         storage_device: torch.device | str | None = None,
+        lookahead: int | None = None,
     ) -> None:
         folder = None if scratch_dir is None else Path(scratch_dir).expanduser()
         self._options = BufferOptions(
@@ -69,6 +70,7 @@ class ReplayBuffer:
             frame_stack=frame_stack,
             frame_key=frame_key,
             share_frames=share_frames or frame_stack != 1,
+            lookahead=lookahead,
         )
         self._device = torch.empty(0, device=device).device  # With its index, as in "cuda:0".
         if storage_device is None:
@@ -113,6 +115,17 @@ class ReplayBuffer:
         """A new TensorDict of shape [batch_size], or [batch_size, slice_length]."""
         slots, extras = self._draw(self._count(batch_size))
         return self._contents.read(slots, extras)
+
+    def sample_ahead(self, batch_size: int | None = None) -> TensorDictBase:
+        """[batch_size, lookahead]: rows as `sample` draws them, each followed by its episode's next steps.
+
+        Where the episode or the data ends, the last step is repeated, and "valid" is false.
+        """
+        length = self._options.lookahead
+        if length is None or not isinstance(self._contents, TensorContents):
+            raise UserError("This replay buffer does not look ahead. Create it with lookahead=STEPS.")
+        slots, _ = self._draw(self._count(batch_size))
+        return self._contents.read_ahead(slots, length)
 
     def read(self, index: Tensor) -> TensorDictBase:
         """A new TensorDict of the rows in these filled slots. The nth row ever written is in n % size."""

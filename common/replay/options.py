@@ -30,11 +30,12 @@ class BufferOptions:
     frame_stack: int
     frame_key: Key
     share_frames: bool
+    lookahead: int | None
 
     def __post_init__(self) -> None:
         for name in ("size", "num_envs", "n_step", "frame_stack"):
             check_count(name, getattr(self, name))
-        for name in ("batch_size", "slice_length"):
+        for name in ("batch_size", "slice_length", "lookahead"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         for name, top in (("alpha", 2), ("beta", 1), ("gamma", 1)):
@@ -55,8 +56,10 @@ class BufferOptions:
         if self.storage == "list" and (self.sequential or self.scratch_dir or self.num_envs > 1):
             raise UserError(
                 "storage='list' holds unrelated items in memory. Drop n_step, slice_length, frame_stack, "
-                "num_envs and scratch_dir, or use storage='tensor'."
+                "lookahead, num_envs and scratch_dir, or use storage='tensor'."
             )
+        if self.lookahead and self.slice_length:
+            raise UserError("lookahead starts from single rows. Drop slice_length.")
         if not self.replacement and (self.prioritized or self.slice_length):
             raise UserError(
                 "replacement=False draws single rows uniformly. Drop prioritized and slice_length."
@@ -65,7 +68,7 @@ class BufferOptions:
     @property
     def sequential(self) -> bool:
         """Whether it matters which row follows which."""
-        return self.n_step > 1 or self.share_frames or self.slice_length is not None
+        return self.n_step > 1 or self.share_frames or bool(self.slice_length or self.lookahead)
 
     def fixed_by_contents(self) -> dict[str, Any]:
         """The options that a saved buffer and the one that loads it must share."""

@@ -52,13 +52,18 @@ class TensorContents(Contents):
         return count
 
     def read(self, slots: Array, extras: Rows) -> TensorDictBase:
-        table = self._table
-        assert table is not None
-        rows = table.read(slots)
-        rows.update(extras)
+        assert self._table is not None
+        return self._as_batch(self._table.read(slots) | extras, tuple(slots.shape))
+
+    def read_ahead(self, slots: Array, length: int) -> TensorDictBase:
+        assert self._table is not None
+        return self._as_batch(self._table.read_ahead(slots, length), (len(slots), length))
+
+    def _as_batch(self, rows: Rows, shape: tuple[int, ...]) -> TensorDictBase:
+        assert self._table is not None
         if self._batch_device != self._ring.device:
             rows = {key: leaf.to(self._batch_device) for key, leaf in rows.items()}
-        return nest(rows, tuple(slots.shape), self._batch_device, table.layout.group_shapes)
+        return nest(rows, shape, self._batch_device, self._table.layout.group_shapes)
 
     def end_episodes(self) -> None:
         if self._table is not None:

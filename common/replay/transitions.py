@@ -20,7 +20,7 @@ from sotarl.common.replay.layout import (
     Rows,
 )
 from sotarl.common.replay.memory import allocate_blocks
-from sotarl.common.replay.nstep import read_n_step
+from sotarl.common.replay.nstep import read_n_step, slots_ahead
 from sotarl.common.replay.options import BufferOptions
 from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.samplers import Sampler, WeightedSampler
@@ -35,8 +35,9 @@ class TransitionTable:
         self._sampler = sampler
         if options.n_step > 1:
             layout.require(REWARD, "n_step")
-        if options.n_step > 1 or options.slice_length:
-            shape, dtype = layout.require(DONE, "n_step" if options.n_step > 1 else "slice_length")
+        if options.n_step > 1 or options.slice_length or options.lookahead:
+            other = "slice_length" if options.slice_length else "lookahead"
+            shape, dtype = layout.require(DONE, "n_step" if options.n_step > 1 else other)
             if math.prod(shape) != 1 or dtype != torch.bool:
                 raise UserError(
                     f"Key {DONE!r} is {dtype} of shape {list(shape)}. Give each step one boolean."
@@ -113,8 +114,9 @@ class TransitionTable:
         by_env = len(batch_shape) == 2 and batch_shape[0] == envs
         if not by_env and self._options.sequential and (envs > 1 or len(batch_shape) > 1):
             raise UserError(
-                f"The batch has shape {list(batch_shape)}, but n_step, slice_length and frame_stack need "
-                f"[num_envs={envs}, steps] to tell the envs apart. Set num_envs, or reshape the batch."
+                f"The batch has shape {list(batch_shape)}, but n_step, slice_length, lookahead and "
+                f"frame_stack need [num_envs={envs}, steps] to tell the envs apart. Set num_envs, or reshape "
+                "the batch."
             )
         if len(batch_shape) == 1:
             return leaves
@@ -135,6 +137,15 @@ class TransitionTable:
         if self._frames is not None:
             self._frames.decode(rows)
         return rows
+
+    def read_ahead(self, slots: Array, length: int) -> Rows:
+        """Single steps, whatever `n_step` is."""
+        ahead, valid = slots_ahead(self._storage, self._ring, slots, length)
+        rows = self._storage.read(ahead.flatten())
+        if self._frames is not None:
+            self._frames.decode(rows)
+        rows = {key: leaf.unflatten(0, ahead.shape) for key, leaf in rows.items()}
+        return rows | {"valid": to_tensor(valid).unsqueeze(-1)}
 
     def end_episodes(self) -> None:
         self.layout.require(DONE, "end_episodes")
