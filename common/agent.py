@@ -92,7 +92,7 @@ class Agent(nn.Module, ABC):
         if cfg.env.action_mask and not cls.obeys_masks:
             raise UserError(
                 f"{cls.__name__} cannot obey env.action_mask=true. Use ppo, a2c, reinforce, mappo, pqn, dqn, "
-                "rainbow or discrete_sac."
+                "rainbow, discrete_sac or mrq."
             )
         if spec.action.kind not in cls.action_kinds:
             others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS).get(spec.action.kind)
@@ -238,6 +238,8 @@ class OffPolicyAgent(Agent):
     learns_from: ClassVar[str | type] = "transitions"
     # Splits an update into graphs, timed as `update/<stage>`: first `update`, then each `update_<stage>()`.
     stages: ClassVar[tuple[str, ...]] = ()
+    # Each run of `period` updates is preceded by as many calls of `periodic_update`. None means never.
+    period: int | None = None
 
     @classmethod
     def check_actions(cls, cfg: Config, spec: Spec) -> None:
@@ -256,6 +258,10 @@ class OffPolicyAgent(Agent):
         """All that one graph does with a batch. Override it to change the order."""
         metrics = self.update(batch)
         return metrics | self.delayed_update(batch) if delayed else metrics
+
+    def periodic_update(self, batch: TensorDict) -> Metrics:
+        """A graph of its own, on the batches of `sample_periodic`."""
+        return {}
 
 
 class OnPolicyAgent(Agent):

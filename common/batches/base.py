@@ -31,6 +31,10 @@ class Batches(ABC):
     def sample(self) -> TensorDict:
         """A batch as the networks see it, normalised."""
 
+    def sample_periodic(self) -> TensorDict:
+        """A batch for the agent's `periodic_update`."""
+        return self.sample()
+
     def update_priorities(self, batch: TensorDict) -> None:  # noqa: B027
         """Takes what the update wrote into the batch."""
 

@@ -94,9 +94,9 @@ class BufferReplay(Replay):
 
 
 class TransitionReplay(BufferReplay):
-    def __init__(self, cfg: OffPolicyConfig, agent: Agent, dataset: Dataset | None) -> None:
+    def __init__(self, cfg: OffPolicyConfig, agent: Agent, dataset: Dataset | None, **options: Any) -> None:
         self.options: Any = cfg.replay_buffer
-        options = self.options.model_dump(include={"alpha", "beta", "n_step"})
+        options |= self.options.model_dump(include={"alpha", "beta", "n_step"})
         super().__init__(cfg, agent, dataset, prioritized=self.options.prb, gamma=cfg.optim.gamma, **options)
 
     def prepare(self, progress: float) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from sotarl.common.agent import Agent
+from sotarl.common.batches.lookahead import LookaheadReplay
 from sotarl.common.errors import UserError
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.device_loops import DeviceOffPolicyLoop, DeviceOnPolicyLoop
@@ -41,7 +42,7 @@ def device_loop_type(agent_type: type[Agent], cfg: Any, device: torch.device) ->
     if chosen is OnPolicyLoop:
         return DeviceOnPolicyLoop
     # A user's own loop or replay is promised NumPy arrays.
-    has_buffer = getattr(agent_type, "learns_from", None) in ("transitions", "sequences")
+    has_buffer = getattr(agent_type, "learns_from", None) in ("transitions", "sequences", LookaheadReplay)
     if chosen is not OffPolicyLoop or not has_buffer:
         return None
     return None if cfg.samples_on_host and device.type != "cpu" else DeviceOffPolicyLoop

@@ -55,6 +55,8 @@ class SampledUpdates:
             self.with_delayed = Update(
                 functools.partial(self._update, delayed=True), batches.sample, compiler
             )
+        if agent.period is not None:
+            self.periodic = Update(agent.periodic_update, batches.sample_periodic, compiler)
         self.later_stages = [
             Update(operator.methodcaller(f"update_{name}"), lambda: agent, compiler)
             for name in agent.stages[1:]
@@ -65,8 +67,12 @@ class SampledUpdates:
     def run(self, done: int, count: int) -> None:
         """Runs `count` updates after the `done` so far. It reads nothing from the device."""
         delay = self.agent.delay
+        period = self.agent.period
         stages = self.agent.stages
         for number in range(done + 1, done + count + 1):
+            if period and (number - 1) % period == 0:
+                self.unread[self.periodic] = number
+                self._run_periodic(period)
             update = self.with_delayed if delay and number % delay == 0 else self.plain
             self.unread[update] = number
             self.batches.before_update()
@@ -77,6 +83,11 @@ class SampledUpdates:
             else:
                 update()
             self.agent.after_update(number)
+
+    def _run_periodic(self, count: int) -> None:
+        for _ in range(count):
+            self.batches.before_update()
+            self.periodic()
 
     def pop_metrics(self) -> dict[str, float]:
         """The latest value of each metric that was computed since the last call."""

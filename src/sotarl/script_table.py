@@ -44,4 +44,5 @@ SCRIPTS = {
     "online_dt": Location("decision_transformer", "online_dt", "OnlineDecisionTransformer"),
     "dreamer": Location("dreamer", "dreamer", "Dreamer"),
     "dreamer_v3": Location("dreamer_v3", "dreamer_v3", "DreamerV3"),
+    "mrq": Location("mrq", "mrq", "MRQ"),
 }

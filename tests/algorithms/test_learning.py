@@ -66,6 +66,11 @@ TUNING = {
     "tqc": ["loss.alpha_init=0.05", "loss.num_critics=2", "loss.num_quantiles=8"],
     "flashsac": ["network.hidden_sizes=[16]", "network.critic_hidden_sizes=[16]", "optim.batch_size=64"],
     "xqc": ["loss.policy_delay=1", "optim.batch_size=64"],
+    "mrq": [
+        *("network.activation=relu", "network.layer_norm=false", "network.action_embedding_size=32"),
+        *("optim.batch_size=64", "optim.lr=1e-2", "optim.anneal_lr=true", "optim.actor_lr_ratio=0.1"),
+        *("optim.encoder_lr_ratio=1", "loss.preactivation_coeff=0.01", "loss.exploration_noise=0.4"),
+    ],
     "ddpg": ["optim.weight_decay=0", "optim.actor_lr_ratio=0.05", "network.action_layer=0"],
     "discrete_sac": [
         "loss.alpha_init=0.1",
@@ -101,7 +106,7 @@ CASES = [
 def settings(name):
     offline = is_offline(name) or name == "online_dt"
     budget = OFFLINE if offline else ON_POLICY if is_on_policy(name) else OFF_POLICY
-    has_targets = not is_on_policy(name) and name not in ("crossq", "dt", "online_dt", "dreamer")
+    has_targets = not is_on_policy(name) and name not in ("crossq", "mrq", "dt", "online_dt", "dreamer")
     targets = ["optim.target_update_polyak=0.9"] * has_targets
     quiet = [f"{key}=1000000" for key in ("logger.eval_iter", "logger.log_iter", "checkpoint.interval")]
     return [*budget, *targets, *quiet, "optim.lr=5e-3", "logger.num_test_episodes=40", *TUNING.get(name, [])]

@@ -41,7 +41,8 @@ def test_each_network_trains_its_encoder_and_its_layer_norm(name):
         return {not torch.equal(before[key], after[key]) for key in keys}
 
     assert changes("module.trained.weight") == changes("module.norm.running_mean") == {True}
-    assert changes(("0.norm.bias", "widen.norm.bias")) == {True}
+    # MR.Q's layer norm has nothing to learn.
+    assert changes(("0.norm.bias", "widen.norm.bias")) == (set() if name == "mrq" else {True})
     assert changes("module.frozen.weight") == changes("module.unused.weight") == {False}
 
 

@@ -47,7 +47,7 @@ def test_smoke_run_in_a_process_of_its_own(name, tmp_path):
 
 
 def test_the_table_lists_every_script_and_config():
-    scripts = {path.stem for path in ROOT.glob("sota-implementations/*/*.py")} - {"world_model"}
+    scripts = {path.stem for path in ROOT.glob("sota-implementations/*/*.py")} - {"world_model", "networks"}
     assert scripts == set(SCRIPTS) == {path.stem for path in ROOT.glob("configs/*.yaml")}
 
 

@@ -17,7 +17,7 @@ from sotarl.scripts import Script
 
 STRICT = ["env.name=task_envs:Strict", "env.action_mask=true"]
 SMOKE = {"budget": "smoke", "env.action_mask": True}
-MASKING = ["ppo", "a2c", "reinforce", "dqn", "discrete_sac", "pqn", "rainbow"]
+MASKING = ["ppo", "a2c", "reinforce", "dqn", "discrete_sac", "pqn", "rainbow", "mrq"]
 
 
 @pytest.mark.parametrize("name", MASKING)
