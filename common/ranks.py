@@ -43,6 +43,13 @@ class Ranks:
         self.order.copy_(mean.flatten()[:1])
         return mean
 
+    def largest(self, value: Tensor) -> Tensor:
+        """The largest of the ranks' scalars. Like `mean`, it may be part of a graph."""
+        if self.count == 1:
+            return value
+        is_own = torch.arange(self.count, device=value.device) == self.index
+        return self.mean(is_own * value * self.count).max()
+
     def mean_of_each(self, tensors: list[Tensor]) -> list[Tensor]:
         """`mean` for each tensor, in one exchange."""
         if self.count == 1:

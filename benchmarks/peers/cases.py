@@ -82,6 +82,16 @@ CASES = {
         | {"replay_buffer_kwargs": {"n_sampled_goal": 4, "goal_selection_strategy": "future"}},
         libraries=("sotarl", "sb3"),
     ),
+    "tqc": Case(
+        script="tqc",
+        env="HalfCheetah-v5",
+        warm=350,
+        turn=60,
+        # The peers' defaults are two critics of 25 quantiles, which drop two each.
+        sotarl=[*WIDE, "network.critic_hidden_sizes=[256,256]", "loss.num_critics=2"],
+        peer=PEER_WIDE,
+        libraries=("sotarl", "sb3", "sbx"),
+    ),
     "td3": Case(
         script="td3",
         env="HalfCheetah-v5",

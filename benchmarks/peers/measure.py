@@ -79,7 +79,7 @@ def train_peer(case: Case, library: str) -> tuple[float, float]:
     import stable_baselines3
     from stable_baselines3.common.noise import NormalActionNoise
 
-    package = stable_baselines3
+    package = importlib.import_module("sb3_contrib") if case.script == "tqc" else stable_baselines3
     compiling = []
     if library == "sbx":
         import jax

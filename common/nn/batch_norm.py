@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sotarl.common.nn.fusion import computed_once
+
 MOMENTUM = 0.01
 
 
@@ -14,11 +16,11 @@ class BatchNorm(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, shape: tuple[int, ...], eps: float) -> None:
+    def __init__(self, shape: tuple[int, ...], eps: float, learns_shift: bool = True) -> None:
         super().__init__()
         self.eps = eps
         self.weight = nn.Parameter(torch.ones(shape))
-        self.bias = nn.Parameter(torch.zeros(shape))
+        self.bias = nn.Parameter(torch.zeros(shape)) if learns_shift else nn.Buffer(torch.zeros(shape))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.ones(shape))
 
@@ -32,7 +34,8 @@ class BatchNorm(nn.Module):
         """`train` normalises by the batch and moves the running statistics; otherwise they are used."""
         x = x.float()
         if not train:
-            return (x - self.mean) * (self.weight / (self.variance + self.eps).sqrt()) + self.bias
+            scale, shift = computed_once(self.weight / (self.variance + self.eps).sqrt(), self.bias)
+            return (x - self.mean) * scale + shift
         with torch.no_grad():
             mean = x.mean(-2, keepdim=True)
             variance = (x - mean).square().mean(-2, keepdim=True)
@@ -53,7 +56,8 @@ class _Normalize(torch.autograd.Function):
 
     @staticmethod
     def forward(x: Tensor, mean: Tensor, inverse_std: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
-        return (x - mean) * (inverse_std * gain) + shift
+        mean, scale = computed_once(mean, inverse_std * gain)
+        return (x - mean) * scale + shift
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -68,8 +72,9 @@ class _Normalize(torch.autograd.Function):
         x_grad = None
         if ctx.needs_input_grad[0]:
             share = 1 / x.shape[-2]
-            through_statistics = shift_grad * share + centred * (gain_grad * inverse_std * share)
-            x_grad = ((grad - through_statistics) * (inverse_std * gain)).sum_to_size(x.shape)
+            slope, scale = computed_once(gain_grad * inverse_std * share, inverse_std * gain)
+            through_statistics = shift_grad * share + centred * slope
+            x_grad = ((grad - through_statistics) * scale).sum_to_size(x.shape)
         return x_grad, None, None, gain_grad, shift_grad
 
 

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from sotarl.common.nn.fusion import computed_once
+
 
 class Atoms(nn.Module):
     """`count` evenly spaced returns from `-bound` to `bound` (Bellemare et al., 2017)."""
@@ -25,6 +27,7 @@ class Atoms(nn.Module):
         It weighs every pair. A scatter does not fuse, and on a GPU is not repeatable.
         """
         places = (returns.clamp(-self.bound, self.bound) + self.bound) / self.spacing
+        places, probabilities = computed_once(places, probabilities)
         atoms = torch.arange(len(self.values), device=returns.device, dtype=returns.dtype)
         shares = (1 - (places.unsqueeze(-1) - atoms).abs()).relu()
         return (shares * probabilities.unsqueeze(-1)).sum(-2)

@@ -202,8 +202,7 @@ class Normalizer(nn.Module):
         moments.observe(returns)
         if self.return_bound is not None:
             largest = torch.as_tensor(abs(returns).max(), device=self.largest_return.device)
-            # The ranks' mean, so that all scale their rewards alike.
-            self.largest_return.clamp_(min=moments.ranks.mean(largest))
+            self.largest_return.clamp_(min=moments.ranks.largest(largest))
 
 
 def _add_mask(normalized: Tensor, legal: Tensor | None) -> Tensor:

@@ -1,6 +1,6 @@
 """Weight projection. In a normalised network, weights that grow would lower the effective learning rate.
 
-Call these after each optimiser step, through `Optimizer.after_step`. They leave encoders as they are.
+Call these after each optimiser step. They leave encoders as they are.
 """
 
 from collections.abc import Iterator

@@ -118,7 +118,9 @@ class BatchNormNetwork(nn.Module):
         leading = () if ensemble is None else (ensemble,)
         self.encoder = make_encoder(spec, cfg)
         inputs = self.encoder.size + action_size
-        self.input_norm = BatchNorm((*leading, 1, inputs), eps)
+        # A plain body's first batch norm cancels a shift, whose gradient would then be only rounding errors.
+        learns_shift = expansion is not None or cfg.layer_norm
+        self.input_norm = BatchNorm((*leading, 1, inputs), eps, learns_shift)
         self.body: PlainBody | ResidualBody
         if expansion is None:
             self.body = PlainBody(inputs, leading, cfg, eps)

@@ -52,7 +52,7 @@ class FlashSACLossConfig(CrossQLossConfig):
     )
     num_atoms: int = Field(ge=2, le=10_000, description="How many returns a critic gives a probability to.")
     return_bound: PositiveFloat = Field(
-        description="Those returns lie within this of 0. env.normalize_reward scales rewards to suit it."
+        description="Those returns lie within this of 0. It suits the rewards of env.normalize_reward."
     )
     noise_hold: PositiveInt = Field(
         le=256, description="The most steps for which the acting noise is held. 1 draws it at every step."
@@ -132,6 +132,11 @@ class FlashSAC(OffPolicyAgent):
         steps_left = torch.where(is_over, self.draw_hold(steps_left), steps_left) - 1
         policy = self.distribution(self.actor(observation))
         return (policy.mean + policy.log_std.exp() * noise).tanh(), torch.cat([noise, steps_left], -1)
+
+    def recur_sampled(self, observation: Tensor, reward: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        """A user's samples are independent: only training holds the noise."""
+        action, _ = self.distribution(self.actor(observation)).sample()
+        return action, carry
 
     def draw_hold(self, like: Tensor) -> Tensor:
         """A number of steps k for each env, with a chance that is proportional to 1 / k^2."""

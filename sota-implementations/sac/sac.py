@@ -54,12 +54,15 @@ class SAC(OffPolicyAgent):
     def num_critics(self) -> int:
         return 2
 
+    def build_critics(self) -> Network:
+        size = self.spec.action.size
+        ensemble = self.num_critics()
+        return Network(self.spec.observation, 1, self.cfg.network, action_size=size, ensemble=ensemble)
+
     def build_networks(self) -> None:
         cfg = self.cfg
-        observation = self.spec.observation
-        size = self.spec.action.size
-        self.actor = Network(observation, 2 * size, cfg.network)
-        self.critics = Network(observation, 1, cfg.network, action_size=size, ensemble=self.num_critics())
+        self.actor = Network(self.spec.observation, 2 * self.spec.action.size, cfg.network)
+        self.critics = self.build_critics()
         self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)

@@ -14,8 +14,7 @@ from torch import Tensor
 from sotarl.algos.sac.sac import SAC, SACConfig, SACLossConfig
 from sotarl.common.config import ActorCriticNetworkConfig
 from sotarl.common.nn.distributional import quantile_huber_loss
-from sotarl.common.nn.networks import Network, frozen_copy
-from sotarl.common.nn.optim import Adam, actor_settings
+from sotarl.common.nn.networks import Network
 
 
 class TQCLossConfig(SACLossConfig):
@@ -41,21 +40,17 @@ class TQC(SAC):
     config_type = TQCConfig
     cfg: TQCConfig
 
-    def build_networks(self) -> None:
-        cfg = self.cfg
-        observation = self.spec.observation
-        size = self.spec.action.size
-        self.actor = Network(observation, 2 * size, cfg.network)
-        self.critics = Network(
-            observation,
-            cfg.loss.num_quantiles,
-            cfg.network.for_critics(),
-            action_size=size,
-            ensemble=cfg.loss.num_critics,
+    def num_critics(self) -> int:
+        return self.cfg.loss.num_critics
+
+    def build_critics(self) -> Network:
+        return Network(
+            self.spec.observation,
+            self.cfg.loss.num_quantiles,
+            self.cfg.network.for_critics(),
+            action_size=self.spec.action.size,
+            ensemble=self.num_critics(),
         )
-        self.target_critics = frozen_copy(self.critics)
-        self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))
-        self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
 
     def target_q(self, observation: Tensor, action: Tensor) -> Tensor:
         """The quantiles of all critics in one pool, less the highest: [B, kept]."""

@@ -31,7 +31,7 @@ def rates_at_a_quarter(agent):
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_the_cosine_schedule_applies_to_every_optimiser(name):
-    agent = make_agent(name, "optim.cosine_lr=true", "optim.anneal_lr=true")
+    agent = make_agent(name, "optim.cosine_lr=true", "optim.anneal_lr=true", "optim.final_lr_ratio=0")
     optimizers = [module for module in agent.modules() if isinstance(module, Optimizer)]
     rates_at_a_quarter(agent)
     shares = [optimizer.lr.item() / optimizer.base_lr for optimizer in optimizers]
@@ -41,7 +41,7 @@ def test_the_cosine_schedule_applies_to_every_optimiser(name):
 @pytest.mark.parametrize("name", [name for name in ALGORITHMS if name not in WITHOUT_ACTOR])
 def test_only_the_actor_takes_the_actors_rate(name):
     keys = ["optim.actor_lr_ratio=0.5", "optim.cosine_actor_lr=true", "optim.anneal_lr=false"]
-    rates = rates_at_a_quarter(make_agent(name, *keys))
+    rates = rates_at_a_quarter(make_agent(name, *keys, "optim.final_lr_ratio=0"))
     actor = {key for key in rates if key.startswith(("actor.", "log_std", "model.network.", "model.log_std"))}
     if name.startswith("cql"):  # Its authors give the temperature the actor's rate.
         actor.add("log_alpha")

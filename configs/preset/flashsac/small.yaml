@@ -3,6 +3,7 @@
 device: cpu
 collector:
   total_frames: 50_000
+  frames_per_batch: 16
   init_random_frames: 2_000
 optim:
   lr: 1.5e-3

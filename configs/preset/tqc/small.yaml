@@ -5,6 +5,7 @@ env:
   normalize_observation: true
 collector:
   total_frames: 50_000
+  frames_per_batch: 16
   init_random_frames: 5_000
 optim:
   lr: 1.0e-3

@@ -3,6 +3,7 @@
 device: cpu
 collector:
   total_frames: 50_000
+  frames_per_batch: 16
   init_random_frames: 2_000
 optim:
   lr: 2.0e-3
@@ -10,7 +11,7 @@ optim:
   utd_ratio: 1
   target_update_polyak: 0.98
 network:
-  hidden_sizes: [128, 128]
+  hidden_sizes: [64, 64]
   critic_hidden_sizes: [128, 128]
 loss:
   num_atoms: 64

@@ -1,0 +1,24 @@
+# @package _global_
+# For any task on a CPU: smaller networks and batches, a higher rate, a shorter horizon, and normalised observations.
+# It is the later form of DDPG: Gaussian noise, no weight decay and faster targets.
+device: cpu
+env:
+  normalize_observation: true
+collector:
+  total_frames: 50_000
+  init_random_frames: 2_000
+optim:
+  lr: 1.0e-3
+  gamma: 0.98
+  batch_size: 128
+  actor_lr_ratio: 1.0
+  weight_decay: 0.0
+  target_update_polyak: 0.99
+network:
+  hidden_sizes: [128, 128]
+  action_layer: 0
+loss:
+  exploration_noise: 0.1
+  ou_theta: 1.0
+logger:
+  eval_iter: 5_000
