@@ -38,6 +38,12 @@ def test_the_cosine_schedule_applies_to_every_optimiser(name):
     assert shares and shares == pytest.approx([COSINE_AT_A_QUARTER] * len(shares))
 
 
+@pytest.mark.parametrize(("key", "share"), [("cosine_lr", COSINE_AT_A_QUARTER), ("anneal_lr", 0.75)])
+def test_a_schedule_falls_towards_the_final_ratio(key, share):
+    rates = rates_at_a_quarter(make_agent("sac", f"optim.{key}=true", "optim.final_lr_ratio=0.2"))
+    assert list(rates.values()) == pytest.approx([1e-2 * (0.2 + 0.8 * share)] * len(rates))
+
+
 @pytest.mark.parametrize("name", [name for name in ALGORITHMS if name not in WITHOUT_ACTOR])
 def test_only_the_actor_takes_the_actors_rate(name):
     keys = ["optim.actor_lr_ratio=0.5", "optim.cosine_actor_lr=true", "optim.anneal_lr=false"]
