@@ -29,6 +29,7 @@ def read_table(path: Path, request: Request) -> Dataset:
         frame, rows = file.read(wanted, choice.fields.get("episode", []))
     request.notes.extend(choice.describe())
     rows = _without_empty_end(frame[choice.used], rows)
+    _check_not_totals(frame.iloc[rows[-1]], file.counting)
 
     def column(name: str) -> TableColumn:
         return TableColumn(frame[name].iloc[rows], file.counting)
@@ -46,7 +47,9 @@ def read_table(path: Path, request: Request) -> Dataset:
     if labels:
         request = replace(request, discrete=True)
 
-    dataset = read_flat(memory_arrays(arrays, column(choice.used[0]).place), request)
+    place = column(choice.used[0]).place
+    frame = frame[[choice.step] if choice.step else []].copy()  # Frees the cells before the next copy.
+    dataset = read_flat(memory_arrays(arrays, place), request)
     if choice.step and request.needs_rewards:
         _check_steps_rise(column(choice.step), dataset)
     names = TableNames(
@@ -83,6 +86,11 @@ def _without_empty_end(frame: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
     if not len(filled):
         raise UserError("it is empty below its header. Save one row for each step.")
     return rows[rows <= filled[-1]]
+
+
+def _check_not_totals(last_row: pd.Series, counting: str) -> None:
+    if last_row.astype(str).str.fullmatch(r"(grand )?totals?:?", case=False).any():
+        raise UserError(f"row {last_row.name} ({counting}) holds totals, and is not a step. Remove it.")
 
 
 def _episode_numbers(columns: list[TableColumn]) -> np.ndarray:
@@ -144,9 +152,10 @@ def _check_labels(column: TableColumn, codes: np.ndarray, texts: list[str], requ
     why = f"which makes over {MAX_INFERRED_CHOICES:,} labels. Check replay_buffer.columns.action."
     column.refuse(codes >= MAX_INFERRED_CHOICES, why)
     if not request.columns.labels:
-        is_respelt = pd.Series(texts).str.lower().duplicated().to_numpy()
-        why = "which differs from an earlier label only in its letter case. Spell each label in one way."
-        column.refuse(is_respelt[codes], why)
+        spellings = pd.Series(texts).str.normalize("NFKC").str.lower().str.rstrip(".")
+        if (is_respelt := spellings.duplicated().to_numpy()).any():
+            earlier = texts[spellings.tolist().index(spellings[is_respelt].iloc[0])]
+            column.refuse(is_respelt[codes], f"but an earlier row has {earlier!r}. Spell each label one way.")
 
 
 def _alphabetical(name: str, texts: list[str], index: int, request: Request) -> list[str]:

@@ -1,6 +1,7 @@
 """Turns a table's cells into numbers, flags, ids and labels, and names the first cell that is none."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,7 +61,8 @@ class TableColumn:
             raise UserError(f"column '{self.cells.name}' holds vectors. Save one id or label in each cell.")
         codes, cells = pd.factorize(self.cells)
         self.refuse(codes < 0, "")
-        text_codes, texts = pd.factorize(np.array([str(cell).strip() for cell in cells], object))
+        stripped = [unicodedata.normalize("NFC", str(cell).strip()) for cell in cells]
+        text_codes, texts = pd.factorize(np.array(stripped, object))
         codes = text_codes[codes]
         self.refuse((texts == "")[codes], "")
         return codes, list(texts)
@@ -80,7 +82,8 @@ class TableColumn:
     def _scalars(self, words: dict[str, str]) -> np.ndarray:
         cells = self.cells.infer_objects()
         if cells.dtype.kind not in "biuf":
-            cells = pd.to_numeric(cells.astype(str).str.strip().str.lower().replace(words), errors="coerce")
+            texts = cells.astype(str).str.strip().str.lower().str.replace("\N{MINUS SIGN}", "-")
+            cells = pd.to_numeric(texts.replace(words), errors="coerce")
         return cells.to_numpy(np.float64, na_value=np.nan)
 
     def _vectors(self) -> np.ndarray:

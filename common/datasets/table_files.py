@@ -20,6 +20,7 @@ from sotarl.common.free_memory import free_host_memory, gigabytes
 DELIMITERS = ",;\t|"
 FIRST_LINES = 30
 MAX_LINE_LENGTH = 2**22
+CELLS_AT_ONCE = 2**20
 
 
 class Header(NamedTuple):
@@ -56,7 +57,7 @@ class CsvFile:
         with _explaining_csv_errors(), warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            frame = pd.read_csv(
+            reader = pd.read_csv(
                 self.path,
                 sep=delimiter,
                 encoding="utf-8-sig",
@@ -68,7 +69,10 @@ class CsvFile:
                 skip_blank_lines=False,  # So that rows keep their numbers.
                 keep_default_na=False,  # "None" and "NA" may be labels or ids.
                 na_values=[""],
+                chunksize=max(1, CELLS_AT_ONCE // len(names)),
             )
+            with reader:
+                frame = pd.concat(map(_in_float32, reader), ignore_index=True)
         frame.index += line + 2
         frame.columns = pd.Index(names)
         return Cells(frame, np.flatnonzero(frame.notna().any(axis=1)))
@@ -84,8 +88,12 @@ class ParquetFile:
     def read(self, wanted: list[str], as_text: list[str]) -> Cells:
         rows = sum(fragment.metadata.num_rows for fragment in self.dataset.fragments)
         _check_memory(16 * rows * len(wanted))
-        # Without pandas' metadata, an index is a column like any other.
-        frame = self.dataset.read(wanted).to_pandas(ignore_metadata=True, split_blocks=True)
+        columns = []
+        for name in wanted:  # One at a time, as Arrow keeps the memory that it has used.
+            # Without pandas' metadata, an index is a column like any other.
+            column = self.dataset.read([name]).to_pandas(ignore_metadata=True)
+            columns.append(column if name in as_text else _in_float32(column))
+        frame = pd.concat(columns, axis=1)
         return Cells(frame, np.arange(len(frame)))
 
 
@@ -99,6 +107,12 @@ def _split(line: str, number: int) -> Header:
     cells = {each: next(csv.reader([line], delimiter=each, skipinitialspace=True), []) for each in DELIMITERS}
     delimiter = max(DELIMITERS, key=lambda each: len(cells[each]))
     return Header([cell.strip() for cell in cells[delimiter]], number, delimiter)
+
+
+def _in_float32(chunk: pd.DataFrame) -> pd.DataFrame:
+    """Halves the memory. A number that is too large becomes infinite, and is then refused."""
+    with np.errstate(over="ignore"):
+        return chunk.astype(dict.fromkeys(chunk.select_dtypes("float64").columns, np.float32))
 
 
 def _check_memory(needed: int) -> None:

@@ -68,6 +68,7 @@ def assert_is_clean(dataset):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.upper(),
+        CLEAN.replace("-", "\N{MINUS SIGN}"),
         "# " + CLEAN,
         "\n\n" + CLEAN.replace("\na,3.5", "\n\na,3.5") + "\n  \n,,,,,,\n",
         CLEAN.replace(",0,0", ",FALSE,FALSE").replace(",1,0", ",TRUE,false").replace(",0,1", ",no,Yes")
@@ -193,6 +194,7 @@ def test_demonstrations_need_neither_rewards_nor_episodes(capsys):
         (CLEAN.replace("4.5", "4,5"), "do not fit its header .*line 6"),
         ("Export of 3 May\n\n" + CLEAN, "its header is in line 3, below a title"),
         ("Export\n" + CLEAN.replace("obs", "sensor"), "its first line is a title"),
+        (CLEAN + "Total,12.5,15,1.5,36.5,1,1", "row 7 .* holds totals"),
         (CLEAN + CLEAN, "row 7 .* the header is repeated"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("", "it is empty"),
@@ -226,12 +228,21 @@ def test_labels_and_keys_that_do_not_fit_are_refused(options, message):
         load(labelled(), **options)
 
 
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_long_file_is_read_in_parts_with_the_same_checks(rows, monkeypatch):
+    monkeypatch.setattr("sotarl.common.datasets.table_files.CELLS_AT_ONCE", 7 * rows)
+    assert_is_clean(load(CLEAN.replace(",1,0\n", ",TRUE,FALSE\n") + "\n\n\n"))
+    assert load(labelled(), discrete=True).action.ravel().tolist() == [2, 1, 2, 0, 1]
+    with pytest.raises(UserError, match="do not fit its header"):
+        load(CLEAN.replace("4.5", "4,5"))
+
+
 def test_a_faulty_dataframe_or_parquet_file_is_refused():
     with pytest.raises(UserError, match=r"column 'reward', row 2 \(rows count from 0\), has 'x'"):
         load(store_arrays(frame().assign(reward=[1, 2, "x", 4, 5]), Path("run")))
     with pytest.raises(UserError, match="it is empty"):
         load(store_arrays(frame()[:0], Path("run")))
-    with pytest.raises(UserError, match="only in its letter case"):
+    with pytest.raises(UserError, match="has 'Up', but an earlier row has 'up'"):
         load(labelled().replace("down", "Up"), discrete=True)
     Path("damaged.parquet").write_text(CLEAN)
     with pytest.raises(UserError, match="it cannot be read"):

@@ -121,6 +121,19 @@ def test_continuous_actions_are_near_only_those_logged_in_similar_states():
     assert 0.7 < coverage.far_share(-coverage.observations) < 0.9
 
 
+@pytest.mark.parametrize("size", [1, 12])
+def test_random_play_covers_its_own_kind_of_action_however_many_values_that_has(size):
+    random = np.random.default_rng(0)
+    arrays = {"obs": random.normal(size=(2000, 2)), "actions": random.uniform(-1, 1, (2000, size))}
+    np.savez("random.npz", **arrays)
+    coverage = Coverage(load_dataset("random.npz", None, False, needs_rewards=False))
+    assert (
+        coverage.far_share(random.uniform(-1, 1, (1000, size)))
+        < 0.1
+        < coverage.far_share(np.ones((1000, size)))
+    )
+
+
 def test_a_policy_keeps_its_own_action_range_on_wider_data(tmp_path):
     """The reward is the action. The policy's data had only 3, and the other data goes from 0 to 10."""
     wide = pd.DataFrame({"obs": 0.5, "action": np.linspace(0, 10, 200), "terminated": True})
