@@ -33,7 +33,7 @@ def config_type(name):
 
 
 def test_help_and_list_import_nothing_heavy():
-    commands = ["train", "eval", "video", "export", "collect", "report"]
+    commands = ["train", "eval", "estimate", "video", "export", "collect", "report"]
     said = subprocess.check_output([sys.executable, "-c", QUICK, *commands], text=True)
     assert all(f"usage: sotarl {command}" in said for command in commands)
     assert all(re.search(rf"^{name} +\w", said, re.MULTILINE) for name in SCRIPTS)

@@ -62,9 +62,12 @@ def run(words):
     assert words[0] in ("python", "sotarl")
     if words[1] == "collect":  # A smoke run's buffer must hold it.
         words = [*words, "--episodes=4"]
+    if words[1] == "estimate":
+        words = [*words, "optim.gradient_steps=20", "repeats=2", "device=cpu"]
     if words[0] == "python" or words[1] == "train":
         start = 2 if words[0] == "python" else 3
-        kept = [word for word in words[start:] if not word.startswith(("budget=", "collector.total_frames="))]
+        budgets = ("budget=", "collector.total_frames=", "optim.gradient_steps=")
+        kept = [word for word in words[start:] if not word.startswith(budgets)]
         at = start + (kept[:1] == ["-m"])
         words = [*words[:at], "budget=smoke", "device=cpu", *kept[at - start :]]
     sys.argv = words[1:] if words[0] == "python" else words
@@ -117,6 +120,14 @@ def test_the_pages_on_kinds_of_task(page):
 def test_python():
     follow("python.md")
     assert statuses() == ["finished"]
+
+
+def test_from_a_csv_file_to_an_onnx_policy(capsys):
+    follow("from-logs.md")
+    lines = capsys.readouterr().out.splitlines()
+    from_python, from_onnx = (line for line in lines if line in ("off", "low", "high"))
+    assert from_python == from_onnx and statuses() == ["finished"] * 2
+    assert "Estimated return" in Path("report/scores.md").read_text()
 
 
 def readme_python():

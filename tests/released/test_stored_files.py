@@ -6,11 +6,13 @@ import shutil
 import minari
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 from helpers import TESTS, assert_identical, checkpoint, main, summary
 from tensordict import TensorDict
 
+import sotarl
 from sotarl import cli
 from sotarl.common.replay import ReplayBuffer
 
@@ -83,6 +85,27 @@ def test_stored_exports_act_as_their_run_did():
     from_program = program({"observation": torch.from_numpy(observations)})["action"]
     for actions in (from_onnx, from_program):
         np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+
+
+def test_a_stored_run_on_a_table_keeps_its_names_and_its_estimate(tmp_path, monkeypatch):
+    folder = shutil.copytree(STORED / "table/run", tmp_path / "run")
+    expected = pd.read_csv(STORED / "table/actions.csv")
+    assert sotarl.load_policy(folder).batch(expected).tolist() == expected["action"].tolist()
+
+    session = onnxruntime.InferenceSession(STORED / "table/policy.onnx")
+    names = json.loads(session.get_modelmeta().custom_metadata_map["sotarl"])
+    (numbers,) = session.run(None, {"observation": np.float32(expected[names["observation_columns"]])})
+    assert np.take(names["action_labels"]["action"], numbers).tolist() == expected["action"].tolist()
+
+    monkeypatch.setattr("sotarl.report.build._panels", lambda groups: {})
+    monkeypatch.setattr("sys.argv", ["sotarl", "report", str(folder), "--out", str(tmp_path / "report")])
+    cli.main()
+    estimate = json.loads((folder / "estimate.json").read_text())["estimated_return"]
+    assert pd.read_csv(tmp_path / "report/scores.csv")["Estimated return"][0] == pytest.approx(estimate)
+
+    (table,) = folder.glob("dataset-*.parquet")
+    main("bc", f"resume={folder}", f"replay_buffer.dataset={table}", "optim.gradient_steps=80")
+    assert checkpoint(folder)["loop"]["updates"] == 80
 
 
 def test_fine_tuning_starts_from_a_stored_run(tmp_path):
