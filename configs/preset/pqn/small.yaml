@@ -1,6 +1,8 @@
 # @package _global_
+# For any task on a CPU: fewer envs, small networks, a higher rate, and normalised observations and rewards.
 device: cpu
 env:
+  normalize_observation: true
   normalize_reward: true
 collector:
   total_frames: 500_000
