@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import compose, open_loop
+from helpers import TESTS, compose, open_loop
 from tensordict import TensorDict
 from torch.nn import functional
 
@@ -232,6 +232,22 @@ def test_the_critics_target_is_zero_until_a_step_has_paid():
     batch["next", "reward"].zero_()
     q = agent.critics(agent.action_encoder(agent.state_encoder(batch["observation"]), batch["action"]))
     torch.testing.assert_close(agent.update(batch)["q_loss"], functional.huber_loss(q, 0 * q))
+
+
+def test_the_targets_action_is_legal(monkeypatch):
+    monkeypatch.syspath_prepend(TESTS / "tasks")
+    task = ["env.name=task_envs:Strict", "env.action_mask=true", "loss.policy_noise=5", "loss.noise_clip=5"]
+    with open_loop("mrq", *task) as loop:
+        while not loop.updates:
+            loop.iterate()
+        actions = []
+        loop.agent.target_action_encoder.register_forward_pre_hook(
+            lambda _, inputs: actions.append(inputs[1])
+        )
+        observation = loop.replay.sample()["observation"]
+        loop.agent.next_value(observation)
+    legal = loop.agent.spec.observation.legal_actions(observation)
+    assert not legal.all() and legal[actions[0].bool()].all()
 
 
 def test_each_image_has_its_own_shift_and_every_shift_occurs():

@@ -38,6 +38,7 @@ class Noise(gymnasium.Env):
         pytest.param("dqn", "impala", 12, marks=SLOW),
         pytest.param("dreamer", "auto", 24, marks=SLOW),
         pytest.param("dreamer_v3", "auto", 10, marks=SLOW),
+        pytest.param("mrq", "auto", 24, marks=SLOW),  # Its images shift by up to a pixel.
     ],
 )
 def test_a_compiled_image_network_agrees_with_eager(name, encoder, size):
