@@ -55,7 +55,7 @@ class MinAtarEnv(gymnasium.Env):
         if use_minimal_action_set:
             self.actions = self.game.minimal_action_set()
         self.action_space = spaces.Discrete(len(self.actions))
-        self.observation_space = spaces.Box(0, 1, self.game.state_shape(), bool)  # type: ignore[arg-type]
+        self.observation_space = spaces.Box(0, 1, self.game.state_shape(), bool)
         self.render_mode = render_mode
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:

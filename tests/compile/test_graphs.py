@@ -95,6 +95,14 @@ def test_memories_masks_and_agents_compiled_agree_with_eager(name, options):
     assert_agrees_with_eager(name, ["compile.compile=true"], *options)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["rainbow", "pqn"])
+def test_normalised_convolutions_traced_once_agree_with_eager(name, replayed):
+    images = ["env.name=tiny_envs:Side-v0", "env.kwargs.discrete=true", "network.conv_channels=[4,4,4]"]
+    assert_agrees_with_eager(name, ["compile.compile=true"], *images)
+    assert replayed
+
+
 def test_a_memorys_graphs_do_not_grow_with_the_sequence_length(replayed):
     sizes = []
     for length in (4, 32):

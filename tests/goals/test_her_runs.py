@@ -17,7 +17,7 @@ from helpers import (
 import sotarl
 from sotarl.algos.sac.sac import SAC
 
-HER = ["replay_buffer.her=true", "replay_buffer.n_step=1"]
+HER = ["replay_buffer.her=true", "replay_buffer.n_step=1", "replay_buffer.prb=false"]
 REACH = "env.name=goal_envs:Reach"
 
 
