@@ -108,10 +108,13 @@ class QuantileNetwork(nn.Module):
         if not shared_sizes and self.encoder.encoder_name == "mlp":
             shared_sizes = [stream_size]  # Or a state near 0 would cancel the embedding that it multiplies.
         self.activation = getattr(nn.functional, cfg.activation)
-        self.shared: Any = nn.ModuleList()
+        self.shared = nn.ModuleList()
         size = self.encoder.size
         for width in shared_sizes:
-            self.shared.append(Linear(size, width))
+            layer = Linear(size, width)
+            if cfg.layer_norm:
+                layer.add_layer_norm()
+            self.shared.append(layer)
             size = width
         self.embedding = FractionEmbedding(cfg.num_cosines, size) if cfg.implicit_quantiles else None
         stream_type = NoisyMLP if cfg.noisy else MLP
@@ -119,8 +122,6 @@ class QuantileNetwork(nn.Module):
         self.value = stream_type(size, [stream_size], 1, cfg.activation) if cfg.dueling else None
         if cfg.layer_norm:
             add_layer_norm(self)
-            for layer in self.shared:
-                layer.add_layer_norm()
 
     def forward(self, observation: Tensor, fractions: Tensor, with_noise: bool) -> Tensor:
         """The quantiles [N, B, actions] at `fractions` [N, B or 1, 1], or the means [1, B, actions]."""
