@@ -121,8 +121,8 @@ def _actions(columns: list[TableColumn], request: Request) -> tuple[np.ndarray, 
     for index, column in enumerate(columns):
         name = str(column.cells.name)
         stored = request.stored_names
-        known = stored.labels.get(stored.action[index]) if stored and index < len(stored.action) else None
-        known = known or request.columns.labels
+        trained = stored.labels.get(stored.action[index]) if stored and index < len(stored.action) else None
+        known = trained or request.columns.labels
         if not column.holds_labels and not (known and set(column.distinct()[1]) & set(known)):
             values.append(column.numbers(np.float64))
             continue
