@@ -19,7 +19,11 @@ from sotarl.common.spec import ActionKind, Spec, TransitionArrays
 Metrics = dict[str, Tensor]
 # What to suggest for each kind of action.
 ONLINE_SCRIPTS = {"continuous": "sac, td3 or ppo", "discrete": "dqn or ppo", "multi_discrete": "ppo or a2c"}
-OFFLINE_SCRIPTS = {"continuous": "iql_offline, cql_offline or td3_bc", "discrete": "discrete_cql_offline"}
+OFFLINE_SCRIPTS = {
+    "continuous": "bc, rebrac or iql_offline",
+    "discrete": "bc or discrete_cql_offline",
+    "multi_discrete": "bc",
+}
 
 
 class TrainMode:
@@ -95,12 +99,12 @@ class Agent(nn.Module, ABC):
                 "rainbow, discrete_sac or mrq."
             )
         if spec.action.kind not in cls.action_kinds:
-            others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS).get(spec.action.kind)
-            advice = f", or an algorithm such as {others}" if others else ": no offline algorithm takes these"
+            others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS)[spec.action.kind]
+            key = "env.name" if cfg.env.name else "replay_buffer.dataset"
             raise UserError(
                 f"{cls.__name__} takes {' or '.join(cls.action_kinds)} actions, but "
-                f"{cfg.env.name or 'the dataset'} has {spec.action.kind} ones. Choose another "
-                f"{'env.name' if cfg.env.name else 'replay_buffer.dataset'}{advice}."
+                f"{cfg.env.name or 'the dataset'} has {spec.action.kind} ones. Choose another {key}, or an "
+                f"algorithm such as {others}."
             )
 
     @classmethod
