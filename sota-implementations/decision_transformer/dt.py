@@ -28,7 +28,9 @@ class DTLossConfig(Section):
     target_return: float | None = Field(
         description="The return to ask for, in the env's own rewards. null is the dataset's best."
     )
-    return_scale: PositiveFloat = Field(description="Divides the returns-to-go.")
+    return_scale: PositiveFloat | None = Field(
+        description="Divides the returns-to-go. null is the size of the dataset's largest return."
+    )
 
 
 class PlainReturns(Config):
@@ -64,6 +66,8 @@ class DecisionTransformer(OffPolicyAgent):
         self.actor: Any = StepTransformer(spec, self.outputs_per_action * spec.action.size, cfg.network)
         # In the actor, so that a saved policy holds it.
         self.actor.register_buffer("best_return", torch.zeros(()))
+        if cfg.loss.return_scale is None:
+            self.actor.register_buffer("return_scale", torch.ones(()))
         decay = cfg.optim.weight_decay
         warmup = cfg.optim.warmup_steps
         self.optim = self.optimizer_type(self.actor.parameters(), cfg.optim, decay=decay, warmup=warmup)
@@ -74,6 +78,12 @@ class DecisionTransformer(OffPolicyAgent):
     def study(self, dataset: Dataset) -> None:
         super().study(dataset)
         self.actor.best_return.fill_(dataset.whole.returns.max())
+        if self.cfg.loss.return_scale is None:
+            self.actor.return_scale.fill_(abs(dataset.whole.returns).max() or 1)
+
+    @property
+    def return_scale(self) -> Tensor | float:
+        return self.cfg.loss.return_scale or self.actor.return_scale
 
     def acting_context(self) -> int:
         return self.cfg.network.context
@@ -99,7 +109,7 @@ class DecisionTransformer(OffPolicyAgent):
         timestep = carry[:, 1:2]
         earlier_steps = carry[:, 2:]
         context = self.acting_context()
-        return_to_go = (target - return_so_far) / self.cfg.loss.return_scale
+        return_to_go = (target - return_so_far) / self.return_scale
         history = torch.cat([earlier_steps, return_to_go, self.actor.encoder(observation)], 1)
         # The newest action comes after the token that predicts it, so its value does not matter.
         blank_action = history.new_zeros(len(history), self.spec.action.size)
@@ -113,7 +123,7 @@ class DecisionTransformer(OffPolicyAgent):
 
     def predict(self, batch: TensorDict) -> Tensor:
         features = self.actor.encoder(batch["observation"].flatten(0, 1)).unflatten(0, batch.shape)
-        inputs = [batch["return_to_go"] / self.cfg.loss.return_scale, features, batch["action"]]
+        inputs = [batch["return_to_go"] / self.return_scale, features, batch["action"]]
         return self.actor(inputs, batch["timestep"], batch["mask"], train=True)
 
     def update(self, batch: TensorDict) -> Metrics:

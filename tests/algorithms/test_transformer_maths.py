@@ -55,8 +55,9 @@ def test_collected_episodes_are_relabelled_and_push_out_the_worst_and_then_the_o
     assert play(50, 60) == {70, 40, 110, 60}  # The steps no longer fit, so two episodes go.
 
 
-def test_acting_sees_what_training_sees():
-    agent, episodes = agent_and_episodes("dt", [[2, 3, 5, 0]], "loss.return_scale=10")
+@pytest.mark.parametrize("scale", ["10", "null"])
+def test_acting_sees_what_training_sees(scale):
+    agent, episodes = agent_and_episodes("dt", [[2, 3, 5, 0]], f"loss.return_scale={scale}")
     seen = []
     carry = agent.first_carry(1)
     actions = []

@@ -1,5 +1,5 @@
 # @package _global_
-# For any dataset on a CPU.
+# For any dataset on a CPU: a smaller network than the default, and a higher rate that falls to 0.
 device: cpu
 optim:
   lr: 3.0e-3
@@ -10,4 +10,3 @@ network:
 logger:
   eval_iter: 3_500
   num_test_episodes: 50
-  num_test_envs: 50

@@ -1,5 +1,6 @@
 # @package _global_
-# For any dataset on a CPU: smaller networks than the paper's, with observations and rewards on one scale.
+# For any dataset on a CPU: smaller networks and batches than the paper's, a higher rate that falls to 0,
+# faster targets, a shorter horizon, and normalised observations and rewards.
 device: cpu
 env:
   normalize_observation: true
@@ -14,9 +15,8 @@ optim:
 network:
   hidden_sizes: [64, 64]
 loss:
-  cloning_weight: 0.01
+  cloning_weight: 0.03  # Raise it for narrow data, such as an expert's.
   critic_cloning_weight: 0.001
 logger:
   eval_iter: 10_000
   num_test_episodes: 50
-  num_test_envs: 50
