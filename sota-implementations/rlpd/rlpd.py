@@ -16,8 +16,8 @@ from sotarl.algos.sac.sac import SAC, SACOptim
 from sotarl.common.agent import Metrics
 from sotarl.common.config.dataset_share import DatasetShareConfig
 from sotarl.common.nn.critics import CriticNormConfig, make_critics
-from sotarl.common.nn.networks import Network, frozen_copy
-from sotarl.common.nn.optim import Adam, actor_settings
+from sotarl.common.nn.networks import Network
+from sotarl.common.spec import Spec
 
 
 class RLPDLossConfig(REDQLossConfig):
@@ -38,14 +38,13 @@ class RLPD(SAC):
     config_type: ClassVar[Any] = RLPDConfig
     cfg: Any
 
-    def build_networks(self) -> None:
-        cfg = self.cfg
+    def __init__(self, cfg: RLPDConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)  # type: ignore[arg-type]
         self.delay = max(round(cfg.optim.utd_ratio), 1)  # One actor update a frame.
-        self.actor = Network(self.spec.observation, 2 * self.spec.action.size, cfg.network)
-        self.critics = make_critics(self.spec, cfg.network, cfg.loss.num_critics, norm_after_activation=False)
-        self.target_critics = frozen_copy(self.critics)
-        self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))
-        self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
+
+    def build_critics(self) -> Network:
+        count = self.cfg.loss.num_critics
+        return make_critics(self.spec, self.cfg.network, count, norm_after_activation=False)
 
     def default_target_entropy(self) -> float:
         return -self.spec.action.size / 2
