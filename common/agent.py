@@ -238,7 +238,7 @@ class OffPolicyAgent(Agent):
 
     # `delayed_update` follows every `delay`th update, in the same graph. None means never.
     delay: int | None = None
-    # "transitions" (the batches above), "sequences", "episodes", or your own class: see common/batches/.
+    # "transitions" (the batches above), another name in common/batches/choice.py, or your own class.
     learns_from: ClassVar[str | type] = "transitions"
     # Splits an update into graphs, timed as `update/<stage>`: first `update`, then each `update_<stage>()`.
     stages: ClassVar[tuple[str, ...]] = ()
