@@ -3,17 +3,34 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sotarl.common.config import NetworkConfig
 from sotarl.common.nn.convolutions import count_features, run_stack
+from sotarl.common.nn.initialization import adjustable_modules
 from sotarl.common.nn.layers import Head, LayerNorm, Linear
 from sotarl.common.nn.norms import RMSNorm
 
 RMS_NORM_EPS = 1e-4
 KERNEL = 5
+
+
+def fan_in_init(network: nn.Module) -> None:
+    """Weights with a variance of 1 over their unit's inputs, so that signals keep their size."""
+    for layer in adjustable_modules(network):
+        if isinstance(layer, Linear) and not isinstance(layer, ScaledHead):
+            _start(layer, layer.weight.shape[-2])
+        elif isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            _start(layer, layer.in_channels * math.prod(layer.kernel_size))
+
+
+def _start(layer: Any, inputs: int, scale: float = 1.0) -> None:
+    bound = scale * math.sqrt(3 / inputs)
+    nn.init.uniform_(layer.weight, -bound, bound)
+    nn.init.zeros_(layer.bias)
 
 
 def make_norm(size: int, cfg: NetworkConfig) -> nn.Module:
@@ -43,9 +60,7 @@ class ScaledHead(Head):
         super().__init__(inputs, outputs)
 
     def reset_parameters(self) -> None:
-        bound = self.scale * len(self.weight) ** -0.5
-        nn.init.uniform_(self.weight, -bound, bound)
-        nn.init.zeros_(self.bias)
+        _start(self, len(self.weight), self.scale)
 
 
 def normed_mlp(

@@ -330,6 +330,15 @@ class LAMB(AdamW):
         return step * torch.where((size > 0) & (step_size > 0), size / step_size, 1)
 
 
+def _norms(tensors: list[Tensor]) -> Tensor:
+    return torch.stack([torch.linalg.vector_norm(tensor) for tensor in tensors])
+
+
+# One operation of a graph. A reduction for each tensor would take long to compile.
+_opaque_norms = torch.library.custom_op("sotarl::norms", _norms, mutates_args=())
+_opaque_norms.register_fake(lambda tensors: tensors[0].new_empty(len(tensors)))
+
+
 class LaProp(Optimizer):
     """Ziyin et al., 2020: divides each gradient by its root mean square first, and applies momentum after.
 
@@ -352,16 +361,17 @@ class LaProp(Optimizer):
         beta1, beta2 = self.betas
         warmup_share = (self.steps / max(self.warmup, 1)).clamp(max=1)
         steps = self.steps.double()
+        norms = _opaque_norms if torch.compiler.is_compiling() else _norms
         for group in self.groups(grads):
             step_size, root = _compute_once(
                 group.lr * warmup_share / (1 - beta1**steps), (1 - beta2**steps).rsqrt()
             )
-            for index in group.indices:
-                parameter = self.params[index]
-                largest = self.clip * parameter.norm().clamp(min=self.least_norm)
-                grad = grads[index] * (largest / grads[index].norm()).clamp(max=1)
+            largest = self.clip * norms([self.params[i] for i in group.indices]).clamp(min=self.least_norm)
+            scales = (largest / norms([grads[i] for i in group.indices])).clamp(max=1)
+            for index, scale in zip(group.indices, scales, strict=True):
+                grad = scale * grads[index]
                 mean = self.means[index]
                 square = self.squares[index]
                 square.copy_(beta2 * square + (1 - beta2) * grad * grad)
                 mean.copy_(beta1 * mean + (1 - beta1) * grad / (square.sqrt() * root + self.eps))
-                parameter.sub_(step_size * mean)
+                self.params[index].sub_(step_size * mean)

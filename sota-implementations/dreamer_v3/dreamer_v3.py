@@ -20,7 +20,7 @@ from sotarl.common.config.sequences import SequenceConfig, SequenceOptim
 from sotarl.common.gae import td_lambda_return_estimate
 from sotarl.common.nn.distributions import Categorical, Gaussian, gumbel_noise
 from sotarl.common.nn.networks import frozen_copy, polyak_update
-from sotarl.common.nn.normed import normed_mlp
+from sotarl.common.nn.normed import fan_in_init, normed_mlp
 from sotarl.common.nn.optim import LaProp, actor_settings
 from sotarl.common.nn.two_hot import one_hot
 from sotarl.common.spec import Spec
@@ -77,6 +77,7 @@ class DreamerV3(OffPolicyAgent):
         outputs = self.action_size if self.discrete else 2 * self.action_size
         self.actor = normed_mlp(size, network.hidden_sizes, outputs, network, head_scale=0.01)
         self.critic = normed_mlp(size, network.hidden_sizes, network.bins, network, head_scale=0)
+        fan_in_init(self)
         self.optim = LaProp(self.parameters(), optim, clip=optim.relative_clip, warmup=optim.warmup_steps)
         self.optim.set_separate_rate(self.actor.parameters(), actor_settings(optim))
         self.target_critic = frozen_copy(self.critic)

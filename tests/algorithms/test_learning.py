@@ -45,14 +45,10 @@ TUNING = {
         *("loss.horizon=2", "loss.reward_coeff=30", "loss.continue_coeff=0", "optim.gamma=0.5"),
     ],
     "dreamer_v3": [
-        *("collector.total_frames=550", "optim.batch_size=24", "optim.sequence_length=4", "optim.lr=1e-2"),
-        *(
-            "optim.actor_lr_ratio=0.3",
-            "optim.gamma=0.5",
-            "loss.horizon=2",
-            "loss.free_nats=1",
-            "network.bin_limit=8",
-        ),
+        *("collector.total_frames=550", "optim.batch_size=32", "optim.sequence_length=3", "optim.lr=1e-2"),
+        *("optim.actor_lr_ratio=0.3", "optim.gamma=0.5", "loss.horizon=2", "loss.representation_coeff=0.01"),
+        *("network.hidden_sizes=[32]", "network.deterministic_size=32", "network.latents=8"),
+        *("network.bins=63", "network.bin_limit=8"),
     ],
     "sac": ["loss.alpha_init=0.05"],
     "redq": ["loss.alpha_init=0.05", "loss.num_critics=4"],
@@ -99,7 +95,7 @@ CASES = [
     *((name, "reach" if is_continuous(name) else "cue") for name in ALGORITHMS if name not in OWN_TASKS),
     *((name, task) for name in ("a2c", "ppo", "reinforce") for task in ("cue", "pairs")),
     *(("dqn", "pixels"), ("ppo", "pixels"), ("dqn", "cue+replay"), ("td3", "reach+replay")),
-    *(("dreamer", "side"), ("dreamer", "side+discrete")),
+    *(("dreamer", "side"), ("dreamer", "side+discrete"), ("dreamer_v3", "side")),
 ]
 
 

@@ -1,7 +1,8 @@
 # @package _global_
 # For any task on a CPU: small networks, short sequences and fewer updates, at a far higher rate that falls.
 # So few updates cannot spread values far, so the discount and the horizon are shorter. Observations are
-# standardised, and the posterior pays less for its KL, so that a small model still sees small changes.
+# standardised, and a few numbers give far fewer nats than an image does, so the posterior's KL has a lower
+# weight and there are no free nats.
 device: cpu
 env:
   normalize_observation: true
@@ -31,6 +32,7 @@ network:
   bins: 63
   bin_limit: 14.0
 loss:
+  free_nats: 0.0
   representation_coeff: 0.03
   horizon: 8
   lmbda: 0.9
