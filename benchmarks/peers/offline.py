@@ -3,21 +3,25 @@
 import argparse
 import contextlib
 import functools
+import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+import sotarl
 from benchmarks.loops import COMPILED, EAGER, open_loop
 from benchmarks.method import command_line, pinned, print_header, print_row, rate, ratio, take_turns
 from benchmarks.peers.contender import ROOT, Contender
+from sotarl.deploy.estimate import Scorer, open_candidates
 
 
 class Case(NamedTuple):
     title: str
     script: str
-    updates: int  # In one call. TD3+BC's must be even, to hold its share of actor updates.
+    updates: int  # In one call. It is even where every second one updates the actor.
     overrides: tuple[str, ...] = ()
 
 
@@ -27,8 +31,12 @@ CASES = {
     "cql": Case(
         "CQL", "cql_offline", 1, ("loss.num_random=10", "loss.with_lagrange=false", "loss.cloning_steps=0")
     ),
+    "bc": Case("BC", "bc", 32, ("env.normalize_observation=false",)),
+    "rebrac": Case("ReBRAC", "rebrac", 8),
+    "estimate": Case("`sotarl estimate`", "bc", 16, ("network.layer_norm=false",)),
 }
-SETTINGS = ["env.name=HalfCheetah-v5", "device=cpu", "network.hidden_sizes=[256,256]", "optim.batch_size=256"]
+ENV = "HalfCheetah-v5"
+SETTINGS = ["device=cpu", "network.hidden_sizes=[256,256]", "optim.batch_size=256"]
 D3RLPY = ROOT / ".venv-d3rlpy/bin/python"
 STEPS = 100_000
 EPISODE = 1_000
@@ -46,15 +54,33 @@ def write_dataset(path: Path) -> None:
     )
 
 
+def training_updates(case: Case, overrides: list[str], cleanup: contextlib.ExitStack) -> Callable[[], object]:
+    learner = open_loop(case.script, [f"env.name={ENV}", *overrides], cleanup).learner
+    return functools.partial(learner.run, 0, case.updates)
+
+
+def estimating_updates(case: Case, overrides: list[str], dataset: Path) -> Callable[[], object]:
+    """The policy is hardly trained, which does not change the work."""
+    config = {"env.name": ENV, "device": "cpu", "optim.gradient_steps": 1, "logger.num_test_episodes": 0}
+    with contextlib.redirect_stdout(sys.stderr):
+        run = sotarl.train(case.script, config, dataset=dataset, folder=dataset.with_name("policy"))
+        (candidate,) = open_candidates([str(run.folder)], overrides)
+        update = Scorer(candidate).estimator.update
+    return lambda: [update() for _ in range(case.updates)]
+
+
 def measure(name: str, dataset: Path, options: argparse.Namespace) -> list[str]:
     case = CASES[name]
     contenders = {}
     modes = {"eager": EAGER} | ({} if options.eager else {"compiled": COMPILED})
     with contextlib.ExitStack() as cleanup:
         for mode, keys in modes.items():
-            overrides = [*SETTINGS, *case.overrides, *keys, f"replay_buffer.dataset='{dataset}'"]
-            learner = open_loop(case.script, overrides, cleanup).learner
-            contenders[mode] = functools.partial(learner.run, 0, case.updates)
+            overrides = [*SETTINGS, *case.overrides, *keys]
+            if name == "estimate":
+                contenders[mode] = estimating_updates(case, overrides, dataset)
+            else:
+                overrides.append(f"replay_buffer.dataset='{dataset}'")
+                contenders[mode] = training_updates(case, overrides, cleanup)
         with pinned():
             command = [
                 str(D3RLPY),

@@ -13,8 +13,46 @@ datasets:
     - train sac preset=sac/halfcheetah collector.total_frames=25000 hydra.run.dir=teachers/halfcheetah
     - collect teachers/halfcheetah -o halfcheetah_medium --steps 100000 --noise 0.1
 
-# The page's sections, and their rows: a preset, then any overrides. Seeds are 0 to 2 unless given.
+# The page's sections, and their rows: a preset or a script, then any overrides. Seeds are 0 to 2 unless given.
 sections:
+  full:
+    sac_halfcheetah_1m: sac env.name=HalfCheetah-v5 seed=0
+  continuous:
+    flashsac_halfcheetah: flashsac/small env.name=HalfCheetah-v5 seed=1,2,3
+    xqc_halfcheetah: xqc/small env.name=HalfCheetah-v5
+    tqc_halfcheetah: tqc/small env.name=HalfCheetah-v5 seed=1,2,3
+    sac_small_halfcheetah: sac/small env.name=HalfCheetah-v5
+    ppo_small_halfcheetah: ppo/small env.name=HalfCheetah-v5
+    flashsac_hopper: flashsac/small env.name=Hopper-v5 seed=1,2,3
+    xqc_hopper: xqc/small env.name=Hopper-v5
+    sac_small_hopper: sac/small env.name=Hopper-v5
+    ppo_small_hopper: ppo/small env.name=Hopper-v5
+    flashsac_walker: flashsac/small env.library=dm_control env.name=walker env.task=walk env.frame_skip=2 seed=1,2,3
+  discrete:
+    pqn_cartpole: pqn/small env.name=CartPole-v1
+    rainbow_cartpole: rainbow/small env.name=CartPole-v1
+    dqn_small_cartpole: dqn/small env.name=CartPole-v1
+    ppo_small_cartpole: ppo/small env.name=CartPole-v1
+    pqn_minatar: pqn/small env.name=MinAtar/Breakout-v1 collector.total_frames=3000000 logger.eval_iter=300000
+    rainbow_minatar: rainbow/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000
+    dqn_minatar: dqn/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000
+  models:
+    dreamer_v3_pendulum: dreamer_v3/small env.name=Pendulum-v1 collector.total_frames=30000
+    mrq_pendulum: mrq/small env.name=Pendulum-v1 collector.total_frames=30000
+    dreamer_v3_cartpole: dreamer_v3/small env.name=CartPole-v1
+    mrq_cartpole: mrq/small env.name=CartPole-v1
+    dreamer_v3_swingup: dreamer_v3/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2
+    mrq_swingup: mrq/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2
+    mrq_halfcheetah: mrq/small env.name=HalfCheetah-v5
+  logs:
+    bc_pendulum_expert: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_expert.hdf5
+    bc_cartpole_expert: bc/small env.name=CartPole-v1 replay_buffer.dataset=cartpole_expert.hdf5
+    bc_mixed: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
+    rebrac_mixed: rebrac/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
+    fql_mixed: fql/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
+    bc_halfcheetah: bc/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
+    rebrac_halfcheetah: rebrac/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
+    fql_halfcheetah: fql/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
   classic:
     sac_pendulum: sac/pendulum seed=0,1,2,3,4
     ddpg_pendulum: ddpg/pendulum
@@ -81,5 +119,18 @@ sections:
 metrics:
   goals: eval/success
 
-# The rows in the README's picture.
-readme: [sac_halfcheetah_100k, td3_halfcheetah_100k, ppo_halfcheetah, sac_hopper, td3_hopper, ppo_hopper]
+# The rows in the picture of docs/choosing.md and the README.
+comparison:
+  - flashsac_halfcheetah
+  - xqc_halfcheetah
+  - tqc_halfcheetah
+  - mrq_halfcheetah
+  - sac_small_halfcheetah
+  - ppo_small_halfcheetah
+  - flashsac_hopper
+  - xqc_hopper
+  - sac_small_hopper
+  - ppo_small_hopper
+  - pqn_minatar
+  - rainbow_minatar
+  - dqn_minatar

@@ -4,6 +4,7 @@ Finished runs are skipped and the others resume, so it can be stopped and starte
 """
 
 import argparse
+import dataclasses
 import re
 import shlex
 import shutil
@@ -13,78 +14,116 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import yaml
+from PIL import Image
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs"
+PUBLISHED = HERE / "published.yaml"
 SOTARL = str(Path(sys.executable).with_name("sotarl"))
 SHOWN_COLUMNS = ("Task", "Preset", "Frames", "Updates", "Mean", "Each seed", "Published")
+SMOKE_EPISODES = 4
+SIZE_OPTIONS = re.compile(r"--(episodes|steps) \d+")
+SIZE_KEYS = re.compile(r"\b(collector\.total_frames|optim\.gradient_steps|logger\.eval_iter)=\S+")
 
 
 def command(name: str, row: str) -> str:
-    """A row is a preset, then any overrides. It has seeds 0 to 2 unless it names others."""
-    preset, _, overrides = row.partition(" ")
+    """A row is a preset or a script, then any overrides. It has seeds 0 to 2 unless it names others."""
+    start, _, overrides = row.partition(" ")
+    preset = f"preset={start}" if "/" in start else ""
     seeds = "" if "seed=" in overrides else "seed=0,1,2"
-    words = ["train", preset.partition("/")[0], "-m", f"preset={preset}", overrides, seeds]
+    words = ["train", start.partition("/")[0], "-m", preset, overrides, seeds]
     return " ".join([*filter(None, words), f"hydra.sweep.dir=runs/{name}"])
 
 
-def sotarl(arguments: str, folder: Path) -> None:
-    subprocess.run([SOTARL, *shlex.split(arguments)], cwd=folder, check=True)
+def at_smoke_size(arguments: str) -> str:
+    if arguments.startswith("collect"):
+        return SIZE_OPTIONS.sub(f"--episodes {SMOKE_EPISODES}", arguments)
+    one_seed = re.sub(r"seed=(\d+)[\d,]*", r"seed=\1", arguments)
+    return f"{SIZE_KEYS.sub('', one_seed)} budget=smoke"
 
 
 def dataset_of(row: str) -> str:
     return row.partition("dataset=")[2].partition(" ")[0]
 
 
-def train(plan: dict, section: str, folder: Path) -> None:
-    for name, row in plan["sections"][section].items():
-        dataset = dataset_of(row)
-        if dataset and not (folder / dataset).exists():
-            if dataset not in plan["datasets"]:
-                print(f"Skipping {name}: put {dataset} in {folder}.")
-                continue
-            for arguments in plan["datasets"][dataset]:
-                sotarl(arguments, folder)
-        sotarl(f"{command(name, row)} hydra/launcher=joblib", folder)
+@dataclasses.dataclass
+class Results:
+    plan: dict
+    # Holds the runs and the datasets.
+    folder: Path
+    docs: Path
+    smoke: bool
 
+    def sotarl(self, arguments: str) -> None:
+        subprocess.run([SOTARL, *shlex.split(arguments)], cwd=self.folder, check=True)
 
-def report(names: Iterable[str], picture: str, folder: Path, metric: str | None = None) -> str:
-    """Draws these rows' curves into the docs, and returns their table."""
-    runs = " ".join(f"runs/{name}" for name in names)
-    # The published figures are returns.
-    option = f"--metric {metric}" if metric else f"--published {shlex.quote(str(HERE / 'published.yaml'))}"
-    sotarl(f"report {runs} {option}", folder)
-    shutil.copy(folder / "report/curves.png", DOCS / picture)
-    rows = [re.split(r"(?<!\\)\|", line) for line in (folder / "report/scores.md").read_text().splitlines()]
-    header = [name.strip() for name in rows[0]]
-    labels = [(row[header.index("Task")], row[header.index("Preset")]) for row in rows if len(row) > 1]
-    # A group's name tells apart the rows of one preset on one task.
-    columns = SHOWN_COLUMNS if len(set(labels)) == len(labels) else (*SHOWN_COLUMNS, "Group")
-    shown = [index for index, name in enumerate(header) if name in columns]
-    return "\n".join(f"|{'|'.join(row[index] for index in shown)}|" for row in rows if len(row) > 1)
+    def run(self, arguments: str) -> None:
+        self.sotarl(at_smoke_size(arguments) if self.smoke else arguments)
 
+    def train(self, section: str) -> None:
+        for name, row in self.plan["sections"][section].items():
+            dataset = dataset_of(row)
+            if dataset and not (self.folder / dataset).exists():
+                if dataset not in self.plan["datasets"]:
+                    print(f"Skipping {name}: put {dataset} in {self.folder}.")
+                    continue
+                for arguments in self.plan["datasets"][dataset]:
+                    self.run(arguments)
+            self.run(command(name, row) + ("" if self.smoke else " hydra/launcher=joblib"))
 
-def publish(plan: dict, section: str, folder: Path) -> None:
-    """A section with no runs in the folder stays as it is."""
-    rows = {name: row for name, row in plan["sections"][section].items() if (folder / "runs" / name).exists()}
-    if not rows:
-        return
-    picture = f"images/curves-{section}.png"
-    recipes = [plan["datasets"].get(dataset_of(row), []) for row in rows.values()]
-    commands = list(dict.fromkeys(line for recipe in recipes for line in recipe))
-    commands += [command(name, row) for name, row in rows.items()]
-    parts = [
-        f"![Learning curves]({picture})",
-        report(rows, picture, folder, plan["metrics"].get(section)),
-        "<details><summary>Commands</summary>",
-        "\n".join(["```text", *(f"sotarl {line}" for line in commands), "```"]),
-        "</details>",
-    ]
-    before, mark, rest = (DOCS / "results.md").read_text().partition(f"<!-- {section} -->\n")
-    after = rest[rest.index("\n<!-- end -->") :]
-    (DOCS / "results.md").write_text(before + mark + "\n\n".join(parts) + after)
-    if rows.keys() >= set(plan["readme"]):
-        report(plan["readme"], "images/readme.png", folder)
+    def report(self, names: Iterable[str], options: str) -> Image.Image:
+        """Writes these rows' report, and returns its curves."""
+        self.sotarl(f"report {' '.join(f'runs/{name}' for name in names)} {options}")
+        return Image.open(self.folder / "report/curves.png").convert("RGB")
+
+    def table(self) -> str:
+        """The scores of the last report."""
+        lines = (self.folder / "report/scores.md").read_text().splitlines()
+        rows = [re.split(r"(?<!\\)\|", line) for line in lines]
+        header = [name.strip() for name in rows[0]]
+        labels = [(row[header.index("Task")], row[header.index("Preset")]) for row in rows if len(row) > 1]
+        # A group's name tells apart the rows of one preset on one task.
+        columns = SHOWN_COLUMNS if len(set(labels)) == len(labels) else (*SHOWN_COLUMNS, "Group")
+        shown = [index for index, name in enumerate(header) if name in columns]
+        return "\n".join(f"|{'|'.join(row[index] for index in shown)}|" for row in rows if len(row) > 1)
+
+    def has_runs(self, name: str) -> bool:
+        return (self.folder / "runs" / name).exists()
+
+    def publish(self, section: str) -> None:
+        """A section with no runs in the folder stays as it is."""
+        rows = {name: row for name, row in self.plan["sections"][section].items() if self.has_runs(name)}
+        if not rows:
+            return
+        picture = f"images/curves-{section}.png"
+        metric = self.plan["metrics"].get(section)
+        # The published figures are returns.
+        options = f"--metric {metric}" if metric else f"--published {shlex.quote(str(PUBLISHED))}"
+        self.report(rows, options).save(self.docs / picture)
+        recipes = [self.plan["datasets"].get(dataset_of(row), []) for row in rows.values()]
+        commands = list(dict.fromkeys(line for recipe in recipes for line in recipe))
+        commands += [command(name, row) for name, row in rows.items()]
+        parts = [
+            f"![Learning curves]({picture})",
+            self.table(),
+            "<details><summary>Commands</summary>",
+            "\n".join(["```text", *(f"sotarl {line}" for line in commands), "```"]),
+            "</details>",
+        ]
+        page = self.docs / "results.md"
+        before, mark, rest = page.read_text().partition(f"<!-- {section} -->\n")
+        page.write_text(before + mark + "\n\n".join(parts) + rest[rest.index("\n<!-- end -->") :])
+
+    def draw_comparison(self) -> None:
+        """Return against frames, above return against CPU minutes."""
+        names = self.plan["comparison"]
+        if not all(map(self.has_runs, names)):
+            return
+        above, below = (self.report(names, f"--x {axis}") for axis in ("frames", "cpu"))
+        both = Image.new("RGB", (above.width, above.height + below.height))
+        both.paste(above)
+        both.paste(below, (0, above.height))
+        both.save(self.docs / "images/small-presets.png")
 
 
 def main() -> None:
@@ -94,12 +133,19 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("results"), help="holds the runs and datasets")
     parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
     parser.add_argument("--no-training", action="store_true", help="publish the runs that are there")
+    parser.add_argument(
+        "--smoke", action="store_true", help="tiny runs of one seed, and a copy of the docs, in FOLDER/smoke"
+    )
     arguments = parser.parse_args()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
+    folder = arguments.folder / "smoke" if arguments.smoke else arguments.folder
+    folder.mkdir(parents=True, exist_ok=True)
+    docs = shutil.copytree(DOCS, folder / "docs", dirs_exist_ok=True) if arguments.smoke else DOCS
+    results = Results(plan, folder, docs, arguments.smoke)
     for section in arguments.sections:
         if not arguments.no_training:
-            train(plan, section, arguments.folder)
-        publish(plan, section, arguments.folder)
+            results.train(section)
+        results.publish(section)
+    results.draw_comparison()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 # @package _global_
-# For any task on a CPU: one narrow block in each network, smaller batches, and a higher rate.
+# For any task on a CPU: one narrow block in each network, smaller batches, a higher rate that falls further,
+# and a shorter horizon.
 device: cpu
 collector:
   total_frames: 50_000
@@ -7,6 +8,8 @@ collector:
   init_random_frames: 2_000
 optim:
   lr: 1.5e-3
+  final_lr_ratio: 0.1
+  gamma: 0.98
   batch_size: 128
   target_update_polyak: 0.98
 network:
