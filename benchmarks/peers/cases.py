@@ -254,6 +254,24 @@ LONG_RUNS = {
         libraries=("sotarl-eager",),
         turns=100,
     ),
+    "dreamer_v3-states": Case(
+        script="dreamer_v3",
+        env="Pendulum-v1",
+        warm=1_200,
+        turn=120,
+        sotarl=["preset=dreamer_v3/small", "replay_buffer.size=1200"],
+        libraries=("sotarl",),
+        turns=100,
+    ),
+    "mrq-states": Case(
+        script="mrq",
+        env="Pendulum-v1",
+        warm=1_600,
+        turn=160,
+        sotarl=["preset=mrq/small", "replay_buffer.size=1600"],
+        libraries=("sotarl",),
+        turns=100,
+    ),
 }
 
 # For release.py. Each turn is a whole number of the preset's batches.

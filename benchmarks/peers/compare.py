@@ -16,6 +16,7 @@ NAMES = {
     "sbx": "SBX",
     "rltools": "RLtools",
 }
+SB3_CONTRIB = ("tqc", "ppo-lstm", "ppo-masked")
 VARIANTS = {"atari": "Atari", "her": "HER", "lstm": "LSTM"}
 
 
@@ -36,7 +37,14 @@ def compare(name: str, folder: Path, cold: bool) -> None:
         costs = f"{result['start_up']:.1f}", f"{result['compile']:.1f}", f"{result['memory']:,.0f}"
         algorithm, _, variant = name.partition("-")
         title = f"{algorithm.upper()}, {VARIANTS.get(variant, variant)}" if variant else algorithm.upper()
-        print_row(title, NAMES[library], rate(case.turn, turns[library]), *ratios, *costs)
+        in_contrib = library == "sb3" and name in SB3_CONTRIB
+        print_row(
+            title,
+            "SB3-contrib" if in_contrib else NAMES[library],
+            rate(case.turn, turns[library]),
+            *ratios,
+            *costs,
+        )
 
 
 def main() -> None:

@@ -25,6 +25,9 @@ DATASET = [CHEETAH, f"replay_buffer.example_frames={ROWS}"]
 WIDE = ["network.hidden_sizes=[256,256]", "optim.batch_size=256"]
 # Thousands of updates on one rollout would diverge at the usual rate.
 ROLLOUT = [CHEETAH, "network.hidden_sizes=[64,64]", "optim.lr=1e-6"]
+# These leave an update from images as it is, and shorten the collecting before it.
+SHORT_ROLLOUT = ["collector.frames_per_batch=256", "optim.lr=1e-6"]
+SMALL_BUFFER = ["replay_buffer.size=10000"]
 
 CASES = {
     "dqn": Case("DQN, 2x64, batch 128", "dqn", [*REPLAY, "network.hidden_sizes=[64,64]"], off_policy.dqn),
@@ -79,8 +82,19 @@ CASES = {
         "TorchRL imagines through an env and never resets a state inside a sequence. "
         "Its sequences are cut beforehand.",
     ),
-    # These are at their papers' sizes, and have no peer in TorchRL.
+    # The rest have no peer in TorchRL. All but the last are at their papers' sizes.
     "flashsac": Case("FlashSAC", "flashsac", REPLAY),
     "xqc": Case("XQC", "xqc", REPLAY),
     "tqc": Case("TQC", "tqc", REPLAY),
+    "pqn": Case("PQN, CartPole", "pqn", ["optim.lr=1e-6"]),
+    "pqn-minatar": Case("PQN, MinAtar", "pqn_minatar", ["optim.lr=1e-6"]),
+    "pqn-atari": Case("PQN, Atari", "pqn_atari", ["collector.env_per_collector=8", *SHORT_ROLLOUT]),
+    "rainbow": Case("Rainbow, Atari", "rainbow", [*REPLAY, *SMALL_BUFFER, "collector.env_per_collector=4"]),
+    "mrq": Case(
+        "MR.Q",
+        "mrq",
+        [*REPLAY, "optim.target_update_interval=10"],
+        note="With its encoders' step. The targets are copied 25 times as often as in the paper.",
+    ),
+    "dreamer_v3": Case("DreamerV3, `preset=dreamer_v3/small`", "dreamer_v3", ["preset=dreamer_v3/small"]),
 }

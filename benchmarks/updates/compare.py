@@ -26,11 +26,11 @@ Period = Callable[[], object]
 
 
 def our_period(loop: Any) -> tuple[Period, int]:
-    """The shortest run of updates that repeats, and its length: an actor's delay, or PPO's epoch."""
+    """The shortest run of updates that repeats, and its length: a delay, a period or an epoch."""
     while not loop.updates:
         loop.iterate()
     if not isinstance(loop, OnPolicyLoop):
-        length = loop.agent.delay or 1
+        length = loop.agent.delay or loop.agent.period or 1
         return lambda: loop.learner.run(0, length), length
     if loop.prepare is None:
         return loop.update, 1

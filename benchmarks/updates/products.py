@@ -1,4 +1,4 @@
-"""An update's matrix products alone: the least time that the update could take."""
+"""An update's matrix products and convolutions alone: the least time that the update could take."""
 
 import functools
 from collections.abc import Callable
@@ -17,11 +17,14 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.products: list[tuple[Callable, Tensor, Tensor, Tensor]] = []
+        self.convolutions: list[Callable[[], object]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if func.overloadpacket in WITHOUT_BIAS:
             self.products.append((WITHOUT_BIAS[func.overloadpacket], *args[-2:], result))
+        elif func.overloadpacket in (aten.convolution, aten.convolution_backward):
+            self.convolutions.append(functools.partial(func, *args))
         return result
 
 
@@ -40,8 +43,13 @@ def products_of(eager_update: Callable[[], object]) -> Callable[[], None]:
         for product, *tensors in recorder.products
     ]
 
+    convolutions = recorder.convolutions
+
+    @torch.no_grad()
     def multiply() -> None:
         for product, left, right, result in calls:
             product(left, right, out=result)
+        for convolve in convolutions:
+            convolve()
 
     return multiply

@@ -1,7 +1,7 @@
 """Stacks of convolutions over images [B, C, H, W]."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -101,11 +101,11 @@ def impala_stack(
     return stack.append(nn.MaxPool2d(*HALF_SIZE)) if options.last_pool else stack
 
 
-def run_stack(stack: nn.Module, images: Tensor) -> Tensor:
+def run_stack(stack: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
     """The stack's outputs as [B, features]. Channels go last, where a CPU is fastest."""
     images = images.to(torch.float32, memory_format=torch.channels_last)
     return stack(images).permute(0, 2, 3, 1).flatten(1)
 
 
-def count_features(stack: nn.Module, shape: Sequence[int]) -> int:
+def count_features(stack: Callable[[Tensor], Tensor], shape: Sequence[int]) -> int:
     return stack(torch.zeros(1, *shape)).numel()

@@ -201,7 +201,7 @@ class Normalizer(nn.Module):
     def _observe_returns(self, moments: RunningMoments, returns: np.ndarray | Tensor) -> None:
         moments.observe(returns)
         if self.return_bound is not None:
-            largest = torch.as_tensor(abs(returns).max(), device=self.largest_return.device)
+            largest = torch.as_tensor(returns, device=self.largest_return.device).abs().max()
             self.largest_return.clamp_(min=moments.ranks.largest(largest))
 
 

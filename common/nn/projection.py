@@ -4,6 +4,7 @@ Call these after each optimiser step. They leave encoders as they are.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import nn
@@ -31,7 +32,7 @@ def project_norm_layers(network: nn.Module) -> None:
     for layer in _layers(network):
         if isinstance(layer, BatchNorm | LayerNorm | RMSNorm):
             parameters = list(layer.parameters())
-            mean_square = sum(parameter.square().mean(-1, keepdim=True) for parameter in parameters)
+            mean_square: Any = sum(parameter.square().mean(-1, keepdim=True) for parameter in parameters)
             for parameter in parameters:
                 parameter.mul_(torch.rsqrt(mean_square + LEAST_SQUARE))
 

@@ -6,7 +6,7 @@ Departures: the temperature's loss is linear in log(alpha), and weights start in
 
 import itertools
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -67,7 +67,7 @@ class FlashSACConfig(SACConfig):
 class FlashSAC(OffPolicyAgent):
     """A network, with its encoder, is in eval mode unless a call says `train=True`."""
 
-    config_type: Any = FlashSACConfig
+    config_type: ClassVar[Any] = FlashSACConfig
     action_kinds = ("continuous",)
     fixed_by_pretraining = ("loss.alpha_init", "loss.return_bound")
     actor_goes_first = True
