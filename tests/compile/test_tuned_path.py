@@ -42,9 +42,19 @@ def test_products_agree_with_torch_and_write_only_their_result():
         torch.testing.assert_close(padded, expected, rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("name", "vectors", "to_blas"),
+    [("Intel Xeon", "AVX512", True), ("AMD EPYC", "AVX2", True), ("AMD EPYC", "AVX512", False)],
+)
+def test_large_products_go_to_blas_unless_it_leaves_avx512_unused(name, vectors, to_blas, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name}, raising=False)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    assert (product_source(*torch.zeros(3, 256, 256)) is None) == to_blas
+
+
 def test_other_products_are_left_to_blas():
     square = torch.zeros(8, 8)
-    assert product_source(*torch.zeros(3, 256, 256)) is None
+    assert product_source(torch.zeros(8, 2000), torch.zeros(2000, 8), square) is None
     assert product_source(*torch.zeros(3, 8, 8, dtype=torch.bfloat16)) is None
     assert product_source(square, square, square.T) is None
     assert product_source(square, torch.zeros(16, 16)[::2, ::2], square) is None

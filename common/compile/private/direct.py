@@ -53,7 +53,7 @@ def direct_call(
 
 
 class _ProductReplacer(ast.NodeTransformer):
-    """Calls our own kernels for small products. It follows the buffers' layouts on the `meta` device."""
+    """Calls our own kernels for matrix products. It follows the buffers' layouts on the `meta` device."""
 
     def __init__(self, scope: dict[str, Any], inputs: dict[str, Tensor], kernels: KernelBatch) -> None:
         self.scope = scope

@@ -1,6 +1,6 @@
-"""C++ kernels for small float32 matrix products, with their sizes fixed when they are compiled.
+"""C++ kernels for float32 matrix products, with their sizes fixed when they are compiled.
 
-At these sizes BLAS spends much of its time on its call and on packing. These keep a tile of the result in
+At small sizes BLAS spends much of its time on its call and on packing. These keep a tile of the result in
 registers, and read the operands where they lie.
 """
 
@@ -88,6 +88,12 @@ void kernel(const float* left, const float* right, float* out) {
 """
 
 
+def _blas_uses_the_whole_cpu() -> bool:
+    """MKL leaves AVX-512 unused on AMD's CPUs. There, these kernels are over twice as fast when large too."""
+    is_amd = torch.cpu.get_capabilities()["cpu_name"].startswith("AMD")
+    return not (is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512")
+
+
 def product_source(left: Tensor, right: Tensor, out: Tensor) -> str | None:
     """A kernel for `out = left @ right` on tensors with these layouts, or None where BLAS should do it."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512") or torch.get_num_threads() > 1:
@@ -98,7 +104,8 @@ def product_source(left: Tensor, right: Tensor, out: Tensor) -> str | None:
         left, right, out = left[None], right[None], out[None]
     count, rows, columns = out.shape
     terms = left.shape[2]
-    if not 0 < rows * columns * terms <= LARGEST_PRODUCT or terms > MOST_TERMS:
+    size = rows * columns * terms
+    if size == 0 or terms > MOST_TERMS or (size > LARGEST_PRODUCT and _blas_uses_the_whole_cpu()):
         return None
     if out.stride(2) != 1 or 1 not in right.stride()[1:]:
         return None
