@@ -59,6 +59,18 @@ class Dataset:
         return replace(self, stops_unmarked=False, **rows)
 
     @cached_property
+    def lost_rewards_warning(self) -> str | None:
+        """A step with no next observation has no TD target. That matters if its reward is a final score."""
+        usable = self.reward[self.has_next]
+        lost = self.reward[~self.has_next]
+        if not len(usable) or not (abs(lost - usable.mean()) > 2 * np.ptp(usable) + 1e-6).any():
+            return None
+        return (
+            "Some episodes pay a reward unlike any other in their last step, which no critic can learn from, "
+            "as they count as cut short. If they ended by themselves, mark that step as terminated."
+        )
+
+    @cached_property
     def fingerprint(self) -> str:
         """A checksum of the rows, by which a resumed run notices changed data."""
         checksum = 0

@@ -72,6 +72,8 @@ def load_dataset(
             dataset = replace(dataset, reference_returns=d4rl.reference_returns(path))
             if note := d4rl.version_note(path, env_name):
                 request.notes.append(note)
+    if needs_rewards and dataset.lost_rewards_warning:
+        request.notes.append(f"Warning: {dataset.lost_rewards_warning}")
     tqdm.write("\n".join([_summary(name, dataset), *request.notes]))
     return dataset
 

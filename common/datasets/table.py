@@ -18,6 +18,9 @@ from sotarl.common.datasets.table_files import Header, open_table
 from sotarl.common.errors import UserError
 from sotarl.common.spec import TableNames
 
+MISSING_MARKS = ("#n/a", "n/a", "<na>", "null", "?")
+LIST_THE_LABELS = "list every label in replay_buffer.columns.labels"
+
 
 def read_table(path: Path, request: Request) -> Dataset:
     if request.spec and [part.path for part in request.spec.observation.parts] != [()]:
@@ -124,6 +127,8 @@ def _actions(columns: list[TableColumn], request: Request) -> tuple[np.ndarray, 
         trained = stored.labels.get(stored.action[index]) if stored and index < len(stored.action) else None
         known = trained or request.columns.labels
         if not column.holds_labels and not (known and set(column.distinct()[1]) & set(known)):
+            why = f"but most of the column holds labels. Fix it, or {LIST_THE_LABELS}."
+            column.refuse(column.numbers_among_labels, why)
             values.append(column.numbers(np.float64))
             continue
         codes, texts = column.distinct()
@@ -152,6 +157,8 @@ def _check_labels(column: TableColumn, codes: np.ndarray, texts: list[str], requ
     why = f"which makes over {MAX_INFERRED_CHOICES:,} labels. Check replay_buffer.columns.action."
     column.refuse(codes >= MAX_INFERRED_CHOICES, why)
     if not request.columns.labels:
+        is_missing = np.isin(np.char.lower(texts), MISSING_MARKS)[codes]
+        column.refuse(is_missing, f"which marks a missing value. Fill it in, or {LIST_THE_LABELS}.")
         spellings = pd.Series(texts).str.normalize("NFKC").str.lower().str.rstrip(".")
         if (is_respelt := spellings.duplicated().to_numpy()).any():
             earlier = texts[spellings.tolist().index(spellings[is_respelt].iloc[0])]
@@ -172,9 +179,12 @@ def _alphabetical(name: str, texts: list[str], index: int, request: Request) -> 
 
 def _check_steps_rise(column: TableColumn, dataset: Dataset) -> None:
     steps = pd.to_numeric(column.cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if np.isnan(steps).all():
+        times = pd.to_datetime(column.cells, errors="coerce", format="ISO8601", utc=True)
+        steps = (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
     falls = (np.diff(steps) < 0) & ~dataset.done[:-1]
     why = (
         "which is less than in its episode's row before. Sort the rows by time, and mark where each "
-        "episode ends. If this column does not count steps, rename it."
+        "episode ends. If this column does not give their order, rename it."
     )
     column.refuse(np.append(False, falls), why)

@@ -61,7 +61,7 @@ class TableColumn:
             raise UserError(f"column '{self.cells.name}' holds vectors. Save one id or label in each cell.")
         codes, cells = pd.factorize(self.cells)
         self.refuse(codes < 0, "")
-        stripped = [unicodedata.normalize("NFC", str(cell).strip()) for cell in cells]
+        stripped = [unicodedata.normalize("NFC", " ".join(str(cell).split())) for cell in cells]
         text_codes, texts = pd.factorize(np.array(stripped, object))
         codes = text_codes[codes]
         self.refuse((texts == "")[codes], "")
@@ -74,6 +74,15 @@ class TableColumn:
             return False
         texts = {str(cell).strip().lower() for cell in self.cells.dropna().unique()}
         return not texts <= TRUTH_VALUES.keys() and not any(map(LIKE_A_NUMBER.fullmatch, texts))
+
+    @property
+    def numbers_among_labels(self) -> Any:
+        """The cells that look like numbers, if most do not."""
+        if self._holds_vectors or self.cells.infer_objects().dtype.kind in "biuf":
+            return False
+        texts = self.cells.astype(str).str.strip().str.lower()
+        is_number = texts.str.fullmatch(LIKE_A_NUMBER.pattern, na=True) | texts.isin(TRUTH_VALUES)
+        return is_number.mean() < 0.5 and is_number
 
     @property
     def _holds_vectors(self) -> bool:

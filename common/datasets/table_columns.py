@@ -28,7 +28,7 @@ NEXT = re.compile(r"(?<![a-z])next(?![a-z])|^next(?=obs)")
 ABOUT_AN_ACTION = re.compile(r"actions?_?(log_?)?(p|prob|probs|probability|mask|masks)([_.\[]?\d+\]?)?")
 # What pandas calls an index that it saved with no name.
 INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
-STEP_NAMES = ("step", "t", "timestep", "time_step")
+STEP_NAMES = ("step", "t", "timestep", "time_step", "time", "timestamp", "datetime", "date")
 MAX_LISTED = 30
 
 
@@ -44,7 +44,7 @@ class Choice:
 
     @property
     def step(self) -> str | None:
-        """A column that counts steps. It is not learnt from, but shows whether the rows are in order."""
+        """A column of steps or times. It is not learnt from, but shows whether the rows are in order."""
         return next((name for name in self.left if plain_name(name) in STEP_NAMES), None)
 
     def describe(self) -> list[str]:

@@ -7,7 +7,7 @@ import itertools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -41,8 +41,7 @@ class CsvFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        open_text = gzip.open if path.suffix.lower() == ".gz" else open
-        with _explaining_csv_errors(), open_text(path, "rt", encoding="utf-8-sig") as stream:
+        with _explaining_csv_errors(), self._open() as stream:
             lines = itertools.islice(iter(lambda: stream.readline(MAX_LINE_LENGTH), ""), FIRST_LINES)
             split_lines = [_split(line, number) for number, line in enumerate(lines)]
         # The first of these is the header. The others show whether a title stands above the real one.
@@ -75,7 +74,26 @@ class CsvFile:
                 frame = pd.concat(map(_in_float32, reader), ignore_index=True)
         frame.index += line + 2
         frame.columns = pd.Index(names)
+        self._check_none_is_short(frame.iloc[:, -1].isna() & frame[wanted].notna().all(axis=1))
         return Cells(frame, np.flatnonzero(frame.notna().any(axis=1)))
+
+    def _open(self) -> IO[str]:
+        open_text: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
+        return open_text(self.path, "rt", encoding="utf-8-sig")
+
+    def _check_none_is_short(self, is_suspect: pd.Series) -> None:
+        """Pandas pads a short row at its end, so the cells after a lost one land in the wrong columns."""
+        if not is_suspect.any():
+            return
+        with _explaining_csv_errors(), self._open() as stream:
+            lines = csv.reader(stream, delimiter=self.headers[0].delimiter, skipinitialspace=True)
+            lengths = pd.Series([0, *map(len, lines)]).reindex(is_suspect.index)
+        is_short = is_suspect & (lengths < lengths.median())
+        if is_short.any():
+            raise UserError(
+                f"row {is_short.idxmax()} ({self.counting}) has fewer cells than the others. Give it one for "
+                "each column."
+            )
 
 
 class ParquetFile:

@@ -17,6 +17,7 @@ from sotarl.common.compile.machine import choose_device
 from sotarl.common.config import Config
 from sotarl.common.config.limits import Setting, check_spaces, settings_of
 from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.envs.parallel import shares_of
 from sotarl.common.errors import UserError
 from sotarl.common.free_memory import (
     free_gpu_memory,
@@ -56,13 +57,14 @@ def check_env_memory(cfg: Config) -> None:
     frame_bytes = 3 * cfg.env.pixel_size**2 if cfg.env.from_pixels else 1
     _check([_envs(cfg, ENV_BYTES + frame_bytes * cfg.env.stacked_frames)])
     if _values(cfg).get("collector.mode") == "parallel":
-        needed = cfg.env_count * WORKER_BYTES
+        workers = len(shares_of(cfg.env_count, _values(cfg)["collector.envs_per_worker"]))
+        needed = workers * WORKER_BYTES
         free = free_memory_for_workers()
         if needed > free:
             raise UserError(
-                f"collector.mode=parallel starts {cfg.env_count:,} processes, which need at least "
-                f"{gigabytes(needed)} of memory, but {gigabytes(free)} is free. Lower "
-                "collector.env_per_collector, or use collector.mode=inline."
+                f"collector.mode=parallel starts {workers:,} processes, which need at least "
+                f"{gigabytes(needed)} of memory, but {gigabytes(free)} is free. Raise "
+                "collector.envs_per_worker, or use collector.mode=inline."
             )
 
 

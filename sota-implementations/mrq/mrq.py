@@ -37,7 +37,8 @@ class MRQOptim(OffPolicyOptim, ActorOptim):
         description="optim.max_grad_norm, for the critics alone. null leaves them to that key."
     )
     target_update_interval: PositiveInt = Field(
-        description="Updates between copies to the targets. After each copy, the encoders take as many."
+        le=100_000,
+        description="Updates between copies to the targets. After each copy, the encoders take as many.",
     )
 
 
@@ -76,6 +77,7 @@ class MRQ(OffPolicyAgent):
     learns_from = LookaheadReplay
     obeys_masks = True
     policy_modules = ("state_encoder", "actor")
+    fixed_by_pretraining = ("network.bin_limit",)
     cfg: MRQConfig
     # The critics count in units of the mean absolute reward. Their targets keep the unit that they learnt.
     reward_scale: Tensor
@@ -192,7 +194,9 @@ class MRQ(OffPolicyAgent):
 
     def periodic_update(self, batch: TensorDict) -> Metrics:
         """The encoders' step. They stay fixed while the critics and the actor learn."""
-        self.reward_scale.copy_(self.ranks.mean(batch["mean_abs_reward"][0, 0]))
+        scale = self.ranks.mean(batch["mean_abs_reward"][0, 0])
+        # Pretrained critics keep their unit until a step of this run has paid.
+        self.reward_scale.copy_(torch.where(scale > 0, scale, self.reward_scale))
         ends = self.has_seen_an_end + batch["next", "terminated"].sum()
         self.has_seen_an_end.copy_(self.ranks.mean(ends) > 0)
         loss, metrics = self.encoder_loss(batch)

@@ -4,7 +4,7 @@ SAC with many critics and many critic updates a frame. Departure from the paper:
 defaults to SAC's, where the paper sets one for each task.
 """
 
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
@@ -34,7 +34,7 @@ class REDQConfig(SACConfig):
 
 
 class REDQ(SAC):
-    config_type = REDQConfig
+    config_type: ClassVar[Any] = REDQConfig
     cfg: REDQConfig
 
     def __init__(self, cfg: REDQConfig, spec: Spec) -> None:

@@ -24,7 +24,8 @@ def observations_in(rows: Any, names: TableNames, spec: Spec, batched: bool) -> 
     for name in names.observation:
         key = name if name in keys else by_plain_name.get(plain_name(name))
         if key is None:
-            raise UserError(f"'{name}' is missing. This policy needs: {', '.join(names.observation)}.")
+            fix = " itertuples() drops such a name: use iterrows()." if "_0" in keys or "_1" in keys else ""
+            raise UserError(f"'{name}' is missing. This policy needs: {', '.join(names.observation)}.{fix}")
         columns.append(_numbers(name, rows[key]))
     shape = spec.observation.parts[0].shape
     try:

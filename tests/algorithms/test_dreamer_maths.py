@@ -162,17 +162,17 @@ def test_the_decoder_gives_back_the_images_size(size, layers):
     assert ImageDecoder(5, (2, *size), [3] * layers)(torch.zeros(1, 5)).shape == (1, 2, *size)
 
 
-def test_the_graphs_do_not_grow_with_the_sequence_length(monkeypatch):
+@pytest.mark.parametrize("name", ["dreamer", pytest.param("dreamer_v3", marks=pytest.mark.slow)])
+def test_the_graphs_do_not_grow_with_the_sequence_length(name, monkeypatch):
     sizes = []
     monkeypatch.setattr(
         Compiler, "_compile_graph", lambda _, graph, inputs: sizes.append(len(graph.graph.nodes)) or graph
     )
     for length in (4, 50):
-        with open_loop(
-            "dreamer", *small_task("dreamer"), f"optim.sequence_length={length}", "compile.compile=true"
-        ):
+        with open_loop(name, *small_task(name), f"optim.sequence_length={length}", "compile.compile=true"):
             pass
-    assert len(sizes) == 16 and all(long <= short for short, long in zip(sizes, sizes[8:], strict=False))
+    shorts, longs = torch.tensor(sizes).view(2, -1)
+    assert len(shorts) >= 6 and (longs <= shorts).all()
 
 
 def test_each_frame_is_stored_once_as_bytes_in_memory_that_never_moves():

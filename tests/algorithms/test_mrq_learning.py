@@ -1,7 +1,7 @@
 """MR.Q learns from an image, minds an episode's end, and takes rewards of any scale."""
 
 import pytest
-from helpers import train
+from helpers import checkpoint, train
 
 from sotarl.common.batches.lookahead import LookaheadReplay
 
@@ -58,3 +58,10 @@ def test_goes_over_the_ledge_if_ends_are_hidden_from_it(tmp_path, monkeypatch):
 
     monkeypatch.setattr(LookaheadReplay, "add", add_as_time_limits)
     assert share_of_the_best_return("end, discrete", tmp_path, "replay_buffer.n_step=1") < 0.3
+
+
+def test_pretrained_values_keep_their_unit_where_no_step_has_paid_yet(tmp_path):
+    train("mrq", tmp_path / "paid", *LEDGE, "env.kwargs.scale=5")
+    train("mrq", tmp_path / "unpaid", *LEDGE, "env.kwargs.scale=0", f"pretrained={tmp_path / 'paid'}")
+    before, after = (checkpoint(tmp_path / name)["loop"]["agent"] for name in ("paid", "unpaid"))
+    assert after["target_reward_scale"] == before["reward_scale"] > 0

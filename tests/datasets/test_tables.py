@@ -247,3 +247,36 @@ def test_a_faulty_dataframe_or_parquet_file_is_refused():
     Path("damaged.parquet").write_text(CLEAN)
     with pytest.raises(UserError, match="it cannot be read"):
         load(Path("damaged.parquet"))
+
+
+@pytest.mark.parametrize(
+    "times", [[5.0, 4, 3, 2, 1], [f"2024-01-0{day}T08:00:00" for day in range(5, 0, -1)]]
+)
+def test_a_log_with_its_newest_row_first_is_refused(times):
+    assert_is_clean(load(frame().assign(Timestamp=times[::-1])))
+    with pytest.raises(UserError, match=r"row 3 .* Sort the rows by time"):
+        load(frame().assign(Timestamp=times))
+
+
+def test_a_row_that_lost_a_cell_is_refused_but_an_empty_last_cell_is_not():
+    text = frame().assign(load=[0, 0, None, 0, 0]).to_csv(index=False)
+    assert_is_clean(load(text))
+    with pytest.raises(UserError, match=r"row 3 .* fewer cells"):
+        load(text.replace("b,1.5,", "b,"))
+
+
+@pytest.mark.parametrize(("cell", "why"), [("#N/A", "a missing value"), ("NaN", "labels"), ("1", "labels")])
+def test_a_stray_cell_among_labels_is_named(cell, why):
+    with pytest.raises(UserError, match=f"row 5 .* has '{cell}', .*{why}"):
+        load(frame().assign(action=["up", "down", "up", cell, "up"]), discrete=True)
+
+
+def test_an_id_with_a_no_break_space_stays_one_episode():
+    assert_is_clean(load(frame().assign(episode=["run 1", "run\xa01", "run 1", "run 2", "run 2"])))
+
+
+@pytest.mark.parametrize("terminated", [0, 1])
+def test_it_warns_of_a_final_score_that_no_critic_would_see(terminated, capsys):
+    ends = np.array([0, 0, 1, 0, 1])
+    load(frame().assign(reward=10 * ends, terminated=terminated * ends, truncated=0))
+    assert ("no critic can learn from" in capsys.readouterr().out) == (not terminated)

@@ -177,3 +177,16 @@ def test_bad_input_is_refused(run, key, message):
     Path("demonstrations.csv").write_text("obs,action\n0,wait\n")
     with pytest.raises(sotarl.UserError, match=message):
         estimates([str(run)], key)
+
+
+def test_labels_stay_text_and_do_not_change_the_checksum():
+    (plain,) = estimates(["wait"], *BRIEF)
+    (relabelled,) = estimates(["walk"], *BRIEF, "replay_buffer.columns.labels=[off,walk,wait]")
+    assert plain["dataset_checksum"] == relabelled["dataset_checksum"]
+
+
+def test_it_warns_of_few_episodes_and_of_lost_final_scores():
+    logs = corridor_logs(["wait"], episodes=3).drop(columns="next_obs")
+    logs.assign(reward=10 * (logs.index % TIME_LIMIT == TIME_LIMIT - 1)).to_csv("scores.csv")
+    (result,) = estimates(["wait"], *BRIEF, "replay_buffer.dataset=scores.csv")
+    assert "under 10 episodes" in result["warning"] and "no critic can learn from" in result["warning"]

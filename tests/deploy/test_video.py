@@ -148,8 +148,9 @@ def test_predictions_are_in_grey_levels_beside_the_newest_real_frame():
     assert difference.tolist() == [180] + [20] * 9
 
 
-def test_dreamer_saves_its_predictions(sotarl_command):
-    train("dreamer", "run", *FADING_PIXELS, "logger.video=true", "logger.eval_iter=1000")
+@pytest.mark.parametrize("name", ["dreamer", "dreamer_v3"])
+def test_dreamer_saves_its_predictions(name, sotarl_command):
+    train(name, "run", *FADING_PIXELS, "logger.video=true", "logger.eval_iter=1000")
     episode, movie, strip = sorted(Path("run/videos").iterdir())
     assert len(read(episode)[0]) == len(read(movie)[0]) == 10
     pixels = np.asarray(Image.open(strip))

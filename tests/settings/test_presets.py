@@ -157,3 +157,8 @@ def test_a_refused_run_leaves_the_folder_that_one_names(folder, capsys):
     data = write("mine", "mine/dataset-v1.npz")
     refusal(capsys, "sac", "preset=mine", "env.name=Nope-v0")
     assert data.exists()
+
+
+def test_every_algorithm_has_a_small_preset_with_no_env():
+    for folder in (ROOT / "configs/preset").iterdir():
+        assert presets.presets(folder.name)[f"{folder.name}/small"] is None

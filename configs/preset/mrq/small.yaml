@@ -27,8 +27,7 @@ network:
   conv_channels: [16, 16, 16]
   latent_size: 32
   action_embedding_size: 32
-  bins: 31
-  bin_limit: 7.5
+  bins: 41
 loss:
   horizon: 3
   preactivation_coeff: 1.0e-3  # At a high rate, the actor would otherwise saturate early.

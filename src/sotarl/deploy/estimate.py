@@ -4,16 +4,17 @@ import json
 import re
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 import torch
+import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from tqdm import tqdm
-from yaml import YAMLError
 
 import sotarl.configs
 from sotarl.common.agent import Agent
@@ -37,6 +38,7 @@ KEYS = re.compile(
 )
 # The share of states above which a policy counts as far from the data.
 FAR_SHARE = 0.1
+FEWEST_EPISODES = 10
 
 
 class Candidate(NamedTuple):
@@ -83,6 +85,8 @@ class Scorer:
         resolved: Any = resolve_auto(first.cfg, None)
         self.estimator = Estimator(first.cfg, resolved, self.dataset)
         self.coverage = Coverage(self.dataset)
+        # Actions are in each policy's own terms, so they would give one file many checksums.
+        self.checksum = replace(self.dataset, action=np.zeros(1)).fingerprint
 
     def serves(self, other: Candidate) -> bool:
         return (
@@ -107,12 +111,12 @@ class Scorer:
             "spread": statistics.stdev(estimates) if cfg.repeats > 1 else None,
             "data_return": float(discounted_returns(dataset.whole, cfg.optim.gamma).mean()),
             "far_share": far_share,
-            "warning": " ".join(_warnings(cfg, far_share, horizon)) or None,
+            "warning": " ".join(_warnings(cfg, dataset, far_share, horizon)) or None,
             "repeats": estimates,
             "gamma": cfg.optim.gamma,
             "horizon": horizon,
             "dataset": cfg.dataset_name,
-            "dataset_checksum": dataset.fingerprint,
+            "dataset_checksum": self.checksum,
         }
 
     @torch.no_grad()
@@ -131,7 +135,11 @@ class Scorer:
         return own.in_terms_of(self.dataset.spec.action, actions) if own.bounded else actions
 
 
-def _warnings(cfg: EstimateConfig, far_share: float, horizon: int) -> Iterator[str]:
+def _warnings(cfg: EstimateConfig, dataset: Dataset, far_share: float, horizon: int) -> Iterator[str]:
+    if dataset.lost_rewards_warning:
+        yield dataset.lost_rewards_warning
+    if len(dataset.whole.starts) < FEWEST_EPISODES:
+        yield f"The data has under {FEWEST_EPISODES} episodes, and the estimate is only of how those start."
     if far_share > FAR_SHARE:
         yield (
             f"The policy acts far from the data in {far_share:.0%} of its states, so the estimate may be far "
@@ -170,11 +178,12 @@ def _typed_keys(overrides: list[str]) -> Any:
             raise UserError(f"An estimate cannot use '{override}'. `sotarl estimate --help` lists its keys.")
         is_list = key != "replay_buffer.dataset" and value.startswith("[")
         try:
-            if key.startswith("replay_buffer.") and not is_list and value not in ("", "null"):
-                OmegaConf.update(typed, key, value)  # A path or a name stays as it was typed.
+            if key.startswith("replay_buffer.") and value not in ("", "null"):
+                # A path or a name stays as it was typed, even "off".
+                OmegaConf.update(typed, key, yaml.load(value, yaml.BaseLoader) if is_list else value)
             else:
                 typed.merge_with_dotlist([override])
-        except (OmegaConfBaseException, YAMLError) as error:
+        except (OmegaConfBaseException, yaml.YAMLError) as error:
             raise UserError(f"Could not read {override}: {error}") from None
     return typed
 

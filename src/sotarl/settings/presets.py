@@ -122,7 +122,7 @@ def hint_at_preset(script: str, config: dict[str, Any]) -> None:
             print(f"Hint: preset={name} is tuned for {found[name]}.")
         for name in found:
             if name.endswith("/small") and not tuned:
-                print(f"Hint: preset={name} is tuned for any task on a CPU. The defaults are the paper's.")
+                print(f"Hint: preset={name} is tuned for any task on a CPU.")
 
 
 def unknown_option(script: str, group: str, option: str) -> str:
