@@ -19,12 +19,12 @@ sections:
     sac_halfcheetah_1m: sac env.name=HalfCheetah-v5 seed=0
   continuous:
     flashsac_halfcheetah: flashsac/small env.name=HalfCheetah-v5 seed=4,5,6
-    xqc_halfcheetah: xqc/small env.name=HalfCheetah-v5
+    xqc_halfcheetah: xqc/small env.name=HalfCheetah-v5 seed=3,4,5
     tqc_halfcheetah: tqc/small env.name=HalfCheetah-v5 seed=1,2,3
     sac_small_halfcheetah: sac/small env.name=HalfCheetah-v5
     ppo_small_halfcheetah: ppo/small env.name=HalfCheetah-v5
     flashsac_hopper: flashsac/small env.name=Hopper-v5 seed=4,5,6
-    xqc_hopper: xqc/small env.name=Hopper-v5
+    xqc_hopper: xqc/small env.name=Hopper-v5 seed=3,4,5
     sac_small_hopper: sac/small env.name=Hopper-v5
     ppo_small_hopper: ppo/small env.name=Hopper-v5
     flashsac_walker: flashsac/small env.library=dm_control env.name=walker env.task=walk env.frame_skip=2 seed=4,5,6
