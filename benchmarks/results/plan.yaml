@@ -29,7 +29,7 @@ sections:
     ppo_small_hopper: ppo/small env.name=Hopper-v5
     flashsac_walker: flashsac/small env.library=dm_control env.name=walker env.task=walk env.frame_skip=2 seed=4,5,6
   discrete:
-    pqn_cartpole: pqn/small env.name=CartPole-v1 seed=3,4,5
+    pqn_cartpole: pqn/small env.name=CartPole-v1 seed=6,7,8
     rainbow_cartpole: rainbow/small env.name=CartPole-v1
     dqn_small_cartpole: dqn/small env.name=CartPole-v1
     ppo_small_cartpole: ppo/small env.name=CartPole-v1

@@ -9,7 +9,7 @@ collector:
   env_per_collector: 32
   frames_per_batch: 1024
 optim:
-  lr: 5.0e-4
+  lr: 1.0e-3
   anneal_lr: true
   batch_size: 128
   epochs: 2
@@ -18,8 +18,8 @@ network:
   hidden_sizes: [128, 64]
   conv_channels: [8, 16, 16]
 loss:
-  td_lambda: 0.9
-  eps_end: 0.1  # With less, a solved task shows no failures, and is forgotten.
+  td_lambda: 0.8
+  eps_end: 0.2  # With less, a solved task shows no failures, and is forgotten.
   annealing_frames: 100_000
 logger:
   eval_iter: 50_000
