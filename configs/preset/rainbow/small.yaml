@@ -6,12 +6,14 @@ defaults:
   - /shared/discrete_small
   - _self_
 optim:
-  lr: 2.0e-3
-  target_update_interval: 50
+  lr: 7.0e-4
+  target_update_interval: 100
 network:
+  hidden_sizes: [128, 64]
   impala: false
   num_cosines: 16
 loss:
   num_quantiles: 4
+  eps_end: 0.04
   annealing_frames: 20_000
   eps_stop_frames: null
