@@ -36,23 +36,6 @@ sections:
     pqn_minatar: pqn/small env.name=MinAtar/Breakout-v1 collector.total_frames=3000000 logger.eval_iter=300000
     rainbow_minatar: rainbow/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000 seed=3,4,5
     dqn_minatar: dqn/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000
-  models:
-    dreamer_v3_pendulum: dreamer_v3/small env.name=Pendulum-v1 collector.total_frames=30000
-    mrq_pendulum: mrq/small env.name=Pendulum-v1 collector.total_frames=30000
-    dreamer_v3_cartpole: dreamer_v3/small env.name=CartPole-v1
-    mrq_cartpole: mrq/small env.name=CartPole-v1
-    dreamer_v3_swingup: dreamer_v3/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2
-    mrq_swingup: mrq/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2
-    mrq_halfcheetah: mrq/small env.name=HalfCheetah-v5
-  logs:
-    bc_pendulum_expert: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_expert.hdf5
-    bc_cartpole_expert: bc/small env.name=CartPole-v1 replay_buffer.dataset=cartpole_expert.hdf5
-    bc_mixed: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
-    rebrac_mixed: rebrac/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
-    fql_mixed: fql/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
-    bc_halfcheetah: bc/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
-    rebrac_halfcheetah: rebrac/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
-    fql_halfcheetah: fql/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
   classic:
     sac_pendulum: sac/pendulum seed=0,1,2,3,4
     ddpg_pendulum: ddpg/pendulum
@@ -124,7 +107,6 @@ comparison:
   - flashsac_halfcheetah
   - xqc_halfcheetah
   - tqc_halfcheetah
-  - mrq_halfcheetah
   - sac_small_halfcheetah
   - ppo_small_halfcheetah
   - flashsac_hopper

@@ -23,3 +23,15 @@ Pendulum-v1 (pendulum_expert.hdf5):
   td3_bc: -401 at 10k (d3rlpy)
 CartPole-v1 (cartpole_expert.hdf5):
   discrete_cql_offline: 482 at 10k (d3rlpy)
+HalfCheetah-v5:
+  flashsac: 9,815 ± 155 at 100k (authors)
+  xqc: 6,754 ± 1,042 (authors)
+Hopper-v5:
+  flashsac: 2,121 ± 1,052 at 100k (authors)
+  xqc: 2,735 ± 617 (authors)
+walker walk:
+  flashsac: XQC 955 ± 27 (authors)
+CartPole-v1:
+  pqn: 495 ± 7 (CleanRL)
+MinAtar/Breakout-v1:
+  dqn: about 9 (MinAtar's authors)

@@ -13,6 +13,7 @@ from benchmarks.loops import COMPILED, EAGER, open_loop
 from benchmarks.method import command_line, pinned, print_header, print_row, ratio, take_turns
 from benchmarks.updates.cases import CASES, Case
 from benchmarks.updates.products import products_of
+from sotarl.common.compile.machine import keep_freed_memory
 from sotarl.common.loops.on_policy import OnPolicyLoop
 
 MODES = {
@@ -107,6 +108,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.5, help="for each contender")
     options = parser.parse_args()
     options.modes = options.modes or (["eager", "compiled"] if options.device == "cpu" else list(MODES))
+    keep_freed_memory()  # As the command line does.
     torch.distributions.Distribution.set_default_validate_args(False)  # They would slow TorchRL down.
 
     times = [f"{name}, ms" for name in [*map(str.capitalize, options.modes), "TorchRL", "Products"]]
