@@ -30,11 +30,11 @@ sections:
     flashsac_walker: flashsac/small env.library=dm_control env.name=walker env.task=walk env.frame_skip=2 seed=4,5,6
   discrete:
     pqn_cartpole: pqn/small env.name=CartPole-v1 seed=6,7,8
-    rainbow_cartpole: rainbow/small env.name=CartPole-v1 seed=3,4,5
+    rainbow_cartpole: rainbow/small env.name=CartPole-v1 seed=6,7,8
     dqn_small_cartpole: dqn/small env.name=CartPole-v1
     ppo_small_cartpole: ppo/small env.name=CartPole-v1
     pqn_minatar: pqn/small env.name=MinAtar/Breakout-v1 collector.total_frames=3000000 logger.eval_iter=300000
-    rainbow_minatar: rainbow/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000 seed=3,4,5
+    rainbow_minatar: rainbow/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000 seed=6,7,8
     dqn_minatar: dqn/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000
   classic:
     sac_pendulum: sac/pendulum seed=0,1,2,3,4

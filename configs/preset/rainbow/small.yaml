@@ -1,7 +1,6 @@
 # @package _global_
 # For any task on a CPU: small networks with layer norm, plain convolutions, fewer quantiles, 5-step returns,
-# and a higher rate. Rewards stay as they are: normalised ones are small beside the layers' noise and
-# Munchausen's temperature.
+# and a higher rate. Rewards stay as they are: normalised ones are small beside the layers' noise.
 defaults:
   - /shared/discrete_small
   - _self_
@@ -13,6 +12,8 @@ network:
   impala: false
   num_cosines: 16
 loss:
+  munchausen: false  # In a short run on MinAtar, it slowed learning.
+  double: true
   num_quantiles: 4
   eps_end: 0.04
   annealing_frames: 20_000
