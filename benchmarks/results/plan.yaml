@@ -19,20 +19,16 @@ sections:
     sac_halfcheetah_1m: sac env.name=HalfCheetah-v5 seed=0
   continuous:
     flashsac_halfcheetah: flashsac/small env.name=HalfCheetah-v5 seed=4,5,6
-    xqc_halfcheetah: xqc/small env.name=HalfCheetah-v5 seed=3,4,5
+    xqc_halfcheetah: xqc/small env.name=HalfCheetah-v5 seed=6,7,8
     tqc_halfcheetah: tqc/small env.name=HalfCheetah-v5 seed=1,2,3
     sac_small_halfcheetah: sac/small env.name=HalfCheetah-v5
     ppo_small_halfcheetah: ppo/small env.name=HalfCheetah-v5
     flashsac_hopper: flashsac/small env.name=Hopper-v5 seed=4,5,6
-    xqc_hopper: xqc/small env.name=Hopper-v5 seed=3,4,5
-    sac_small_hopper: sac/small env.name=Hopper-v5
-    ppo_small_hopper: ppo/small env.name=Hopper-v5
+    xqc_hopper: xqc/small env.name=Hopper-v5 seed=6,7,8
     flashsac_walker: flashsac/small env.library=dm_control env.name=walker env.task=walk env.frame_skip=2 seed=4,5,6
   discrete:
     pqn_cartpole: pqn/small env.name=CartPole-v1 seed=6,7,8
     rainbow_cartpole: rainbow/small env.name=CartPole-v1 seed=6,7,8
-    dqn_small_cartpole: dqn/small env.name=CartPole-v1
-    ppo_small_cartpole: ppo/small env.name=CartPole-v1
     pqn_minatar: pqn/small env.name=MinAtar/Breakout-v1 collector.total_frames=3000000 logger.eval_iter=300000
     rainbow_minatar: rainbow/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000 seed=6,7,8
     dqn_minatar: dqn/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000
@@ -111,8 +107,6 @@ comparison:
   - ppo_small_halfcheetah
   - flashsac_hopper
   - xqc_hopper
-  - sac_small_hopper
-  - ppo_small_hopper
   - pqn_minatar
   - rainbow_minatar
   - dqn_minatar

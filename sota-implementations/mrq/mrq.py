@@ -37,8 +37,7 @@ class MRQOptim(OffPolicyOptim, ActorOptim):
         description="optim.max_grad_norm, for the critics alone. null leaves them to that key."
     )
     target_update_interval: PositiveInt = Field(
-        le=100_000,
-        description="Updates between copies to the targets. After each copy, the encoders take as many.",
+        description="Updates between copies to the targets. After each copy, the encoders take as many."
     )
 
 

@@ -1,5 +1,5 @@
 # @package _global_
-# For any task on a CPU: fewer and narrower layers, smaller batches, a higher rate, and a shorter horizon.
+# For any task on a CPU: fewer and narrower layers, smaller batches, and a higher rate.
 device: cpu
 collector:
   total_frames: 50_000
@@ -7,7 +7,6 @@ collector:
 optim:
   lr: 2.0e-3
   batch_size: 128
-  gamma: 0.98
   target_update_polyak: 0.98
 network:
   hidden_sizes: [64, 64]
