@@ -81,7 +81,8 @@ class Results:
         lines = (self.folder / "report/scores.md").read_text().splitlines()
         rows = [re.split(r"(?<!\\)\|", line) for line in lines]
         header = [name.strip() for name in rows[0]]
-        labels = [(row[header.index("Task")], row[header.index("Preset")]) for row in rows if len(row) > 1]
+        naming = [header.index(name) for name in ("Task", "Preset") if name in header]
+        labels = [tuple(row[index] for index in naming) for row in rows if len(row) > 1]
         # A group's name tells apart the rows of one preset on one task.
         columns = SHOWN_COLUMNS if len(set(labels)) == len(labels) else (*SHOWN_COLUMNS, "Group")
         shown = [index for index, name in enumerate(header) if name in columns]
