@@ -70,7 +70,7 @@ class TableColumn:
     @property
     def holds_labels(self) -> bool:
         """Whether it is text in which nothing looks like a number. Any other text is a faulty number."""
-        if self._holds_vectors or self.cells.infer_objects().dtype.kind in "biuf":
+        if not self._holds_text:
             return False
         texts = {str(cell).strip().lower() for cell in self.cells.dropna().unique()}
         return not texts <= TRUTH_VALUES.keys() and not any(map(LIKE_A_NUMBER.fullmatch, texts))
@@ -78,11 +78,15 @@ class TableColumn:
     @property
     def numbers_among_labels(self) -> Any:
         """The cells that look like numbers, if most do not."""
-        if self._holds_vectors or self.cells.infer_objects().dtype.kind in "biuf":
+        if not self._holds_text:
             return False
         texts = self.cells.astype(str).str.strip().str.lower()
         is_number = texts.str.fullmatch(LIKE_A_NUMBER.pattern, na=True) | texts.isin(TRUTH_VALUES)
         return is_number.mean() < 0.5 and is_number
+
+    @property
+    def _holds_text(self) -> bool:
+        return not self._holds_vectors and self.cells.infer_objects().dtype.kind not in "biuf"
 
     @property
     def _holds_vectors(self) -> bool:

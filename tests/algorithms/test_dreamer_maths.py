@@ -162,8 +162,10 @@ def test_the_decoder_gives_back_the_images_size(size, layers):
     assert ImageDecoder(5, (2, *size), [3] * layers)(torch.zeros(1, 5)).shape == (1, 2, *size)
 
 
-@pytest.mark.parametrize("name", ["dreamer", pytest.param("dreamer_v3", marks=pytest.mark.slow)])
-def test_the_graphs_do_not_grow_with_the_sequence_length(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "graphs"), [("dreamer", 8), pytest.param("dreamer_v3", 5, marks=pytest.mark.slow)]
+)
+def test_the_graphs_do_not_grow_with_the_sequence_length(name, graphs, monkeypatch):
     sizes = []
     monkeypatch.setattr(
         Compiler, "_compile_graph", lambda _, graph, inputs: sizes.append(len(graph.graph.nodes)) or graph
@@ -172,7 +174,7 @@ def test_the_graphs_do_not_grow_with_the_sequence_length(name, monkeypatch):
         with open_loop(name, *small_task(name), f"optim.sequence_length={length}", "compile.compile=true"):
             pass
     shorts, longs = torch.tensor(sizes).view(2, -1)
-    assert len(shorts) >= 6 and (longs <= shorts).all()
+    assert len(shorts) == graphs and (longs <= shorts).all()
 
 
 def test_each_frame_is_stored_once_as_bytes_in_memory_that_never_moves():
