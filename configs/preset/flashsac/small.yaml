@@ -1,7 +1,7 @@
 # @package _global_
-# For any task on a CPU: one narrow block in each network, two updates a frame on smaller batches, a higher
-# rate that falls further, and a shorter horizon. With fewer random frames, or a lower first temperature,
-# some seeds settle early on a poor gait.
+# For any task on a CPU: one narrow block in each network, two updates a frame on smaller batches, and a
+# higher rate that falls further. With fewer random frames, or a lower first temperature, some seeds settle
+# early on a poor gait.
 device: cpu
 collector:
   total_frames: 50_000
@@ -10,7 +10,6 @@ collector:
 optim:
   lr: 1.5e-3
   final_lr_ratio: 0.1
-  gamma: 0.98
   batch_size: 128
   utd_ratio: 2
   target_update_polyak: 0.98
