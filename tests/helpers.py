@@ -30,6 +30,12 @@ TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 # One script for each algorithm. The shared tests run over this table.
 ALGORITHMS = [name for name, location in SCRIPTS.items() if name == location.module]
+# One of each kind of update, for the checks that take too long to run on all in `make test`.
+FAMILIES = ("sac", "crossq", "flashsac", "td3_bc", "dqn", "ppo", "dt", "dreamer")
+
+
+def slow_except(fast, names=ALGORITHMS):
+    return [pytest.param(name, marks=[] if name in fast else pytest.mark.slow) for name in names]
 
 
 def _defaults(overrides):

@@ -117,6 +117,19 @@ def test_the_pages_on_kinds_of_task(page):
     assert set(statuses()) == {"finished"}
 
 
+CHOICES = re.findall(r"\| `(sotarl train .*)` \|", (ROOT / "docs/choosing.md").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", CHOICES)
+def test_each_kind_of_task_leads_to_a_command_that_runs(command):
+    Path("logs.csv").write_text(
+        "obs,action,episode\n" + "".join(f"{n},{n / 2},{n // 5}\n" for n in range(20))
+    )
+    run(shlex.split(command))
+    assert statuses() == ["finished"]
+
+
 def test_python():
     follow("python.md")
     assert statuses() == ["finished"]

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import (
     ALGORITHMS,
+    FAMILIES,
     TESTS,
     assert_same_training,
     budget,
@@ -15,6 +16,7 @@ from helpers import (
     constant_rates,
     is_continuous,
     open_loop,
+    slow_except,
     small_task,
     train,
 )
@@ -24,7 +26,6 @@ import sotarl
 OWN = ["network.encoder=own_encoders:Awkward", "network.layer_norm=true"]
 QUIET = ["logger.eval_iter=1000", "logger.num_test_episodes=1", "compile.compile=false"]
 # One of each family. The others share these ones' networks.
-FAMILIES = ("sac", "crossq", "flashsac", "td3_bc", "dqn", "ppo", "dt", "dreamer")
 SLOW = pytest.mark.slow
 
 
@@ -46,9 +47,7 @@ def test_each_network_trains_its_encoder_and_its_layer_norm(name):
     assert changes("module.frozen.weight") == changes("module.unused.weight") == {False}
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in FAMILIES else SLOW) for name in ALGORITHMS]
-)
+@pytest.mark.parametrize("name", slow_except(FAMILIES))
 def test_it_resumes_exactly_and_its_saved_policy_is_deterministic(name, tmp_path):
     settings = [*small_task(name), *OWN, *QUIET, *constant_rates(name)]
     train(name, tmp_path / "whole", *settings, budget(name, 192))

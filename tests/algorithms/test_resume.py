@@ -5,6 +5,7 @@ import signal
 import pytest
 from helpers import (
     ALGORITHMS,
+    FAMILIES,
     assert_same_training,
     budget,
     constant_rates,
@@ -22,10 +23,10 @@ from sotarl.common.loops.base import Loop
 
 
 def paths():
+    slow = [pytest.mark.slow]
     for name in ALGORITHMS:
-        yield pytest.param(name, "cpu", False, id=f"{name}-eager")
-        slow = [] if name in ("sac", "ppo") else [pytest.mark.slow]
-        yield pytest.param(name, "cpu", True, id=f"{name}-compiled", marks=slow)
+        yield pytest.param(name, "cpu", False, id=f"{name}-eager", marks=slow * (name not in FAMILIES))
+        yield pytest.param(name, "cpu", True, id=f"{name}-compiled", marks=slow * (name != "sac"))
         yield pytest.param(name, "cuda", True, id=f"{name}-cuda", marks=pytest.mark.cuda)
 
 

@@ -5,7 +5,17 @@ import runpy
 import sys
 
 import pytest
-from helpers import ALGORITHMS, ROOT, compose, is_offline, metrics, run_script, script_path, summary
+from helpers import (
+    ALGORITHMS,
+    ROOT,
+    compose,
+    is_offline,
+    metrics,
+    run_script,
+    script_path,
+    slow_except,
+    summary,
+)
 
 from sotarl.scripts import SCRIPTS
 from sotarl.settings.presets import hint_at_preset, presets, root_for_preset
@@ -37,9 +47,7 @@ def test_smoke_run(name, tmp_path, monkeypatch, capsys):
     ] == []
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "sac")) for name in SCRIPTS]
-)
+@pytest.mark.parametrize("name", slow_except(["sac"], SCRIPTS))
 def test_smoke_run_in_a_process_of_its_own(name, tmp_path):
     result = run_script(name, "budget=smoke", "hydra.run.dir=.", cwd=tmp_path)
     assert result.returncode == 0, result.stderr

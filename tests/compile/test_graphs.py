@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import (
     ALGORITHMS,
+    FAMILIES,
     TESTS,
     budget,
     is_offline,
@@ -13,6 +14,7 @@ from helpers import (
     normalized,
     open_loop,
     replays_transitions,
+    slow_except,
     small_task,
 )
 
@@ -56,10 +58,7 @@ def test_an_update_traced_once_and_replayed_agrees_with_eager(name, replayed):
     assert replayed
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[] if name in ("sac", "ppo") else pytest.mark.slow) for name in ALGORITHMS],
-)
+@pytest.mark.parametrize("name", slow_except(["sac", "ppo"]))
 def test_compiled_agrees_with_eager(name):
     assert_agrees_with_eager(name, ["compile.compile=true"])
 
@@ -121,7 +120,7 @@ def test_cuda_graphs_agree_with_eager(name, compiled):
     assert_agrees_with_eager(name, [f"compile.compile={compiled}", "compile.cudagraphs=true"], "device=cuda")
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", slow_except(FAMILIES))
 def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, replayed, monkeypatch):
     with open_loop(name, *small_task(name), *every_option(name), "compile.compile=true") as loop:
         traced = len(replayed)
@@ -143,7 +142,10 @@ def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, rep
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("name", ["sac", "crossq", "flashsac", "dqn", "ppo", "dt", "dreamer"])
+@pytest.mark.parametrize(
+    "name",
+    slow_except(["sac", "crossq", "ppo"], ["sac", "crossq", "flashsac", "dqn", "ppo", "dt", "dreamer"]),
+)
 def test_bf16_multiplies_in_bf16_and_keeps_float32_weights(name, compiled, replayed):
     _, exact, exact_metrics = after_twenty_updates(name)
     _, rough, rough_metrics = after_twenty_updates(name, "precision=bf16", f"compile.compile={compiled}")

@@ -6,8 +6,6 @@ import pytest
 from gymnasium import spaces
 from test_graphs import assert_agrees_with_eager
 
-SLOW = pytest.mark.slow
-
 
 class Noise(gymnasium.Env):
     """Random images or grids, not square and with several channels, so that a swap of axes shows."""
@@ -30,15 +28,16 @@ class Noise(gymnasium.Env):
         return self.observe(), float(action), False, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "encoder", "size"),
     [
         ("dqn", "auto", 44),  # Large enough for DQN's own kernels and strides.
-        pytest.param("dqn", "cnn", 8, marks=SLOW),
-        pytest.param("dqn", "impala", 12, marks=SLOW),
-        pytest.param("dreamer", "auto", 24, marks=SLOW),
-        pytest.param("dreamer_v3", "auto", 10, marks=SLOW),
-        pytest.param("mrq", "auto", 24, marks=SLOW),  # Its images shift by up to a pixel.
+        ("dqn", "cnn", 8),
+        ("dqn", "impala", 12),
+        ("dreamer", "auto", 24),
+        ("dreamer_v3", "auto", 10),
+        ("mrq", "auto", 24),  # Its images shift by up to a pixel.
     ],
 )
 def test_a_compiled_image_network_agrees_with_eager(name, encoder, size):

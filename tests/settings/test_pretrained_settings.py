@@ -5,7 +5,16 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ALGORITHMS, assert_identical, budget, checkpoint, compose, settings, small_task, train
+from helpers import (
+    assert_identical,
+    budget,
+    checkpoint,
+    compose,
+    settings,
+    slow_except,
+    small_task,
+    train,
+)
 
 from sotarl import UserError
 from sotarl.algos.sac.sac import SAC
@@ -27,10 +36,7 @@ def inherited(name, *words):
     return flatten(settings(name, "pretrained=earlier", *words))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[] if name in ("ppo", "td3") else pytest.mark.slow) for name in ALGORITHMS],
-)
+@pytest.mark.parametrize("name", slow_except(["ppo", "td3"]))
 def test_every_script_starts_from_its_own_run(name):
     train(name, "earlier", *small_task(name), "optim.lr=0.002", budget(name, 160))
     train(name, "later", "pretrained=earlier", "optim.lr=0", "seed=1", budget(name, 160))
