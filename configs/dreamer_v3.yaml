@@ -41,6 +41,7 @@ network:
   bin_limit: 20.0
 
 loss:
+  reconstruction_coeff: 1.0
   free_nats: 1.0
   dynamics_coeff: 1.0
   representation_coeff: 0.1

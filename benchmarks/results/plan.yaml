@@ -18,20 +18,44 @@ sections:
   full:
     sac_halfcheetah_1m: sac env.name=HalfCheetah-v5 seed=0
   continuous:
-    flashsac_halfcheetah: flashsac/small env.name=HalfCheetah-v5 seed=4,5,6
+    flashsac_halfcheetah: flashsac/small env.name=HalfCheetah-v5 seed=7,8,9
     xqc_halfcheetah: xqc/small env.name=HalfCheetah-v5 seed=6,7,8
     tqc_halfcheetah: tqc/small env.name=HalfCheetah-v5 seed=1,2,3
     sac_small_halfcheetah: sac/small env.name=HalfCheetah-v5
     ppo_small_halfcheetah: ppo/small env.name=HalfCheetah-v5
-    flashsac_hopper: flashsac/small env.name=Hopper-v5 seed=4,5,6
+    ppo_small_hopper: ppo/small env.name=Hopper-v5 seed=1,2,3
+    flashsac_hopper: flashsac/small env.name=Hopper-v5 seed=7,8,9
     xqc_hopper: xqc/small env.name=Hopper-v5 seed=6,7,8
-    flashsac_walker: flashsac/small env.library=dm_control env.name=walker env.task=walk env.frame_skip=2 seed=4,5,6
+    flashsac_walker: flashsac/small env.library=dm_control env.name=walker env.task=walk env.frame_skip=2 seed=7,8,9
   discrete:
     pqn_cartpole: pqn/small env.name=CartPole-v1 seed=6,7,8
     rainbow_cartpole: rainbow/small env.name=CartPole-v1 seed=6,7,8
     pqn_minatar: pqn/small env.name=MinAtar/Breakout-v1 collector.total_frames=3000000 logger.eval_iter=300000
     rainbow_minatar: rainbow/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000 seed=6,7,8
     dqn_minatar: dqn/small env.name=MinAtar/Breakout-v1 collector.total_frames=1000000 logger.eval_iter=100000
+  models:
+    dreamer_v3_pendulum: dreamer_v3/small env.name=Pendulum-v1 collector.total_frames=30000
+    mrq_pendulum: mrq/small env.name=Pendulum-v1 collector.total_frames=30000
+    dreamer_v3_cartpole: dreamer_v3/small env.name=CartPole-v1 seed=3,4,5
+    mrq_cartpole: mrq/small env.name=CartPole-v1
+    dreamer_v3_swingup: dreamer_v3/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2
+    mrq_swingup: mrq/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2
+    mrq_halfcheetah: mrq/small env.name=HalfCheetah-v5 seed=3,4,5
+    mrq_swingup_pixels: >-
+      mrq/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=4 env.from_pixels=true
+      env.image_size=32 collector.total_frames=25000 seed=0
+  logs:
+    bc_pendulum_expert: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_expert.hdf5
+    bc_cartpole_expert: bc/small env.name=CartPole-v1 replay_buffer.dataset=cartpole_expert.hdf5
+    bc_mixed: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
+    rebrac_mixed: rebrac/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
+    fql_mixed: fql/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
+    bc_halfcheetah: bc/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
+    rebrac_halfcheetah: rebrac/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
+    fql_halfcheetah: fql/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
+  beside:
+    rlpd_with_data: rlpd/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium collector.total_frames=10000 logger.num_test_episodes=5
+    rlpd_without_data: rlpd/small env.name=HalfCheetah-v5 logger.num_test_episodes=5
   classic:
     sac_pendulum: sac/pendulum seed=0,1,2,3,4
     ddpg_pendulum: ddpg/pendulum
@@ -105,6 +129,7 @@ comparison:
   - tqc_halfcheetah
   - sac_small_halfcheetah
   - ppo_small_halfcheetah
+  - ppo_small_hopper
   - flashsac_hopper
   - xqc_hopper
   - pqn_minatar

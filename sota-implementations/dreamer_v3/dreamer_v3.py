@@ -38,6 +38,7 @@ class DreamerV3Optim(SequenceOptim, PolyakOptim, ActorOptim):
 
 
 class DreamerV3LossConfig(Section):
+    reconstruction_coeff: NonNegativeFloat = Field(description="The weight of the observation's error.")
     free_nats: NonNegativeFloat = Field(description="Each step's KL counts as at least this.")
     dynamics_coeff: NonNegativeFloat = Field(description="The weight of the KL that trains the prior.")
     representation_coeff: NonNegativeFloat = Field(
@@ -187,7 +188,8 @@ class DreamerV3(OffPolicyAgent):
 
     def total_loss(self, losses: Metrics) -> Tensor:
         weights = self.cfg.loss
-        prediction = losses["reconstruction_loss"] + losses["reward_loss"] + losses["continue_loss"]
+        prediction = weights.reconstruction_coeff * losses["reconstruction_loss"]
+        prediction = prediction + losses["reward_loss"] + losses["continue_loss"]
         kl = weights.dynamics_coeff * losses["dynamics_loss"]
         kl = kl + weights.representation_coeff * losses["representation_loss"]
         critic = losses["value_loss"] + weights.replay_value_coeff * losses["replay_value_loss"]

@@ -403,7 +403,7 @@ class PlainDreamerV3(Reference):
         losses["replay_value_loss"] = self.replay_value_loss(
             batch, states.unflatten(0, shape), imagined.unflatten(0, shape)
         )
-        scales = {"representation_loss": 0.1, "replay_value_loss": 0.3}
+        scales = {"reconstruction_loss": 2, "representation_loss": 0.1, "replay_value_loss": 0.3}
         total = sum(scales.get(key, 1) * loss for key, loss in losses.items() if key.endswith("_loss"))
         self.descend(torch.autograd.grad(total, list(self.trained.values())))
         return losses
@@ -414,6 +414,7 @@ def test_dreamer_v3(discrete, return_range):
     keys = [
         "optim.actor_lr_ratio=0.5",
         "loss.entropy_coeff=0.2",
+        "loss.reconstruction_coeff=2",
         f"loss.free_nats={PlainDreamerV3.free_nats}",
     ]
     agent = make_agent("dreamer_v3", discrete, *keys)

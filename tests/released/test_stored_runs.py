@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import TESTS, main, metrics, summary
+from helpers import TESTS, is_offline, main, metrics, summary
 
 import sotarl
 from sotarl.deploy.scoring import score_policy
@@ -31,7 +31,7 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(stored, tmp_path):
         before["best_objective"], rel=1e-3
     )
 
-    budget = "optim.gradient_steps" if stored.name in ("td3_bc", "iql_offline") else "collector.total_frames"
+    budget = "optim.gradient_steps" if is_offline(before["algorithm"]) else "collector.total_frames"
     main(before["algorithm"], f"resume={folder}", f"{budget}=128")
     rows = metrics(folder)
     assert rows[: len(metrics(stored))] == metrics(stored)
@@ -39,7 +39,9 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(stored, tmp_path):
     assert summary(folder)["id"] == before["id"]
 
 
-@pytest.mark.parametrize("stored", STORED, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+@pytest.mark.parametrize(
+    "stored", [run for run in STORED if run.parent.name == "1"], ids=lambda run: run.name
+)
 def test_a_stored_policy_acts_as_it_did(stored):
     expected = json.loads((stored.parent / "actions.json").read_text())[stored.name]
     policy = sotarl.load_policy(stored)

@@ -1,5 +1,5 @@
 # @package _global_
-# For any task on a CPU: eight envs, a higher rate, a shorter horizon, and normalised observations and rewards.
+# For any task on a CPU: eight envs, a higher rate, a shorter trace, and normalised observations and rewards.
 device: cpu
 env:
   normalize_observation: true
@@ -10,7 +10,6 @@ collector:
   frames_per_batch: 2048
 optim:
   lr: 1.0e-3
-  gamma: 0.98
   batch_size: 128
 network:
   log_std_init: -0.5
