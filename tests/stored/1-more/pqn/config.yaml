@@ -1,0 +1,82 @@
+seed: 0
+device: cpu
+precision: fp32
+threads: 1
+preset: null
+budget: smoke
+resume: null
+pretrained: null
+env:
+  name: CartPole-v1
+  library: gymnasium
+  task: null
+  from_pixels: null
+  image_size: null
+  frame_skip: null
+  frame_stack: null
+  kwargs: {}
+  wrappers: []
+  max_episode_steps: 20
+  seed: 0
+  normalize_observation: false
+  normalize_reward: true
+  action_mask: false
+optim:
+  lr: 0.0001
+  anneal_lr: true
+  cosine_lr: false
+  final_lr_ratio: 0.0
+  gamma: 0.99
+  max_grad_norm: 10.0
+  sequence_length: null
+  batch_size: 32
+  epochs: 2
+network:
+  hidden_sizes:
+  - 4
+  activation: relu
+  conv_channels:
+  - 4
+  - 4
+  - 4
+  encoder: auto
+  layer_norm: true
+  recurrent: null
+  recurrent_size: 256
+logger:
+  backend: null
+  mode: online
+  project_name: sotarl
+  group_name: null
+  exp_name: null
+  log_iter: 64
+  eval_iter: 128
+  num_test_episodes: 2
+  num_test_envs: 10
+  max_test_steps: 200
+  test_epsilon: 0.0
+  test_sample: false
+  test_env: {}
+  info_keys: []
+  video: false
+stop:
+  reward: null
+  patience: null
+  minutes: null
+compile:
+  compile: false
+  compile_mode: null
+  cudagraphs: false
+checkpoint:
+  interval: 128
+collector:
+  total_frames: 64
+  env_per_collector: 2
+  mode: inline
+  envs_per_worker: null
+  frames_per_batch: 64
+loss:
+  eps_start: 1.0
+  eps_end: 0.2
+  annealing_frames: 256
+  td_lambda: 0.95
