@@ -40,16 +40,16 @@ sections:
     mrq_cartpole: mrq/small env.name=CartPole-v1
     dreamer_v3_swingup: dreamer_v3/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2
     mrq_swingup: mrq/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2
-    mrq_halfcheetah: mrq/small env.name=HalfCheetah-v5 seed=3,4,5
+    mrq_halfcheetah: mrq/small env.name=HalfCheetah-v5 seed=6,7,8
     mrq_swingup_pixels: >-
       mrq/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=4 env.from_pixels=true
-      env.image_size=32 collector.total_frames=25000 seed=0
+      env.image_size=32 collector.total_frames=25000 logger.eval_iter=5000 seed=1
   logs:
-    bc_pendulum_expert: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_expert.hdf5
-    bc_cartpole_expert: bc/small env.name=CartPole-v1 replay_buffer.dataset=cartpole_expert.hdf5
-    bc_mixed: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
-    rebrac_mixed: rebrac/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
-    fql_mixed: fql/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed
+    bc_pendulum_expert: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_expert.hdf5 seed=20,21,22
+    bc_cartpole_expert: bc/small env.name=CartPole-v1 replay_buffer.dataset=cartpole_expert.hdf5 seed=20,21,22
+    bc_mixed: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed seed=20,21,22
+    rebrac_mixed: rebrac/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed seed=20,21,22
+    fql_mixed: fql/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_mixed seed=20,21,22
     bc_halfcheetah: bc/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
     rebrac_halfcheetah: rebrac/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0
     fql_halfcheetah: fql/small env.name=HalfCheetah-v5 replay_buffer.dataset=halfcheetah_medium seed=0

@@ -26,6 +26,7 @@ CartPole-v1 (cartpole_expert.hdf5):
 HalfCheetah-v5:
   flashsac: 9,815 ± 155 at 100k (authors)
   xqc: 6,754 ± 1,042 (authors)
+  mrq: 5,422 ± 839 (authors)
 Hopper-v5:
   flashsac: 2,121 ± 1,052 at 100k (authors)
   xqc: 2,735 ± 617 (authors)
