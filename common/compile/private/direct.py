@@ -30,26 +30,47 @@ def direct_call(
 
     The next call overwrites the result.
     """
+    call, kept = _read_call(scope, inputs)
+    *body, end = call.body[2:]
+    match end:
+        case ast.Return(ast.Tuple([result])) if kept is not None:
+            body.append(ast.Return(result))
+        case _:
+            return None
+    products = _ProductReplacer(scope, kept, kernels)
+    hoister = _Hoister(scope, kept)
+    statements = [hoister.visit(products.visit(statement)) for statement in body]
+    lines = [f"  {ast.unparse(statement)}" for statement in statements if statement is not None]
+    # The tensors are in a closure, as the module outlives the run.
+    source = "\n".join([f"def bind({', '.join(kept)}):", " def step():", *lines, " return step"])
+    exec(source, scope)
+    return scope.pop("bind")(**kept)
+
+
+def use_own_products(scope: dict[str, Any], inputs: list[Tensor], kernels: KernelBatch) -> None:
+    """For a time loop's step, whose tensors do move. It keeps Inductor's wrapper, but not its BLAS."""
+    call, named_inputs = _read_call(scope, inputs)
+    if named_inputs is None:
+        return
+    defined: dict[str, Any] = {}
+    exec(ast.unparse(_ProductReplacer(scope, named_inputs, kernels).visit(call)), scope, defined)
+    # Inductor already holds the function itself.
+    scope["Runner"].call.__code__ = defined["call"].__code__
+
+
+def _read_call(
+    scope: dict[str, Any], inputs: list[Tensor]
+) -> tuple[ast.FunctionDef, dict[str, Tensor] | None]:
+    """The module's `call`, and `inputs` under its names for them, if it takes just those."""
     module = ast.parse(Path(scope["__file__"]).read_text())
     call = next(
         node for node in ast.walk(module) if isinstance(node, ast.FunctionDef) and node.name == "call"
     )
     # `call` unpacks its list of arguments, clears that list, does the work, and returns a tuple.
     match call.body:
-        case [ast.Assign([ast.Tuple(names)]), _, *body, ast.Return(ast.Tuple([result]))]:
-            if len(names) != len(inputs):
-                return None
-        case _:
-            return None
-    kept = {ast.unparse(name): tensor for name, tensor in zip(names, inputs, strict=True)}
-    products = _ProductReplacer(scope, kept, kernels)
-    hoister = _Hoister(scope, kept)
-    statements = [hoister.visit(products.visit(statement)) for statement in [*body, ast.Return(result)]]
-    lines = [f"  {ast.unparse(statement)}" for statement in statements if statement is not None]
-    # The tensors are in a closure, as the module outlives the run.
-    source = "\n".join([f"def bind({', '.join(kept)}):", " def step():", *lines, " return step"])
-    exec(source, scope)
-    return scope.pop("bind")(**kept)
+        case [ast.Assign([ast.Tuple(names)]), *_] if len(names) == len(inputs):
+            return call, {ast.unparse(name): tensor for name, tensor in zip(names, inputs, strict=True)}
+    return call, None
 
 
 class _ProductReplacer(ast.NodeTransformer):

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from sotarl.common.compile.private import recall
-from sotarl.common.compile.private.direct import direct_call
+from sotarl.common.compile.private.direct import direct_call, use_own_products
 from sotarl.common.compile.private.inductor import CPU_OPTIONS, CompiledGraph, PlainInductor
 from sotarl.common.compile.private.kernels import KernelBatch
 from sotarl.common.config import CompileConfig
@@ -56,7 +56,10 @@ class TunedInductor(PlainInductor):
 
     def _compile_now(self, graph: GraphModule, inputs: list[Tensor]) -> CompiledGraph:
         with self.kernels.gathering():
-            return super().compile(graph, inputs)
+            compiled = super().compile(graph, inputs)
+        if self.kernels.latest_scope:
+            use_own_products(self.kernels.latest_scope, inputs, self.kernels)
+        return compiled
 
     def bind(self, compiled: CompiledGraph, inputs: list[Tensor]) -> Callable[[], Tensor]:
         scope = self.kernels.latest_scope
