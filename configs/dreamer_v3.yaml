@@ -35,6 +35,7 @@ network:
   deterministic_size: null
   classes: null
   latents: 32
+  uniform_share: 0.01
   blocks: 8
   activation: silu
   bins: 255

@@ -25,7 +25,6 @@ from sotarl.common.nn.normed import (
 from sotarl.common.nn.two_hot import TwoHot, TwoHotNetworkConfig, symlog
 from sotarl.common.spec import ObservationSpec
 
-UNIFORM_SHARE = 0.01
 # The paper names each size for its rough number of parameters, and derives it from one width.
 WIDTHS = {"1m": 64, "12m": 256, "25m": 384, "50m": 512, "100m": 768, "200m": 1024, "400m": 1536}
 
@@ -49,6 +48,9 @@ class WorldModelConfig(TwoHotNetworkConfig):
     blocks: PositiveInt = Field(description="The GRU's blocks. They share network.deterministic_size evenly.")
     latents: PositiveInt = Field(description="The categorical variables in a state.")
     classes: int = Field(ge=2, description="The classes of each categorical variable.")
+    uniform_share: float = Field(
+        0.01, gt=0, lt=1, description="The share of each variable's probability that is spread evenly."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -82,9 +84,9 @@ class WorldModelConfig(TwoHotNetworkConfig):
         return self
 
 
-def mixed_with_uniform(logits: Tensor, dim: int) -> Tensor:
+def mixed_with_uniform(logits: Tensor, dim: int, share: float = 0.01) -> Tensor:
     """Probabilities of which none is near zero, so that no logarithm or KL can spike."""
-    return (1 - UNIFORM_SHARE) * logits.softmax(dim) + UNIFORM_SHARE / logits.shape[dim]
+    return (1 - share) * logits.softmax(dim) + share / logits.shape[dim]
 
 
 class CategoricalLatent:
@@ -93,12 +95,13 @@ class CategoricalLatent:
     In that order, a softmax takes all the variables in one vector instruction.
     """
 
-    def __init__(self, latents: int, classes: int) -> None:
+    def __init__(self, latents: int, classes: int, uniform_share: float) -> None:
         self.shape = (classes, latents)
         self.size = classes * latents
+        self.uniform_share = uniform_share
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        return mixed_with_uniform(logits.unflatten(-1, self.shape), -2)
+        return mixed_with_uniform(logits.unflatten(-1, self.shape), -2, self.uniform_share)
 
     def noise(self, *batch: int, device: torch.device) -> Tensor:
         return torch.rand(*batch, *self.shape, device=device)
@@ -148,7 +151,7 @@ class WorldModel(StateSpaceModel):
     def __init__(self, spec: ObservationSpec, action_size: int, cfg: WorldModelConfig) -> None:
         super().__init__()
         self.spec = spec
-        self.latent = CategoricalLatent(cfg.latents, cfg.classes)
+        self.latent = CategoricalLatent(cfg.latents, cfg.classes, cfg.uniform_share)
         self.size = cfg.deterministic_size + self.latent.size
         self.activation = getattr(functional, cfg.activation)
         self.two_hot = TwoHot(cfg.bins, cfg.bin_limit)

@@ -257,7 +257,7 @@ class PlainDreamerV3(Reference):
         return torch.lerp(memory, torch.tanh(torch.sigmoid(reset) * candidate), torch.sigmoid(update - 1))
 
     def latents(self, logits):
-        return distributions.Categorical(0.99 * logits.reshape(-1, 4, 4).mT.softmax(-1) + 0.01 / 4)
+        return distributions.Categorical(0.95 * logits.reshape(-1, 4, 4).mT.softmax(-1) + 0.05 / 4)
 
     def with_latents(self, memory, logits, uniform):
         latents = self.latents(logits)
@@ -415,6 +415,7 @@ def test_dreamer_v3(discrete, return_range):
         "optim.actor_lr_ratio=0.5",
         "loss.entropy_coeff=0.2",
         "loss.reconstruction_coeff=2",
+        "network.uniform_share=0.05",
         f"loss.free_nats={PlainDreamerV3.free_nats}",
     ]
     agent = make_agent("dreamer_v3", discrete, *keys)

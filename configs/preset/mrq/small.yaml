@@ -17,7 +17,7 @@ optim:
   anneal_lr: true
   final_lr_ratio: 0.1
   batch_size: 96
-  utd_ratio: 1.5
+  utd_ratio: 2.25
 network:
   hidden_sizes: [128, 128]
   critic_hidden_sizes: [128, 128]
@@ -27,7 +27,8 @@ network:
   action_embedding_size: 64
   bins: 63
 loss:
-  horizon: 3
+  horizon: 2
+  image_shift: 0.0  # A standardised image has no background, so a shift would look like a move.
   preactivation_coeff: 0.01  # At a high rate, the actor would otherwise saturate early.
 logger:
   eval_iter: 10_000
