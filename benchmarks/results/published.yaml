@@ -30,6 +30,9 @@ HalfCheetah-v5:
 Hopper-v5:
   flashsac: 2,121 ± 1,052 at 100k (authors)
   xqc: 2,735 ± 617 (authors)
+cartpole swingup:
+  mrq: 853 ± 7 from states, 477 ± 161 from 84 x 84 pixels (authors)
+  dreamer_v3: 528 ± 36 (authors)
 walker walk:
   flashsac: XQC 955 ± 27 (authors)
 CartPole-v1:

@@ -60,7 +60,10 @@ def test_an_update_traced_once_and_replayed_agrees_with_eager(name, replayed):
 
 @pytest.mark.parametrize("name", slow_except(["sac", "ppo"]))
 def test_compiled_agrees_with_eager(name):
-    assert_agrees_with_eager(name, ["compile.compile=true"])
+    # DreamerV3's heads start at zero. At its own rate, the first advantages are hardly larger than
+    # their rounding, which LaProp scales up to whole steps.
+    rate = ["optim.lr=1e-3"] * (name == "dreamer_v3")
+    assert_agrees_with_eager(name, ["compile.compile=true"], *rate)
 
 
 @pytest.mark.slow
