@@ -36,9 +36,9 @@ sections:
   models:
     dreamer_v3_pendulum: dreamer_v3/small env.name=Pendulum-v1 collector.total_frames=30000
     mrq_pendulum: mrq/small env.name=Pendulum-v1 collector.total_frames=30000
-    dreamer_v3_cartpole: dreamer_v3/small env.name=CartPole-v1 seed=3,4,5
+    dreamer_v3_cartpole: dreamer_v3/small env.name=CartPole-v1 seed=6,7,8
     mrq_cartpole: mrq/small env.name=CartPole-v1
-    dreamer_v3_swingup: dreamer_v3/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2
+    dreamer_v3_swingup: dreamer_v3/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2 seed=6,7,8
     mrq_swingup: mrq/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=2
     mrq_halfcheetah: mrq/small env.name=HalfCheetah-v5 seed=6,7,8
     mrq_swingup_pixels: >-

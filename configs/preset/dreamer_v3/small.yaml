@@ -1,5 +1,5 @@
 # @package _global_
-# For any task on a CPU: small networks, short sequences and fewer updates, at a far higher rate that falls.
+# For any task on a CPU: small networks, small batches and fewer updates, at a far higher rate that falls.
 # So few updates cannot spread values far, so the discount and the horizon are shorter. Observations are
 # standardised. One action changes a state only a little, and the latents' noise must not drown that. So there
 # are more latents, which are less often drawn at random, the observation's error weighs more, and there are
@@ -20,7 +20,8 @@ optim:
   warmup_steps: 100
   gamma: 0.99
   target_update_polyak: 0.9
-  sequence_length: 12
+  batch_size: 6
+  sequence_length: 32  # With 12, the memory drifts in the far longer episodes that it acts in.
   utd_ratio: 0.25
 network:
   size: null
