@@ -25,6 +25,7 @@ from sotarl.common.nn.normed import (
 from sotarl.common.nn.two_hot import TwoHot, TwoHotNetworkConfig, symlog
 from sotarl.common.spec import ObservationSpec
 
+UNIFORM_SHARE = 0.01  # The paper's. The actor always has it, and the latents by default.
 # The paper names each size for its rough number of parameters, and derives it from one width.
 WIDTHS = {"1m": 64, "12m": 256, "25m": 384, "50m": 512, "100m": 768, "200m": 1024, "400m": 1536}
 
@@ -49,7 +50,10 @@ class WorldModelConfig(TwoHotNetworkConfig):
     latents: PositiveInt = Field(description="The categorical variables in a state.")
     classes: int = Field(ge=2, description="The classes of each categorical variable.")
     uniform_share: float = Field(
-        0.01, gt=0, lt=1, description="The share of each variable's probability that is spread evenly."
+        UNIFORM_SHARE,
+        gt=0,
+        lt=1,
+        description="The share of each variable's probability that is spread evenly.",
     )
 
     @model_validator(mode="before")
@@ -84,7 +88,7 @@ class WorldModelConfig(TwoHotNetworkConfig):
         return self
 
 
-def mixed_with_uniform(logits: Tensor, dim: int, share: float = 0.01) -> Tensor:
+def mixed_with_uniform(logits: Tensor, dim: int, share: float = UNIFORM_SHARE) -> Tensor:
     """Probabilities of which none is near zero, so that no logarithm or KL can spike."""
     return (1 - share) * logits.softmax(dim) + share / logits.shape[dim]
 
