@@ -16,6 +16,7 @@ class Case:
     sotarl: list[str]
     peer: dict[str, Any] = field(default_factory=dict)
     libraries: tuple[str, ...] = ("sotarl",)
+    contrib_class: str | None = None  # SB3-contrib's, where SB3 itself has none.
     envs: int = 1
     turns: int = 10
 
@@ -84,6 +85,7 @@ CASES = {
     ),
     "tqc": Case(
         script="tqc",
+        contrib_class="TQC",
         env="HalfCheetah-v5",
         warm=350,
         turn=60,
@@ -118,6 +120,7 @@ CASES = {
     # RL Baselines3 Zoo's settings for CartPole with its velocities hidden.
     "ppo-lstm": Case(
         script="ppo",
+        contrib_class="RecurrentPPO",
         env="CartPole-v1",
         warm=4 * 256 + 1,
         turn=2 * 256,
@@ -137,6 +140,7 @@ CASES = {
     ),
     "ppo-masked": Case(
         script="ppo",
+        contrib_class="MaskablePPO",
         env="Taxi-v4",
         warm=2048 + 1,
         turn=2048,
@@ -268,7 +272,7 @@ LONG_RUNS = {
         env="Pendulum-v1",
         warm=1_600,
         turn=160,
-        sotarl=["preset=mrq/small", "replay_buffer.size=1600"],
+        sotarl=["preset=mrq/small", "replay_buffer.size=1600", "collector.init_random_frames=800"],
         libraries=("sotarl",),
         turns=100,
     ),

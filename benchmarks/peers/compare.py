@@ -16,7 +16,6 @@ NAMES = {
     "sbx": "SBX",
     "rltools": "RLtools",
 }
-SB3_CONTRIB = ("tqc", "ppo-lstm", "ppo-masked")
 VARIANTS = {"atari": "Atari", "her": "HER", "lstm": "LSTM"}
 
 
@@ -37,7 +36,7 @@ def compare(name: str, folder: Path, cold: bool) -> None:
         costs = f"{result['start_up']:.1f}", f"{result['compile']:.1f}", f"{result['memory']:,.0f}"
         algorithm, _, variant = name.partition("-")
         title = f"{algorithm.upper()}, {VARIANTS.get(variant, variant)}" if variant else algorithm.upper()
-        in_contrib = library == "sb3" and name in SB3_CONTRIB
+        in_contrib = library == "sb3" and case.contrib_class
         print_row(
             title,
             "SB3-contrib" if in_contrib else NAMES[library],

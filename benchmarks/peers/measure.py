@@ -79,7 +79,7 @@ def train_peer(case: Case, library: str) -> tuple[float, float]:
     import stable_baselines3
     from stable_baselines3.common.noise import NormalActionNoise
 
-    package = importlib.import_module("sb3_contrib") if case.script == "tqc" else stable_baselines3
+    package = importlib.import_module("sb3_contrib") if case.contrib_class else stable_baselines3
     compiling = []
     if library == "sbx":
         import jax
@@ -98,12 +98,9 @@ def train_peer(case: Case, library: str) -> tuple[float, float]:
         options["replay_buffer_class"] = stable_baselines3.HerReplayBuffer
     if case.script == "td3":
         options["action_noise"] = NormalActionNoise(np.zeros(env.action_space.shape), 0.1)
-    algorithm = getattr(package, case.script.removesuffix("_atari").upper())
+    algorithm = getattr(package, case.contrib_class or case.script.removesuffix("_atari").upper())
     if "network.recurrent=lstm" in case.sotarl:
         policy = "MlpLstmPolicy"
-        algorithm = importlib.import_module("sb3_contrib").RecurrentPPO
-    if "env.action_mask=true" in case.sotarl:
-        algorithm = importlib.import_module("sb3_contrib").MaskablePPO
     algorithm(policy, env, seed=0, device="cpu", **options).learn(case.end)
     return sum(seconds for seconds, _ in compiling), sum(seconds for seconds, early in compiling if early)
 

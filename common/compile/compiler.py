@@ -153,11 +153,14 @@ class Compiler:
         replays = []
         for step in steps:
             for loop in step.loops:
-                loop.compile(self._compile_graph)
+                loop.compile(self._compile_loop_step)
             graph, inputs = step.traced
             replays.append(self.inductor.bind(self._compile_graph(graph, inputs), inputs))
         self.inductor.build()
         return replays
+
+    def _compile_loop_step(self, graph: GraphModule, inputs: list[Tensor]) -> Any:
+        return self.inductor.for_a_loop(self._compile_graph(graph, inputs), inputs)
 
     def _compile_graph(self, graph: GraphModule, inputs: list[Tensor]) -> Any:
         return self.inductor.compile(graph, inputs)

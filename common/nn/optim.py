@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from sotarl.common.config import OptimConfig
 from sotarl.common.errors import UserError
+from sotarl.common.nn.fusion import computed_once
 from sotarl.common.ranks import Ranks
 
 # One for each of an optimiser's parameters. It is None for one that is frozen, or that the loss does not use.
@@ -46,15 +47,14 @@ def _clip(grads: list[Tensor], largest_norm: float) -> list[Tensor]:
     else:
         squares = [grad.square().sum() for grad in grads]
         norm = sum(squares[1:], squares[0]).sqrt()
-    scale, _ = _compute_once((largest_norm / (norm + 1e-6)).clamp(max=1), norm)
+    scale, _ = _stored_floats((largest_norm / (norm + 1e-6)).clamp(max=1), norm)
     if _use_list_kernels():
         return list(torch._foreach_mul(grads, scale))
     return [grad * scale for grad in grads]
 
 
-def _compute_once(*scalars: Tensor) -> Tensor:
-    """Stores the scalars in float32. Inductor would otherwise compute them again for each weight."""
-    return torch.stack([scalar.float() for scalar in scalars])
+def _stored_floats(*scalars: Tensor) -> tuple[Tensor, ...]:
+    return computed_once(*(scalar.float() for scalar in scalars))
 
 
 class PerParameter(nn.Module):
@@ -223,7 +223,7 @@ class Adam(Optimizer):
         beta1, beta2 = self.betas
         steps = self.steps.double()
         root = (1 - beta2**steps).sqrt()
-        step_size, eps = _compute_once(group.lr * root / (1 - beta1**steps), self.eps * root)
+        step_size, eps = _stored_floats(group.lr * root / (1 - beta1**steps), self.eps * root)
         for index in group.indices:
             parameter = self.params[index]
             grad = grads[index]
@@ -308,7 +308,7 @@ class AdamW(Optimizer):
         warmup_share = (self.steps / max(self.warmup, 1)).clamp(max=1)
         steps = self.steps.double()
         for group in self.groups(grads):
-            lr, *biases = _compute_once(group.lr * warmup_share, 1 - beta1**steps, 1 - beta2**steps)
+            lr, *biases = _stored_floats(group.lr * warmup_share, 1 - beta1**steps, 1 - beta2**steps)
             for index in group.indices:
                 parameter = self.params[index]
                 mean = self.means[index].lerp_(grads[index], 1 - beta1)
@@ -363,7 +363,7 @@ class LaProp(Optimizer):
         steps = self.steps.double()
         norms = _opaque_norms if torch.compiler.is_compiling() else _norms
         for group in self.groups(grads):
-            step_size, root = _compute_once(
+            step_size, root = _stored_floats(
                 group.lr * warmup_share / (1 - beta1**steps), (1 - beta2**steps).rsqrt()
             )
             largest = self.clip * norms([self.params[i] for i in group.indices]).clamp(min=self.least_norm)

@@ -13,7 +13,7 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss, pad
 
-from sotarl.algos.ppo.ppo import PPO, PPOConfig, PPOLossConfig
+from sotarl.algos.ppo.ppo import PPO, PPOConfig, PPOLossConfig, clipped_surrogate
 from sotarl.common.agent import Metrics
 from sotarl.common.gae import generalized_advantage_estimate, td1_return_estimate
 from sotarl.common.nn.actor_critic import ActorCritic, ActorCriticConfig
@@ -156,16 +156,9 @@ class MAPPO(PPO):
         return sums[1:] / sums[0]
 
     def policy_loss(self, batch: TensorDict, log_prob: Tensor) -> tuple[Tensor, Metrics]:
-        log_ratio = log_prob - batch["log_prob"]
-        ratio = log_ratio.exp()
-        clipped_ratio = ratio.clamp(1 - self.clip, 1 + self.clip)
-        objective = torch.minimum(ratio * batch["advantage"], clipped_ratio * batch["advantage"])
-        loss = -(batch["weight"] * objective).sum()
-        return loss, {
-            "actor_loss": loss,
-            "approx_kl": (batch["weight"] * (ratio - 1 - log_ratio)).sum(),
-            "clip_fraction": (batch["weight"] * ((ratio - 1).abs() > self.clip)).sum(),
-        }
+        rows = clipped_surrogate(log_prob - batch["log_prob"], batch["advantage"], self.clip)
+        metrics = {name: (batch["weight"] * values).sum() for name, values in rows.items()}
+        return metrics["actor_loss"], metrics
 
     def value_loss(self, batch: TensorDict, value: Tensor) -> Tensor:
         target = self.value_scale.standardize(batch["value_target"])

@@ -64,6 +64,17 @@ class PPOConfig(OnPolicyConfig):
         return self
 
 
+def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: Tensor) -> Metrics:
+    """For each row: the actor's loss, and two measures of how far the policy has moved."""
+    ratio = log_ratio.exp()
+    clipped_ratio = ratio.clamp(1 - clip, 1 + clip)
+    return {
+        "actor_loss": -torch.minimum(ratio * advantage, clipped_ratio * advantage),
+        "approx_kl": ratio - 1 - log_ratio,
+        "clip_fraction": ((ratio - 1).abs() > clip).float(),
+    }
+
+
 class PPO(ActorCriticAgent):
     config_type = PPOConfig
     fixed_by_pretraining = ("network.log_std_init",)
@@ -86,19 +97,12 @@ class PPO(ActorCriticAgent):
 
     def policy_loss(self, batch: TensorDict, log_prob: Tensor) -> tuple[Tensor, Metrics]:
         advantage = batch["advantage"]
-        clip = self.clip
         if self.cfg.loss.normalize_advantage:
             mean, std = self.ranks.mean_and_std(advantage)
             advantage = (advantage - mean) / (std + 1e-8)
-        log_ratio = log_prob - batch["log_prob"]
-        ratio = log_ratio.exp()
-        clipped_ratio = ratio.clamp(1 - clip, 1 + clip)
-        loss = -torch.minimum(ratio * advantage, clipped_ratio * advantage).mean()
-        return loss, {
-            "actor_loss": loss,
-            "approx_kl": (ratio - 1 - log_ratio).mean(),
-            "clip_fraction": ((ratio - 1).abs() > clip).float().mean(),
-        }
+        rows = clipped_surrogate(log_prob - batch["log_prob"], advantage, self.clip)
+        metrics = {name: values.mean() for name, values in rows.items()}
+        return metrics["actor_loss"], metrics
 
     def value_loss(self, batch: TensorDict, value: Tensor) -> Tensor:
         squared_error = (value - batch["value_target"]).square()

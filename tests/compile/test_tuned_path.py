@@ -7,6 +7,7 @@ from graph_helpers import Learner, assert_trains_as_eager
 from sotarl.common.compile.private import inductor, recall, tuned
 from sotarl.common.compile.private.kernels import KernelBatch
 from sotarl.common.compile.private.products import product_source
+from sotarl.common.compile.recurrence import unroll
 from sotarl.common.compile.trace import trace
 
 pytestmark = pytest.mark.skipif(tuned.why_not_tuned() is not None, reason="needs the tuned path")
@@ -85,3 +86,17 @@ def test_graphs_that_differ_in_a_number_a_layout_or_shared_memory_have_other_not
     notes = [note(first, second), note(first, second, 2.0001), note(first, second.T), note(first, first.T)]
     assert len(set(notes)) == len(notes)
     assert note(torch.ones(4, 4), second) == notes[0]
+
+
+@pytest.mark.slow
+def test_a_loops_steps_use_our_products_too(monkeypatch):
+    if product_source(*torch.zeros(3, 8, 8)) is None:
+        pytest.skip("needs AVX2")
+
+    class Looping(Learner):
+        def loss(self):
+            sequence = self.batch.expand(4, -1, -1)
+            return unroll(lambda state, now: self.network(state + now).tanh(), self.batch, [sequence]).mean()
+
+    monkeypatch.setattr("torch._inductor.select_algorithm.extern_kernels.mm", None)
+    assert_trains_as_eager(Looping(lambda: torch.nn.Linear(3, 3)))

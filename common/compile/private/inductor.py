@@ -64,6 +64,10 @@ class PlainInductor:
         """The graph that was compiled last, as a function of no arguments that gives its first output."""
         return lambda: compiled(*inputs)[0]
 
+    def for_a_loop(self, compiled: CompiledGraph, inputs: list[Tensor]) -> CompiledGraph:
+        """The graph that was compiled last, for calls on other tensors that are laid out like `inputs`."""
+        return compiled
+
     def build(self) -> None:
         """Builds whatever `compile` left for later."""
 

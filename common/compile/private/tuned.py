@@ -56,7 +56,9 @@ class TunedInductor(PlainInductor):
 
     def _compile_now(self, graph: GraphModule, inputs: list[Tensor]) -> CompiledGraph:
         with self.kernels.gathering():
-            compiled = super().compile(graph, inputs)
+            return super().compile(graph, inputs)
+
+    def for_a_loop(self, compiled: CompiledGraph, inputs: list[Tensor]) -> CompiledGraph:
         if self.kernels.latest_scope:
             use_own_products(self.kernels.latest_scope, inputs, self.kernels)
         return compiled
