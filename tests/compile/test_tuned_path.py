@@ -3,6 +3,7 @@
 import pytest
 import torch
 from graph_helpers import Learner, assert_trains_as_eager
+from torch import nn
 
 from sotarl.common.compile.private import inductor, recall, tuned
 from sotarl.common.compile.private.kernels import KernelBatch
@@ -99,4 +100,5 @@ def test_a_loops_steps_use_our_products_too(monkeypatch):
             return unroll(lambda state, now: self.network(state + now).tanh(), self.batch, [sequence]).mean()
 
     monkeypatch.setattr("torch._inductor.select_algorithm.extern_kernels.mm", None)
-    assert_trains_as_eager(Looping(lambda: torch.nn.Linear(3, 3)))
+    widths = [(3, 128), (128, 128), (128, 3)]  # Smaller products are fused, and never reach BLAS.
+    assert_trains_as_eager(Looping(lambda: nn.Sequential(*(nn.Linear(*pair) for pair in widths))))
