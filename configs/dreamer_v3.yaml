@@ -47,6 +47,7 @@ loss:
   dynamics_coeff: 1.0
   representation_coeff: 0.1
   horizon: 15
+  last_steps: null
   lmbda: 0.95
   entropy_coeff: 3.0e-4
   replay_value_coeff: 0.3

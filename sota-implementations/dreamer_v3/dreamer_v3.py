@@ -45,6 +45,12 @@ class DreamerV3LossConfig(Section):
         description="The weight of the KL that trains the posterior."
     )
     horizon: int = Field(ge=1, le=1_000, description="The imagined steps.")
+    last_steps: int | None = Field(
+        None,
+        ge=2,
+        description="The actor and the critic learn from only this many steps at the end of each sequence. "
+        "null is all of them.",
+    )
     lmbda: Fraction = Field(description="The lambda of the returns.")
     entropy_coeff: NonNegativeFloat = Field(description="The weight of the actor's entropy.")
     replay_value_coeff: NonNegativeFloat = Field(
@@ -199,11 +205,12 @@ class DreamerV3(OffPolicyAgent):
         cfg = self.cfg
         action = self.encode(batch["action"])
         states, losses = self.world_model.losses(batch, action, cfg.optim.gamma, cfg.loss.free_nats)
-        returns, behaviour_losses = self.imagination_losses(states.detach())
+        last_steps = slice(-(cfg.loss.last_steps or len(batch)), None)
+        states = states.unflatten(0, batch.shape)[last_steps]
+        batch = batch[last_steps]
+        returns, behaviour_losses = self.imagination_losses(states.detach().flatten(0, 1))
         losses |= behaviour_losses
-        losses["replay_value_loss"] = self.replay_value_loss(
-            batch, states.unflatten(0, batch.shape), returns.unflatten(0, batch.shape)
-        )
+        losses["replay_value_loss"] = self.replay_value_loss(batch, states, returns.unflatten(0, batch.shape))
         self.optim.minimize(self.total_loss(losses))
         polyak_update(self.target_critic, self.critic, cfg.optim.target_update_polyak)
         return losses

@@ -85,8 +85,8 @@ class Reference:
         action = batch["action"]
         return vectors, images, functional.one_hot(action[..., 0], ACTIONS) if self.discrete else action
 
-    def action_noise(self):
-        shape = (HORIZON, ROWS, ACTIONS)
+    def action_noise(self, rows=ROWS):
+        shape = (HORIZON, rows, ACTIONS)
         return gumbel(torch.rand(shape)) if self.discrete else torch.randn(shape)
 
     def check(self, agent, update):
@@ -226,8 +226,9 @@ class PlainDreamerV3(Reference):
     positive_bins = torch.linspace(0.5, 5, 10).exp() - 1
     bins = torch.cat([positive_bins, -positive_bins, torch.zeros(1)])
 
-    def __init__(self, agent):
+    def __init__(self, agent, last_steps):
         super().__init__(agent)
+        self.last_steps = last_steps
         self.trained = {name: weight for name, weight in self.weights.items() if weight.requires_grad}
         self.moments = dict.fromkeys(self.trained, (0, 0))
         self.steps = 0
@@ -328,8 +329,8 @@ class PlainDreamerV3(Reference):
 
     @torch.no_grad()
     def dream(self, starts):
-        action_noise = self.action_noise()
-        noise = torch.rand(HORIZON, ROWS, 4, 4)
+        action_noise = self.action_noise(len(starts))
+        noise = torch.rand(HORIZON, len(starts), 4, 4)
         states = [starts]
         actions = []
         for t in range(HORIZON):
@@ -372,14 +373,14 @@ class PlainDreamerV3(Reference):
         for row in range(SEQUENCES):
             first, terminated, reward = (batch[key][:, row, 0] for key in ("first", "terminated", "reward"))
             later = imagined[-1, row]
-            for t in range(STEPS - 2, -1, -1):
+            for t in range(self.last_steps - 2, -1, -1):
                 if first[t + 1]:  # Step t is the last of its episode.
                     later = imagined[t, row]
                     continue
                 future = 0 if terminated[t + 1] else (1 - LAMBDA) * imagined[t + 1, row] + LAMBDA * later
                 later = reward[t + 1] + GAMMA * future
                 total += self.critic_loss(states[t, row], later)
-        return total / (STEPS - 1) / SEQUENCES
+        return total / (self.last_steps - 1) / SEQUENCES
 
     @torch.no_grad()
     def descend(self, grads):
@@ -397,11 +398,13 @@ class PlainDreamerV3(Reference):
 
     def update(self, batch):
         states, losses = self.model_losses(batch)
+        skipped = STEPS - self.last_steps
+        states = states[skipped * SEQUENCES :]
         imagined, more = self.behaviour_losses(states.detach())
         losses |= more
-        shape = (STEPS, SEQUENCES)
+        shape = (self.last_steps, SEQUENCES)
         losses["replay_value_loss"] = self.replay_value_loss(
-            batch, states.unflatten(0, shape), imagined.unflatten(0, shape)
+            batch[skipped:], states.unflatten(0, shape), imagined.unflatten(0, shape)
         )
         scales = {"reconstruction_loss": 2, "representation_loss": 0.1, "replay_value_loss": 0.3}
         total = sum(scales.get(key, 1) * loss for key, loss in losses.items() if key.endswith("_loss"))
@@ -409,9 +412,12 @@ class PlainDreamerV3(Reference):
         return losses
 
 
-@pytest.mark.parametrize(("discrete", "return_range"), [(False, 3), (True, 0)])
-def test_dreamer_v3(discrete, return_range):
+@pytest.mark.parametrize(
+    ("discrete", "return_range", "last_steps"), [(False, 3, None), (True, 0, None), (False, 3, 4)]
+)
+def test_dreamer_v3(discrete, return_range, last_steps):
     keys = [
+        f"loss.last_steps={last_steps or 'null'}",
         "optim.actor_lr_ratio=0.5",
         "loss.entropy_coeff=0.2",
         "loss.reconstruction_coeff=2",
@@ -420,4 +426,4 @@ def test_dreamer_v3(discrete, return_range):
     ]
     agent = make_agent("dreamer_v3", discrete, *keys)
     agent.return_range.fill_(return_range)  # On either side of its floor.
-    PlainDreamerV3(agent).check(agent, agent.update)
+    PlainDreamerV3(agent, last_steps or STEPS).check(agent, agent.update)
