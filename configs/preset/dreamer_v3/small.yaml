@@ -14,15 +14,15 @@ replay_buffer:
   size: 100_000
 optim:
   lr: 3.0e-3
-  actor_lr_ratio: 0.2
+  actor_lr_ratio: 0.3
   anneal_lr: true
   final_lr_ratio: 0.02
   warmup_steps: 100
   gamma: 0.99
   target_update_polyak: 0.9
-  batch_size: 6
-  sequence_length: 32  # With 12, the memory drifts in the far longer episodes that it acts in.
-  utd_ratio: 0.25
+  batch_size: 12
+  sequence_length: 24  # With 12, the memory drifts in the far longer episodes that it acts in.
+  utd_ratio: 0.375
 network:
   size: null
   hidden_sizes: [64, 64]
@@ -32,13 +32,14 @@ network:
   latents: 48
   uniform_share: 0.001
   classes: 4
-  bins: 47
+  bins: 79
   bin_limit: 14.0
 loss:
   reconstruction_coeff: 200.0
   free_nats: 0.0
   horizon: 8
-  lmbda: 0.8
+  last_steps: 12
+  lmbda: 0.9
   entropy_coeff: 1.0e-3
 logger:
   eval_iter: 5_000
