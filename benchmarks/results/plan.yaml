@@ -43,8 +43,8 @@ sections:
     mrq_halfcheetah: mrq/small env.name=HalfCheetah-v5 seed=6,7,8
   pixels:
     mrq_swingup_pixels: >-
-      mrq/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=4 env.from_pixels=true
-      env.image_size=32 collector.total_frames=25000 collector.init_random_frames=2500 logger.eval_iter=5000
+      mrq/small env.library=dm_control env.name=cartpole env.task=swingup env.frame_skip=8 env.from_pixels=true
+      env.image_size=32 collector.total_frames=12500 collector.init_random_frames=1000 logger.eval_iter=2500
       seed=2
   logs:
     bc_pendulum_expert: bc/small env.name=Pendulum-v1 replay_buffer.dataset=pendulum_expert.hdf5 seed=20,21,22

@@ -19,6 +19,9 @@ COMMON_OPTIONS = {
     # The inputs are the same tensors on every call.
     "size_asserts": False,
     "alignment_asserts": False,
+    # Inductor may write in place over a part of a `cat`, and then lend both that part and the whole to
+    # other tensors, which overwrite each other with no error. FlashSAC's update shows it.
+    "inplace_buffers": False,
     # With more, Inductor starts threads and worker processes that outlive the run.
     "compile_threads": 1,
 }
