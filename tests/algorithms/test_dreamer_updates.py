@@ -413,7 +413,7 @@ class PlainDreamerV3(Reference):
 
 
 @pytest.mark.parametrize(
-    ("discrete", "return_range", "last_steps"), [(False, 3, None), (True, 0, None), (False, 3, 4)]
+    ("discrete", "return_range", "last_steps"), [(False, 3, None), (True, 0, STEPS + 3), (False, 3, 4)]
 )
 def test_dreamer_v3(discrete, return_range, last_steps):
     keys = [
@@ -426,4 +426,4 @@ def test_dreamer_v3(discrete, return_range, last_steps):
     ]
     agent = make_agent("dreamer_v3", discrete, *keys)
     agent.return_range.fill_(return_range)  # On either side of its floor.
-    PlainDreamerV3(agent, last_steps or STEPS).check(agent, agent.update)
+    PlainDreamerV3(agent, min(last_steps or STEPS, STEPS)).check(agent, agent.update)
