@@ -96,4 +96,6 @@ def _remove_unless_being_built(path: Path, folder: Path) -> None:
         library = path.with_suffix(".so")
         was_just_finished = library.exists() and _is_whole_library(library)
         if not was_just_finished:
-            path.unlink()
+            # The source too. If one of Inductor's probes of the CPU fails to build, it says nothing.
+            for suffix in (".so", ".cpp"):
+                path.with_suffix(suffix).unlink(missing_ok=True)

@@ -73,3 +73,10 @@ def test_a_run_heals_a_cache_whose_files_are_all_cut_in_half(tmp_path):
         os.truncate(path, path.stat().st_size // 2)
     compile_and_compare()
     assert libraries and {path: path.stat().st_size for path in libraries} == libraries
+
+
+def test_a_damaged_librarys_source_goes_with_it(tmp_path):
+    write(tmp_path / f"aa/c{KEY}.main.so", b"")
+    source = write(tmp_path / f"aa/c{KEY}.main.cpp", b"int half(")
+    remove_damaged_entries(tmp_path, name_of_source)
+    assert not source.exists()
