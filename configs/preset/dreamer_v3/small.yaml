@@ -1,5 +1,5 @@
 # @package _global_
-# For any task on a CPU: small networks, small batches and fewer updates, at a far higher rate that falls.
+# For any task on a CPU: small networks and batches, fewer bins and updates, and a far higher rate that falls.
 # So few updates cannot spread values far, so the discount and the horizon are shorter. Observations are
 # standardised. One action changes a state only a little, and the latents' noise must not drown that. So there
 # are more latents, which are less often drawn at random, the observation's error weighs more, and there are
@@ -38,7 +38,7 @@ loss:
   reconstruction_coeff: 200.0
   free_nats: 0.0
   horizon: 8
-  last_steps: 12
+  last_steps: 12  # Imagining is the dearest part of an update.
   lmbda: 0.9
   entropy_coeff: 1.0e-3
 logger:
