@@ -8,6 +8,7 @@ from helpers import (
     ALGORITHMS,
     assert_same_training,
     checkpoint,
+    constant_rates,
     is_continuous,
     metrics,
     replays_transitions,
@@ -41,7 +42,7 @@ def test_a_resume_is_exact(name, more, tmp_path):
         *task(name),
         "collector.env_per_collector=2",
         "replay_buffer.size=75",
-        "optim.anneal_lr=false",
+        *constant_rates(name),
     ]
     settings += ["env.normalize_observation=true", "env.normalize_reward=true", "optim.utd_ratio=0.25", *more]
     train(name, tmp_path / "whole", *settings)
