@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from helpers import (
-    assert_identical,
     budget,
     checkpoint,
     compose,
@@ -45,7 +45,10 @@ def test_every_script_starts_from_its_own_run(name):
     modules = tuple(f"{module}." for module in Script(name).load().policy_modules)
     weights = [key for key in before if key.startswith(modules) and key.endswith("weight")]
     assert weights
-    assert_identical({key: after[key] for key in weights}, {key: before[key] for key in weights})
+    # These two project their weights to norm 1 after each step, which rounds even at a rate of 0.
+    rounding = 1e-5 * (name in ("flashsac", "xqc"))
+    for key in weights:
+        torch.testing.assert_close(after[key], before[key], rtol=rounding, atol=0)
 
 
 def test_the_budget_the_seed_and_schedules_are_the_new_runs_own():
