@@ -4,6 +4,7 @@ A Python block that starts with a file's name is saved as that file, and a diff 
 """
 
 import contextlib
+import importlib.util
 import os
 import re
 import runpy
@@ -22,6 +23,7 @@ import sotarl
 from sotarl import api, cli
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+HAS_ENVPOOL = importlib.util.find_spec("envpool") is not None  # The `dev` extra leaves it out.
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +62,8 @@ def run(words):
     if words[0] == "cp":
         return shutil.copy(*words[1:])
     assert words[0] in ("python", "sotarl")
+    if "env.library=envpool" in words and not HAS_ENVPOOL:
+        return None
     if words[1] == "collect":  # A smoke run's buffer must hold it.
         words = [*words, "--episodes=4"]
     if words[1] == "estimate":
@@ -186,7 +190,7 @@ def test_tensor_envs():
 @pytest.mark.slow
 def test_envs():
     follow("envs.md")
-    assert statuses() == ["finished"] * 6 and -50 < summary("slide")["objective"] < 0
+    assert statuses() == ["finished"] * (7 + HAS_ENVPOOL) and -50 < summary("slide")["objective"] < 0
 
 
 @pytest.mark.slow
