@@ -190,7 +190,7 @@ def test_tensor_envs():
 @pytest.mark.slow
 def test_envs():
     follow("envs.md")
-    assert statuses() == ["finished"] * (7 + HAS_ENVPOOL) and -50 < summary("slide")["objective"] < 0
+    assert statuses() == ["finished"] * (8 + HAS_ENVPOOL) and -50 < summary("slide")["objective"] < 0
 
 
 @pytest.mark.slow
