@@ -1,7 +1,9 @@
 """The contract between an algorithm and its training loop."""
 
+import contextlib
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +11,8 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from sotarl.common.compile.check import undone
+from sotarl.common.compile.python_state import PythonState
 from sotarl.common.config import Config
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
@@ -156,13 +160,23 @@ class Agent(nn.Module, ABC):
         if type(self).acting_extras is Agent.acting_extras:
             return columns
         action = torch.from_numpy(self.spec.action.zeros(1)).to(self.device)
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with torch.no_grad(), self._trial():
             extras = self.acting_extras(
                 self.normalizer(self._blank_observation()), action, self.first_carry(1)
             )
         for name, value in extras.items():
             columns[name] = torch.zeros(envs, steps, *value.shape[1:], dtype=value.dtype).numpy()
         return columns
+
+    @contextlib.contextmanager
+    def _trial(self) -> Iterator[None]:
+        """For a call on made-up inputs, which must leave no trace in a count or a statistic."""
+        before = PythonState({"self": self})
+        try:
+            with undone(list(self.buffers()), self.device):
+                yield
+        finally:
+            before.restore()
 
     def _blank_observation(self) -> Tensor:
         return torch.from_numpy(self.spec.observation.zeros(1)).to(self.device)
@@ -173,7 +187,7 @@ class Agent(nn.Module, ABC):
         if not self.carry_size:
             return False
         carry = self.first_carry(1)
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with torch.no_grad(), self._trial():
             _, next_carry = self.step(self._blank_observation(), torch.zeros(1, 1, device=self.device), carry)
         return next_carry is not carry
 

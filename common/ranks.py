@@ -1,6 +1,7 @@
 """The processes that train one run together, and what they exchange. Most runs have one."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -89,6 +90,16 @@ def use_group(group: Any, shortcut: Callable[[Tensor], Tensor | None] | None = N
     """Sets the process group that exchanges go through, or None."""
     _groups[:] = [] if group is None else [group]
     _shortcuts[:] = [] if shortcut is None else [shortcut]
+
+
+@contextlib.contextmanager
+def without_exchanges() -> Iterator[None]:
+    """Inside, each mean is this rank's own value. So a rank can try a step that the others do not run."""
+    _shortcuts.insert(0, lambda values: values.contiguous() * _groups[0].size())
+    try:
+        yield
+    finally:
+        del _shortcuts[0]
 
 
 def has_group() -> bool:

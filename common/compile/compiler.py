@@ -1,30 +1,46 @@
-"""The one place that compiles graphs and captures CUDA graphs, and that falls back when it cannot."""
+"""The one place that compiles graphs, checks them, and falls back when it cannot use them."""
 
+import collections
 import contextlib
 import re
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
 import torch
-from tensordict.nn import CudaGraphModule
 from torch import Tensor, nn
 from torch.fx import GraphModule
 from tqdm import tqdm
 
 from sotarl.common.compile.cache import remove_damaged_entries, remove_precompiled_headers
-from sotarl.common.compile.graph_step import GraphStep, save_generators
-from sotarl.common.compile.python_state import AttributesRead, FrozenStateError, refusing_python_state
+from sotarl.common.compile.check import find_mismatch, undone
+from sotarl.common.compile.cuda_graph import capture
+from sotarl.common.compile.graph_step import GraphStep
+from sotarl.common.compile.python_state import (
+    USE_A_BUFFER,
+    FrozenStateError,
+    PythonState,
+    is_users_module,
+    refusing_python_state,
+)
 from sotarl.common.compile.recurrence import recording_loops
 from sotarl.common.compile.rewrites import CPU_REWRITES
 from sotarl.common.compile.trace import StepFunction, Trace, trace
 from sotarl.common.config import CompileConfig, Config
 from sotarl.common.errors import UserError
 from sotarl.common.garbage import collection_paused
+from sotarl.common.ranks import without_exchanges
 from sotarl.common.timing import timeit
 
-CUDA_GRAPH_WARMUP_CALLS = 3
 LONGEST_REASON = 300  # characters
+# Each is some times larger than the rounding of that precision. A GPU's convolutions use TF32.
+NUDGES = {"fp32": 1e-4, "tf32": 2e-3, "bf16": 2e-2}
+GRAPH_KEYS = ("compile", "cudagraphs")
+
+
+class StaleGraphError(Exception):
+    """A graph that has already trained the agent does not do what the eager code does."""
 
 
 class Compiler:
@@ -43,51 +59,147 @@ class Compiler:
         self.steps: list[GraphStep] = []
         self.inductor: Any = None
         self.said_plain = False
+        # The objects whose Python values the graphs may have frozen, by their names in a message.
+        self.owners: dict[str, Any] = {"self": agent}
+        self.frozen = PythonState({})
+        self.harmless_changes: collections.Counter[str] = collections.Counter()
+
+    @property
+    def uses_graphs(self) -> bool:
+        # A CUDA graph freezes Python state just as a compiled one does, so it needs the same checks.
+        return bool(self.cfg.compile.compile or self.cfg.compile.cudagraphs)
 
     def __call__(self, step: StepFunction) -> StepFunction:
         """Traces `step`. It is compiled by `finish`, or else on its first call."""
         step = self._in_precision(step)
-        # A CUDA graph freezes Python state just as a compiled one does, so it needs the same checks.
-        if not self.cfg.compile.compile and not self.cfg.compile.cudagraphs:
+        if not self.uses_graphs:
             return step
         try:
-            with self._compiling():
-                self.steps.append(self._graph_step(step))
+            self.steps.append(self._graph_step(step))
+        except UserError:
+            raise
         except Exception as error:
-            self._fall_back(error, "tracing a step failed")
+            self._give_up(GRAPH_KEYS, _reason(error, "tracing a step failed"), error)
             return step
+        self.frozen = PythonState(self.owners)
         return self.steps[-1]
 
     def finish(self) -> None:
         """Compiles every step so far."""
-        waiting = [step for step in self.steps if step.replay is None and not step.is_eager]
-        if not waiting:
-            with timeit("compile"):  # An eager run logs this timer too, as 0.
-                return
-        replays = [step.eager for step in waiting]
-        if self.cfg.compile.compile:
-            try:
-                with self._compiling():
-                    replays = self._compile_on_best_path(waiting)
-            except Exception as error:
-                self._give_up(["compile"], _reason(error, "compiling failed"), error)
-        if not self.cfg.compile.compile and not self.cfg.compile.cudagraphs:
+        waiting = [step for step in self.steps if step.compiled is None and self.cfg.compile.compile]
+        try:
+            with self._compiling():  # An eager run logs this timer too, as 0.
+                replays = self._compile_on_best_path(waiting) if waiting else []
+        except Exception as error:
+            self._give_up(["compile"], _reason(error, "compiling failed"), error)
             return
         for step, replay in zip(waiting, replays, strict=True):
-            step.replay = replay
-            if self.cfg.compile.cudagraphs:
-                step.replay = CudaGraphModule(replay, warmup=CUDA_GRAPH_WARMUP_CALLS, device=self.device)
-                step.trial_calls += CUDA_GRAPH_WARMUP_CALLS + 1
+            step.compiled = replay
+
+    def lasting_zeros_like(self, tensor: Tensor) -> Tensor:
+        """For a step that makes its own storage on its first call. It is real, also during a trace."""
+        scope: contextlib.AbstractContextManager = contextlib.nullcontext()
+        if torch.compiler.is_compiling():
+            from sotarl.common.compile.private.tracing import outside_the_trace
+
+            scope = outside_the_trace()
+        with scope:
+            return torch.zeros(tensor.shape, dtype=tensor.dtype, device=self.device)
+
+    def follow_changes(self) -> None:
+        """Call it after a user's code has run between two steps. No step then runs on a stale graph."""
+        if reason := self._frozen_change():
+            self._give_up(GRAPH_KEYS, reason)
+
+    def check(self) -> str | None:
+        """Why the steps since the last check cannot be trusted, or None if they can. It changes nothing."""
+        reason = self._frozen_change()
+        for step in self.steps:
+            if step.ran_since_check and step.run not in (None, step.eager):
+                # In a user's loop, a step may not be able to run out of its turn.
+                with contextlib.suppress(IndexError):
+                    reason = reason or self._mismatch(step, step.run)
+            step.ran_since_check = False
+        return reason
+
+    def refuse_training(self, reason: str) -> None:
+        """Raises for a reason that `check` gave."""
+        self._raise_if_required(GRAPH_KEYS, reason)
+        raise StaleGraphError(reason)
+
+    def _prepare(self, step: GraphStep) -> None:
+        """A graph may load or tune its kernels on its first call, so it can still fail here."""
+        if self.cfg.compile.compile and step.compiled is None:
+            self.finish()
+        self.follow_changes()
+        if self.cfg.compile.compile:
+            self._try_graph(step, "compile", "a graph failed on its first call", lambda: step.compiled)
+        if self.cfg.compile.cudagraphs:
+            plain = step.compiled or step.eager
+            failure = "capturing a CUDA graph failed"
+            self._try_graph(step, "cudagraphs", failure, lambda: self._capture(plain, step.written))
+        step.run = step.run or step.compiled or step.eager
+
+    def _capture(self, step: StepFunction, written: list[Tensor]) -> StepFunction:
+        with self._compiling():
+            return capture(step, written, self.device)
+
+    def _try_graph(self, step: GraphStep, key: str, what_failed: str, make_graph: Callable[[], Any]) -> None:
+        """Puts the graph in use, or gives `key` up."""
+        try:
+            graph = make_graph()
+            reason, cause = self._mismatch(step, graph), None
+        except Exception as error:
+            with undone(step.written, self.device), without_exchanges():
+                step.eager()  # If this fails too, the fault is the step's and not the graph's.
+            reason, cause = _reason(error, what_failed), error
+        if reason:
+            self._give_up([key], reason, cause)
+        else:
+            step.run = graph
+
+    def _mismatch(self, step: GraphStep, graph: Any) -> str | None:
+        precision = (
+            "tf32" if self.device.type == "cuda" and self.cfg.precision == "fp32" else self.cfg.precision
+        )
+        weights = [weight for weight in self.agent.parameters() if weight.is_floating_point()]
+        with timeit("check"), without_exchanges():
+            index = find_mismatch(step.eager, graph, step.written, weights, self.device, NUDGES[precision])
+        if index is None:
+            return None
+        names = {value.data_ptr(): f"'{name}'" for name, value in self.agent.state_dict().items()}
+        wrong = "its result" if index == len(step.written) else names.get(step.written[index].data_ptr())
+        return (
+            f"a graph and the eager code differ in {wrong or 'a tensor that the step writes'}. Either the "
+            "step reads something in Python that has changed, or the compiler has a fault"
+        )
+
+    def _frozen_change(self) -> str | None:
+        """Says which Python value has changed since the traces, if new traces would differ from them."""
+        if not self.uses_graphs or not self.frozen.has_changed():
+            return None
+        changed = self.frozen.differences(PythonState(self.owners, self.frozen.ignored))
+        try:
+            is_harmless = all(step.computes_as(self._graph_step(step.eager)) for step in self.steps)
+        except Exception:
+            is_harmless = False
+        if not is_harmless:
+            names = " and ".join(
+                f"'{name}'" for name in changed[:2] if name in changed[:1] or "(" not in name
+            )
+            return f"{names} changed between steps, but a graph keeps the old value. {USE_A_BUFFER}"
+        # Tracing is slow, so a counter or a log is not watched for ever. The eager step of `check` reads it.
+        self.harmless_changes.update(changed)
+        ignored = {name for name, count in self.harmless_changes.items() if count > 1}
+        self.frozen = PythonState(self.owners, ignored)
+        return None
 
     @contextlib.contextmanager
     def _compiling(self) -> Iterator[None]:
-        restore_generators = save_generators(self.device)
-        try:
-            # torch makes hidden progress bars, and tqdm would start a thread that watches them for ever.
-            with timeit("compile"), mock.patch.object(tqdm, "monitor_interval", 0), collection_paused():
-                yield
-        finally:
-            restore_generators()
+        # torch makes hidden progress bars, and tqdm would start a thread that watches them for ever.
+        no_monitor = mock.patch.object(tqdm, "monitor_interval", 0)
+        with undone([], self.device), timeit("compile"), no_monitor, collection_paused():
+            yield
 
     def _in_precision(self, step: Callable[[], Any]) -> Callable[[], Any]:
         if self.cfg.precision != "bf16":
@@ -96,21 +208,12 @@ class Compiler:
         return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)(step)
 
     def _graph_step(self, step: StepFunction) -> GraphStep:
-        attributes = AttributesRead(self.agent)
-        with refusing_python_state(self.agent), attributes.recording():
+        with self._compiling(), refusing_python_state(self.owners):
             with recording_loops(self.agent) as loops:
                 traced = self._trace(step)
             for loop in loops:
                 loop.trace(traced, lambda part, inputs: self._trace(self._in_precision(part), inputs))
-        return GraphStep(
-            step,
-            traced,
-            loops,
-            attributes,
-            device=self.device,
-            finish=self.finish,
-            on_failure=lambda error: self._fall_back(error, "a graph failed on its first call"),
-        )
+        return GraphStep(step, traced, loops, self._prepare)
 
     def _trace(self, step: Callable[[], Any], first_inputs: Sequence[Tensor] = ()) -> Trace:
         return trace(step, CPU_REWRITES if self.device.type == "cpu" else None, first_inputs)
@@ -165,36 +268,46 @@ class Compiler:
     def _compile_graph(self, graph: GraphModule, inputs: list[Tensor]) -> Any:
         return self.inductor.compile(graph, inputs)
 
-    def _fall_back(self, error: Exception, what_failed: str) -> None:
-        self._give_up(["compile", "cudagraphs"], _reason(error, what_failed), error)
-
-    def _give_up(self, keys: list[str], reason: str, error: Exception) -> None:
-        """Switches these keys of the `compile` section off, or raises if the user set one to `true`."""
+    def _raise_if_required(self, keys: Sequence[str], reason: str, cause: Exception | None = None) -> None:
         for key in keys:
             if getattr(self.requested, key) is True:
                 raise UserError(
                     f"compile.{key}=true, but {reason}. compile.{key}=false runs without it."
-                ) from error
+                ) from cause
+
+    def _give_up(self, keys: Sequence[str], reason: str, cause: Exception | None = None) -> None:
+        """Switches these keys of the `compile` section off, or raises if the user set one to `true`."""
+        self._raise_if_required(keys, reason, cause)
         section = self.cfg.compile.model_copy(update=dict.fromkeys(keys, False))
         self.cfg = self.cfg.model_copy(update={"compile": section})
-        if section.cudagraphs:
-            tqdm.write(f"Fell back to eager with CUDA graphs: {reason}.")
-            return
         for step in self.steps:
-            step.go_eager()
-        tqdm.write(f"Fell back to eager: {reason}.")
+            step.compiled = step.compiled if section.compile else None
+            step.run = None
+        path = "compiled, without CUDA graphs" if section.compile else "eager"
+        tqdm.write(f"Fell back to {path}{' with CUDA graphs' if section.cudagraphs else ''}: {reason}.")
 
 
 def _reason(error: Exception, what_failed: str) -> str:
-    if isinstance(error, FrozenStateError):
-        return str(error)
     kind = type(error).__name__
-    if "DataDependent" in kind or kind == "DynamicOutputShapeException":
-        return (
+    if isinstance(error, FrozenStateError):
+        reason = str(error)
+    elif "DataDependent" in kind or kind == "DynamicOutputShapeException":
+        reason = (
             "a step reads a tensor's value in Python, or makes a shape that depends on one. "
             "Keep shapes fixed, and use torch.where for a branch"
         )
-    return f"{what_failed} ({_summary(error)})"
+    else:
+        reason = f"{what_failed} ({_summary(error)})"
+    return reason + _users_line(error)
+
+
+def _users_line(error: Exception) -> str:
+    """The last line of an algorithm or an env that ran before the error."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith("sotarl.algos") or is_users_module(module):
+            return f" ({frame.f_code.co_filename}, line {line})"
+    return ""
 
 
 def _summary(error: Exception) -> str:

@@ -4,11 +4,12 @@ import contextlib
 import copy
 import functools
 import random
+import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -17,11 +18,14 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
-PLAIN_VALUES = (int, float, str, np.generic, type(None))
-LARGEST_CHECKED_ARRAY = 2**24  # bytes
-USE_A_BUFFER = "Make it a tensor with register_buffer and change it in place, as with add_ or copy_"
-# An update switches to train mode and back, and its graph is right to keep that mode.
-IGNORED_ATTRIBUTES = ("training",)
+PLAIN_VALUES = (int, float, str, bytes, np.generic, type(None))
+CONTAINERS = (dict, list, deque, set, tuple)
+# Anything larger is data, which would take too long to watch.
+MOST_WATCHED_NUMBERS = 10_000
+LIBRARIES = sys.stdlib_module_names | {"sotarl", "torch", "tensordict", "torchrl", "gymnasium", "numpy"}
+USE_A_BUFFER = "Make it a tensor, as with register_buffer, and change it in place, as with add_ or copy_"
+# Every module has these. An update switches `training` on and off, and its graph is right to keep it on.
+MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
 class FrozenStateError(Exception):
@@ -29,24 +33,26 @@ class FrozenStateError(Exception):
 
 
 @contextlib.contextmanager
-def refusing_python_state(agent: nn.Module) -> Iterator[None]:
+def refusing_python_state(owners: dict[str, Any]) -> Iterator[None]:
     """Wraps a trace. Raises if the step changed Python state, and always puts that state back."""
-    before = _Snapshot(agent)
+    before = PythonState(owners)
     try:
         with register_optimizer_step_pre_hook(_refuse_optimizer), _RefuseHostReads():
             yield
-        changed = before.first_difference(_Snapshot(agent))
+        after = PythonState(owners)
+        drawn = [name for name, state in before.generators.items() if after.generators.get(name) != state]
+        changed = before.differences(after)
     finally:
         before.restore()
-    if changed is None:
+    if drawn:
+        name, fix = drawn[0], "Draw with torch.rand or torch.randn"
+    elif not changed:
         return
-    if changed.endswith(".grad"):
-        fix = "Use the optimisers of sotarl.common.nn.optim, or torch.autograd.grad"
-    elif changed in before.generators:
-        fix = "Draw with torch.rand or torch.randn"
+    elif changed[0].endswith(".grad"):
+        name, fix = changed[0], "Use the optimisers of sotarl.common.nn.optim, or torch.autograd.grad"
     else:
-        fix = USE_A_BUFFER
-    raise FrozenStateError(f"'{changed}' changes during a step, which a graph would not repeat. {fix}")
+        name, fix = changed[0], USE_A_BUFFER
+    raise FrozenStateError(f"'{name}' changes during a step, which a graph would not repeat. {fix}")
 
 
 def _refuse_optimizer(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
@@ -65,90 +71,161 @@ class _RefuseHostReads(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class _Snapshot:
-    """The Python values that an agent holds at any depth, its gradients, and the global generators."""
+class PythonState:
+    """The Python values that `owners` hold at any depth, and the globals that the user's code names.
 
-    def __init__(self, agent: nn.Module) -> None:
-        self.values: dict[str, Any] = {}
-        self.generators: set[str] = set()
+    A tensor's numbers are no part of it, but its address is. Values with an `ignored` name are left out.
+    """
+
+    def __init__(self, owners: dict[str, Any], ignored: Collection[str] = ()) -> None:
+        self.ignored = ignored
+        # For each name, a function that reads the value, and the value that it has now.
+        self.places: dict[str, tuple[Callable[[], Any], Any]] = {}
+        self.generators: dict[str, str] = {}
         self.restorers: list[Callable[[], Any]] = []
         self.visited: dict[int, Any] = {}
         self._add_generator("random", random.getstate(), random.setstate)
         self._add_generator("numpy.random", np.random.get_state(), np.random.set_state)
-        self._add("self", agent)
+        for name, owner in owners.items():
+            self._add(name, owner)
+
+    def has_changed(self) -> bool:
+        """Quick enough to ask after each update."""
+        for read, value in self.places.values():
+            if (now := read()) is not value and not _same(now, value):
+                return True
+        return False
+
+    def differences(self, later: "PythonState") -> list[str]:
+        """The names of the values that differ. A container's size comes last, as it says least."""
+        before, after = ({name: value for name, (_, value) in x.places.items()} for x in (self, later))
+        names = [name for name in before | after if not _same(before.get(name), after.get(name))]
+        return sorted(names, key=lambda name: name.startswith("len("))
 
     def restore(self) -> None:
         for restore in self.restorers:
             restore()
 
-    def first_difference(self, later: "_Snapshot") -> str | None:
-        for name in later.values | self.values:
-            if not _same(self.values.get(name), later.values.get(name)):
-                return name
-        return None
+    def _watch(self, name: str, read: Callable[[], Any]) -> bool:
+        if name not in self.ignored:
+            self.places[name] = read, read()
+        return name not in self.ignored
 
     def _add(self, name: str, value: Any) -> None:
-        if isinstance(value, (*PLAIN_VALUES, Tensor)):
-            self.values[name] = value
+        """What `value` holds."""
         if isinstance(value, PLAIN_VALUES) or id(value) in self.visited:
             return
         self.visited[id(value)] = value
         if isinstance(value, Tensor):
-            self._add_gradient(name, value)
+            self._add_tensor(name, value)
         elif isinstance(value, np.ndarray):
-            self._add_array(name, value)
+            if value.flags.writeable and value.size <= MOST_WATCHED_NUMBERS:
+                self._watch(f"{name}[...]", value.tobytes)
+                self.restorers.append(partial(np.copyto, value, value.copy()))
         elif isinstance(value, np.random.Generator):
-            set_state = functools.partial(setattr, value.bit_generator, "state")
+            set_state = partial(setattr, value.bit_generator, "state")
             self._add_generator(name, value.bit_generator.state, set_state)
         elif isinstance(value, np.random.RandomState):
             self._add_generator(name, value.get_state(), value.set_state)
         elif isinstance(value, random.Random):
             self._add_generator(name, value.getstate(), value.setstate)
-        elif isinstance(value, dict | list | deque | set | tuple):
+        elif isinstance(value, CONTAINERS):
             self._add_container(name, value)
-        elif isinstance(value, nn.Module) or _is_plain_object(value):
+        elif isinstance(value, type | types.FunctionType):
+            self._add_code(value)
+        # A TensorDict fills caches of its own as it is read.
+        elif hasattr(value, "__dict__") and not isinstance(value, TensorDictBase | types.ModuleType):
             self._add_attributes(name, value)
 
-    def _add_gradient(self, name: str, tensor: Tensor) -> None:
-        if tensor.is_leaf and tensor.requires_grad:
-            self.values[f"{name}.grad"] = tensor.grad
-            self.restorers.append(functools.partial(setattr, tensor, "grad", tensor.grad))
-
-    def _add_array(self, name: str, array: np.ndarray) -> None:
-        if array.flags.writeable and array.nbytes <= LARGEST_CHECKED_ARRAY:
-            self.values[name] = array.tobytes()
-            self.restorers.append(functools.partial(np.copyto, array, array.copy()))
+    def _add_tensor(self, name: str, tensor: Tensor) -> None:
+        if type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided:
+            self._watch(f"{name}.data", tensor.data_ptr)
+        if isinstance(tensor, nn.Parameter) or (tensor.is_leaf and tensor.requires_grad):
+            self._watch(f"{name}.requires_grad", partial(getattr, tensor, "requires_grad"))
+            self._watch(f"{name}.grad", partial(getattr, tensor, "grad"))
+            self.restorers.append(partial(setattr, tensor, "grad", tensor.grad))
 
     def _add_generator(self, name: str, state: Any, set_state: Callable[[Any], None]) -> None:
-        self.generators.add(name)
         with np.printoptions(threshold=10_000):  # NumPy's state is an array of 624 numbers.
-            self.values[name] = repr(state)
-        self.restorers.append(functools.partial(set_state, state))
+            self.generators[name] = repr(state)
+        self.restorers.append(partial(set_state, state))
 
     def _add_container(self, name: str, container: Any) -> None:
+        if not self._watch(f"len({name})", container.__len__) or len(container) > MOST_WATCHED_NUMBERS:
+            return
         if not isinstance(container, tuple):
-            self.restorers.append(functools.partial(_refill, container, copy.copy(container)))
-        items = container.items() if isinstance(container, dict) else enumerate(container)
-        for key, item in items:
-            self._add(f"{name}[{key!r}]", item)
+            self.restorers.append(partial(_refill, container, copy.copy(container)))
+        if not isinstance(container, dict | tuple):
+            self._watch(f"{name}[...]", partial(tuple, container))
+        for key, item in container.items() if isinstance(container, dict) else enumerate(container):
+            item_name = f"{name}[{key!r}]"
+            if not isinstance(container, dict) or self._watch(item_name, partial(container.get, key)):
+                self._add(item_name, item)
 
     def _add_attributes(self, name: str, owner: Any) -> None:
         tables = [vars(owner)]
         if isinstance(owner, nn.Module):
             tables += [owner._modules, owner._parameters, owner._buffers]
-        self.visited.update({id(table): table for table in tables})
+        skipped = MODULE_ATTRIBUTES | _cached_properties(type(owner))
+        own = vars(owner)
+        count = (lambda: len(own.keys() - skipped)) if skipped - MODULE_ATTRIBUTES else own.__len__
+        self._watch(f"len({name})", count)
         for table in tables:
-            self.restorers.append(functools.partial(_refill, table, dict(table)))
+            self.restorers.append(partial(_refill, table, dict(table)))
             for key, value in table.items():
-                is_cache = isinstance(getattr(type(owner), key, None), functools.cached_property)
-                if not is_cache and key not in IGNORED_ATTRIBUTES:
+                if key not in skipped and self._watch(f"{name}.{key}", partial(table.get, key)):
                     self._add(f"{name}.{key}", value)
+        for base in type(owner).__mro__:
+            self._add(base.__name__, base)
+
+    def _add_code(self, code: Any) -> None:
+        """A user's class with its attributes, or a user's function with the variables that it names."""
+        if not is_users_module(code.__module__ or ""):
+            return
+        if not isinstance(code, types.FunctionType):
+            for key in vars(code):
+                if not key.startswith("__"):
+                    self._add_variable(f"{code.__name__}.{key}", code, key)
+            return
+        namespace = _Namespace()
+        namespace.__dict__ = code.__globals__
+        for key in sorted(_names_in(code.__code__) & code.__globals__.keys()):
+            self._add_variable(key, namespace, key)
+        for key, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # The variable has no value yet.
+                self._add_variable(key, cell, "cell_contents")
+
+    def _add_variable(self, name: str, holder: Any, key: str) -> None:
+        value = getattr(holder, key, None)
+        if not self._watch(name, partial(getattr, holder, key, None)):
+            return
+        if isinstance(value, (*PLAIN_VALUES, Tensor)):
+            self.restorers.append(lambda: getattr(holder, key) is value or setattr(holder, key, value))
+        # Not a library's object, such as a logger, whose inner state changes as it is used.
+        kinds = (*CONTAINERS, Tensor, np.ndarray, nn.Module, type, types.FunctionType, types.SimpleNamespace)
+        if isinstance(value, kinds) or is_users_module(type(value).__module__):
+            self._add(name, value)
 
 
-def _is_plain_object(value: Any) -> bool:
-    is_code = isinstance(value, type | types.ModuleType | types.FunctionType)
-    # A TensorDict fills caches of its own as it is read.
-    return hasattr(value, "__dict__") and not is_code and not isinstance(value, TensorDictBase)
+class _Namespace:
+    """Lets a dict's items be read and set as attributes."""
+
+
+def is_users_module(module: str) -> bool:
+    is_installed = "site-packages" in str(getattr(sys.modules.get(module), "__file__", ""))
+    return bool(module) and module.partition(".")[0] not in LIBRARIES and not is_installed
+
+
+@functools.cache
+def _cached_properties(kind: type) -> set[str]:
+    """Filling one of these is no change."""
+    attributes = [item for base in kind.__mro__ for item in vars(base).items()]
+    return {key for key, value in attributes if isinstance(value, functools.cached_property)}
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return set(code.co_names).union(*map(_names_in, inner))
 
 
 def _refill(container: Any, contents: Any) -> None:
@@ -169,49 +246,7 @@ def _identities(container: Any) -> list[int]:
 def _same(first: Any, second: Any) -> bool:
     if first is second:
         return True
-    comparable = (*PLAIN_VALUES, bytes)
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    comparable = (*PLAIN_VALUES, types.MethodType)
     return isinstance(first, comparable) and isinstance(second, comparable) and bool(first == second)
-
-
-class AttributesRead:
-    """The agent's own attributes that a trace read. The graph holds their values of that moment."""
-
-    def __init__(self, agent: nn.Module) -> None:
-        self.agent = agent
-        self.entries: list[tuple[dict[str, Any], str, Any]] = []
-
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        agent = self.agent
-        names = set()
-        get_attribute = type(agent).__getattribute__
-
-        def note_and_get(module: nn.Module, name: str) -> Any:
-            if module is agent:
-                names.add(name)
-            return get_attribute(module, name)
-
-        with mock.patch.object(type(agent), "__getattribute__", note_and_get):
-            yield
-        for name in sorted(names.difference(IGNORED_ATTRIBUTES)):
-            if isinstance(getattr(type(agent), name, None), PLAIN_VALUES):  # Not a method or a property.
-                self._watch(name)
-
-    def _watch(self, name: str) -> None:
-        agent = self.agent
-        tables: list[dict[str, Any]] = [agent._modules, agent._parameters, agent._buffers]
-        table = next((table for table in tables if name in table), vars(agent))
-        if isinstance(table.get(name), (*PLAIN_VALUES, Tensor, nn.Module)):
-            self.entries.append((table, name, table.get(name)))
-
-    def problem(self) -> str | None:
-        """Says which of them has since been given a new value, if one has."""
-        for table, name, value in self.entries:
-            if table.get(name) is not value and self._differs(name, value):
-                return f"'self.{name}' was given a new value, but a graph keeps the old one. {USE_A_BUFFER}"
-        return None
-
-    def _differs(self, name: str, value: Any) -> bool:
-        if value is None:  # The trace read the class's default.
-            value = getattr(type(self.agent), name, None)
-        return not _same(getattr(self.agent, name, None), value)

@@ -13,8 +13,9 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.base import Episode
-from sotarl.common.errors import NonFiniteError, UserError
+from sotarl.common.errors import UserError
 from sotarl.common.loops.collector import BaseCollector
+from sotarl.common.loops.divergence import Divergence
 from sotarl.common.loops.updates import SampledUpdates
 from sotarl.common.nn.optim import Optimizer
 from sotarl.common.replay.arrays import InPlaceTensor
@@ -43,7 +44,9 @@ class Loop(ABC):
     ) -> None:
         self.cfg = cfg
         self.agent: Agent = agent
+        self.compiler = compiler
         self.collector = collector
+        self.divergence = Divergence(cfg, agent, compiler.device)
         self.total_steps: int = cfg.total_steps
         self.optimizers = [module for module in agent.modules() if isinstance(module, Optimizer)]
         self.frames_seen = InPlaceTensor(agent.frames)
@@ -80,11 +83,9 @@ class Loop(ABC):
     def record(self, metrics: dict[str, float]) -> None:
         for name, value in metrics.items():
             if not math.isfinite(value):
-                raise NonFiniteError(
-                    f"Training diverged: {name} is non-finite ({value}) at step {self.step}. "
-                    "Lower optim.lr, or set optim.max_grad_norm, env.normalize_observation or "
-                    "env.normalize_reward."
-                )
+                self.divergence.check(self.step, f"{name} is non-finite ({value})")
+        if metrics:
+            self.divergence.check(self.step)
         self._metrics |= metrics
 
     def run_updates(self, count: int) -> None:

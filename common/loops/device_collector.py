@@ -72,9 +72,10 @@ class DeviceCollector(BaseCollector):
             self._act(at_random)
             return self._step_envs()
 
+        self.compiler.owners["env"] = self.envs.env
         step = self.compiler(whole_step)
         if isinstance(step, GraphStep):
-            # A failed first call is undone from copies. A buffer needs none: the same rows are written again.
+            # A check is undone from copies. A buffer needs none: the next step writes the same rows again.
             step.written = [tensor for tensor in step.written if tensor.nbytes <= LARGEST_UNDONE_TENSOR]
         return step
 

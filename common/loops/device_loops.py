@@ -62,13 +62,12 @@ class DeviceOnPolicyLoop(DeviceLoop, OnPolicyLoop):
                 transitions["next", "reward"], transitions["next", "done"]
             )
             self.discounted_returns.index_copy_(1, self.position, returns)
-        self.position.add_(1)
+        self.position.copy_((self.position + 1) % self.steps)
 
     def iterate(self) -> None:
         normalizer = self.agent.normalizer
         self.advance_schedules(self.step)
         with timeit("collect"):
-            self.position.zero_()
             self.collector.advance(self.steps)
             self.collector.check_finite()
             if normalizer.returns is not None:

@@ -1,5 +1,9 @@
 """Collect a rollout, estimate its targets, and learn from it for some epochs."""
 
+import collections
+import itertools
+import math
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +19,7 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.collector import BaseCollector
-from sotarl.common.loops.updates import Update
+from sotarl.common.loops.updates import Update, after_update_of
 from sotarl.common.spec import empty_transitions
 from sotarl.common.timing import timeit
 
@@ -49,11 +53,13 @@ class OnPolicyLoop(Loop):
         # On a CPU these two share their memory with `collected`.
         self.rollout_on_host = TensorDict(self.collected, [cfg.env_count, self.steps])
         self.rollout = self.rollout_on_host.to(device)
+        self.after_update = after_update_of(agent, compiler)
         if self.epochs == self.minibatches == 1:
             self.prepare = None
             self.update = Update(self._update_on, self._training_data, compiler)
             return
-        self.data = self._training_data().clone()
+        # What `prepare` writes. Its columns are known once `targets` has been traced, or has run.
+        self.data = TensorDict(batch_size=[frames])
         self.order = torch.zeros(
             self.minibatches, frames // self.minibatches, dtype=torch.long, device=device
         )
@@ -118,18 +124,23 @@ class OnPolicyLoop(Loop):
         """Its metrics are means over the rollout's updates."""
         if self.prepare is not None:
             self.prepare()
-        totals: Any = 0
+        names = []
+        values = []
         for _ in range(self.epochs):
             if self.prepare is not None:
                 self.order.copy_(self._shuffled_rows().view_as(self.order))
-                self.cursor.zero_()
             for _ in range(self.minibatches):
                 self.update()
-                totals = self.update.values + totals
+                names.append(self.update.names)
+                values.append(self.update.values.clone())
                 self.updates += 1
-                self.agent.after_update(self.updates)
-        means = totals / (self.epochs * self.minibatches)
-        self.record(dict(zip(self.update.names, means.tolist(), strict=True)))
+                self.after_update(self.updates)
+        series = collections.defaultdict(list)
+        for name, value in zip(itertools.chain(*names), torch.cat(values).tolist(), strict=True):
+            series[name].append(value)
+            if not math.isfinite(value):
+                self.record({name: value})  # The first one is the cause of the others.
+        self.record({name: statistics.fmean(each) for name, each in series.items()})
 
     def _shuffled_rows(self) -> Tensor:
         """Each run of `sequence_length` steps stays together."""
@@ -146,16 +157,24 @@ class OnPolicyLoop(Loop):
         rollout["next", "observation"] = normalizer(rollout["next", "observation"])
         rollout["next", "reward"] = normalizer.reward(rollout["next", "reward"])
         targets = self.agent.targets(rollout)
+        for name, value in targets.items():
+            if (shape := getattr(value, "shape", ()))[:2] != rollout.shape:
+                raise UserError(
+                    f"targets() gave '{name}' the shape {list(shape)}, but it needs a value for each frame: "
+                    f"{list(rollout.shape)}. To log one number, keep it in a buffer for update() to return."
+                )
         return self.rollout.select(*self.learning_keys).update(targets).reshape(-1)
 
     def _prepare(self) -> Tensor:
         for key, value in self._training_data().items(include_nested=True, leaves_only=True):
+            if self.data.get(key, None) is None:
+                self.data[key] = self.compiler.lasting_zeros_like(value)
             self.data[key].copy_(value)
         return self.cursor.clone()  # A step returns a tensor.
 
     def _next_minibatch(self) -> TensorDict:
         rows = self.order[self.cursor].squeeze(0)
-        self.cursor.add_(1)
+        self.cursor.copy_((self.cursor + 1) % self.minibatches)
         return self.data.apply(lambda column: column.index_select(0, rows), batch_size=rows.shape)
 
     def _update_on(self, batch: TensorDict) -> Metrics:

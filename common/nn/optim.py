@@ -106,6 +106,8 @@ class Optimizer(nn.Module, ABC):
     # This is the released spelling of `optim.cosine_lr`, which copies of the released scripts set.
     cosine = False
     ranks = Ranks()
+    # The loop sets this. It gets the loss, and the gradients by their places in `params`.
+    watch_gradients: Callable[[Tensor, dict[int, Tensor]], None] | None = None
 
     def __init__(self, parameters: Iterable[Tensor], cfg: OptimConfig, lr: float | None) -> None:
         super().__init__()
@@ -155,6 +157,8 @@ class Optimizer(nn.Module, ABC):
             found = self._find_gradients(loss)
             if found:
                 found = dict(zip(found, self.ranks.mean_of_each(list(found.values())), strict=True))
+            if self.watch_gradients is not None:
+                self.watch_gradients(loss, found)
             if found and self.max_grad_norm is not None:
                 found = dict(zip(found, _clip(list(found.values()), self.max_grad_norm), strict=True))
             self.steps += 1

@@ -9,7 +9,6 @@ import torch
 from tqdm import tqdm
 
 from sotarl.common.envs.randomness import PrivateRandomness
-from sotarl.common.errors import NonFiniteError
 from sotarl.common.numbers import number
 from sotarl.common.run.algorithm import Algorithm
 from sotarl.common.run.assembly import Assembly
@@ -106,7 +105,7 @@ class Trainer:
         return True
 
     def _evaluate(self) -> Row | None:
-        self._check_weights()
+        self._check_training()
         scores = None
         with timeit("eval"):
             if self.evaluator and self.log:
@@ -153,6 +152,7 @@ class Trainer:
                     asks_to_stop = bool(self.on_log(row))
             except Exception as error:
                 failure = error
+            self.loop.compiler.follow_changes()
         if self.ranks.from_first(failure is not None):
             self._save()
         if failure is not None:
@@ -194,24 +194,24 @@ class Trainer:
         self._start_clock()
         return {f"time/{name}": value for name, value in seconds.items()}
 
-    def _check_weights(self) -> None:
-        """Comes before anything is saved, so that a diverged run overwrites nothing."""
+    def _check_training(self) -> None:
+        """Comes before anything is saved, so that a diverged run or a wrong graph overwrites nothing."""
         self.loop.read_metrics()
         state = self.loop.agent.state_dict()
         device = self.loop.agent.device
         are_finite = torch.stack([value.isfinite().all().to(device) for value in state.values()])
         for name, is_finite in zip(state, are_finite.tolist(), strict=True):
             if not is_finite:
-                raise NonFiniteError(
-                    f"Training diverged: {name} is non-finite at step {self.loop.step}. Lower optim.lr."
-                )
+                self.loop.divergence.check(self.loop.step, f"{name} is non-finite")
+        if reason := next(filter(None, self.ranks.gather(self.loop.compiler.check())), None):
+            self.loop.compiler.refuse_training(reason)
 
     def _save_policy(self, name: str) -> None:
         if self.ranks.is_first:
             save_policy(self.folder / name, self.algorithm, self.cfg, self.loop.agent, self.loop.step)
 
     def _save(self) -> None:
-        self._check_weights()
+        self._check_training()
         with timeit("checkpoint"):
             self.progress.saved = self.loop.step
             evaluation = self.evaluator.state_dict() if self.evaluator else {}

@@ -41,13 +41,16 @@ class Learner(nn.Module):
         return loss.detach()
 
 
-def section(compile):
-    return CompileConfig(compile=compile, compile_mode=None, cudagraphs=False)
+def section(compile, on_gpu=False):
+    return CompileConfig(compile=compile, compile_mode=None, cudagraphs=on_gpu and compile)
 
 
 def compiler_for(agent, requested=True):
-    cfg = compose("sac").model_copy(update={"compile": section(True)})
-    return Compiler(cfg, agent, section(requested))
+    on_gpu = agent.batch.is_cuda
+    cfg = compose("sac").model_copy(
+        update={"compile": section(True, on_gpu), "device": str(agent.batch.device)}
+    )
+    return Compiler(cfg, agent, section(requested, on_gpu))
 
 
 def losses_of(step, count=4):

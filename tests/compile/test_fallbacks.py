@@ -113,6 +113,39 @@ def test_a_compiler_without_the_needed_standard_is_found_at_once(tmp_path, monke
     assert f"Running eager on cpu: {old} cannot compile C++" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("mode", [None, "reduce-overhead", "max-autotune"])
+def test_gpu_kernels_are_never_run_on_made_up_inputs(mode):
+    section = compiler_for(Learner()).cfg.compile.model_copy(update={"compile_mode": mode})
+    assert (
+        inductor.inductor_options(section, torch.device("cuda"))["triton.autotune_at_compile_time"] is False
+    )
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("fault", ["in the trial", "in the capture"])
+def test_a_failed_capture_leaves_the_run_compiled_and_the_gpu_usable(fault, monkeypatch, capsys):
+    def waiting_graph(compiler, graph, inputs, compile_graph=Compiler._compile_graph):
+        compiled = compile_graph(compiler, graph, inputs)
+
+        def run(*tensors):
+            result = compiled(*tensors)
+            if fault == "in the trial" or torch.cuda.is_current_stream_capturing():
+                result[0].item()
+            return result
+
+        return run
+
+    monkeypatch.setattr(Compiler, "_compile_graph", waiting_graph)
+    stream = torch.cuda.current_stream()
+    compiler = assert_trains_as_eager(Learner(regularised).cuda(), "auto")
+
+    assert capsys.readouterr().out.startswith("Fell back to compiled, without CUDA graphs: capturing")
+    assert compiler.cfg.compile.compile is True and torch.cuda.current_stream() == stream
+    torch.cuda.empty_cache()
+    monkeypatch.undo()
+    assert assert_trains_as_eager(Learner(regularised).cuda(), "auto").cfg.compile.cudagraphs is True
+
+
 def test_gpu_kernels_are_not_chosen_by_timing():
     section = compiler_for(Learner()).cfg.compile
     options = inductor.inductor_options(section, torch.device("cuda"))

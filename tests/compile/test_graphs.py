@@ -35,6 +35,8 @@ def after_twenty_updates(name, *overrides):
         before = copy.deepcopy(loop.agent.state_dict())
         while loop.updates < 20:
             loop.iterate()
+            assert loop.updates < 8 or loop.updates % 8 > 1 or loop.compiler.check() is None
+        assert loop.compiler.check() is None
         return before, loop.agent.state_dict(), loop.latest_metrics
 
 
@@ -72,6 +74,7 @@ def test_compiled_agrees_with_eager_with_every_option_on(name):
     assert_agrees_with_eager(name, ["compile.compile=true"], *every_option(name))
 
 
+CUDA_GRAPHS = ["compile.compile=true", "compile.cudagraphs=true"]
 MEMORY = ["network.recurrent_size=8", "optim.sequence_length=8"]
 TAXI = ["env.name=Taxi-v4", "env.action_mask=true"]
 TASK_OPTIONS = [
@@ -123,13 +126,40 @@ def test_cuda_graphs_agree_with_eager(name, compiled):
     assert_agrees_with_eager(name, [f"compile.compile={compiled}", "compile.cudagraphs=true"], "device=cuda")
 
 
+IMAGES = ["env.name=tiny_envs:Side-v0", "network.conv_channels=[4,4,4]"]
+TENSOR = ["env.library=tensor", "env.task=null"]
+GPU_OPTIONS = [
+    *TASK_OPTIONS,
+    *[(name, every_option(name)) for name in ("sac", "dqn", "a2c")],
+    *[(name, TENSOR) for name in ("sac", "dqn", "ppo")],
+    ("sac", IMAGES),
+    ("ppo", IMAGES),
+    ("sac", ["compile.compile_mode=max-autotune"]),
+]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("name", "options"), GPU_OPTIONS)
+def test_other_tasks_and_options_agree_with_eager_on_a_gpu(name, options):
+    assert_agrees_with_eager(name, CUDA_GRAPHS, "device=cuda", *options)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+@pytest.mark.parametrize("name", ["sac", "crossq", "ppo", "dt"])
+def test_a_lower_precision_raises_no_false_alarm_on_a_gpu(name, precision):
+    before, after, _ = after_twenty_updates(name, *CUDA_GRAPHS, "device=cuda", f"precision={precision}")
+    assert not all(torch.equal(after[key], before[key]) for key in before)
+
+
 @pytest.mark.parametrize("name", slow_except(FAMILIES))
 def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, replayed, monkeypatch):
     with open_loop(name, *small_task(name), *every_option(name), "compile.compile=true") as loop:
         traced = len(replayed)
         before = copy.deepcopy(loop.agent.state_dict())
-        for method in ("update", "step"):
-            monkeypatch.setattr(loop.agent, method, None)
+        monkeypatch.setattr(loop.compiler, "_mismatch", lambda *_: None)  # A check runs the Python code.
+        for step in loop.compiler.steps:
+            step.eager = None
         while loop.step < 256:
             loop.iterate()
 

@@ -15,7 +15,12 @@ from sotarl.common.errors import UserError
 pytestmark = pytest.mark.usefixtures("replayed")
 
 
+CALLS = []
+
+
 class Stateful(Learner):
+    total = 0
+
     def __init__(self, action):
         super().__init__()
         self.action = action
@@ -38,11 +43,13 @@ ACTIONS = {
     "self.calls": lambda self, loss: setattr(self, "calls", self.calls + 1),
     "self.latest": lambda self, loss: setattr(self, "latest", loss),
     "self.batch": lambda self, loss: setattr(self, "batch", self.batch * 0.9),
-    "self.history[0]": lambda self, loss: self.history.append(loss),
+    "self.history[": lambda self, loss: self.history.append(loss),
     "self.counts['updates']": lambda self, loss: self.counts.update(updates=self.counts["updates"] + 1),
     "self.schedule.rate": lambda self, loss: setattr(self.schedule, "rate", self.schedule.rate / 2),
     "self.visits": lambda self, loss: np.add(self.visits, 1, out=self.visits),
     "self.generator": lambda self, loss: self.generator.random(),
+    "'CALLS": lambda self, loss: CALLS.append(1),
+    "Stateful.total": lambda self, loss: setattr(Stateful, "total", Stateful.total + 1),
     "'random'": lambda self, loss: random.random(),
     "'numpy.random'": lambda self, loss: np.random.rand(),
     ".grad": lambda self, loss: self.loss().backward(),
@@ -88,26 +95,55 @@ def test_a_torch_optimiser_that_the_agent_does_not_hold_takes_every_step(capsys)
     assert "Fell back to eager: torch.optim.AdamW" in capsys.readouterr().out
 
 
+GAIN = [1.0]
+
+
 class Scaled(Learner):
     scale = 1.0
 
+    def __init__(self):
+        super().__init__(regularised)
+        self.weights = {"loss": 1.0, "unread": 0}
+
+    def trained(self):
+        return [weight for weight in self.parameters() if weight.requires_grad]
+
     def loss(self):
-        return self.scale * super().loss()
+        return GAIN[0] * self.scale * self.weights["loss"] * super().loss()
 
 
-@pytest.mark.parametrize(("name", "value"), [("scale", 3.0), ("network", nn.Linear(3, 2))])
-def test_a_new_value_between_steps_is_obeyed(name, value, capsys):
+# Some are far too small for a comparison of numbers to see.
+CHANGES = {
+    "self.scale": lambda self, patch: setattr(self, "scale", 1.0001),
+    "Scaled.scale": lambda self, patch: patch.setattr(Scaled, "scale", 1.0001),
+    "GAIN": lambda self, patch: patch.setitem(globals(), "GAIN", [1.0001]),
+    "self.weights['loss']": lambda self, patch: self.weights.update(loss=1.0001),
+    "self.network": lambda self, patch: setattr(self, "network", nn.Linear(3, 2)),
+    "self.network.2.p": lambda self, patch: setattr(self.network[2], "p", 0.31),
+    "self.network.0.weight.requires_grad": lambda self, patch: self.network[0].requires_grad_(False),
+    "self.network.0.weight.data": lambda self, patch: setattr(
+        self.network[0].weight, "data", self.network[0].weight.data.clone()
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_between_steps_is_obeyed_at_once(name, capsys, monkeypatch):
     agent = Scaled()
-    step = compiler_for(agent, "auto")(agent.update)
-    step()
-    agent.unread_counter = 1
-    agent.scale = 1.0
-    step()
+    compiler = compiler_for(agent, "auto")
+    step = compiler(agent.update)
+    for count in range(4):
+        step()
+        agent.unread_counter = agent.weights["unread"] = count
+        agent.weights["loss"] = 1.0
+        compiler.follow_changes()
     assert "Fell back to eager" not in capsys.readouterr().out
 
-    setattr(agent, name, value)
-    assert agent.loss().item() == step().item()
-    assert f"Fell back to eager: 'self.{name}' was given a new value" in capsys.readouterr().out
+    CHANGES[name](agent, monkeypatch)
+    twin = copy.deepcopy(agent)
+    compiler.follow_changes()
+    assert losses_of(step) == losses_of(twin.update)
+    assert f"Fell back to eager: '{name}'" in capsys.readouterr().out
 
 
 def test_dropout_and_batch_norm_replay_as_they_train():

@@ -24,6 +24,9 @@ COMMON_OPTIONS = {
     "inplace_buffers": False,
     # With more, Inductor starts threads and worker processes that outlive the run.
     "compile_threads": 1,
+    # `standalone_compile` turns this on. It runs each kernel on zeros, where a sampler's indices are out of
+    # range, and it allocates a second replay buffer for that.
+    "triton.autotune_at_compile_time": False,
 }
 CPU_OPTIONS = {
     # It would fold the bias back into the matrix product: see rewrites.py.

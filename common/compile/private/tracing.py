@@ -29,7 +29,9 @@ class _OnlyFakes(FakeTensorMode):
 
 def record_operations(function: Callable[[], Any], rewrites: dict[Any, Callable] | None) -> GraphModule:
     """The operations of `function`, run on fake tensors. The real tensors are the module's attributes."""
-    with _as_compiling(), _OnlyFakes(allow_non_fake_inputs=True):
+    # A distribution checks its arguments by reading their values in Python.
+    unchecked = mock.patch.object(torch.distributions.Distribution, "_validate_args", False)
+    with _as_compiling(), unchecked, _OnlyFakes(allow_non_fake_inputs=True):
         return make_fx(lambda: tuple(tree_leaves(function())), rewrites, tracing_mode="fake")()
 
 
