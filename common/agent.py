@@ -296,6 +296,13 @@ class OnPolicyAgent(Agent):
     def explore(self, observation: Tensor) -> Tensor:
         return self.model.policy(observation).sample()
 
+    def after_rollout(self, rollout: TensorDict) -> Metrics:
+        """Runs once on each rollout [envs, steps], before `targets`. It is traced, like `update`.
+
+        It may train other networks, replace `("next", "reward")`, and add columns for `targets` to read.
+        """
+        return {}
+
     @abstractmethod
     def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
         """What `update` needs about each frame of a rollout [envs, steps]. Runs without gradients."""

@@ -30,7 +30,7 @@ class Divergence:
                 continue
             # A bias's gradient is short, and shows all that reaches its layer. Later layers come first.
             weights = list(enumerate(optimizer.params))[::-1]
-            watched = dict([(index, weight) for index, weight in weights if weight.ndim <= 1] or weights)
+            watched = dict([(index, weight) for index, weight in weights if _is_short(weight)] or weights)
             optimizer.watch_gradients = functools.partial(self._note, len(self.names), list(watched))
             self.losses.add(len(self.names))
             self.names += [name, *(weight_names.get(id(weight), name) for weight in watched.values())]
@@ -59,3 +59,8 @@ class Divergence:
         unset = [key for key in keys if not functools.reduce(getattr, key.split("."), self.cfg)]
         advice = f", or set {' or '.join(unset)}" if unset else ""
         raise NonFiniteError(f"Training diverged{what}.{origin} Lower optim.lr{advice}. {HOW_TO_TRACE}")
+
+
+def _is_short(weight: Tensor) -> bool:
+    """A vector, or one row for each member of an ensemble."""
+    return weight.ndim <= 1 or weight.shape[-2] == 1

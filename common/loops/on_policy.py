@@ -19,7 +19,7 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.collector import BaseCollector
-from sotarl.common.loops.updates import Update, after_update_of
+from sotarl.common.loops.updates import MetricsStep, after_update_of, checked_metrics
 from sotarl.common.spec import empty_transitions
 from sotarl.common.timing import timeit
 
@@ -54,9 +54,10 @@ class OnPolicyLoop(Loop):
         self.rollout_on_host = TensorDict(self.collected, [cfg.env_count, self.steps])
         self.rollout = self.rollout_on_host.to(device)
         self.after_update = after_update_of(agent, compiler)
+        self.train_mode = agent.train_mode()
         if self.epochs == self.minibatches == 1:
             self.prepare = None
-            self.update = Update(self._update_on, self._training_data, compiler)
+            self.update = MetricsStep(self._learn_at_once, compiler)
             return
         # What `prepare` writes. Its columns are known once `targets` has been traced, or has run.
         self.data = TensorDict(batch_size=[frames])
@@ -64,8 +65,8 @@ class OnPolicyLoop(Loop):
             self.minibatches, frames // self.minibatches, dtype=torch.long, device=device
         )
         self.cursor = torch.zeros(1, dtype=torch.long, device=device)
-        self.prepare = compiler(self._prepare)
-        self.update = Update(self._update_on, self._next_minibatch, compiler)
+        self.prepare = MetricsStep(self._prepare, compiler)
+        self.update = MetricsStep(lambda: self._update_on(self._next_minibatch()), compiler)
 
     @property
     def finished(self) -> bool:
@@ -122,17 +123,21 @@ class OnPolicyLoop(Loop):
 
     def learn(self) -> None:
         """Its metrics are means over the rollout's updates."""
-        if self.prepare is not None:
-            self.prepare()
         names = []
         values = []
+
+        def run(step: MetricsStep) -> None:
+            step()
+            names.append(step.names)
+            values.append(step.values.clone())
+
+        if self.prepare is not None:
+            run(self.prepare)
         for _ in range(self.epochs):
             if self.prepare is not None:
                 self.order.copy_(self._shuffled_rows().view_as(self.order))
             for _ in range(self.minibatches):
-                self.update()
-                names.append(self.update.names)
-                values.append(self.update.values.clone())
+                run(self.update)
                 self.updates += 1
                 self.after_update(self.updates)
         series = collections.defaultdict(list)
@@ -149,28 +154,40 @@ class OnPolicyLoop(Loop):
         return starts if length == 1 else starts[:, None] + torch.arange(length)
 
     @torch.no_grad()
-    def _training_data(self) -> TensorDict:
-        """One row a frame: the raw observation, the action, any extras, and the agent's targets."""
+    def _normalized_rollout(self) -> TensorDict:
         rollout = self.rollout.copy()
         normalizer = self.agent.normalizer
         rollout["observation"] = normalizer(rollout["observation"])
         rollout["next", "observation"] = normalizer(rollout["next", "observation"])
         rollout["next", "reward"] = normalizer.reward(rollout["next", "reward"])
-        targets = self.agent.targets(rollout)
+        return rollout
+
+    def _training_data(self) -> tuple[TensorDict, Metrics]:
+        """One row a frame: the raw observation, the action, any extras, and the agent's targets."""
+        rollout = self._normalized_rollout()
+        with self.train_mode:
+            metrics = self.agent.after_rollout(rollout)
+        with torch.no_grad():
+            targets = self.agent.targets(rollout.detach())
         for name, value in targets.items():
             if (shape := getattr(value, "shape", ()))[:2] != rollout.shape:
                 raise UserError(
                     f"targets() gave '{name}' the shape {list(shape)}, but it needs a value for each frame: "
-                    f"{list(rollout.shape)}. To log one number, keep it in a buffer for update() to return."
+                    f"{list(rollout.shape)}. To log one number, return it from after_rollout() or update()."
                 )
-        return self.rollout.select(*self.learning_keys).update(targets).reshape(-1)
+        return self.rollout.select(*self.learning_keys).update(targets).reshape(-1), checked_metrics(metrics)
 
-    def _prepare(self) -> Tensor:
-        for key, value in self._training_data().items(include_nested=True, leaves_only=True):
+    def _prepare(self) -> Metrics:
+        data, metrics = self._training_data()
+        for key, value in data.items(include_nested=True, leaves_only=True):
             if self.data.get(key, None) is None:
                 self.data[key] = self.compiler.lasting_zeros_like(value)
             self.data[key].copy_(value)
-        return self.cursor.clone()  # A step returns a tensor.
+        return metrics
+
+    def _learn_at_once(self) -> Metrics:
+        data, metrics = self._training_data()
+        return metrics | self._update_on(data)
 
     def _next_minibatch(self) -> TensorDict:
         rows = self.order[self.cursor].squeeze(0)
@@ -179,7 +196,8 @@ class OnPolicyLoop(Loop):
 
     def _update_on(self, batch: TensorDict) -> Metrics:
         batch["observation"] = self.agent.normalizer(batch["observation"])
-        return self.agent.update(batch)
+        with self.train_mode:
+            return checked_metrics(self.agent.update(batch))
 
 
 def _check_memory_is_stored(agent: OnPolicyAgent, extras: dict) -> None:

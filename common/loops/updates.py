@@ -17,24 +17,16 @@ from sotarl.common.errors import UserError
 from sotarl.common.timing import timeit
 
 
-class Update:
-    """An update as one graph. A call leaves its metrics on the device, as `values` with their `names`."""
+class MetricsStep:
+    """A function as one graph. A call leaves its metrics on the device, as `values` with their `names`."""
 
-    def __init__(
-        self, update: Callable[[Any], Metrics], make_batch: Callable[[], Any], compiler: Compiler
-    ) -> None:
-        """`update` runs in train mode, on what `make_batch` gives in eval mode."""
-        # An eager update may give other names from one call to the next.
+    def __init__(self, function: Callable[[], Metrics], compiler: Compiler) -> None:
+        # An eager step may give other names from one call to the next.
         self.names: tuple[str, ...] = ()
         self.values = torch.zeros(0)
-        train_mode = compiler.agent.train_mode()  # type: ignore[operator]
 
         def step() -> Tensor:
-            batch = make_batch()
-            with train_mode:
-                metrics = update(batch)
-            if not isinstance(metrics, Mapping):
-                raise UserError("An update must return a dict of its metrics, such as {'loss': loss}, or {}.")
+            metrics = checked_metrics(function())
             self.names = tuple(metrics)
             scalars = [_as_scalar(name, value, compiler.device) for name, value in metrics.items()]
             return torch.stack(scalars) if scalars else torch.zeros(0, device=compiler.device)
@@ -43,6 +35,28 @@ class Update:
 
     def __call__(self) -> None:
         self.values = self.step()
+
+
+class Update(MetricsStep):
+    """`update` runs in train mode, on what `make_batch` gives in eval mode."""
+
+    def __init__(
+        self, update: Callable[[Any], Metrics], make_batch: Callable[[], Any], compiler: Compiler
+    ) -> None:
+        train_mode = compiler.agent.train_mode()  # type: ignore[operator]
+
+        def update_on_a_batch() -> Metrics:
+            batch = make_batch()
+            with train_mode:
+                return update(batch)
+
+        super().__init__(update_on_a_batch, compiler)
+
+
+def checked_metrics(metrics: Any) -> Metrics:
+    if not isinstance(metrics, Mapping):
+        raise UserError("An update must return a dict of its metrics, such as {'loss': loss}, or {}.")
+    return dict(metrics)
 
 
 def _as_scalar(name: str, value: Any, device: torch.device) -> Tensor:

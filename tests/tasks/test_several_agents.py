@@ -33,7 +33,7 @@ def test_the_agents_that_are_there_share_the_normalisers_statistics():
 def test_an_agent_joins_with_an_empty_memory_and_is_credited_with_what_it_is_paid_after_leaving():
     with open_loop("mappo", "env.name=task_envs:Relay", "optim.lr=0", "optim.gamma=0.5") as loop:
         loop.iterate()
-        rows = loop._training_data()
+        rows = loop._training_data()[0]
     assert rows["carry"][:5].unflatten(1, (2, -1)).any(-1).T.tolist() == [[0, 1, 1, 0, 0], [0, 0, 1, 1, 0]]
     assert rows["value_target"][1, 0].item() == pytest.approx(0.25 * 8)
 
@@ -70,13 +70,13 @@ def test_each_agent_has_its_own_returns_which_bootstrap_only_through_a_time_limi
         agent.model.critic.layers[-1].weight.data.zero_()
         agent.model.critic.layers[-1].bias.data.fill_(2)
         agent.value_scale.sums[:] = torch.tensor([1, 10, 109])  # A mean of 10 and a spread of 3.
-        targets = loop._training_data()["value_target"]
+        targets = loop._training_data()[0]["value_target"]
     assert targets[3].tolist() == [8, 9, 10]
     assert targets[2].tolist() == [4, 5.5, 7]
 
     with open_loop("mappo", *TEAM, *options) as loop:
         loop.iterate()
-        rows = loop._training_data()
+        rows = loop._training_data()[0]
     active = rows["observation"][:, :2]
     assert active[:3].tolist() == [[1, 1], [1, 1], [0, 1]]
     assert rows["value_target"][1, 0].item() == pytest.approx(
@@ -91,7 +91,7 @@ def test_an_agent_that_has_left_adds_nothing_to_an_update():
     for garbage in (0.0, 1000.0):
         with open_loop("mappo", *TEAM, *PLAIN) as loop:
             loop.iterate()
-            rows = loop._training_data()
+            rows = loop._training_data()[0]
             for key in ("advantage", "value_target", "value"):
                 rows[key] = rows[key].masked_fill(rows["observation"][:, :2] == 0, garbage)
             loop.agent.update(rows)

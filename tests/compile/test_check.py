@@ -1,0 +1,112 @@
+"""A graph that differs from the eager code is found, and nothing that it trained is saved."""
+
+import pytest
+import torch
+from graph_helpers import Learner, assert_trains_as_eager, regularised
+from helpers import assert_same_training, checkpoint, open_loop, train
+
+import sotarl
+from sotarl.algos.sac.sac import SAC
+from sotarl.common.compile.compiler import Compiler
+from sotarl.common.envs.tensor.classic import Pendulum
+from sotarl.common.errors import UserError
+
+
+def losing_the_write_to(monkeypatch, find_tensor, after_calls=0):
+    """Every graph is right, but for one tensor that it leaves as it was."""
+
+    def compile_wrongly(compiler, graph, inputs):
+        lost = find_tensor(compiler.agent)
+        calls = 0
+
+        @torch.no_grad()
+        def run(*tensors):
+            nonlocal calls
+            calls += 1
+            before = lost.clone()
+            result = graph(*tensors)
+            if calls > after_calls:
+                lost.copy_(before)
+            return result
+
+        return run
+
+    monkeypatch.setattr(Compiler, "_compile_graph", compile_wrongly)
+
+
+@pytest.mark.parametrize(
+    "name", ["network.3.weight", "network.1.running_var", "network.1.num_batches_tracked"]
+)
+def test_a_lost_write_is_found_before_the_first_step(name, monkeypatch, capsys):
+    losing_the_write_to(monkeypatch, lambda agent: agent.state_dict()[name])
+    assert_trains_as_eager(Learner(regularised), "auto")
+    assert f"Fell back to eager: a graph and the eager code differ in '{name}'" in capsys.readouterr().out
+    with pytest.raises(UserError, match=f"compile.compile=true, but .* differ in '{name}'"):
+        assert_trains_as_eager(Learner(regularised))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_target_network_that_never_moves_is_found(precision, monkeypatch):
+    losing_the_write_to(monkeypatch, lambda agent: next(agent.target_critics.parameters()))
+    with (
+        pytest.raises(UserError, match=r"differ in 'target_critics\."),
+        open_loop("sac", "compile.compile=true", f"precision={precision}") as loop,
+    ):
+        while not loop.finished:
+            loop.iterate()
+            loop.updates % 64 or not (reason := loop.compiler.check()) or loop.compiler.refuse_training(
+                reason
+            )
+
+
+def test_a_graph_that_goes_wrong_later_saves_nothing_wrong(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sotarl.common.compile.machine.UPDATES_TO_REPAY_COMPILING", 0)
+    settings = ["env.name=Pendulum-v1", "checkpoint.interval=128"]
+    train("sac", tmp_path / "eager", *settings, "compile.compile=false")
+    losing_the_write_to(monkeypatch, lambda agent: next(agent.actor.parameters()), after_calls=20)
+
+    with pytest.raises(UserError, match=r"compile\.compile=true, but .* differ in 'actor\."):
+        train("sac", tmp_path / "true", *settings, "compile.compile=true")
+    assert checkpoint(tmp_path / "true")["loop"]["updates"] < 20
+
+    train("sac", tmp_path / "auto", *settings, "compile.compile=auto")
+    assert "goes back to its last checkpoint" in capsys.readouterr().out
+    assert_same_training(tmp_path / "eager", tmp_path / "auto")
+
+
+@pytest.mark.parametrize(("name", "envs"), [("sac", "gymnasium"), ("sac", "tensor"), ("ppo", "tensor")])
+def test_checks_leave_the_numbers_as_they_would_be(name, envs, tmp_path, replayed, monkeypatch):
+    settings = ["env.name=Pendulum-v1", f"env.library={envs}", "logger.eval_iter=64", "compile.compile=true"]
+    settings += ["replay_buffer.prb=true", "replay_buffer.size=100"] * (name == "sac")
+    train(name, tmp_path / "checked", *settings)
+    monkeypatch.setattr(Compiler, "_mismatch", lambda *_: None)
+    train(name, tmp_path / "unchecked", *settings)
+    assert_same_training(tmp_path / "checked", tmp_path / "unchecked")
+
+
+class Shrinking(SAC):
+    def after_update(self, updates):
+        if updates == 1:
+            for weight in self.actor.parameters():
+                weight.data = 0.8 * weight.data
+
+
+def test_changes_by_after_update_and_on_log_reach_training(tmp_path, replayed, monkeypatch):
+    monkeypatch.setattr("sotarl.common.compile.machine.UPDATES_TO_REPAY_COMPILING", 0)
+
+    def weights(agent, compile, change_gravity):
+        env = Pendulum()
+        settings = {"budget": "smoke", "device": "cpu", "compile.compile": compile, "logger.log_iter": 64}
+        folder = tmp_path / f"{agent.__name__}-{compile}-{change_gravity}"
+        on_log = (lambda row: setattr(env, "gravity", 2.0)) if change_gravity else None
+        sotarl.train(agent, settings, env=env, folder=folder, on_log=on_log)
+        return dict(checkpoint(folder)["loop"]["agent"])
+
+    for agent, change_gravity, cause in [
+        (Shrinking, False, r"self\.actor\..*data"),
+        (SAC, True, r"env\.gravity"),
+    ]:
+        expected = weights(agent, False, change_gravity)
+        torch.testing.assert_close(weights(agent, "auto", change_gravity), expected, rtol=1e-2, atol=1e-4)
+        with pytest.raises(UserError, match=f"compile.compile=true, but '{cause}"):
+            weights(agent, True, change_gravity)
