@@ -23,4 +23,5 @@ def open_loop(script: str, overrides: Sequence[str], cleanup: contextlib.ExitSta
     config = from_overrides(Script(script), overrides)
     with contextlib.redirect_stdout(sys.stderr):  # The table has stdout to itself.
         cfg = with_dataset_resolved(agent_type, validate(agent_type.config_type, config))
+        cfg = cfg.model_copy(update={"budget": "smoke"})  # Allows example data, and changes no size.
         return assemble(agent_type, cfg, cleanup).loop

@@ -23,7 +23,13 @@ class ColumnsConfig(Section):
     episode: ColumnNames = Field(
         default=None, description="Its column, or columns, with the episode's id. null is episode."
     )
+    time: ColumnNames = Field(
+        default=None,
+        description="Its column, or columns, to sort each episode's rows by. null keeps the saved order, and "
+        "refuses rows that seem out of order. [] keeps it with no check.",
+    )
     labels: list[str] | None = Field(
         default=None,
-        description="The labels of its actions, in the order of the env's numbers. null is alphabetical.",
+        description="The labels of its actions, in the order of the env's numbers. With no env, null is "
+        "alphabetical.",
     )

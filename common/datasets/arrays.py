@@ -1,5 +1,6 @@
 """Saves data that was given from Python as a file, which a run then reads like any other."""
 
+import contextlib
 import hashlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -10,33 +11,56 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.datasets.files import memory_arrays
-from sotarl.common.datasets.flat import check_layout
+from sotarl.common.datasets.flat import used_keys
 from sotarl.common.datasets.keys import field_of, keys_by_field
+from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
 from sotarl.common.storage.files import sync, writing
 
 
-def store_arrays(data: Any, folder: Path, needs_rewards: bool = True) -> Path:
-    """Saves a dict of arrays, or a DataFrame, in `folder`. The same data always gets the same path."""
+def store_arrays(
+    data: Any,
+    folder: Path,
+    needs_rewards: bool = True,
+    columns: ColumnsConfig | None = None,
+    run: contextlib.ExitStack | None = None,
+) -> Path:
+    """Saves what a run uses of a dict of arrays, or of a DataFrame. The same data gets the same path.
+
+    Until `run` closes, the reader also sees a table's other columns, which may show rows out of order.
+    """
     if not hasattr(data, "items") or not hasattr(data, "keys"):
         raise UserError(
             f"A dataset cannot be a {type(data).__name__}. Give a path, a Minari id, a DataFrame, or a dict "
             "of arrays with the keys observations, actions, rewards and terminals."
         )
     try:
-        columns = _columns(data)
-        if _is_table(columns, is_frame=hasattr(data, "columns")):
-            return _store_table(columns, folder)
-        arrays, unread = _known_arrays(columns)
-        check_layout(memory_arrays(arrays), unread, needs_rewards)
+        given = _columns(data)
+        if _is_table(given, is_frame=hasattr(data, "columns")):
+            request = Request(None, False, None, None, needs_rewards, columns or ColumnsConfig())
+            return _store_table(given, folder, request, run)
+        known, unread = _known_arrays(given)
+        arrays = {key: known[key] for key in used_keys(memory_arrays(known), unread, needs_rewards)}
     except UserError as error:
         raise UserError(f"The given dataset: {error}") from None
     if unread:
         tqdm.write(f"Not read from the given dataset: {', '.join(unread)}.")
-    path = folder / f"dataset-{_content_hash(arrays)}.npz"
+    if passed_over := [key for key in known if key not in arrays]:
+        tqdm.write(f"Not read: {', '.join(passed_over)}.")
+    path = _path_for(folder, ".npz", _content_hash, arrays, known)
     _write(path, lambda file: np.savez(file, **arrays))
     return path
+
+
+def _path_for(folder: Path, suffix: str, content_hash: Callable[[Any], str], used: Any, whole: Any) -> Path:
+    """An earlier release saved the whole of the data, and its runs continue on that file."""
+    if any(folder.glob(f"dataset-*{suffix}")):
+        earlier = folder / f"dataset-{content_hash(whole)}{suffix}"
+        if earlier.is_file():
+            return earlier
+    return folder / f"dataset-{content_hash(used)}{suffix}"
 
 
 def _columns(data: Any) -> dict[str, Any]:
@@ -72,9 +96,14 @@ def _row_count(value: Any) -> int:
     return len(value) if is_array or isinstance(value, list | tuple) else 0
 
 
-def _store_table(columns: dict[str, Any], folder: Path) -> Path:
+def _store_table(
+    columns: dict[str, Any], folder: Path, request: Request, run: contextlib.ExitStack | None
+) -> Path:
     import pyarrow as pa  # Only a table needs it.
     import pyarrow.parquet as pq
+
+    from sotarl.common.datasets.table_columns import choose_columns
+    from sotarl.common.datasets.table_files import GIVEN_TABLES
 
     def as_arrow(value: Any) -> pa.Array:
         value = _from_torch(value)
@@ -88,13 +117,25 @@ def _store_table(columns: dict[str, Any], folder: Path) -> Path:
             # Cells of mixed types. If the column is used, the reader names the first that is no number.
             return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
 
-    stream = pa.BufferOutputStream()
-    table = pa.table({key: as_arrow(value) for key, value in columns.items()})
-    # The hash is of Arrow's own format: a Parquet file holds the version of the library that wrote it.
-    with pa.ipc.new_stream(stream, table.schema) as writer:
-        writer.write_table(table.combine_chunks())
-    path = folder / f"dataset-{hashlib.sha256(stream.getvalue()).hexdigest()[:16]}.parquet"
-    _write(path, lambda file: pq.write_table(table, file))
+    def without_categories(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Categories may name values that no row has."""
+        return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+    def content_hash(table: pa.Table) -> str:
+        """Of Arrow's own format: a Parquet file holds the version of the library that wrote it."""
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, table.schema) as writer:
+            writer.write_table(table.combine_chunks())
+        return hashlib.sha256(stream.getvalue()).hexdigest()[:16]
+
+    whole = pa.table({key: as_arrow(value) for key, value in columns.items()})
+    names = choose_columns(list(columns), request).used
+    used = pa.table({name: without_categories(whole[name]) for name in columns if name in names})
+    path = _path_for(folder, ".parquet", content_hash, used, whole)
+    _write(path, lambda file: pq.write_table(used, file))
+    if run is not None:
+        GIVEN_TABLES[path] = whole
+        run.callback(GIVEN_TABLES.pop, path, None)
     return path
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammainc
 
 from sotarl.common.datasets.columns import Column, blocks
 from sotarl.common.datasets.request import Request
@@ -19,6 +20,8 @@ class EpisodeEnds(NamedTuple):
     done: np.ndarray  # Terminated or cut short. The last row is always done.
     stops_unmarked: bool
     in_order: bool
+    flagged: np.ndarray  # Where a flag ends an episode.
+    boundaries: np.ndarray  # Where the following row is a start, or has another id.
 
 
 def find_episode_ends(
@@ -29,6 +32,9 @@ def find_episode_ends(
     terminals = _flags(columns.get("terminals"), steps)
     timeouts = _flags(columns.get("timeouts"), steps)
     dones = _flags(columns.get("dones"), steps)
+    if "dones" in columns and columns["dones"].key == "episode_terminals" and not request.release:
+        # d3rlpy 1 ends episodes only there, and some of its files flag a terminal a row early too.
+        terminals = terminals & dones if (terminals & dones).any() else terminals
     flagged = terminals | timeouts | dones
     boundaries = _episode_boundaries(columns, flagged)
     done = flagged | boundaries
@@ -37,10 +43,10 @@ def find_episode_ends(
     only_terminals = np.array_equal(done, terminals if "terminals" in columns else dones & ~timeouts)
     marks_timeouts = bool(boundaries.any()) or not only_terminals
     jumps = np.zeros(steps, bool)
-    if next_observation is not None and not (marks_timeouts and request.as_released):
+    if next_observation is not None and not (marks_timeouts and request.release == 1):
         rounding = COARSE_ROUNDING if marks_timeouts else ROUNDING
         jumps = _jumps(observation, next_observation, rounding) & ~done
-    in_order = request.as_released or bool(2 * jumps.sum() <= (~done[:-1]).sum())
+    in_order = request.release == 1 or bool(2 * jumps.sum() <= (~done[:-1]).sum())
     if jumps.any():
         request.notes.append(_note_of_jumps(int(jumps.sum()), marks_timeouts, in_order))
     if not marks_timeouts:
@@ -64,7 +70,7 @@ def find_episode_ends(
                 f"Every timeout is also a terminal. If '{columns['terminals'].key}' holds `terminated or "
                 "truncated`, save it as dones: a terminal teaches that no more reward follows."
             )
-        return EpisodeEnds(terminals, done, stops_unmarked, in_order)
+        return EpisodeEnds(terminals, done, stops_unmarked, in_order, flagged, boundaries)
     if timeouts.any():
         terminated = (dones | boundaries) & ~timeouts
         assumption = f"each end that '{columns['timeouts'].key}' does not mark is a terminal"
@@ -75,6 +81,8 @@ def find_episode_ends(
             "ended in a terminal"
         )
     elif "dones" in columns:
+        if request.needs_rewards and not request.release and "timeouts" not in columns:
+            _check_no_time_limit(np.diff(np.flatnonzero(done), prepend=-1)[dones[done]], columns["dones"].key)
         terminated = dones
         assumption = f"each of '{columns['dones'].key}' is a terminal, as env.max_episode_steps is not set"
     else:
@@ -84,7 +92,24 @@ def find_episode_ends(
         f"The file has no 'terminals'. Assumed that {assumption}. That gives "
         f"{counted(int(terminated.sum()), 'terminal')}. Save terminals and timeouts to be exact."
     )
-    return EpisodeEnds(terminated, done, stops_unmarked, in_order)
+    return EpisodeEnds(terminated, done, stops_unmarked, in_order, flagged, boundaries)
+
+
+def _check_no_time_limit(lengths: np.ndarray, key: str) -> None:
+    """A time limit shows as more episodes of the greatest length than the lengths just below explain."""
+    longest = int(lengths.max(initial=0))
+    count = np.count_nonzero(lengths == longest)
+    if longest < 2 or count < 2:
+        return
+    window = max(1, longest // 4)
+    expected = (np.count_nonzero(lengths >= longest - window) - count + 0.5) / window
+    if count == len(lengths) or gammainc(count - 1, expected) < 0.01:  # A Poisson count's tail.
+        raise UserError(
+            f"'{key}' ends {count:,} of {len(lengths):,} episodes after exactly {longest:,} steps, and none "
+            f"later, as a time limit would. If those timed out, set env.max_episode_steps={longest}. If they "
+            f"ended by themselves, set replay_buffer.columns.terminated={key} for a table, or save the array "
+            "as terminals."
+        )
 
 
 def _flags(column: Column | None, steps: int) -> np.ndarray:

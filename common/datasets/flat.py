@@ -13,6 +13,7 @@ from sotarl.common.datasets.files import Arrays
 from sotarl.common.datasets.keys import D4RL_KEYS, keys_by_field, nested_key
 from sotarl.common.datasets.observations import encoded_blocks, infer_observation
 from sotarl.common.datasets.request import Request
+from sotarl.common.datasets.row_order import check_rows_follow
 from sotarl.common.errors import UserError
 from sotarl.common.spec import ActionSpec, ObservationSpec, Spec
 
@@ -51,7 +52,7 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
     encoded = _encode(observation_spec, observations, request.notes)
     observation = encoded[:-1]
     logged_next = _encode(observation_spec, next_observations)[:-1] if next_observations else None
-    if logged_next is not None and not request.as_released and _is_a_copy(logged_next, observation):
+    if logged_next is not None and request.release != 1 and _is_a_copy(logged_next, observation):
         request.notes.append(
             f"'{keys['next_observations']}' is a copy of '{keys['observations']}', so the following row is "
             "used in its place. If the env reuses one array, copy each observation as you log it."
@@ -63,7 +64,7 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
     # What is assumed about the ends matters only where there are rewards.
     ends_request = request if "rewards" in keys else replace(request, notes=[])
     ends = find_episode_ends(end_columns, observation, logged_next, ends_request)
-    return Dataset(
+    dataset = Dataset(
         spec=Spec(observation=observation_spec, action=action_spec),
         observation=observation,
         action=action,
@@ -76,6 +77,9 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
         in_order=ends.in_order,
         has_rewards="rewards" in keys,
     )
+    if logged_next is None and request.doubts_order:
+        check_rows_follow(dataset, ends.flagged, ends.boundaries)
+    return dataset
 
 
 def _end_columns(arrays: Arrays, keys: dict[str, str], steps: int) -> dict[str, Column]:
@@ -104,8 +108,8 @@ def _is_a_copy(next_observation: np.ndarray, observation: np.ndarray) -> bool:
     return varies
 
 
-def check_layout(arrays: Arrays, other_keys: list[str], needs_rewards: bool) -> None:
-    """The checks that need no env. `other_keys` are listed too, if a key is missing."""
+def used_keys(arrays: Arrays, other_keys: list[str], needs_rewards: bool) -> list[str]:
+    """The arrays that will be read, after the checks that need no env. Messages list `other_keys` too."""
     keys = _choose_keys(arrays, arrays.top_keys() + other_keys, needs_rewards)
     columns = []
     for field, key in keys.items():
@@ -114,6 +118,8 @@ def check_layout(arrays: Arrays, other_keys: list[str], needs_rewards: bool) -> 
             if not is_text_entry:
                 columns.append(arrays.column(name))
     check_lengths(columns)
+    columns += _end_columns(arrays, keys, len(columns[0])).values()
+    return [name for name in arrays.headers if name in {column.key for column in columns}]
 
 
 def _choose_keys(arrays: Arrays, listed: list[str], needs_rewards: bool) -> dict[str, str]:

@@ -61,6 +61,11 @@ def path_in(nested: str) -> SpacePath:
     return tuple(path)
 
 
+def words_of(key: str) -> str:
+    """In lower case, with a space between words: "obs speed 2" for obsSpeed_2."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key).lower()))
+
+
 def plain_name(key: str) -> str:
     """Letter case does not count, and a space or a hyphen is an underscore."""
     return re.sub(r"[- ]", "_", key.strip().lower())

@@ -56,19 +56,14 @@ def load_dataset(
         columns=columns or ColumnsConfig(),
         stored_names=stored_spec.table if stored_spec else None,
         widens_actions=widens_actions,
+        env_name=env_name,
     )
     with _naming(name):
         path = find(name)
-        if not is_table(path) and request.columns != ColumnsConfig():
+        if not is_table(path) and request.columns not in (ColumnsConfig(), ColumnsConfig(time=[])):
             request.notes.append("It is not a table, so replay_buffer.columns has no effect.")
-        if is_table(path):
-            from sotarl.common.datasets.table import read_table  # Other data skips pandas.
-
-            dataset = read_table(path, request)
-        elif path.is_dir():
-            dataset = read_minari(path, request)
-        else:
-            dataset = _read_as_stored(path, request, stored_fingerprint) or _read_file(path, request)
+        dataset = _read_as_stored(path, request, stored_fingerprint) or _read(path, request)
+        if not is_table(path) and not path.is_dir():
             dataset = replace(dataset, reference_returns=d4rl.reference_returns(path))
             if note := d4rl.version_note(path, env_name):
                 request.notes.append(note)
@@ -92,38 +87,40 @@ def dataset_env(name: str, env: dict[str, Any] | None = None, *, build: bool = T
         return add_recorded_env(read_metadata(path), env or {}, build)
 
 
-def _read_file(path: Path, request: Request) -> Dataset:
+def _read(path: Path, request: Request) -> Dataset:
+    if is_table(path):
+        from sotarl.common.datasets.table import read_table  # Other data skips pandas.
+
+        return read_table(path, request)
+    if path.is_dir():
+        return read_minari(path, request)
     with open_file(path) as file:
         if d3rlpy.is_version_2(file):
             return read_flat(d3rlpy.version_2_arrays(file, request), request)
         arrays = file_arrays(file)
-        if d3rlpy.is_version_1_0(arrays):
-            return read_flat(d3rlpy.version_1_0_arrays(arrays, request), request)
+        if request.release == 1:
+            if newer_keys := [key for key in arrays.top_keys() if field_of(key) and key not in D4RL_KEYS]:
+                why = "so that the run continues on the data that it began with"
+                request.notes.append(f"Not read, {why}: {', '.join(newer_keys)}.")
+            arrays = arrays.only(D4RL_KEYS)
+        elif d3rlpy.is_version_1_0(arrays):
+            arrays = d3rlpy.version_1_0_arrays(arrays, request)
         return read_flat(arrays, request)
 
 
 def _read_as_stored(path: Path, request: Request, fingerprint: str | None) -> Dataset | None:
-    """The first release read only D4RL's keys, unchecked. A run trained on that reading keeps it."""
-    if fingerprint is None:
-        return None
-    attempt = replace(request, notes=[], as_released=True)
-    with open_file(path) as file:
-        if d3rlpy.is_version_2(file):
-            return None
-        arrays = file_arrays(file)
-        newer_keys = [key for key in arrays.top_keys() if field_of(key) and key not in D4RL_KEYS]
-        try:
-            dataset = read_flat(arrays.only(D4RL_KEYS), attempt)
-        except UserError:
-            return None
-    if dataset.fingerprint != fingerprint:
-        return None
-    request.notes.extend(attempt.notes)
-    if newer_keys:
-        request.notes.append(
-            f"Not read, so that the run continues on the data that it began with: {', '.join(newer_keys)}."
-        )
-    return dataset
+    """A run keeps the reading that it was trained on, which may be that of an earlier release."""
+    for release in (None, 2, 1) if fingerprint else ():
+        attempt = replace(request, notes=[], release=release)
+        with contextlib.suppress(UserError):
+            dataset = _read(path, attempt)
+            if dataset.fingerprint == fingerprint:
+                request.notes.extend(attempt.notes)
+                if release:
+                    request.notes.append("Read as when the run began. A new run may read it otherwise.")
+                return dataset
+            del dataset  # Frees it before the next reading.
+    return None
 
 
 def _summary(name: str, dataset: Dataset) -> str:

@@ -1,6 +1,7 @@
 """What a run asks of a dataset's reader."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.spec import Spec, TableNames
@@ -22,10 +23,18 @@ class Request:
     stored_names: TableNames | None = None
     # Whether the action bounds of `spec` grow to hold the data's, as they came from other data.
     widens_actions: bool = False
-    # Whether to believe a file's timeouts and next observations, as the first release did.
-    as_released: bool = False
+    # The env that the run names, even if it is not built.
+    env_name: str | None = None
+    # For a run that an earlier release began: that release, whose reading it keeps. The first believed a
+    # file's timeouts and next observations. The first two doubted little, and sorted parts as text.
+    release: Literal[1, 2] | None = None
     # Readers add a sentence for each thing that they assumed or left out.
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def doubts_order(self) -> bool:
+        """Without rewards, each row is learnt from alone."""
+        return self.needs_rewards and self.columns.time != [] and not self.release
 
     def note_unread(self, keys: list[str]) -> None:
         if keys:

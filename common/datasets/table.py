@@ -13,12 +13,15 @@ from sotarl.common.datasets.files import memory_arrays, reading
 from sotarl.common.datasets.flat import read_flat
 from sotarl.common.datasets.request import Request
 from sotarl.common.datasets.table_cells import TableColumn
-from sotarl.common.datasets.table_columns import FLAG_FIELDS, Choice, choose_columns, listed
+from sotarl.common.datasets.table_columns import FLAG_FIELDS, Choice, check_one_action, choose_columns, listed
 from sotarl.common.datasets.table_files import Header, open_table
+from sotarl.common.datasets.table_future import check_no_future
+from sotarl.common.datasets.table_order import check_order, order_in_time, returning_ids, unnumbered_parts
 from sotarl.common.errors import UserError
 from sotarl.common.spec import TableNames
 
-MISSING_MARKS = ("#n/a", "n/a", "<na>", "null", "?")
+# With a spreadsheet's errors, such as #REF! and Err:502.
+MISSING = r"(?i)#?n/a|<na>|null|\?|#[\w/]+[!?]|###+|err:\d+"
 LIST_THE_LABELS = "list every label in replay_buffer.columns.labels"
 
 
@@ -26,10 +29,13 @@ def read_table(path: Path, request: Request) -> Dataset:
     if request.spec and [part.path for part in request.spec.observation.parts] != [()]:
         raise UserError("a table gives one vector a step, but the env's observation has parts. Save arrays.")
     with reading():
-        file = open_table(path)
+        file = open_table(path, parts_by_number=not request.release)
         choice = _choose(file.headers, request)
-        wanted = [*choice.used, choice.step] if choice.step else choice.used
-        frame, rows = file.read(wanted, choice.fields.get("episode", []))
+        id_names, time_names = (choice.fields.get(field, []) for field in ("episode", "time"))
+        rounded = [name for name in choice.used if name not in id_names + time_names]
+        frame, rows, others, parts = file.read(choice.used, rounded, id_names)
+    if not request.stored_names and not request.columns.action:
+        check_one_action(choice.fields["actions"])
     request.notes.extend(choice.describe())
     rows = _without_empty_end(frame[choice.used], rows)
     _check_not_totals(frame.iloc[rows[-1]], file.counting)
@@ -37,24 +43,31 @@ def read_table(path: Path, request: Request) -> Dataset:
     def column(name: str) -> TableColumn:
         return TableColumn(frame[name].iloc[rows], file.counting)
 
-    arrays = {}
-    if "episode" in choice.fields:
-        episodes = _episode_numbers([column(name) for name in choice.fields["episode"]])
-        if (np.diff(episodes) < 0).any():
-            request.notes.append("Brought each episode's rows together, in the order that they were saved.")
-        order = np.argsort(episodes, kind="stable")
-        rows = rows[order]
-        arrays["episode"] = episodes[order]
+    saved_rows = rows
+    episodes = _episode_numbers([column(name) for name in id_names], len(rows))
+    if (np.diff(episodes) < 0).any():
+        request.notes.append("Brought each episode's rows together.")
+    order = np.argsort(episodes, kind="stable")
+    if time_names:
+        order = order_in_time([column(name) for name in time_names], episodes)
+    rows = saved_rows[order]
+    arrays = {"episode": episodes[order]} if id_names else {}
     arrays |= _numeric_fields(choice, column)
     arrays["actions"], labels = _actions([column(name) for name in choice.fields["actions"]], request)
     if labels:
         request = replace(request, discrete=True)
 
+    ids = [column(name) for name in id_names]
+    widths = {name: column(name).width for name in choice.fields["observations"]}
     place = column(choice.used[0]).place
-    frame = frame[[choice.step] if choice.step else []].copy()  # Frees the cells before the next copy.
+    frame = pd.DataFrame()  # Frees the cells before the next copy.
     dataset = read_flat(memory_arrays(arrays, place), request)
-    if choice.step and request.needs_rewards:
-        _check_steps_rise(column(choice.step), dataset)
+    if request.doubts_order and not time_names:
+        seams = unnumbered_parts(parts, rows) | (returning_ids(dataset, order, ids[0]) if ids else {})
+        with reading():
+            check_order(dataset, (TableColumn(each.iloc[rows], file.counting) for each in others), ids, seams)
+    if not request.stored_names:
+        check_no_future(dataset, widths, request.columns.observation)
     names = TableNames(
         observation=tuple(choice.fields["observations"]),
         action=tuple(choice.fields["actions"]),
@@ -96,9 +109,9 @@ def _check_not_totals(last_row: pd.Series, counting: str) -> None:
         raise UserError(f"row {last_row.name} ({counting}) holds totals, and is not a step. Remove it.")
 
 
-def _episode_numbers(columns: list[TableColumn]) -> np.ndarray:
+def _episode_numbers(columns: list[TableColumn], steps: int) -> np.ndarray:
     """Episodes are numbered in the order that they first appear."""
-    numbers = np.zeros(len(columns[0].cells), np.int64)
+    numbers = np.zeros(steps, np.int64)
     for column in columns:
         codes, ids = column.distinct()
         numbers = pd.factorize(numbers * len(ids) + codes)[0]
@@ -109,10 +122,11 @@ def _numeric_fields(choice: Choice, column: Callable[[str], TableColumn]) -> dic
     arrays = {}
     for field, names in choice.fields.items():
         if field in FLAG_FIELDS:
-            arrays[field] = column(names[0]).flags()
-        elif field not in ("actions", "episode"):
+            # No key renames `dones`, so its column has a known spelling, which messages should show.
+            arrays[names[0] if field == "dones" else field] = column(names[0]).flags()
+        elif field not in ("actions", "episode", "time"):
             arrays[field] = np.concatenate([column(name).numbers() for name in names], axis=1)
-    if arrays.keys() & set(FLAG_FIELDS) == {"timeouts"} and "episode" not in choice.fields:
+    if choice.fields.keys() & set(FLAG_FIELDS) == {"timeouts"} and "episode" not in choice.fields:
         arrays["terminals"] = np.zeros_like(arrays["timeouts"])
     return arrays
 
@@ -126,14 +140,31 @@ def _actions(columns: list[TableColumn], request: Request) -> tuple[np.ndarray, 
         stored = request.stored_names
         trained = stored.labels.get(stored.action[index]) if stored and index < len(stored.action) else None
         known = trained or request.columns.labels
-        if not column.holds_labels and not (known and set(column.distinct()[1]) & set(known)):
+        if not known:
+            column.refuse(
+                column.matches(MISSING), f"which marks a missing value. Fill it in, or {LIST_THE_LABELS}."
+            )
+        if not (known and column.has_any_of(known)) and not column.holds_labels:
+            why = "a printed tensor, which may be a network's output and not the action that the env got."
+            column.refuse(column.matches(r"(?s)tensor\(.*"), f"{why} Save that action as plain numbers.")
             why = f"but most of the column holds labels. Fix it, or {LIST_THE_LABELS}."
             column.refuse(column.numbers_among_labels, why)
-            values.append(column.numbers(np.float64))
+            values.append(
+                column.numbers(np.float64, advice=f"Save plain numbers with no unit, or {LIST_THE_LABELS}.")
+            )
             continue
         codes, texts = column.distinct()
         _check_labels(column, codes, texts, request)
         labels[name] = tuple(known or _alphabetical(name, texts, index, request))
+        if (
+            request.has_env
+            and not request.release
+            and list(labels[name]) != (request.columns.labels or [*labels[name]])
+        ):
+            raise UserError(
+                f"the saved networks number the labels as {listed(labels[name])}, unlike "
+                "replay_buffer.columns.labels. Train from the start with that key."
+            )
         unknown = [text for text in texts if text not in labels[name]]
         if request.widens_actions:
             labels[name] += tuple(unknown)
@@ -157,8 +188,6 @@ def _check_labels(column: TableColumn, codes: np.ndarray, texts: list[str], requ
     why = f"which makes over {MAX_INFERRED_CHOICES:,} labels. Check replay_buffer.columns.action."
     column.refuse(codes >= MAX_INFERRED_CHOICES, why)
     if not request.columns.labels:
-        is_missing = np.isin(np.char.lower(texts), MISSING_MARKS)[codes]
-        column.refuse(is_missing, f"which marks a missing value. Fill it in, or {LIST_THE_LABELS}.")
         spellings = pd.Series(texts).str.normalize("NFKC").str.lower().str.rstrip(".")
         if (is_respelt := spellings.duplicated().to_numpy()).any():
             earlier = texts[spellings.tolist().index(spellings[is_respelt].iloc[0])]
@@ -167,24 +196,12 @@ def _check_labels(column: TableColumn, codes: np.ndarray, texts: list[str], requ
 
 def _alphabetical(name: str, texts: list[str], index: int, request: Request) -> list[str]:
     labels = sorted(texts, key=str.lower)
-    if request.spec is None or index >= request.spec.action.size:
-        return labels
-    choices = request.spec.action.counts[index]
     fix = "replay_buffer.columns.labels=[FIRST,SECOND,...] gives the label of each action, in order."
-    if choices != len(labels):
-        raise UserError(f"'{name}' has the labels {listed(labels)}, but there are {choices} actions. {fix}")
-    request.notes.append(f"Assumed that the actions are numbered in their labels' alphabetical order. {fix}")
+    action = request.spec.action if request.spec else None
+    if action and index < action.size and action.counts[index] != len(labels):
+        raise UserError(
+            f"'{name}' has the labels {listed(labels)}, but there are {action.counts[index]} actions. {fix}"
+        )
+    if action or request.env_name:
+        raise UserError(f"'{name}' has the labels {listed(labels)}, but not the env's number for each. {fix}")
     return labels
-
-
-def _check_steps_rise(column: TableColumn, dataset: Dataset) -> None:
-    steps = pd.to_numeric(column.cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    if np.isnan(steps).all():
-        times = pd.to_datetime(column.cells, errors="coerce", format="ISO8601", utc=True)
-        steps = (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-    falls = (np.diff(steps) < 0) & ~dataset.done[:-1]
-    why = (
-        "which is less than in its episode's row before. Sort the rows by time, and mark where each "
-        "episode ends. If this column does not give their order, rename it."
-    )
-    column.refuse(np.append(False, falls), why)

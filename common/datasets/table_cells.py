@@ -2,18 +2,23 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sotarl.common.datasets.printed import PRINTED, printed_vector
 from sotarl.common.errors import UserError
 
 TRUTH_VALUES = {"true": "1", "false": "0"}
 FLAG_WORDS = TRUTH_VALUES | {"yes": "1", "no": "0"}
-# Also as a spreadsheet may show a number: with a decimal comma, groups of digits, a currency or a percent.
-LIKE_A_NUMBER = re.compile(r"(?i)\W*(\d[\d.,'\s]*(e[-+]?\d+)?|nan|inf)\W*")
+# Also as people show a number: with a decimal comma, groups of digits, a currency, a percent or a unit.
+LIKE_A_NUMBER = re.compile(
+    r"(?i)\W*(\d[\d.,'\s]*(e[-+]?\d+)?((?!(st|nd|rd|th)$)\W?[^\W\d_]{1,3}(\W\w+)?)?|nan|inf)\W*"
+    r"|(.*[^\w.])?\d+\.\d.*"
+)
 WITH_A_COMMA = re.compile(r"(?i)\W*[\d.]*\d,\d[\d.,]*(e[-+]?\d+)?")
 
 
@@ -37,15 +42,21 @@ class TableColumn:
             raise UserError(f"{where} is empty. Fill it in, or drop that episode.")
         if str(cell).strip() == self.cells.name:
             why = "so the header is repeated there. Remove that row."
-        elif isinstance(cell, str) and WITH_A_COMMA.fullmatch(cell.strip()):
+        elif isinstance(cell, str) and PRINTED.fullmatch(cell) and "..." in cell:
+            why = "a vector that was printed with values left out. Save it with .tolist(), or as Parquet."
+        elif isinstance(cell, str) and WITH_A_COMMA.fullmatch(cell.strip()) and printed_vector(cell) is None:
             why = "with a decimal comma or a thousands separator. Save numbers as 1234.5, with a point."
         raise UserError(f"{where} has {str(cell)[:60]!r}, {why}")
 
-    def numbers(self, dtype: type = np.float32, words: dict[str, str] = TRUTH_VALUES) -> np.ndarray:
+    def numbers(
+        self,
+        dtype: type = np.float32,
+        words: dict[str, str] = TRUTH_VALUES,
+        advice: str = "Fix it, or choose other columns with replay_buffer.columns.",
+    ) -> np.ndarray:
         """[rows, width]. The width is 1, unless each cell holds a vector."""
         parsed = self._vectors() if self._holds_vectors else self._scalars(words)[:, None]
-        why = "which is not a number. Fix it, or choose other columns with replay_buffer.columns."
-        self.refuse(np.isnan(parsed).any(1), why)
+        self.refuse(np.isnan(parsed).any(1), f"which is not a number. {advice}")
         too_large = (abs(parsed) > np.finfo(np.float32).max).any(1)
         self.refuse(too_large, "which is not a finite float32. Fix it, or drop that episode.")
         return parsed.astype(dtype, copy=False)
@@ -57,7 +68,7 @@ class TableColumn:
 
     def distinct(self) -> tuple[np.ndarray, list[str]]:
         """Each cell's place among the distinct texts, and those in the order that they first appear."""
-        if self._holds_vectors:
+        if isinstance(self.cells.iloc[0], np.ndarray):
             raise UserError(f"column '{self.cells.name}' holds vectors. Save one id or label in each cell.")
         codes, cells = pd.factorize(self.cells)
         self.refuse(codes < 0, "")
@@ -66,6 +77,22 @@ class TableColumn:
         codes = text_codes[codes]
         self.refuse((texts == "")[codes], "")
         return codes, list(texts)
+
+    def matches(self, pattern: str) -> Any:
+        """The cells that are text of this form."""
+        if self.cells.dtype.kind != "O" or isinstance(self.cells.iloc[0], np.ndarray):
+            return False
+        texts = [cell for cell in self.cells.dropna().unique() if re.fullmatch(pattern, str(cell).strip())]
+        return self.cells.isin(texts)
+
+    def has_any_of(self, labels: Collection[str]) -> bool:
+        return not isinstance(self.cells.iloc[0], np.ndarray) and not set(self.distinct()[1]).isdisjoint(
+            labels
+        )
+
+    @property
+    def width(self) -> int:
+        return TableColumn(self.cells.iloc[:1], self.counting).numbers().shape[1]
 
     @property
     def holds_labels(self) -> bool:
@@ -80,8 +107,7 @@ class TableColumn:
         """The cells that look like numbers, if most do not."""
         if not self._holds_text:
             return False
-        texts = self.cells.astype(str).str.strip().str.lower()
-        is_number = texts.str.fullmatch(LIKE_A_NUMBER.pattern, na=True) | texts.isin(TRUTH_VALUES)
+        is_number = self.matches(f"{LIKE_A_NUMBER.pattern}|true|false") | self.cells.isna()
         return is_number.mean() < 0.5 and is_number
 
     @property
@@ -90,7 +116,9 @@ class TableColumn:
 
     @property
     def _holds_vectors(self) -> bool:
-        return isinstance(self.cells.iloc[0], np.ndarray)
+        first = self.cells.iloc[0]
+        is_cut = isinstance(first, str) and bool(PRINTED.fullmatch(first)) and "..." in first
+        return isinstance(first, np.ndarray) or is_cut or printed_vector(first) is not None
 
     def _scalars(self, words: dict[str, str]) -> np.ndarray:
         cells = self.cells.infer_objects()
@@ -100,8 +128,8 @@ class TableColumn:
         return cells.to_numpy(np.float64, na_value=np.nan)
 
     def _vectors(self) -> np.ndarray:
-        vectors = self.cells.tolist()
-        width = len(vectors[0])
+        vectors = [cell if isinstance(cell, np.ndarray) else printed_vector(cell) for cell in self.cells]
+        width = 0 if vectors[0] is None else len(vectors[0])
         misfits = [
             each is None or each.shape != (width,) or each.dtype.kind not in "biuf" for each in vectors
         ]

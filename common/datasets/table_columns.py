@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sotarl.common.config.columns import ColumnNames
-from sotarl.common.datasets.keys import field_of, keys_by_field, plain_name
+from sotarl.common.datasets.keys import field_of, keys_by_field, plain_name, words_of
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError, did_you_mean
 
@@ -19,6 +19,7 @@ KEY_OF_FIELD = {
     "terminals": "terminated",
     "timeouts": "truncated",
     "episode": "episode",
+    "time": "time",
 }
 PREFIXES = {"observations": "obs", "actions": "action"}
 FLAG_FIELDS = ("terminals", "timeouts", "dones", "episode_starts")
@@ -26,9 +27,9 @@ NUMBERED = re.compile(r"(?P<stem>.+?)[_.\[]?(?P<number>\d+)\]?")
 NEXT = re.compile(r"(?<![a-z])next(?![a-z])|^next(?=obs)")
 # These are often logged beside an action, but are no part of it.
 ABOUT_AN_ACTION = re.compile(r"actions?_?(log_?)?(p|prob|probs|probability|mask|masks)([_.\[]?\d+\]?)?")
+MAYBE_ABOUT_AN_ACTION = re.compile(r".* (values?|q|logits?|logprob|prob|entropy|std|time|timestamp)( \d+)?")
 # What pandas calls an index that it saved with no name.
 INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
-STEP_NAMES = ("step", "t", "timestep", "time_step", "time", "timestamp", "datetime", "date")
 MAX_LISTED = 30
 
 
@@ -41,11 +42,6 @@ class Choice:
     @property
     def used(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.fields.values() for name in names))
-
-    @property
-    def step(self) -> str | None:
-        """A column of steps or times. It is not learnt from, but shows whether the rows are in order."""
-        return next((name for name in self.left if plain_name(name) in STEP_NAMES), None)
 
     def describe(self) -> list[str]:
         parts = [f"{KEY_OF_FIELD.get(field, field)}: {listed(names)}" for field, names in self.fields.items()]
@@ -174,6 +170,18 @@ def _as_trained(field: str, chosen: list[str], trained: Sequence[str], is_rename
         f"the policy was trained on the columns {listed(trained)}, but this table has {listed(chosen)}. "
         f"Rename them, or list them in the policy's order in replay_buffer.columns.{KEY_OF_FIELD[field]}."
     )
+
+
+def check_one_action(names: list[str]) -> None:
+    """action* may also match what was logged about the action."""
+    families = [[name for name in names if field_of(_stem(name)) == "actions"]]
+    families.append([name for name in names if not MAYBE_ABOUT_AN_ACTION.fullmatch(words_of(name))])
+    for family in families:
+        if family and (others := [name for name in names if name not in family]):
+            raise UserError(
+                f"beside {listed(family)}, it has {listed(others)}, which may be no part of the action. List "
+                f"the action's columns, as in 'replay_buffer.columns.action=[{','.join(family[:3])}]'."
+            )
 
 
 def _check_complete(fields: dict[str, list[str]], header: list[str], needs_rewards: bool) -> None:

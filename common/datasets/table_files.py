@@ -4,13 +4,16 @@ import contextlib
 import csv
 import gzip
 import itertools
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from sotarl.common.datasets.names import PARQUET_SUFFIXES
@@ -21,6 +24,8 @@ DELIMITERS = ",;\t|"
 FIRST_LINES = 30
 MAX_LINE_LENGTH = 2**22
 CELLS_AT_ONCE = 2**20
+# The whole of each table that `sotarl.train` is now running on, by the file that holds its used columns.
+GIVEN_TABLES: dict[Path, pa.Table] = {}
 
 
 class Header(NamedTuple):
@@ -34,6 +39,10 @@ class Cells(NamedTuple):
     frame: pd.DataFrame
     # The places of the rows that are not blank.
     rows: np.ndarray
+    # The columns that were not asked for. They may show that the rows are out of order.
+    others: Iterable[pd.Series]
+    # For a folder, each file's count of rows.
+    parts: dict[str, int]
 
 
 class CsvFile:
@@ -49,7 +58,7 @@ class CsvFile:
         if not self.headers:
             raise UserError("it is empty. Save a header, and then one row for each step.")
 
-    def read(self, wanted: list[str], as_text: list[str]) -> Cells:
+    def read(self, wanted: list[str], rounded: list[str], as_text: list[str]) -> Cells:
         """All columns are parsed, as pandas would otherwise not notice a row with too many cells."""
         names, line, delimiter = self.headers[0]
         _check_memory(self.path.stat().st_size)
@@ -71,11 +80,13 @@ class CsvFile:
                 chunksize=max(1, CELLS_AT_ONCE // len(names)),
             )
             with reader:
-                frame = pd.concat(map(_in_float32, reader), ignore_index=True)
+                places = [names.index(name) for name in rounded]
+                frame = pd.concat((_in_float32(chunk, places) for chunk in reader), ignore_index=True)
         frame.index += line + 2
         frame.columns = pd.Index(names)
         self._check_none_is_short(frame.iloc[:, -1].isna() & frame[wanted].notna().all(axis=1))
-        return Cells(frame, np.flatnonzero(frame.notna().any(axis=1)))
+        others = [cells.copy() for name, cells in frame.items() if name not in wanted]
+        return Cells(frame, np.flatnonzero(frame.notna().any(axis=1)), others, {})
 
     def _open(self) -> IO[str]:
         open_text: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
@@ -99,24 +110,38 @@ class CsvFile:
 class ParquetFile:
     counting = "rows count from 0"
 
-    def __init__(self, path: Path) -> None:
-        self.dataset = pq.ParquetDataset(path)
+    def __init__(self, path: Path, parts_by_number: bool) -> None:
+        self.parts: dict[str, int] = {}
+        if path in GIVEN_TABLES:
+            self.dataset = ds.dataset(GIVEN_TABLES[path])
+        else:
+            found = pq.ParquetDataset(path)
+            files = sorted(found.fragments, key=_numbers_in_order) if parts_by_number else found.fragments
+            self.parts = {file.path: file.metadata.num_rows for file in files}
+            self.dataset = ds.FileSystemDataset(files, found.schema, ds.ParquetFileFormat(), found.filesystem)
         self.headers = [Header(self.dataset.schema.names)]
 
-    def read(self, wanted: list[str], as_text: list[str]) -> Cells:
-        rows = sum(fragment.metadata.num_rows for fragment in self.dataset.fragments)
-        _check_memory(16 * rows * len(wanted))
-        columns = []
-        for name in wanted:  # One at a time, as Arrow keeps the memory that it has used.
-            # Without pandas' metadata, an index is a column like any other.
-            column = self.dataset.read([name]).to_pandas(ignore_metadata=True)
-            columns.append(column if name in as_text else _in_float32(column))
-        frame = pd.concat(columns, axis=1)
-        return Cells(frame, np.arange(len(frame)))
+    def read(self, wanted: list[str], rounded: list[str], as_text: list[str]) -> Cells:
+        _check_memory(16 * self.dataset.count_rows() * len(wanted))
+        frame = pd.concat([_in_float32(self._column(name), rounded) for name in wanted], axis=1)
+        names = self.dataset.schema.names
+        plain = [field.name for field in self.dataset.schema if not field.type.num_fields]
+        others = (self._column(name)[name] for name in plain if name not in wanted and names.count(name) == 1)
+        return Cells(frame, np.arange(len(frame)), others, self.parts)
+
+    def _column(self, name: str) -> pd.DataFrame:
+        """One at a time, as Arrow keeps the memory that it has used."""
+        # Without pandas' metadata, an index is a column like any other.
+        return self.dataset.to_table([name]).to_pandas(ignore_metadata=True)
 
 
-def open_table(path: Path) -> CsvFile | ParquetFile:
-    return ParquetFile(path) if path.suffix.lower() in PARQUET_SUFFIXES else CsvFile(path)
+def open_table(path: Path, parts_by_number: bool) -> CsvFile | ParquetFile:
+    return ParquetFile(path, parts_by_number) if path.suffix.lower() in PARQUET_SUFFIXES else CsvFile(path)
+
+
+def _numbers_in_order(file: ds.Fragment) -> list[str | int]:
+    """A key that sorts part-2 before part-10, in the names of folders too."""
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d+)", file.path))]
 
 
 def _split(line: str, number: int) -> Header:
@@ -127,10 +152,12 @@ def _split(line: str, number: int) -> Header:
     return Header([cell.strip() for cell in cells[delimiter]], number, delimiter)
 
 
-def _in_float32(chunk: pd.DataFrame) -> pd.DataFrame:
+def _in_float32(chunk: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
     """Halves the memory. A number that is too large becomes infinite, and is then refused."""
     with np.errstate(over="ignore"):
-        return chunk.astype(dict.fromkeys(chunk.select_dtypes("float64").columns, np.float32))
+        return chunk.astype(
+            dict.fromkeys(chunk.select_dtypes("float64").columns.intersection(columns), np.float32)
+        )
 
 
 def _check_memory(needed: int) -> None:

@@ -13,16 +13,23 @@ from sotarl.common.spec import ObservationSpec
 CLIP = 10.0
 # In grey levels. Without it, the faintest flicker in a still part of an image would reach the clip.
 LEAST_PIXEL_SPREAD = 10.0
+# A spread below this share of the mean is float32's rounding.
+ROUNDING = 1e-7
 
 
 class RunningMoments(nn.Module):
-    """A running mean and variance. Until it has observed something, it divides by `first_spread`."""
+    """A running mean and variance. Until it has observed something, it divides by `first_spread`.
+
+    A column is divided by its own spread, so its unit makes no difference. For a column that has not varied,
+    that is `least_spread` times its size. Where `has_floor` is true, no spread is below `least_spread`.
+    """
 
     count: Tensor
     mean: Tensor
     variance: Tensor
     centre: Tensor
     gain: Tensor
+    has_floor: Tensor
     # True for the columns that `scale` and `standardize` pass through as they are.
     is_raw: Tensor | None
     ranks = Ranks()
@@ -37,6 +44,8 @@ class RunningMoments(nn.Module):
         # Float32 forms of the mean and of 1 / spread, so that the graphs need no float64.
         self.register_buffer("centre", torch.zeros(shape))
         self.register_buffer("gain", torch.full(shape, 1 / first_spread))
+        self.register_buffer("has_floor", torch.zeros(shape, dtype=torch.bool), persistent=False)
+        self.register_load_state_dict_post_hook(_keep_stored_floor)
 
     def keep_raw(self, columns: list[int]) -> None:
         if columns:
@@ -63,16 +72,29 @@ class RunningMoments(nn.Module):
         self.mean.add_(share * shift)
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)
         self.centre.copy_(self.mean)
-        self.gain.copy_((self.variance + self.least_variance).rsqrt())
+        self.gain.copy_(self.fitting_gain())
         if self.is_raw is not None:
             self.centre.masked_fill_(self.is_raw, 0)
             self.gain.masked_fill_(self.is_raw, 1)
+
+    def fitting_gain(self) -> Tensor:
+        size = self.mean.square()
+        if_constant = self.least_variance * torch.where(size > 0, size, 1)
+        variance = torch.where(self.variance > ROUNDING**2 * size, self.variance, if_constant)
+        variance = torch.where(self.has_floor, self.variance + self.least_variance, variance)
+        return variance.clamp(min=1e-60).rsqrt()  # So that it fits in a float32.
 
     def scale(self, values: Tensor) -> Tensor:
         return (values * self.gain).clamp(-CLIP, CLIP)
 
     def standardize(self, values: Tensor) -> Tensor:
         return self.scale(values - self.centre)
+
+
+def _keep_stored_floor(moments: RunningMoments, _: object) -> None:
+    """Earlier releases gave every column a floor. Networks that learnt with one keep it as they train on."""
+    differs = ~torch.isclose(moments.gain, moments.fitting_gain().to(moments.gain.dtype), atol=0)
+    moments.has_floor.logical_or_(differs & (moments.count > 0))
 
 
 class Normalizer(nn.Module):
@@ -100,6 +122,7 @@ class Normalizer(nn.Module):
         elif cfg.env.normalize_observation and spec.image_shape:
             channels, *size = spec.image_shape
             self.pixels = RunningMoments(*size, channels, least_spread=LEAST_PIXEL_SPREAD, first_spread=255)
+            self.pixels.has_floor.fill_(True)
         self.returns = RunningMoments(1) if cfg.env.normalize_reward else None
         self.register_buffer("running_return", torch.zeros(cfg.env_count, 1))
         self.return_bound: float | None = None

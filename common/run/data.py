@@ -54,13 +54,20 @@ def open_dataset(
     name = cfg.dataset_name
     if name is None and not cfg.needs_dataset:
         return None
+    continues = bool(cfg.resume) or (options.spec is not None and not cfg.pretrained)
+    if name is None and not cfg.collects and cfg.budget != "smoke" and not continues:
+        raise UserError(
+            "This script learns from a dataset, and none is given. Set replay_buffer.dataset=PATH, or give "
+            "dataset= to sotarl.train. `sotarl collect` records one, and budget=smoke tries the script "
+            "without one."
+        )
     from sotarl.common.datasets.load import load_dataset
 
     kinds = agent_type.action_kinds
     discrete = None if "continuous" in kinds and len(kinds) > 1 else "continuous" not in kinds
     limit = cfg.env.max_episode_steps
     reading = {
-        "env_name": cfg.env.name,
+        "env_name": cfg.env.name or cfg.evaluation_env.name,
         "stored_spec": options.spec,
         "stored_fingerprint": fingerprint,
         "needs_rewards": cfg.needs_rewards,

@@ -7,7 +7,7 @@ env:
   name: null  # null takes the dataset's env, if it records one
 
 replay_buffer:
-  dataset: null  # null makes a small one from random actions
+  dataset: null  # with budget=smoke, null makes one from random actions
   example_frames: 20_000
 
 optim:

@@ -77,11 +77,13 @@ def train(
 
     with contextlib.ExitStack() as cleanup:
         if not run_folder.exists():
-            cleanup.callback(remove_if_unused, run_folder, "dataset-*")
+            cleanup.callback(remove_if_unused, run_folder)
         if dataset is not None:
             values = _with_dataset(script, values, dataset, run_folder)
         envs = cleanup.enter_context(contextlib.closing(GivenEnvs(env, test_env)))
         settings = envs.settings(script, values)
+        if dataset is not None and not isinstance(dataset, str | os.PathLike):
+            settings["replay_buffer"]["dataset"] = str(_store(script, settings, dataset, run_folder, cleanup))
         cfg = checked_config(script, settings, run_folder)
         request = RunRequest(envs.train, envs.test, on_log, TrainingVideos)
         algorithm_record = script.algorithm(cfg.network.encoder, envs.function_in_main)
@@ -181,6 +183,25 @@ def _with_dataset(script: Script, values: dict[str, Any], dataset: Any, folder: 
         )
     if values.get("replay_buffer.dataset"):
         raise UserError("dataset= and replay_buffer.dataset are both given. Leave one out.")
-    if not isinstance(dataset, str | os.PathLike):
-        dataset = store_arrays(dataset, folder, config_type.needs_rewards)
-    return values | {"replay_buffer.dataset": os.fspath(dataset)}
+    # Data gets its file once the settings say which columns are used.
+    name = os.fspath(dataset if isinstance(dataset, str | os.PathLike) else folder / "dataset")
+    return values | {"replay_buffer.dataset": name}
+
+
+def _store(
+    script: Script, settings: dict[str, Any], data: Any, folder: Path, cleanup: contextlib.ExitStack
+) -> Path:
+    """Saves the data in the folder. It stays there only if the run starts."""
+    cfg: Any = validate(script.load().config_type, settings)
+    earlier_files = set(folder.glob("dataset-*"))
+    path = store_arrays(data, folder, cfg.needs_rewards, getattr(cfg.replay_buffer, "columns", None), cleanup)
+
+    def remove_unless_started() -> None:
+        with contextlib.suppress(UserError, KeyError):
+            if read_config(folder)["replay_buffer"]["dataset"] == str(path):
+                return
+        path.unlink(missing_ok=True)
+
+    if path not in earlier_files:
+        cleanup.callback(remove_unless_started)
+    return path

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sotarl.common.datasets.keys import plain_name
+from sotarl.common.datasets.printed import printed_vector
 from sotarl.common.errors import UserError
 from sotarl.common.spec import Spec, TableNames
 
@@ -41,12 +42,20 @@ def observations_in(rows: Any, names: TableNames, spec: Spec, batched: bool) -> 
 
 def _numbers(name: str, cells: Any) -> np.ndarray:
     try:
-        values = np.asarray(cells.tolist() if hasattr(cells, "tolist") else cells, np.float32)
+        values = np.asarray(_parsed(cells.tolist() if hasattr(cells, "tolist") else cells), np.float32)
     except (TypeError, ValueError):
         values = np.array(np.nan)
     if not np.isfinite(values).all():
         raise UserError(f"'{name}' is empty, or is not a finite number: {cells!r:.60}. Give it a value.")
     return values
+
+
+def _parsed(cells: Any) -> Any:
+    """With each printed vector as its numbers."""
+    if isinstance(cells, list) and cells and isinstance(cells[0], str):
+        return [_parsed(cell) for cell in cells]
+    vector = printed_vector(cells)
+    return cells if vector is None else vector
 
 
 def with_labels(action: Any, names: TableNames) -> Any:

@@ -59,6 +59,13 @@ def test_the_same_data_reuses_its_file(tmp_path):
     assert other != path
 
 
+def test_only_the_arrays_that_are_read_are_stored(tmp_path):
+    observations = {"position": ROWS["observations"], "name": ["Ann"] * 6}
+    data = ROWS | {"observations": observations, "states": np.ones(6), "masks": np.ones(6), "age": np.ones(6)}
+    stored = np.load(store_arrays(data, tmp_path))
+    assert set(stored) == ROWS.keys() - {"observations"} | {"observations/position"}
+
+
 @pytest.mark.parametrize("by_row", [False, True])
 def test_dict_observations_lose_only_their_text(by_row, tmp_path, capsys):
     observations = {"b": np.arange(6), "a": np.ones((6, 2)), "mission": ["go"] * 6}

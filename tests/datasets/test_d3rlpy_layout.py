@@ -63,6 +63,14 @@ def test_before_1_1_a_reward_and_a_terminal_follow_their_action(capsys):
     ]
 
 
+@pytest.mark.parametrize(
+    ("marks", "lengths"), [({"version": "1.0"}, [3, 3]), ({"create_mask": False}, [2, 2])]
+)
+def test_a_terminal_that_is_also_flagged_a_row_early_ends_one_episode(marks, lengths):
+    data = load_dataset(write("data.h5", VERSION_1 | marks | {"terminals": [0, 1, 1, 0, 1, 1]}), SPEC, False)
+    assert data.lengths.tolist() == lengths and np.array_equal(data.terminated, data.done)
+
+
 def test_a_version_2_file_names_what_is_unread_or_missing(capsys):
     arrays = version_2()
     arrays["columns"].append("weights")

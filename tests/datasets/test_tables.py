@@ -146,13 +146,11 @@ def test_saved_networks_get_their_columns_in_the_order_that_they_learnt():
     assert_is_clean(load(renamed, stored_spec=spec, observation=["obs_y", "obs_speed"]))
 
 
-def test_labels_are_numbered_alphabetically_or_as_given(capsys):
+def test_labels_are_numbered_alphabetically_or_as_given():
     dataset = load(labelled(), discrete=None)
     assert dataset.spec.table.labels == {"action": ("down", "None", "up")}
     assert dataset.action.ravel().tolist() == [2, 1, 2, 0, 1]
     assert load(labelled()[:3], stored_spec=dataset.spec).action.ravel().tolist() == [2, 1, 2]
-    load(labelled(), spec=env_with(3))
-    assert "Assumed that the actions are numbered in their labels' alphabetical" in capsys.readouterr().out
     given = load(labelled(), spec=env_with(4), labels=["up", "unused", "down", "None"])
     assert given.action.ravel().tolist() == [0, 3, 0, 2, 3]
     gears = load(frame().assign(action=["1", "R", "2", "1", "R"]), discrete=True, labels=["R", "1", "2"])
@@ -218,6 +216,7 @@ def test_a_faulty_table_is_refused_with_the_cause(text, message):
     ("options", "message"),
     [
         ({"discrete": False}, "'up', which is not a number. For actions that are labels, use bc"),
+        ({"spec": env_with(3)}, "not the env's number for each. replay_buffer.columns.labels"),
         ({"spec": env_with(4)}, "but there are 4 actions. replay_buffer.columns.labels"),
         ({"discrete": True, "labels": ["up", "down"]}, "row 3 .* 'None', which is none of the labels"),
         ({"discrete": True, "reward": "rewart"}, "columns.reward names 'rewart'.* Did you mean 'reward'"),

@@ -7,6 +7,7 @@ import torch
 from helpers import assert_identical, checkpoint, main, metrics, open_loop, summary, train
 
 import sotarl
+from sotarl.common.run.data import open_dataset
 from sotarl.common.run.folder import read_config
 from sotarl.deploy.scoring import score_policy
 
@@ -59,6 +60,22 @@ def test_the_normalised_score_is_logged_for_d4rls_own_files(tmp_path):
 def test_nothing_stands_in_for_a_missing_dataset(tmp_path):
     with pytest.raises(sotarl.UserError, match=r"missing\.hdf5"):
         train("td3_bc", tmp_path, f"replay_buffer.dataset={tmp_path}/missing.hdf5")
+    for name in ("bc", "dt"):
+        with pytest.raises(sotarl.UserError, match=r"none is given\. Set replay_buffer\.dataset"):
+            train(name, tmp_path, f"preset={name}/small", "budget=full", *SHORT)
+
+
+def test_an_earlier_run_on_example_data_still_continues(tmp_path, monkeypatch):
+    keys = ["preset=bc/small", "budget=full", "replay_buffer.example_frames=50", "logger.max_test_steps=5"]
+    with monkeypatch.context() as as_released:
+        smoke = {"budget": "smoke"}
+        as_released.setattr(
+            "sotarl.common.run.assembly.open_dataset",
+            lambda agent, cfg, *rest: open_dataset(agent, cfg.model_copy(update=smoke), *rest),
+        )
+        train("bc", tmp_path, *keys, "optim.gradient_steps=4")
+    train("bc", tmp_path, *keys, "optim.gradient_steps=8")
+    assert summary(tmp_path)["step"] == 8
 
 
 def test_a_resume_follows_moved_data_and_refuses_changed_data(tmp_path):

@@ -42,6 +42,7 @@ def test_a_policy_takes_rows_by_name_and_gives_labels(cloned):
     for index in range(4):
         row = table.iloc[index]
         as_text = {name.upper(): str(cell) for name, cell in row.items()}
+        as_text["CART"] = f"[{row['cart']}]"
         named_tuple = next(table.iloc[[index]].rename(columns=lambda x: x.replace(" ", "_")).itertuples())
         for form in (row, row.to_dict(), as_text, named_tuple, table.iloc[[index]], row[NAMES].tolist()):
             assert policy(form) == row["push"] and type(policy(form)) is str
@@ -106,6 +107,28 @@ def test_a_messy_file_gives_the_same_run_which_resumes_and_fine_tunes(tmp_path, 
     online = ["budget=smoke", "device=cpu", "pretrained=b", "env.name=CartPole-v1", "hydra.run.dir=online"]
     main("discrete_cql_online", *online, "collector.total_frames=16")
     assert sotarl.load_policy("online")(logs().iloc[0]) in ("left", "right")
+
+
+def test_only_the_used_columns_are_stored_and_only_by_a_run_that_starts(tmp_path):
+    table = logs().assign(patient_name="Ann Secret", step=np.arange(200) // 5)
+    table["push"] = pd.Categorical(table["push"], ["left", "right", "Secret category"])
+    table.index = pd.Index([f"Secret {row}" for row in range(200)], name="record")
+    table.attrs["owner"] = "Secret"
+    config = SMALL | KEYS | {"optim.gradient_steps": 4}
+    for data, keys in ((table[::-1], {}), (table, {"env.name": "Pendulum-v1"}), (table, {"optim.lr": "x"})):
+        with pytest.raises(sotarl.UserError):
+            sotarl.train("discrete_cql_offline", config | keys, dataset=data, folder=tmp_path)
+        assert {path.name for path in tmp_path.iterdir()} <= {".lock"}
+
+    sotarl.train("discrete_cql_offline", config, dataset=table, folder=tmp_path)
+    with pytest.raises(sotarl.UserError):
+        sotarl.train("discrete_cql_offline", config, dataset=table.assign(reward=2.0), folder=tmp_path)
+    (file,) = tmp_path.glob("dataset*")
+    stored = pd.read_parquet(file)
+    assert list(stored) == [*NAMES, "push", "reward", "episode"] and b"Secret" not in file.read_bytes()
+    longer = config | {"optim.gradient_steps": 8}
+    run = sotarl.train("discrete_cql_offline", longer, dataset=table.assign(patient_name=""), folder=tmp_path)
+    assert [row["step"] for row in run.metrics] == [4, 8]
 
 
 def test_a_mistyped_column_key_is_refused(capsys, tmp_path):
