@@ -38,7 +38,7 @@ class Clock(NamedTuple):
 
     @property
     def falls(self) -> float:
-        return np.count_nonzero(self.changes < 0) / max(1, np.count_nonzero(self.changes))
+        return int((self.changes < 0).sum()) / max(1, int((self.changes != 0).sum()))
 
 
 def order_in_time(columns: list[TableColumn], episodes: np.ndarray) -> np.ndarray:
@@ -147,6 +147,8 @@ def _as_clock(column: TableColumn, goes_on: np.ndarray, ids_fall: bool) -> Clock
         may_fall = 0.4
     elif times.kind == "date" or counts_steps or TIME.fullmatch(name):
         may_fall = 0
+    elif times.kind == "epoch":  # Or another large number, such as free bytes.
+        may_fall = 0 if TIME_WORD.search(name) else 0.75
     elif TIME_WORD.search(name) or (ids_fall and name and (changes[goes_on] < 0).all()):
         may_fall = 0.75
     else:

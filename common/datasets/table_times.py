@@ -19,7 +19,7 @@ EPOCH_SECONDS = (1e9, 3e9)
 
 
 class Times(NamedTuple):
-    kind: Literal["number", "date", "time of day"]
+    kind: Literal["number", "epoch", "date", "time of day"]
     # Each way to read the cells, as 03/04 is in March or in April. A cell that is no time is NaN.
     readings: list[np.ndarray]
 
@@ -45,7 +45,7 @@ def times_in(cells: pd.Series) -> Times | None:
     is_epoch = any(low * unit < cells.min() and cells.max() < high * unit for unit in (1, 1e3, 1e6, 1e9))
     # Counted from the earliest, as float64 cannot tell nanoseconds since 1970 apart.
     numbers = (cells - cells.min() if is_epoch else cells).to_numpy(np.float64, na_value=np.nan)
-    return Times("date" if is_epoch else "number", [np.where(np.isfinite(numbers), numbers, np.nan)])
+    return Times("epoch" if is_epoch else "number", [np.where(np.isfinite(numbers), numbers, np.nan)])
 
 
 def _dates(texts: pd.Series, first: str) -> Times | None:

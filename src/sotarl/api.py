@@ -16,7 +16,7 @@ from sotarl.common.datasets.arrays import store_arrays
 from sotarl.common.envs.base import EnvOptions
 from sotarl.common.envs.given import GivenEnv
 from sotarl.common.errors import UserError
-from sotarl.common.run.folder import read_config, remove_if_unused
+from sotarl.common.run.folder import LOCK, locked, read_config, remove_if_unused
 from sotarl.common.run.metrics import read_rows
 from sotarl.common.run.request import RunRequest
 from sotarl.common.run.signals import Interrupted
@@ -78,6 +78,8 @@ def train(
     with contextlib.ExitStack() as cleanup:
         if not run_folder.exists():
             cleanup.callback(remove_if_unused, run_folder)
+        elif not (run_folder / LOCK).exists():
+            cleanup.callback(_remove_unused_lock, run_folder)
         if dataset is not None:
             values = _with_dataset(script, values, dataset, run_folder)
         envs = cleanup.enter_context(contextlib.closing(GivenEnvs(env, test_env)))
@@ -163,6 +165,13 @@ def _run_folder(script: Script, folder: Any, resume: Any) -> Path:
         )
     time = datetime.datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")
     return named.pop() if named else Path("outputs", script.name, time).resolve()
+
+
+def _remove_unused_lock(folder: Path) -> None:
+    """A refused call leaves a folder of the user's as it was."""
+    if (folder / LOCK).exists() and not (folder / "summary.json").exists():
+        with contextlib.suppress(UserError, OSError), locked(folder):
+            (folder / LOCK).unlink()
 
 
 def _without_need_of_pretrained(values: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -96,6 +96,7 @@ def test_a_time_that_does_not_settle_the_order_is_refused():
         {"hour": HOURS.dt.hour, "weekday": ROW % 7, "player": ROW % 2, "operator": "Ann", "note": None},
         {"response_time": np.sin(ROW), "version": "1.2.3", "score": [f"{row % 3}-1" for row in ROW]},
         {"step": STEP, "time": np.sin(ROW), "due": HOURS.sample(frac=1, random_state=0).to_numpy()},
+        {"free_bytes": 2e9 + 1e6 * np.sin(ROW)},
         {"date": HOURS.dt.date, "robot": ROW // 40},
     ],
 )

@@ -118,7 +118,7 @@ def test_only_the_used_columns_are_stored_and_only_by_a_run_that_starts(tmp_path
     for data, keys in ((table[::-1], {}), (table, {"env.name": "Pendulum-v1"}), (table, {"optim.lr": "x"})):
         with pytest.raises(sotarl.UserError):
             sotarl.train("discrete_cql_offline", config | keys, dataset=data, folder=tmp_path)
-        assert {path.name for path in tmp_path.iterdir()} <= {".lock"}
+        assert not list(tmp_path.iterdir())
 
     sotarl.train("discrete_cql_offline", config, dataset=table, folder=tmp_path)
     with pytest.raises(sotarl.UserError):
