@@ -144,7 +144,9 @@ def _require(condition: Array, problem: str) -> None:
     if isinstance(condition, Tensor) and condition.is_meta:
         return
     on_gpu = isinstance(condition, Tensor) and condition.is_cuda
-    if torch.compiler.is_compiling() or (on_gpu and torch.cuda.is_current_stream_capturing()):
+    # A capture forbids waiting for the GPU, and so does the trial before it.
+    must_not_wait = on_gpu and (torch.cuda.is_current_stream_capturing() or torch.cuda.get_sync_debug_mode())
+    if torch.compiler.is_compiling() or must_not_wait:
         torch._assert_async(condition, message)
     elif not condition:
         raise UserError(message)
