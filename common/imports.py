@@ -1,5 +1,6 @@
 """Names of the form `module:attribute`, and the user's code that they stand for."""
 
+import functools
 import importlib
 import pkgutil
 import sys
@@ -8,13 +9,23 @@ from typing import Any
 
 from sotarl.common.errors import UserError, did_you_mean
 
+# Ends the name of an object that was built in Python, and that no import gives back.
+BUILT = "(...)"
 
-def name_of(class_or_function: Any) -> str:
-    return f"{class_or_function.__module__}:{class_or_function.__qualname__}"
+
+def name_of(value: Any) -> str:
+    """Of a class or a function. A `partial` or an instance is `module:Class(...)`, without its arguments."""
+    if isinstance(value, functools.partial):
+        return name_of(value.func).removesuffix(BUILT) + BUILT
+    if not hasattr(value, "__qualname__"):
+        return name_of(type(value)) + BUILT
+    return f"{value.__module__}:{value.__qualname__}"
 
 
 def resolve(name: str, key: str) -> Any:
     """The object called `package.module.name` or `package.module:name` in the config's `key`."""
+    if name.endswith(BUILT):
+        raise UserError(f"{key} was the object {name}. Give it again, in the config of sotarl.train.")
     module, _, attribute = name.rpartition(":" if ":" in name else ".")
     if not module:
         raise UserError(f"{key}: give '{name}' with its module, as in my_module:{name}.")

@@ -86,10 +86,10 @@ class NetworkConfig(Section):
     @classmethod
     def _names_an_encoder(cls, encoder: Any) -> Any:
         is_name = isinstance(encoder, str) and (encoder in BUILT_IN_ENCODERS or ":" in encoder)
-        if not is_name and not isinstance(encoder, type):
+        if not is_name and not callable(encoder):
             raise ValueError(
                 f"network.encoder={encoder} is not an encoder. Give {', '.join(BUILT_IN_ENCODERS)} or "
-                "module:Class. From Python, give the class itself and not an instance"
+                "module:Class. From Python, give the class, a functools.partial or a module"
             )
         return encoder
 

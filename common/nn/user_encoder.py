@@ -1,5 +1,7 @@
 """`network.encoder=module:Class`: a user's module, which sees observations in the env's own structure."""
 
+import copy
+import functools
 import traceback
 from typing import Any, Self
 
@@ -14,8 +16,8 @@ from sotarl.common.spec import ObservationSpec, Part
 from sotarl.common.spec.paths import nest
 
 CONTRACT = (
-    "An encoder is an nn.Module that is built as Class(observation_space). Its forward takes a batch in "
-    "that space's structure, and returns one tensor [batch, features]."
+    "An encoder is an nn.Module, or a class or functools.partial that builds one from the observation space. "
+    "Its forward takes a batch in that space's structure, and returns one tensor [batch, features]."
 )
 # Two sizes, so that an output whose width depends on the batch is found out.
 TRIAL_BATCHES = (1, 3)
@@ -24,18 +26,42 @@ TRIAL_BATCHES = (1, 3)
 class UserEncoder(Encoder):
     keeps_own_layers = True
 
-    def __init__(self, spec: ObservationSpec, choice: str | type) -> None:
+    def __init__(self, spec: ObservationSpec, choice: Any) -> None:
         super().__init__(spec, choice if isinstance(choice, str) else name_of(choice))
-        module_type = resolve(choice, "network.encoder") if isinstance(choice, str) else choice
-        if not (isinstance(module_type, type) and issubclass(module_type, nn.Module)):
-            raise self._refusal("is not a subclass of torch.nn.Module")
-        space = spec.space()
-        try:
-            self.module = module_type(space)
-        except Exception as error:
-            raise self._refusal(f"could not be built from {space}: {_explain(error)}") from error
+        self.module = self._own_module(
+            resolve(choice, "network.encoder") if isinstance(choice, str) else choice
+        )
         self.left_in_eval_mode = {name for name, part in self.module.named_modules() if not part.training}
         self.size = self._count_features()
+
+    def _own_module(self, given: Any) -> nn.Module:
+        """It shares no weights with the user's objects, and so none with another network, run or policy."""
+        module = given
+        if not isinstance(given, nn.Module):
+            with torch.random.fork_rng(devices=[]):
+                other = self._build(given)
+            module = self._build(given)
+            if _addresses(module).isdisjoint(_addresses(other)):
+                return module
+        try:
+            return copy.deepcopy(module).cpu()
+        except Exception as error:
+            raise self._refusal(
+                f"would be shared by all networks, and copy.deepcopy failed on it: {_explain(error)}"
+            ) from error
+
+    def _build(self, given: Any) -> nn.Module:
+        is_class = isinstance(given, type) and issubclass(given, nn.Module)
+        if not is_class and not isinstance(given, functools.partial):
+            raise self._refusal("is not a subclass of torch.nn.Module")
+        space = self.spec.space()
+        try:
+            module = given(space)
+        except Exception as error:
+            raise self._refusal(f"could not be built from {space}: {_explain(error)}") from error
+        if not isinstance(module, nn.Module):
+            raise self._refusal(f"gave a {type(module).__name__}")
+        return module
 
     def train(self, mode: bool = True) -> Self:
         """What the user's constructor left in eval mode, such as a frozen backbone, stays so."""
@@ -78,6 +104,13 @@ class UserEncoder(Encoder):
 
     def _refusal(self, problem: str) -> UserError:
         return UserError(f"network.encoder={self.encoder_name} {problem}. {CONTRACT}")
+
+
+def _addresses(module: nn.Module) -> set[int]:
+    """Of its submodules, and of the memory of its parameters and buffers."""
+    tensors = [*module.parameters(), *module.buffers()]
+    filled = [each for each in tensors if not nn.parameter.is_lazy(each) and each.layout == torch.strided]
+    return ({*map(id, module.modules())} | {each.untyped_storage().data_ptr() for each in filled}) - {0}
 
 
 def _decode(part: Part, values: Tensor) -> Tensor:

@@ -1,11 +1,8 @@
 """An agent class, with what a run records about its code."""
 
 import hashlib
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
-
-from tqdm import tqdm
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
@@ -36,28 +33,12 @@ class Algorithm:
     script_hash: str
     # The function in `sources` that makes the evaluation env, where the config cannot name it.
     env_function: str | None = None
+    # Entries of a policy file, which say how to build the user's classes again from `sources`.
+    for_loading: dict[str, Any] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
         return self.variant or self.name
-
-
-def plain_attributes(agent_type: type) -> dict[str, Any]:
-    """The class's own numbers, flags and texts. A script may set them after the class is defined."""
-    return {
-        name: value
-        for name, value in vars(agent_type).items()
-        if type(value) in (bool, int, float, str, type(None)) and not name.startswith("_")
-    }
-
-
-def note_changed_encoder(policy: dict[str, Any], encoder_hash: str | None, origin: Path) -> None:
-    """`policy` is what a policy file holds."""
-    if policy.get("encoder_hash") not in (None, encoder_hash):
-        tqdm.write(
-            f"The encoder's code is not that of {policy['config']['network']['encoder']} when it trained "
-            f"{origin}. The saved weights may act differently with it."
-        )
 
 
 def short_hash(*texts: str) -> str:

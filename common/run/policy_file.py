@@ -9,7 +9,8 @@ from torch import Tensor
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.errors import UserError
-from sotarl.common.run.algorithm import Algorithm, plain_attributes
+from sotarl.common.run.algorithm import Algorithm
+from sotarl.common.run.probe import record_probe
 from sotarl.common.storage.files import load_tensors, save_tensors
 
 
@@ -17,15 +18,14 @@ def save_policy(path: Path, algorithm: Algorithm, cfg: Config, agent: Agent, ste
     content = {
         "algorithm": algorithm.name,
         "variant": algorithm.variant,
-        "class_hash": algorithm.class_hash,
-        "encoder_hash": algorithm.encoder_hash,
-        "class_attributes": plain_attributes(algorithm.agent_type) if algorithm.variant else {},
+        **algorithm.for_loading,
         "env_function": algorithm.env_function,
         "source_files": list(algorithm.sources),
         "step": step,
         "weights": {key: value.cpu() for key, value in acting_weights(agent).items()},
         "config": cfg.model_dump(mode="json"),
         "spec": agent.spec.model_dump(),
+        "probe": record_probe(agent),
     }
     save_tensors(path, content)
 

@@ -15,13 +15,12 @@ from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.ranks import Ranks
 from sotarl.common.run import folder as files
-from sotarl.common.run.algorithm import Algorithm, note_changed_encoder
+from sotarl.common.run.algorithm import Algorithm
 from sotarl.common.run.assembly import assemble
 from sotarl.common.run.cluster import joined_ranks
 from sotarl.common.run.evaluator import Evaluator, check_nothing_needs_evaluation
 from sotarl.common.run.memory import explaining_lack_of_memory
 from sotarl.common.run.metrics import MetricsLog
-from sotarl.common.run.policy_file import read_policy
 from sotarl.common.run.pretrained import load_pretrained, read_pretrained
 from sotarl.common.run.request import RunRequest
 from sotarl.common.run.resume import EarlierRun
@@ -130,9 +129,6 @@ def _build_trainer(
             evaluator.restore(state.get("evaluation", {}))
     elif state:
         load_pretrained(run.loop.agent, state, Path(str(cfg.pretrained)))
-        policy_file = Path(str(cfg.pretrained), "policy.pt")
-        if algorithm.encoder_hash and policy_file.is_file():
-            note_changed_encoder(read_policy(policy_file), algorithm.encoder_hash, policy_file.parent)
     return trainer
 
 

@@ -1,5 +1,7 @@
 """A trained policy, and loading one from its file."""
 
+import contextlib
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -15,8 +17,9 @@ from sotarl.common.config.validation import validate
 from sotarl.common.envs.masks import check_legal
 from sotarl.common.errors import UserError
 from sotarl.common.run.policy_file import load_acting_weights, read_policy
+from sotarl.common.run.probe import find_difference
 from sotarl.common.spec import Spec, TableNames
-from sotarl.policy_code import PolicyCode
+from sotarl.policy_code import HOW_TO_GO_ON, PolicyCode
 from sotarl.policy_table import observations_in, with_labels
 from sotarl.policy_team import TeamInput
 
@@ -167,14 +170,19 @@ def load_policy(
     *,
     target_return: float | None = None,
     trust: bool = False,
+    encoder: Any = None,
 ) -> Policy:
     """Loads a policy file, or a run folder's latest policy, onto the CPU.
 
     A policy trained by your own copy of an algorithm needs that `script`, which is then imported.
     `trust` imports the code that the policy names, and the run's own copy of your script.
     `target_return` asks a decision transformer for another return than it was saved with.
+    `encoder` is the run's `network.encoder`, where the run cannot build that again.
+
+    A policy that would act otherwise than when it was saved is refused.
     """
-    agent, cfg = load_agent(path, script, trust)
+    agent = build_agent(open_policy_file(path, script, trust), encoder=encoder)
+    cfg = agent.cfg
     if target_return is not None:
         if "loss.target_return" not in agent.acting_keys:
             raise UserError(f"{type(agent).__name__} takes no target_return. Leave it out.")
@@ -200,12 +208,35 @@ def open_policy_file(path: str | os.PathLike, script: str | os.PathLike | None, 
 
 def build_agent(code: PolicyCode, agent_type: type[Agent] | None = None, encoder: Any = None) -> Agent:
     """The saved agent, in eval mode. The classes that are not given are found by `code`."""
+    agent_types = [agent_type] if agent_type else [*code.defined_agent_types(), None]
+    encoders = [encoder] if encoder is not None else [*code.defined_encoders(), None]
+    *guesses, last = itertools.product(agent_types, encoders)
+    for guess in guesses:
+        with contextlib.suppress(Exception):  # A class of the same name may be any code at all.
+            return _checked_agent(code, *guess)
+    return _checked_agent(code, *last)
+
+
+def _checked_agent(code: PolicyCode, agent_type: type[Agent] | None, encoder: Any) -> Agent:
     agent_type = agent_type or code.agent_type()
     config = code.saved["config"]
-    config = config | {"network": config["network"] | {"encoder": encoder or code.encoder()}}
-    cfg = validate(agent_type.config_type, config)
-    # Building networks must not move the caller's random stream.
-    with torch.random.fork_rng(devices=[]), default_torch_modes():
-        agent = agent_type(cfg, Spec(**code.saved["spec"])).eval()
-    agent.can_sample = load_acting_weights(agent, code.saved["weights"], code.file)
+    network = config["network"] | {"encoder": code.encoder() if encoder is None else encoder}
+    cfg = validate(agent_type.config_type, config | {"network": network})
+    probe = code.saved.get("probe")
+    try:
+        # Building networks must not move the caller's random stream.
+        with torch.random.fork_rng(devices=[]), default_torch_modes():
+            agent = agent_type(cfg, Spec(**code.saved["spec"])).eval()
+            agent.can_sample = load_acting_weights(agent, code.saved["weights"], code.file)
+            difference = probe and find_difference(agent, probe)
+    except Exception as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, UserError):
+            raise
+        raise UserError(f"The code of {code.file} failed: {cause!r}. {HOW_TO_GO_ON}") from error
+    if difference:
+        raise UserError(
+            f"{code.file} would not act as it did in training: {difference}. Its code, or a value that the "
+            f"code reads, is not the same. {HOW_TO_GO_ON}"
+        )
     return agent

@@ -1,5 +1,7 @@
 """Finds the classes that a saved policy was trained with. Nothing is imported without the user's consent."""
 
+import functools
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,11 +12,17 @@ from torch import nn
 
 from sotarl.common.agent import Agent
 from sotarl.common.errors import UserError
-from sotarl.common.imports import name_of, resolve
-from sotarl.common.run.algorithm import note_changed_encoder, plain_attributes
+from sotarl.common.imports import BUILT, name_of, resolve
 from sotarl.common.run.folder import CODE_FOLDER
 from sotarl.common.trust import require_trust
-from sotarl.scripts import Script, hash_of_encoder, import_script
+from sotarl.scripts import Script, hash_of_encoder, import_script, plain_attributes
+
+HOW_TO_GO_ON = (
+    "A run keeps your source code and the weights, but nothing that the code read or computed. Set the same "
+    "environment variables and files as in training. Or give the code as it was, with those values at its "
+    "top level: --script PATH, or load_policy(..., script=PATH). A tensor that the network holds with "
+    "register_buffer is saved with the weights."
+)
 
 
 @dataclass
@@ -26,15 +34,36 @@ class PolicyCode:
     trust: bool
     _modules: dict[Path, ModuleType] = field(default_factory=dict)
 
+    def defined_agent_types(self) -> list[type[Agent]]:
+        """This program's classes that may be the policy's. Its probe tells, or an older file's hash."""
+        if self.saved["variant"] is None or self.script:
+            return []
+        class_name = self.saved["variant"].rpartition(":")[2]
+        namesakes = [each for each in _subclasses(Agent) if each.__name__ == class_name]
+        if self.saved.get("probe"):
+            return namesakes
+        return [
+            each for each in namesakes if Script.of_class(each).class_hash == self.saved.get("class_hash")
+        ]
+
+    def defined_encoders(self) -> list[Any]:
+        """The same, for an encoder from a script or a notebook."""
+        if self.script or not (name := self._encoder_name_in_main):
+            return []
+        if "encoder_in_main" in self.saved:
+            found = getattr(sys.modules["__main__"], name, None)
+            is_encoder = isinstance(found, nn.Module | functools.partial)
+            return [found] if is_encoder and name_of(found) == self._encoder_name else []
+        namesakes = [each for each in _subclasses(nn.Module) if name_of(each) == f"__main__:{name}"]
+        saved_hash = self.saved.get("encoder_hash")
+        return [
+            self._with_arguments(each) for each in namesakes if saved_hash in (None, hash_of_encoder(each))
+        ]
+
     def agent_type(self) -> type[Agent]:
         if self.saved["variant"] is None:
             return Script(self.saved["algorithm"]).load()
         file_name, _, class_name = self.saved["variant"].rpartition(":")
-        if self.script is None:
-            namesakes = [loaded for loaded in _subclasses(Agent) if loaded.__name__ == class_name]
-            for loaded in namesakes:
-                if Script.of_class(loaded).class_hash == self.saved.get("class_hash"):
-                    return loaded
         found = self._from_script(file_name, class_name)
         if not (isinstance(found, type) and issubclass(found, Agent)):
             raise UserError(f"{class_name} is not an agent class. Give the script that trained this run.")
@@ -42,27 +71,53 @@ class PolicyCode:
 
     def encoder(self) -> Any:
         """A value for `network.encoder`."""
-        name = self.saved["config"]["network"].get("encoder", "auto")
-        module, _, class_name = name.rpartition(":")
-        if not module:
+        name = self._encoder_name
+        if ":" not in name:
             return name
+        if name.endswith(BUILT) and not {"encoder_in_main", "encoder_arguments"} & self.saved.keys():
+            raise UserError(
+                f"{self.file} was trained with the encoder {name}, which its run cannot build again. Give "
+                "that object: load_policy(..., encoder=ENCODER). The commands can build one that is "
+                "assigned at the top level of your script or notebook."
+            )
+        if in_main := self._encoder_name_in_main:
+            return self._with_arguments(self._from_script(self._main_file_name, in_main))
+        name = name.removesuffix(BUILT)
         loaded = next((each for each in _subclasses(nn.Module) if name_of(each) == name), None)
-        if module == "__main__":
-            is_same = loaded and self.saved.get("encoder_hash") in (None, hash_of_encoder(loaded))
-            if is_same and self.script is None:
-                return loaded
-            return self._from_script(self._main_file_name, class_name)
         if loaded is None:
             if self.script is None or name not in map(name_of, self._classes_in_script()):
                 require_trust({"network": {"encoder": name}}, "This policy", trusted=self.trust)
             loaded = resolve(name, "network.encoder")
-        note_changed_encoder(self.saved, hash_of_encoder(loaded), self.file)
-        return loaded
+        return self._with_arguments(loaded)
 
     def env_function(self) -> Any:
         """The script's or notebook's function that made the env, or None if the run has no such thing."""
         name = self.saved.get("env_function")
+        if unsaved := self.script is None and self.saved.get("unsaved_in_env"):
+            raise UserError(
+                f"This run's env, from {name}, depends on {', '.join(unsaved)}, whose value its source code "
+                "does not give. Name an env with env.name=, or use sotarl.evaluate(policy, env) from Python."
+            )
         return name and self._from_script(self._main_file_name, name)
+
+    @property
+    def _encoder_name(self) -> str:
+        return self.saved["config"]["network"].get("encoder", "auto")
+
+    @property
+    def _encoder_name_in_main(self) -> str | None:
+        module, _, name = self._encoder_name.rpartition(":")
+        if "encoder_arguments" in self.saved:
+            name = name.removesuffix(BUILT)
+        return self.saved.get("encoder_in_main", name if module == "__main__" else None)
+
+    def _with_arguments(self, encoder: Any) -> Any:
+        if "encoder_arguments" not in self.saved:
+            return encoder
+        if not (isinstance(encoder, type) and issubclass(encoder, nn.Module)):
+            raise UserError(f"{self._encoder_name} is not an encoder. Give the script that trained this run.")
+        arguments, keywords = self.saved["encoder_arguments"]
+        return functools.partial(encoder, *arguments, **keywords)
 
     @property
     def _main_file_name(self) -> str:
@@ -92,8 +147,17 @@ class PolicyCode:
         return getattr(module, name)
 
     def _import(self, script: Path) -> ModuleType:
-        if script not in self._modules:
+        if script in self._modules:
+            return self._modules[script]
+        own_arguments, sys.argv = sys.argv, [str(script)]  # It must not take ours for its own.
+        try:
             self._modules[script] = import_script(script)
+        except UserError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise UserError(f"Importing {script} failed: {error!r}. {HOW_TO_GO_ON}") from error
+        finally:
+            sys.argv = own_arguments
         return self._modules[script]
 
     def _with_saved_attributes(self, agent_type: type[Agent]) -> type[Agent]:

@@ -1,10 +1,14 @@
 """A script: one of the table's, or a user's variant of one."""
 
+import ast
 import contextlib
 import functools
 import importlib
 import importlib.util
+import inspect
+import re
 import sys
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -14,9 +18,18 @@ import cloudpickle
 
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.common.imports import resolve
-from sotarl.common.run.algorithm import Algorithm, plain_attributes, short_hash
+from sotarl.common.run.algorithm import Algorithm, short_hash
 from sotarl.script_table import SCRIPTS
-from sotarl.sources import NOTEBOOK_FILE, definitions_in_main, file_of, main_file_name
+from sotarl.source_values import SCALARS, SourceValues
+from sotarl.sources import (
+    NOTEBOOK_FILE,
+    definitions_in_main,
+    file_of,
+    main_file_name,
+    name_in_main,
+    saved_definitions,
+    values_in_main,
+)
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
@@ -35,6 +48,8 @@ class Script:
     own_source: tuple[str, str] | None = None
     # A user's script. Another process imports it, as it may register envs.
     file: Path | None = None
+    # The text that stands for the class in its hash, where `own_source` is not a whole file.
+    hashed_source: str | None = None
 
     def __post_init__(self) -> None:
         if self.agent_type is None and self.name not in SCRIPTS:
@@ -48,7 +63,7 @@ class Script:
         """For `main(agent_type, name)`. An unchanged copy of one of the table's scripts is no variant."""
         file = file_of(agent_type)
         if file is None:
-            return cls(name, agent_type, _source_of(agent_type))
+            return cls._without_script(name, agent_type)
         if name in SCRIPTS and _is_same_code(agent_type, cls(name).load()):
             return cls(name, agent_type)
         return cls(name, agent_type, (file.name, _read(file)), file)
@@ -59,7 +74,14 @@ class Script:
         name = _nearest_script(agent_type)
         if name in SCRIPTS and _is_same_code(agent_type, cls(name).load()):
             return cls(name, agent_type)
-        return cls(name, agent_type, _source_of(agent_type))
+        return cls._without_script(name, agent_type)
+
+    @classmethod
+    def _without_script(cls, name: str, agent_type: type["Agent"]) -> Self:
+        file_name, text = _source_of(agent_type)
+        if agent_type.__module__ != "__main__":
+            return cls(name, agent_type, (file_name, text))
+        return cls(name, agent_type, (file_name, saved_definitions([agent_type.__name__]).text), None, text)
 
     @property
     def variant(self) -> str | None:
@@ -78,33 +100,52 @@ class Script:
 
     @property
     def class_hash(self) -> str:
-        return short_hash(self.source[1], repr(plain_attributes(self.load())))
+        attributes = self._source_values().without_other_texts(plain_attributes(self.load()))
+        return short_hash(self.hashed_source or self.source[1], repr(attributes))
+
+    def _source_values(self) -> SourceValues:
+        if self.file or not self.variant:
+            return SourceValues(map(ast.parse, [self.source[1]]), {})
+        return values_in_main(self.source[1])
 
     def algorithm(self, encoder: Any = "auto", env_function: str | None = None) -> Algorithm:
         """What a run records. It keeps the code that only the running script or notebook has."""
         agent_type = self.load()
         sources = dict([self.source])
         hashed = []
+        values = self._source_values()
+        attributes = plain_attributes(agent_type) if self.variant else {}
+        for_loading: dict[str, Any] = {
+            "class_attributes": {name: value for name, value in attributes.items() if values.hold(value)},
+            "unsaved_in_env": saved_definitions([env_function]).unsaved
+            if env_function and not self.file
+            else [],
+        }
         if isinstance(encoder, str) and ":" in encoder:
             encoder = resolve(encoder, "network.encoder")
         encoder_hash = hash_of_encoder(encoder)
         in_main = [env_function] if env_function else []
-        if encoder_hash and encoder.__module__ == "__main__":
+        if encoder_hash and not isinstance(encoder, type):
+            hashed.append(encoder_hash)
+            for_loading |= _how_to_rebuild(encoder)
+            if "encoder_in_main" in for_loading:
+                in_main.append(for_loading["encoder_in_main"])
+            encoder = encoder.func if "encoder_arguments" in for_loading else None
+        if encoder_hash and encoder and encoder.__module__ == "__main__":
             in_main.append(encoder.__name__)
-        elif encoder_hash:
+        elif encoder_hash and encoder:
             hashed.append(encoder_hash)
             # For the user to read. Nothing imports it.
             sources = {ENCODER_FILE: _source_of(encoder)[1]} | sources
         # A script that calls `main` is kept whole.
         if in_main and self.file is None:
             own_class = [agent_type.__name__] if agent_type.__module__ == "__main__" else []
-            sources[main_file_name()] = definitions_in_main([*own_class, *in_main])
-            hashed.append(sources[main_file_name()])
+            sources[main_file_name()] = saved_definitions([*own_class, *in_main]).text
+            hashed.append(definitions_in_main([*own_class, *in_main]))
         class_hash = self.class_hash
         script_hash = short_hash(class_hash, *hashed) if hashed else class_hash
-        return Algorithm(
-            agent_type, self.name, self.variant, sources, class_hash, encoder_hash, script_hash, env_function
-        )
+        hashes = class_hash, encoder_hash, script_hash
+        return Algorithm(agent_type, self.name, self.variant, sources, *hashes, env_function, for_loading)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Launchers send a script to their workers, which cannot import `__main__` by its name."""
@@ -114,15 +155,21 @@ class Script:
         # A class that cannot be pickled, as when it holds a lock, is taken from its file instead.
         with contextlib.suppress(Exception) if self.file else contextlib.nullcontext():
             pickled_class = cloudpickle.dumps(self.agent_type)
-        return _in_worker, (self.name, self.load().__name__, pickled_class, self.own_source, self.file)
+        rest = self.own_source, self.file, self.hashed_source
+        return _in_worker, (self.name, self.load().__name__, pickled_class, *rest)
 
 
 def _in_worker(
-    name: str, class_name: str, pickled_class: bytes | None, source: tuple[str, str], file: Path | None
+    name: str,
+    class_name: str,
+    pickled_class: bytes | None,
+    source: tuple[str, str],
+    file: Path | None,
+    hashed_source: str | None,
 ) -> Script:
     module = import_script(file) if file else None
     agent_type = cloudpickle.loads(pickled_class) if pickled_class else getattr(module, class_name)
-    return Script(name, agent_type, source, file)
+    return Script(name, agent_type, source, file, hashed_source)
 
 
 def import_script(file: Path) -> ModuleType:
@@ -146,9 +193,52 @@ def import_script(file: Path) -> ModuleType:
     return module
 
 
+def plain_attributes(agent_type: type) -> dict[str, Any]:
+    """The class's own numbers, flags and texts. A script may set them after the class is defined."""
+    attributes = vars(agent_type).items()
+    return {name: value for name, value in attributes if type(value) in SCALARS and not name.startswith("_")}
+
+
 def hash_of_encoder(encoder: Any) -> str | None:
     """Of its module's text or, in a script or notebook, of the definitions that it uses. None for ours."""
-    return short_hash(_source_of(encoder)[1]) if isinstance(encoder, type) else None
+    if isinstance(encoder, str):
+        return None
+    if isinstance(encoder, functools.partial):
+        arguments = _values_of_caller(encoder.func).without_other_texts([encoder.args, encoder.keywords])
+        return short_hash(str(hash_of_encoder(encoder.func)), _without_addresses(arguments))
+    if isinstance(encoder, type):
+        return short_hash(_source_of(encoder)[1])
+    if not hasattr(encoder, "modules"):
+        return None  # A partial's function. By itself, it is refused as the networks are built.
+    # Not a module's weights: a script that is run again, to continue its run, draws other ones.
+    classes = dict.fromkeys(type(each) for each in encoder.modules())
+    own = [_source_of(each)[1] for each in classes if not each.__module__.startswith("torch.")]
+    numbers = [
+        {name: value for name, value in vars(each).items() if type(value) in (int, float)}
+        for each in encoder.modules()
+    ]
+    return short_hash(*own, _without_addresses([encoder, numbers]))
+
+
+def _without_addresses(value: Any) -> str:
+    return re.sub(r" at 0x\w+", "", repr(value))
+
+
+def _how_to_rebuild(encoder: Any) -> dict[str, Any]:
+    """A policy's entries for a `partial` or a module. With none, loading it needs the object again."""
+    if isinstance(encoder, functools.partial) and isinstance(encoder.func, type):
+        arguments = encoder.args, encoder.keywords
+        if _values_of_caller(encoder.func).hold(arguments):
+            return {"encoder_arguments": arguments}
+    name = name_in_main(encoder)
+    return {"encoder_in_main": name} if name else {}
+
+
+def _values_of_caller(function: Any) -> SourceValues:
+    """With those in the files that define `function` and that call sotarl."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    caller = next(each for each in frames if not each.f_globals.get("__name__", "").startswith("sotarl."))
+    return values_in_main(*(_read(file) for file in (file_of(function), file_of(caller)) if file))
 
 
 def _nearest_script(agent_type: type["Agent"]) -> str:

@@ -1,19 +1,34 @@
 """The source code of a user's classes, so that a run can keep a copy of it."""
 
 import ast
+import contextlib
 import inspect
+import itertools
 import math
 import symtable
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from sotarl.source_values import SourceValues, literal, unwrapped
 
 NOTEBOOK_FILE = "notebook.py"
-DEFINITIONS = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef, ast.Assign, ast.AnnAssign)
-# In characters. A larger value is data, and is kept as the statement that made it.
-LONGEST_LITERAL = 10_000
+ASSIGNMENTS = (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign, ast.AugAssign)
+BLOCKS = (ast.With, ast.If, ast.Try)
+OWN_SCOPES = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.comprehension)
+COMMAND_LINE = {"argv", "parse_args", "parse_known_args"}
+ENCODER_KEYS = ("network.encoder", "encoder")
+# What the run's copy calls an encoder that was built inside the config.
+INLINE_ENCODER = "network_encoder"
+
+
+class Definitions(NamedTuple):
+    text: str
+    # The globals that may have another value there than they have now.
+    unsaved: list[str]
 
 
 def file_of(class_or_function: Any) -> Path | None:
@@ -31,53 +46,89 @@ def main_file_name() -> str:
 
 
 def definitions_in_main(names: Sequence[str]) -> str:
+    """To hash, and never to store: `saved_definitions`, with the numbers that the source does not hold."""
+    return _definitions(names, to_hash=True).text
+
+
+def saved_definitions(names: Sequence[str]) -> Definitions:
     """A module that defines `names` as the running script or notebook does, and does nothing else.
 
     It has the latest definition of each name, and of each name that those use. So importing it starts no
     training, and a change to another part of the notebook does not change it. A plain value is written as it
-    is now, since a loop or a function may have set it.
+    is now, since a loop or a function may have set it, but only if the source holds that value.
     """
+    return _definitions(names, to_hash=False)
+
+
+def values_in_main(*other_sources: str) -> SourceValues:
+    trees = itertools.chain(_cells_of_main(), map(ast.parse, other_sources))
+    return SourceValues(trees, vars(sys.modules["__main__"]))
+
+
+def name_in_main(encoder: Any) -> str | None:
+    """A name by which `saved_definitions` gives this object, if the script or notebook built it."""
+    for name, value in vars(sys.modules["__main__"]).items():
+        if value is encoder and not name.startswith("_"):  # IPython keeps results in `_` and the like.
+            return name
+    return INLINE_ENCODER if _inline_encoder(list(_statements_of_main())) else None
+
+
+def _definitions(names: Sequence[str], to_hash: bool) -> Definitions:
     statements = list(_statements_of_main())
+    if INLINE_ENCODER in names:
+        statements += _inline_encoder(statements)
+    source = values_in_main()
     kept: set[int] = set()
     constants: dict[str, str] = {}
+    unsaved: set[str] = set()
     wanted = [(name, len(statements)) for name in names]
     while wanted:
         name, before = wanted.pop()
-        if before == len(statements) and (literal := _live_literal(name)):
-            constants[name] = literal
+        is_live = before == len(statements) and not name.startswith("__")
+        value = unwrapped(vars(sys.modules["__main__"]).get(name, ...)) if is_live else ...
+        text = literal(value)
+        if text and source.hold(value):
+            constants[name] = text
             continue
-        for index in _defining(name, statements[:before]):
-            if index in kept:
+        places = list(_defining(name, value, statements[:before]))
+        is_lost = not all(_can_be_kept(statements[index]) for index in places)
+        is_lost = is_lost or bool(text and _is_set_by_a_function(name, statements))
+        if text and to_hash:
+            constants[name] = text if is_lost else repr(source.without_other_texts(value))
+            if constants[name] == text:
+                continue
+        if is_lost or any(_reads_command_line(statements[index]) for index in places):
+            unsaved.add(name)
+        for index in places:
+            statement = statements[index]
+            if index in kept or not _can_be_kept(statement):
                 continue
             kept.add(index)
-            statement = statements[index]
             for used in _globals_read_by(statement):
                 # `class A(A)` and `x = x + 1` use an earlier meaning of the name that they bind.
-                wanted.append((used, index if used in _bound_by(statement) else len(statements)))
-    assignments = [f"{name} = {literal}\n" for name, literal in sorted(constants.items())]
+                is_earlier = used in _bound_by(statement)
+                if not (is_earlier and isinstance(statement, BLOCKS)):
+                    wanted.append((used, index if is_earlier else len(statements)))
+    assignments = [f"{name} = {text}\n" for name, text in sorted(constants.items())]
     code = [ast.unparse(statements[index]) + "\n" for index in sorted(kept)]
     # A kept statement, such as `size, env = 3, Env()`, may set a constant to an older value.
     is_set_again = any(constants.keys() & _bound_by(statements[index]) for index in kept)
-    return "".join([*assignments, *code, *(assignments if is_set_again else [])])
+    return Definitions(
+        "".join([*assignments, *code, *(assignments if is_set_again else [])]), sorted(unsaved)
+    )
 
 
-def _live_literal(name: str) -> str | None:
-    """The global's value as Python source, if it is made of numbers, texts, lists, tuples and dicts."""
-    namespace = vars(sys.modules["__main__"])
-    if name not in namespace or name.startswith("__"):
-        return None
-    value = namespace[name]
-    import numpy as np  # Not at the top: `sotarl list` and `--help` do without it.
-
-    if isinstance(value, np.generic):
-        value = value.item()
-    if type(value) not in (bool, int, float, str, list, tuple, dict, type(None)):
-        return None
-    text = repr(value)
-    try:
-        return text if len(text) <= LONGEST_LITERAL and ast.literal_eval(text) == value else None
-    except (ValueError, SyntaxError):
-        return None
+def _inline_encoder(statements: list[ast.stmt]) -> list[ast.stmt]:
+    """The last `{"network.encoder": Net(...)}` as an assignment. A policy's probe shows if it was another."""
+    calls = [
+        value
+        for statement in statements
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Dict)
+        for key, value in zip(node.keys, node.values, strict=True)
+        if isinstance(key, ast.Constant) and key.value in ENCODER_KEYS and isinstance(value, ast.Call)
+    ]
+    return ast.parse(f"{INLINE_ENCODER} = {ast.unparse(calls[-1])}").body if calls else []
 
 
 def _globals_read_by(statement: ast.stmt) -> set[str]:
@@ -100,38 +151,87 @@ def _running_line() -> float:
     return math.inf
 
 
-def _statements_of_main() -> Iterator[ast.stmt]:
+def _cells_of_main() -> Iterator[ast.Module]:
     main = sys.modules["__main__"]
     file = file_of(main)
-    last_line = _running_line() if file else math.inf
     # IPython keeps each cell that has run in `In`.
     for cell in [file.read_bytes()] if file else getattr(main, "In", []):
-        try:
-            body = ast.parse(cell).body
-        except SyntaxError:
-            continue
-        for statement in body:
+        with contextlib.suppress(SyntaxError):
+            yield ast.parse(cell)
+
+
+def _statements_of_main() -> Iterator[ast.stmt]:
+    last_line = _running_line() if file_of(sys.modules["__main__"]) else math.inf
+    for cell in _cells_of_main():
+        for statement in cell.body:
             is_guard = isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
             inner = statement.body if isinstance(statement, ast.If) and is_guard else [statement]
-            yield from (each for each in inner if isinstance(each, DEFINITIONS) and each.lineno <= last_line)
+            yield from (each for each in inner if each.lineno <= last_line)
 
 
-def _defining(name: str, statements: list[ast.stmt]) -> Iterator[int]:
-    """The place of the last statement that binds `name`, and of the later ones that set its attributes."""
+def _defining(name: str, value: Any, statements: list[ast.stmt]) -> Iterator[int]:
+    """The place of the last statement that surely binds `name`, and of the later ones that may change it."""
     for index in reversed(range(len(statements))):
         statement = statements[index]
-        targets = statement.targets if isinstance(statement, ast.Assign) else []
-        if any(isinstance(target, ast.Attribute) and ast.unparse(target.value) == name for target in targets):
+        is_bound = name in _bound_by(statement)
+        if is_bound or any(_changes(node, name, value) for node in _top_level_nodes(statement)):
             yield index
-        if name in _bound_by(statement):
-            yield index
+        if is_bound and _can_be_kept(statement) and not isinstance(statement, ast.If | ast.AugAssign):
             return
 
 
+def _changes(node: ast.AST, name: str, value: Any) -> bool:
+    """As `name[2] = 1`, `name.gain = 1`, or a dict's `name.update(...)`."""
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and isinstance(value, dict | list):
+        target = node.value.func
+    elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+        target = node.value
+    else:
+        return False
+    # `os.environ["A"] = ...` sets up the process, and defines nothing.
+    while isinstance(target, ast.Attribute | ast.Subscript) and not isinstance(value, ModuleType):
+        target = target.value
+    return isinstance(target, ast.Name) and target.id == name
+
+
+def _can_be_kept(statement: ast.stmt) -> bool:
+    """A definition, or a block that only assigns, as `with open(path) as file: key = file.read()` does."""
+    if not isinstance(statement, BLOCKS):
+        return isinstance(statement, (*ASSIGNMENTS, ast.ClassDef, ast.FunctionDef, ast.Expr))
+    inner = [node for node in ast.walk(statement) if isinstance(node, ast.stmt)]
+    only_assigns = all(isinstance(node, (*ASSIGNMENTS, *BLOCKS, ast.Raise, ast.Pass)) for node in inner)
+    return only_assigns and "train" not in _names_in(statement)
+
+
+def _is_set_by_a_function(name: str, statements: list[ast.stmt]) -> bool:
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    return any(isinstance(node, ast.Global) and name in node.names for node in nodes)
+
+
+def _reads_command_line(statement: ast.stmt) -> bool:
+    return not COMMAND_LINE.isdisjoint(_names_in(statement))
+
+
+def _names_in(statement: ast.stmt) -> set[str]:
+    """Of variables and of attributes."""
+    return {getattr(node, "id", "") or getattr(node, "attr", "") for node in _top_level_nodes(statement)}
+
+
+def _top_level_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """`ast.walk`, but not into a function or a class, whose variables are its own."""
+    yield node
+    if not isinstance(node, OWN_SCOPES):
+        for child in ast.iter_child_nodes(node):
+            yield from _top_level_nodes(child)
+
+
 def _bound_by(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, ast.Import | ast.ImportFrom):
-        return {alias.asname or alias.name.partition(".")[0] for alias in statement.names}
-    if isinstance(statement, ast.ClassDef | ast.FunctionDef):
-        return {statement.name}
-    names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
-    return {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    names = set()
+    for node in _top_level_nodes(statement):
+        if isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.ClassDef | ast.FunctionDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return names

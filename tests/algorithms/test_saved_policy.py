@@ -8,6 +8,7 @@ from helpers import ALGORITHMS, small_task, train
 
 import sotarl
 from sotarl.common.envs.base import EnvSeeding
+from sotarl.common.run.probe import find_difference
 from sotarl.deploy.scoring import score_policy
 
 
@@ -35,3 +36,7 @@ def test_the_saved_policy_repeats_the_last_evaluation(name, tmp_path):
     assert returns.mean() == pytest.approx(objective, rel=1e-4)
     assert score_policy(tmp_path, [], None, False)["eval/reward"] == objective
     assert torch.equal(stream, torch.get_rng_state())
+
+    probe = torch.load(tmp_path / "policy.pt")["probe"]
+    assert probe["observations"].shape[:2].numel() == 48
+    assert find_difference(policy._agent, probe | {"layer_outputs": 1.01 * probe["layer_outputs"]})

@@ -164,26 +164,20 @@ def test_a_name_in_capitals_is_recognised():
         sotarl.train("PPO")
 
 
-def test_an_edited_encoder_module_is_noticed(tmp_path, monkeypatch, capsys):
+def test_a_policy_is_refused_if_an_edit_to_its_encoder_changes_how_it_acts(tmp_path, monkeypatch):
     source = "from torch import nn\nclass Gain(nn.Identity):\n    def forward(self, x): return {} * x\n"
     file = tmp_path / "edited_encoder.py"
     file.write_text(source.format(1))
     monkeypatch.syspath_prepend(tmp_path)
-    config = SHORT | {"network.encoder": "edited_encoder:Gain"}
-    uses = [
-        lambda: sotarl.train("sac", config, env=make_walk, folder="run"),
-        lambda: sotarl.load_policy("run"),
-        lambda: sotarl.train("sac", config | {"pretrained": "run"}, env=make_walk),
-    ]
-    for use in uses:
-        use()
-    assert " code " not in capsys.readouterr().out
+    run = sotarl.train("sac", SHORT | {"network.encoder": "edited_encoder:Gain"}, env=make_walk, folder="run")
 
+    file.write_text(source.format("2 / 2"))
+    importlib.reload(sys.modules["edited_encoder"])
+    assert sotarl.load_policy("run")([1]) == run.policy([1])
     file.write_text(source.format(-10))
     importlib.reload(sys.modules["edited_encoder"])
-    for use, notice in zip(uses, ["its encoder has changed", *["encoder's code is not"] * 2], strict=True):
-        use()
-        assert notice in capsys.readouterr().out
+    with pytest.raises(UserError, match="would not act as it did in training: its actions differ"):
+        sotarl.load_policy("run", trust=True)
 
 
 SCRIPT = """

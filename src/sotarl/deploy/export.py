@@ -16,11 +16,11 @@ import torch
 from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import torch_settings
 from sotarl.common.errors import UserError, require_extra
-from sotarl.common.spec import Part
+from sotarl.common.run.drawn_observations import draw_mask, draw_parts, encode_parts, typical_states
 from sotarl.common.spec.masks import MASK_KEY
 from sotarl.common.storage.files import write_atomically
 from sotarl.common.storage.versions import FORMAT_VERSION
-from sotarl.deploy.movie import check_output
+from sotarl.deploy.outputs import check_output
 from sotarl.deploy.program import Standalone, trace
 from sotarl.deploy.scoring import with_overrides
 from sotarl.policy import load_agent
@@ -30,6 +30,8 @@ LARGEST_ONNX = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
 CHECKED_BATCHES = (1, 4)
 CHECKED_STEPS = 20
 TOLERANCE = 1e-3
+# A part of the metadata, which both formats hold as plain text.
+EXPORT_MARK = '"observation_paths": {'
 
 
 def export_policy(
@@ -52,7 +54,7 @@ def export_agent(agent: Agent, output: str | Path) -> str:
     if to_onnx:
         for module in ("onnx", "onnxscript", "onnxruntime"):
             require_extra(module, "onnx", "Exporting to ONNX")
-    check_output(output, (".onnx", ".pt2"))
+    check_output(output, (".onnx", ".pt2"), "an export", EXPORT_MARK)
     agent = copy.deepcopy(agent).cpu().eval().requires_grad_(False)
     convert = _as_onnx if to_onnx else _as_pt2
     with torch_settings(1, torch.device("cpu")), torch.no_grad(), torch.random.fork_rng(devices=[]), _quiet():
@@ -151,15 +153,16 @@ def _as_pt2(
 def _check(run: Callable[[Arrays], Arrays], policy: Standalone, agent: Agent) -> None:
     """Against the code that `load_policy` runs, on made-up observations, as no env may be at hand."""
     random = np.random.default_rng(0)
-    # The agent's spec, but reading each part from the input of its name.
-    named_parts = tuple(part.model_copy(update={"path": (name,)}) for name, part in policy.parts.items())
-    input_spec = agent.spec.observation.model_copy(update={"parts": named_parts})
+    spec = agent.spec.observation
     for count in CHECKED_BATCHES:
         carry = agent.first_carry(count)
         for _ in range(CHECKED_STEPS):
-            inputs = _random_inputs(policy, agent, count, random)
+            parts = draw_parts(spec, typical_states(agent, count, random), random)
+            inputs = dict(zip(policy.parts, parts, strict=True))
+            if policy.mask is not None and policy.takes_mask:
+                inputs[MASK_KEY] = draw_mask(policy.mask, count, random)
             legal = policy.legal_actions({name: torch.from_numpy(x) for name, x in inputs.items()})
-            observation = torch.from_numpy(input_spec.encode_rows(inputs, count, legal))
+            observation = torch.from_numpy(encode_parts(spec, parts, legal))
             reward = random.random(count, np.float32)
             if policy.recurrent:
                 inputs |= {"reward": reward, "state": carry.numpy()}
@@ -186,45 +189,6 @@ def _check_close(name: str, exported: np.ndarray, wanted: np.ndarray, tolerance:
             f"The export's {name} differs from the saved policy's, so nothing was written. "
             "Acting must be deterministic tensor code, with all its memory in the carry."
         )
-
-
-def _random_inputs(policy: Standalone, agent: Agent, count: int, random: np.random.Generator) -> Arrays:
-    """Observations like those that the normaliser has seen, as it would clip any others."""
-    states = random.normal(size=(count, agent.spec.observation.state_size))
-    moments = agent.normalizer.states
-    if moments is not None:
-        # Several agents share one agent's statistics, which fit the last columns.
-        centre, gain = (
-            np.resize(x.numpy()[::-1], states.shape[1])[::-1] for x in (moments.centre, moments.gain)
-        )
-        states = centre + states / gain
-    inputs = {}
-    start = 0
-    for name, part in policy.parts.items():
-        size = 0 if part.is_image else part.encoded_shape[0]
-        inputs[name] = _random_part(part, states[:, start : start + size], random)
-        start += size
-    if policy.mask is not None and policy.takes_mask:
-        inputs[MASK_KEY] = random.random((count, policy.mask.size)) < 0.5
-        inputs[MASK_KEY][:, policy.mask.starts + random.integers(policy.mask.counts)] = True
-    return inputs
-
-
-def _random_part(part: Part, values: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    count = len(values)
-    shape = (count, *part.shape)
-    if part.is_image:
-        return random.integers(256, size=shape, dtype=np.uint8)
-    if part.kind == "categories":
-        choices = random.integers(part.counts, size=(count, len(part.counts)))
-        return (part.starts + choices).reshape(shape)
-    # A user's encoder may look whole numbers up in a table, so they must be in their space.
-    space: Any = part.space()
-    if not np.issubdtype(space.dtype, np.floating):
-        values = values.round()
-    if part.low:
-        values = values.clip(part.low, part.high)
-    return values.astype(np.float32).reshape(shape)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ does not keep its messages. With a full disk, a broken movie would then replace 
 
 import contextlib
 import math
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -18,15 +19,10 @@ from sotarl.common.errors import UserError
 from sotarl.common.storage.files import writing
 
 SUFFIXES = (".mp4", ".gif")
+# A comment in each file, by which `sotarl video` knows what it may replace.
+VIDEO_MARK = "Recorded by sotarl"
 SMALLEST_SIDE = 256
 FASTEST_GIF = 50  # Browsers slow a faster one down to 10 frames a second.
-
-
-def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise UserError(f"Cannot write {path}. Give a file whose name ends in {' or '.join(suffixes)}.")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 class Movie:
@@ -61,6 +57,8 @@ class Movie:
             reason = self.messages.readline().decode(errors="replace").strip()
             raise UserError(f"Could not write {self.path}. Check the disk and the folder. (ffmpeg: {reason})")
         with writing(self.path):
+            if self.path.suffix.lower() == ".gif":
+                _comment_gif(self.partial)
             self.partial.replace(self.path)
 
     def _start(self, height: int, width: int) -> Any:
@@ -73,6 +71,8 @@ class Movie:
         else:
             pad_to_even = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
             output = [
+                "-metadata",
+                f"comment={VIDEO_MARK}",
                 "-vf",
                 f"{enlarge},{pad_to_even}",
                 "-pix_fmt",
@@ -97,3 +97,10 @@ class Movie:
             encoder.kill()
             encoder.communicate()
         self.partial.unlink(missing_ok=True)
+
+
+def _comment_gif(path: Path) -> None:
+    """ffmpeg writes no metadata into a GIF. This puts a comment block before the byte that ends the file."""
+    with path.open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write(b"\x21\xfe%c%b\x00\x3b" % (len(VIDEO_MARK), VIDEO_MARK.encode()))

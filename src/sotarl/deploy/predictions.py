@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from sotarl.common.agent import Agent
 from sotarl.common.storage.files import write_atomically
 from sotarl.deploy.cameras import newest_frames
-from sotarl.deploy.movie import Movie
+from sotarl.deploy.movie import VIDEO_MARK, Movie
 
 STEPS = 30
 COLUMNS = 10
@@ -43,7 +43,9 @@ def compare(agent: Agent, observations: np.ndarray, actions: np.ndarray) -> np.n
 def save_comparison(path: Path, rows: np.ndarray) -> None:
     if path.suffix.lower() == ".png":
         stream = io.BytesIO()
-        _strip(rows).save(stream, "PNG")
+        texts = PngImagePlugin.PngInfo()
+        texts.add_text("Comment", VIDEO_MARK)
+        _strip(rows).save(stream, "PNG", pnginfo=texts)
         write_atomically(path, stream.getvalue())
         return
     with contextlib.ExitStack() as cleanup:

@@ -20,7 +20,8 @@ from sotarl.common.numbers import number
 from sotarl.common.run.evaluation import EvaluationPlan, check_spaces, evaluate
 from sotarl.deploy import predictions
 from sotarl.deploy.cameras import Camera, open_camera
-from sotarl.deploy.movie import SUFFIXES, Movie, check_output
+from sotarl.deploy.movie import SUFFIXES, VIDEO_MARK, Movie
+from sotarl.deploy.outputs import check_output
 
 
 class FilmedEnvs(Envs):
@@ -93,9 +94,9 @@ def record_policy(
         _check_can_predict(agent)
         if video_path and video_path.resolve() == predictions_path.resolve():
             raise UserError(f"--output and --predictions are both {video_path}. Give each its own file.")
-        check_output(predictions_path, (".png", *SUFFIXES))
+        check_output(predictions_path, (".png", *SUFFIXES), "a recording", VIDEO_MARK)
     if video_path:
-        check_output(video_path, SUFFIXES)
+        check_output(video_path, SUFFIXES, "a recording", VIDEO_MARK)
     with torch_settings(1, torch.device("cpu")):
         recording = record(agent, cfg, video_path, options=options)
     assert recording

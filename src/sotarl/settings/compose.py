@@ -21,7 +21,7 @@ from sotarl.settings.overrides import for_hydra, quoted, typed_keys, typed_text,
 from sotarl.settings.paths import expand_home
 from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
 from sotarl.settings.pretrained import inherit_settings
-from sotarl.settings.python_values import plain
+from sotarl.settings.python_values import is_code, plain
 from sotarl.settings.resume import saved_with_changes
 from sotarl.settings.sources import check_preset_file, compose_files
 from sotarl.settings.torchrl import Translation, our_names
@@ -37,7 +37,7 @@ def from_dict(script: Script, values: Mapping[str, Any], *, trust: bool = False)
         )
     with file_errors(script.name):
         given = nested(plain(values, ""))
-        classes = {key: value for key, value in dotted(values).items() if isinstance(value, type)}
+        classes = {key: value for key, value in dotted(values).items() if is_code(value, key)}
     if "hydra" in given:
         raise UserError("The hydra keys belong to the command line. From Python, give folder=.")
     overrides = []

@@ -13,6 +13,11 @@ from sotarl.common.imports import name_of
 from sotarl.settings.overrides import without_interpolation
 
 
+def is_code(value: Any, key: str) -> bool:
+    """Whether the config keeps the object itself, and its files only the name."""
+    return isinstance(value, type) or (key == "network.encoder" and callable(value))
+
+
 def plain(value: Any, key: str, depth: int = 0) -> Any:
     """A class becomes its `module:Class`."""
     if depth > MAX_DEPTH:
@@ -24,7 +29,7 @@ def plain(value: Any, key: str, depth: int = 0) -> Any:
     if isinstance(value, os.PathLike | torch.device):
         return without_interpolation(str(value))
     # An env would get the name, where it expects the class.
-    if isinstance(value, type) and "kwargs" not in key.split("."):
+    if is_code(value, key) and "kwargs" not in key.split("."):
         return name_of(value)
     if isinstance(value, Mapping | Sequence) and len(value) > MAX_VALUES:
         raise UserError(f"{key} holds more than {MAX_VALUES:,} values, which is the limit.")
@@ -35,5 +40,5 @@ def plain(value: Any, key: str, depth: int = 0) -> Any:
         return [plain(item, key, depth + 1) for item in value]
     raise UserError(
         f"{key} is of type {type(value).__name__}, which a run's config.yaml cannot hold. Give numbers, "
-        "text, lists or dicts. Give an encoder as its class, and an env that needs other objects as env=."
+        "text, lists or dicts. Give an env that needs other objects as env=."
     )
