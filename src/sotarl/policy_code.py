@@ -20,8 +20,8 @@ from sotarl.scripts import Script, hash_of_encoder, import_script, plain_attribu
 HOW_TO_GO_ON = (
     "A run keeps your source code and the weights, but nothing that the code read or computed. Set the same "
     "environment variables and files as in training. Or give the code as it was, with those values at its "
-    "top level: --script PATH, or load_policy(..., script=PATH). A tensor that the network holds with "
-    "register_buffer is saved with the weights."
+    "top level: --script PATH, or load_policy's script=PATH or encoder=ENCODER. A tensor that the network "
+    "holds with register_buffer is saved with the weights."
 )
 
 
@@ -84,11 +84,11 @@ class PolicyCode:
             return self._with_arguments(self._from_script(self._main_file_name, in_main))
         name = name.removesuffix(BUILT)
         loaded = next((each for each in _subclasses(nn.Module) if name_of(each) == name), None)
-        if loaded is None:
-            if self.script is None or name not in map(name_of, self._classes_in_script()):
-                require_trust({"network": {"encoder": name}}, "This policy", trusted=self.trust)
-            loaded = resolve(name, "network.encoder")
-        return self._with_arguments(loaded)
+        # A class that is loaded already may do anything with arguments that the file chose.
+        needs_consent = loaded is None or "encoder_arguments" in self.saved
+        if needs_consent and (self.script is None or name not in map(name_of, self._classes_in_script())):
+            require_trust({"network": {"encoder": name}}, "This policy", trusted=self.trust)
+        return self._with_arguments(loaded or resolve(name, "network.encoder"))
 
     def env_function(self) -> Any:
         """The script's or notebook's function that made the env, or None if the run has no such thing."""

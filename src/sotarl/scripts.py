@@ -121,13 +121,14 @@ class Script:
             if env_function and not self.file
             else [],
         }
-        if isinstance(encoder, str) and ":" in encoder:
-            encoder = resolve(encoder, "network.encoder")
+        name = encoder if isinstance(encoder, str) and ":" in encoder else None
+        if name:
+            encoder = resolve(name, "network.encoder")
         encoder_hash = hash_of_encoder(encoder)
         in_main = [env_function] if env_function else []
         if encoder_hash and not isinstance(encoder, type):
             hashed.append(encoder_hash)
-            for_loading |= _how_to_rebuild(encoder)
+            for_loading |= _how_to_rebuild(encoder, name)
             if "encoder_in_main" in for_loading:
                 in_main.append(for_loading["encoder_in_main"])
             encoder = encoder.func if "encoder_arguments" in for_loading else None
@@ -224,8 +225,11 @@ def _without_addresses(value: Any) -> str:
     return re.sub(r" at 0x\w+", "", repr(value))
 
 
-def _how_to_rebuild(encoder: Any) -> dict[str, Any]:
-    """A policy's entries for a `partial` or a module. With none, loading it needs the object again."""
+def _how_to_rebuild(encoder: Any, given_name: str | None) -> dict[str, Any]:
+    """A policy's entries for a `partial` or a module. With none, loading needs its name or the object."""
+    if given_name:
+        module, _, attribute = given_name.partition(":")
+        return {"encoder_in_main": attribute} if module == "__main__" else {}
     if isinstance(encoder, functools.partial) and isinstance(encoder.func, type):
         arguments = encoder.args, encoder.keywords
         if _values_of_caller(encoder.func).hold(arguments):

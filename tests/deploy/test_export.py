@@ -223,10 +223,16 @@ def test_a_transformer_with_no_env_and_another_target(sotarl_command):
 
 def test_refusals_leave_the_old_file(sotarl_command, monkeypatch):
     train("a2c", "run", "env.name=Pendulum-v1", *SHORT)
-    Path("old.pt2").write_text("old")
+    for name in ("old.pt2", "old.onnx"):
+        Path(name).write_text("another program's model")
+        assert "is not an export" in sotarl_command("export", "run", "-o", name, fails=True)
+        assert Path(name).read_text() == "another program's model"
+        Path(name).write_text("")
+    sotarl_command("export", "run", "-o", "old.pt2")
+    old = Path("old.pt2").read_bytes()
     assert "ends in .onnx or .pt2" in sotarl_command("export", "run", "-o", "run/policy.pt", fails=True)
     assert "Name its file with -o" in sotarl_command("export", "run", "new.onnx", fails=True)
     decode = program._decode
     monkeypatch.setattr(program, "_decode", lambda spec, action: decode(spec, action) + 0.01)
     assert "action differs" in sotarl_command("export", "run", "-o", "old.pt2", fails=True)
-    assert Path("old.pt2").read_text() == "old"
+    assert Path("old.pt2").read_bytes() == old

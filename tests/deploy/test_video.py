@@ -18,7 +18,7 @@ from sotarl.common.envs.make import make_envs
 from sotarl.common.run.evaluation import EvaluationPlan, evaluate
 from sotarl.common.run.metrics import MetricsLog
 from sotarl.deploy import predictions, video
-from sotarl.deploy.movie import Movie
+from sotarl.deploy.movie import VIDEO_MARK, Movie
 from sotarl.scripts import Script
 
 FADING = "env.name=deploy_envs:Fading-v0"
@@ -70,9 +70,18 @@ def test_an_mp4_and_a_gif_hold_each_step_at_the_envs_rate(run, sotarl_command):
     ],
 )
 def test_refusals_leave_the_old_video(run, sotarl_command, arguments, message):
-    Path("video.mp4").write_text("old")
+    Path("video.mp4").write_text(VIDEO_MARK)
     assert message in sotarl_command("video", run, *arguments, fails=True)
-    assert [file.read_text() for file in Path().iterdir()] == ["old"]
+    assert [file.read_text() for file in Path().iterdir()] == [VIDEO_MARK]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.gif"])
+def test_only_a_video_from_sotarl_is_replaced(run, sotarl_command, name):
+    for _ in range(2):
+        sotarl_command("video", run, "--trust", "-o", name)
+    Path(name).write_text("a holiday")
+    assert "is not a recording" in sotarl_command("video", run, "--trust", "-o", name, fails=True)
+    assert Path(name).read_text() == "a holiday"
 
 
 def test_videos_change_no_number_and_a_failure_is_said_once(run, tmp_path, capsys, monkeypatch):
@@ -158,6 +167,7 @@ def test_dreamer_saves_its_predictions(name, sotarl_command):
         range(0, 200, 20)
     )
 
+    Path("strip.png").write_bytes(strip.read_bytes())
     sotarl_command("video", "run", "--trust", "--predictions", "strip.png")
     assert Image.open("strip.png").size == Image.open(strip).size and not Path("video.mp4").exists()
 

@@ -204,9 +204,7 @@ class Features(nn.Identity):
     def forward(self, batch):
         return -10 * batch
 
-with pytest.raises(sotarl.UserError, match="no Features with the same code"):
-    sotarl.load_policy("runs/1")
-assert sotarl.load_policy("runs/1", trust=True)([1]) == run.policy([1])
+assert sotarl.load_policy("runs/1")([1]) == run.policy([1])
 """
 
 

@@ -71,7 +71,7 @@ def script(tmp_path, monkeypatch):
 
 def assert_no_secret():
     for file in filter(Path.is_file, Path("run").rglob("*")):
-        content = file.read_bytes() + (repr(torch.load(file)).encode() if "policy.pt" in file.name else b"")
+        content = file.read_bytes() + (repr(torch.load(file)).encode() if file.suffix == ".pt" else b"")
         assert SECRET.encode() not in content and PIN.encode() not in content, file
 
 
@@ -181,3 +181,23 @@ def test_each_network_run_and_policy_has_its_own_backbone(form, tmp_path):
     saved = torch.load(first.folder / "policy.pt")["weights"]
     actor, critic = (value for value in saved.values() if value.shape == untouched.shape)
     assert not torch.equal(actor, critic) and not torch.equal(actor, untouched)
+
+
+NAMED = functools.partial(Tuned, backbone=nn.Linear(1, 8))
+
+
+class Wide(nn.Linear):
+    def __init__(self, space, width):
+        super().__init__(1, width)
+
+
+@pytest.mark.parametrize("encoder", [f"{__name__}:NAMED", functools.partial(Wide, width=5)])
+def test_a_partial_from_a_module_loads_with_trust_and_trains_on(encoder, tmp_path):
+    config = SHORT | {"network.encoder": encoder}
+    run = sotarl.train("ppo", config, env=make_walk, folder=tmp_path / "run")
+    with pytest.raises(sotarl.UserError, match="If you trust"):
+        sotarl.load_policy(run.folder)
+    assert sotarl.load_policy(run.folder, trust=True)([1]) == run.policy([1])
+    for keys, folder in (({"pretrained": run.folder}, "next"), ({"collector.total_frames": 128}, "run")):
+        later = sotarl.train("ppo", config | keys, env=make_walk, folder=tmp_path / folder)
+        assert later.policy([1]) != run.policy([1])

@@ -58,7 +58,7 @@ def test_flattening():
         ({"optim": 3}, "optim is a section"),
         ({"optim.lr": 1, "optim": {"lr": 2}}, "optim.lr is given twice"),
         ({"env.kwargs.model": object()}, "env.kwargs.model is of type object"),
-        ({"network.encoder": nn.Flatten()}, "encoder as its class"),
+        ({"network.hidden_sizes": nn.Flatten()}, "cannot hold"),
         ({"logger.exp_name": "${open"}, "logger.exp_name cannot be resolved"),
         ({"preset": "nowhere"}, "There is no preset 'nowhere'"),
         ({"hydra.run.dir": "x"}, "give folder="),
