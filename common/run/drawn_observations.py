@@ -16,7 +16,8 @@ def draw_observations(agent: Agent, count: int, random: np.random.Generator) -> 
     spec = agent.spec.observation
     states = typical_states(agent, count, random)
     states[0::3] = random.random(states[0::3].shape)
-    states[2::3] = random.uniform(*_bounds(spec), states[2::3].shape)
+    low, high = _bounds(spec)
+    states[2::3] = random.uniform(low, high, states[2::3].shape)
     legal = spec.mask and draw_mask(spec.mask, count, random)
     return encode_parts(spec, draw_parts(spec, states, random), legal)
 

@@ -4,6 +4,7 @@ Beside the actions it has some outputs of each layer, which show a change that a
 """
 
 import contextlib
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,8 @@ PLACES = 1_000_003 * np.arange(64)
 # A generous bound on the relative error of one layer, by the device that computes it.
 CPU_ROUNDING, GPU_ROUNDING = 3e-5, 1e-3
 ROUNDING_TRIALS = 16
+# A tensor with more values is data or an optimiser's, which acting does not change.
+LARGEST_STATE = 1_000_000
 ACTIONS = "actions"
 
 
@@ -144,20 +147,27 @@ def _first_draws(device: torch.device) -> Tensor:
 
 @contextlib.contextmanager
 def _keeping_state(agent: Agent) -> Iterator[None]:
-    """Undoes what acting does to attributes and buffers, such as counting its calls."""
-    holders = [each for module in agent.modules() for each in (vars(module), module._buffers)]
-    dicts = [(each, each.copy()) for each in holders if isinstance(each, dict)]
-    buffers = [(buffer, buffer._version, buffer.clone()) for buffer in agent.buffers()]
+    """Undoes what acting does to the agent's attributes, such as counting its calls or keeping a history."""
+    attributes = [each for module in agent.modules() for each in (vars(module), *vars(module).values())]
+    containers = [(each, each.copy()) for each in attributes if isinstance(each, dict | list | deque)]
+    tensors = [each for each in (*agent.buffers(), *attributes) if isinstance(each, Tensor)]
+    copies = [
+        (each, each._version, each.detach().clone()) for each in tensors if each.numel() <= LARGEST_STATE
+    ]
     try:
         yield
     finally:
-        for attributes, before in dicts:
-            for name in attributes.keys() - before.keys():
-                del attributes[name]
-            attributes.update(before)
-        for buffer, version, values in buffers:
-            if buffer._version != version:
-                buffer.detach().copy_(values)
+        for container, before in containers:
+            if _identities(container) != _identities(before):
+                container.clear()
+                (container.update if isinstance(container, dict) else container.extend)(before)
+        for tensor, version, values in copies:
+            if tensor._version != version:
+                tensor.detach().copy_(values)
+
+
+def _identities(container: Any) -> list[int]:
+    return [*map(id, container.values() if isinstance(container, dict) else container)]
 
 
 @contextlib.contextmanager
