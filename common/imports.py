@@ -3,14 +3,23 @@
 import importlib
 import pkgutil
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
 from sotarl.common.errors import UserError, did_you_mean
 
+STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
+
 
 def name_of(class_or_function: Any) -> str:
     return f"{class_or_function.__module__}:{class_or_function.__qualname__}"
+
+
+def is_own_file(file: str) -> bool:
+    """Whether it is Python source from outside the standard library and the installed packages."""
+    is_installed = file.startswith(STANDARD_LIBRARY) or "/site-packages/" in file or "/dist-packages/" in file
+    return file.endswith(".py") and not is_installed
 
 
 def resolve(name: str, key: str) -> Any:

@@ -5,10 +5,7 @@ said that they trust the file. `config` is a nested config, or the sections of i
 """
 
 import re
-import sys
 from collections.abc import Collection, Iterator, Mapping
-from importlib.machinery import PathFinder
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from sotarl.common.errors import UserError
@@ -20,10 +17,6 @@ CONSENT = "add --trust (from Python, type that key again, or pass trust=True to 
 class NamedCode(NamedTuple):
     key: str
     name: str
-
-    @property
-    def module(self) -> str:
-        return self.name.rpartition(":" if ":" in self.name else ".")[0]
 
 
 def code_named_by(config: Mapping[str, Any]) -> list[NamedCode]:
@@ -66,18 +59,12 @@ def require_trust(
             )
 
 
-def require_trust_to_resume(
-    config: Mapping[str, Any], folder: Path, *, typed: Collection[str] = (), trusted: bool = False
-) -> None:
-    """A resumed run may name the user's modules, but not a module that came inside its own folder."""
-    if trusted:
-        return
-    for code in code_named_by(config):
-        if code.key not in typed and _imports_from(code.module, folder.resolve()):
-            raise UserError(
-                f"The {code.key} of {folder} would import '{code.name}', which is inside that folder. "
-                f"If you trust that code, {CONSENT}."
-            )
+def needs_trust(config: Mapping[str, Any]) -> bool:
+    try:
+        require_trust(config, "")
+    except UserError:
+        return True
+    return False
 
 
 def _env_sections(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -89,16 +76,3 @@ def _env_sections(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str,
     if "library" in test_env and "name" not in test_env:
         # The training env's name may be a harmless label, which another library would import.
         yield "env", {"name": env.get("name"), "library": test_env["library"]}
-
-
-def _imports_from(module: str, folder: Path) -> bool:
-    """Whether importing `module` would run a file in `folder`. This finds it without importing it."""
-    places = [*sys.path, str(Path.cwd())]
-    for part in module.split("."):
-        spec = PathFinder.find_spec(part, places)
-        if spec is None:
-            return False
-        if spec.origin and Path(spec.origin).resolve().is_relative_to(folder):
-            return True
-        places = list(spec.submodule_search_locations or [])
-    return False

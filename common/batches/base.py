@@ -59,6 +59,10 @@ class Replay(Batches):
     @abstractmethod
     def restore(self, state: dict[str, Any], folder: Path) -> None: ...
 
+    def take_over(self, state: dict[str, Any], folder: Path, frames: int) -> int:
+        """Adds the newest of another rank's `frames` steps, as far as they fit. Returns how many."""
+        return 0
+
     @abstractmethod
     def end_episodes(self) -> None:
         """The envs restarted without having been done."""

@@ -81,6 +81,16 @@ class GoalHistory:
         for column, saved in zip(self._columns(), state["columns"], strict=True):
             column[: len(self)] = saved.numpy()
 
+    def extend_from(self, state: dict[str, Any], count: int) -> None:
+        """Adds the newest `count` steps of another history's `state`, and ends their episodes."""
+        ring = self.ring
+        source = (int(state["counters"][0]) + np.arange(-count, 0)) % ring.size
+        ring.advance(count)
+        slots = ring.newest(count) % ring.size
+        for column, saved in zip(self._columns(), state["columns"], strict=True):
+            column[slots] = saved.numpy()[source]
+        self.steps_left[slots] = np.minimum(self.steps_left[slots], ring.steps_after(slots))
+
     def _counters(self) -> list[torch.Tensor]:
         return [*self.ring.state(), self.random.lanes.tensor, torch.from_numpy(self.running_lengths)]
 

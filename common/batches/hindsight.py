@@ -138,6 +138,11 @@ class HindsightReplay(BufferReplay):
         super().restore(state, folder)
         self.history.load_state_dict(state["history"])
 
+    def take_over(self, state: dict[str, Any], folder: Path, frames: int) -> int:
+        count = super().take_over(state, folder, frames)
+        self.history.extend_from(state["history"], count)
+        return count
+
 
 def _check_agent(agent: OffPolicyAgent) -> None:
     name = type(agent).__name__

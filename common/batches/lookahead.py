@@ -58,3 +58,8 @@ class LookaheadReplay(TransitionReplay):
         super().restore(state, folder)
         self.abs_reward_sum.fill_(state["abs_reward_sum"])
         self.reward_count.fill_(state["reward_count"])
+
+    def take_over(self, state: dict[str, Any], folder: Path, frames: int) -> int:
+        self.abs_reward_sum.add_(state["abs_reward_sum"])
+        self.reward_count.add_(state["reward_count"])
+        return super().take_over(state, folder, frames)

@@ -86,6 +86,13 @@ class BufferReplay(Replay):
         except DamagedSaveError:
             raise damaged_checkpoint(folder / "replay" / "tensors.bin") from None
 
+    def take_over(self, state: dict[str, Any], folder: Path, frames: int) -> int:
+        self.end_episodes()
+        try:
+            return self.buffer.extend_from(folder / "replay", frames)
+        except DamagedSaveError:
+            raise damaged_checkpoint(folder / "replay" / "tensors.bin") from None
+
     def end_episodes(self) -> None:
         self.buffer.end_episodes()
 

@@ -1,19 +1,22 @@
 """An env that was given to `sotarl.train`, in place of a name."""
 
+import functools
+import inspect
 from typing import Any
 
 import gymnasium
 
-from sotarl.common.envs.arguments import constructor_arguments
+from sotarl.common.envs.arguments import constructor_arguments, digest_of, storable, with_variables
 from sotarl.common.envs.base import EnvSeeding
-from sotarl.common.envs.contract import check_kind, is_envbase, is_vector
+from sotarl.common.envs.contract import check_kind, is_envbase, is_vector, layers
 from sotarl.common.envs.functions import call_env_function, count_parameter
-from sotarl.common.envs.instances import Instance, explaining_second_opening, mark_open
+from sotarl.common.envs.instances import Instance, envbase_layers, explaining_second_opening, mark_open
 from sotarl.common.envs.naming import function_name, label_of, registered_id, registered_keys
 from sotarl.common.envs.pettingzoo import TeamEnv, as_gymnasium
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.tensor.make import is_tensor_env, tensor_env_keys
 from sotarl.common.errors import UserError
+from sotarl.common.imports import name_of
 
 
 class GivenEnv:
@@ -46,6 +49,9 @@ class GivenEnv:
         self.registered_id: str | None = None
         # For a run's summary: an unnamed env's `arguments`, or that a named one has its `own_time_limit`.
         self.facts: dict[str, Any] = {}
+        # Of an unnamed env: the classes and functions that it comes from, as `module:name`.
+        self.origins: list[str] = []
+        self._contents: dict[str, str] = {}
         # The user's `env.kwargs`, and those that `config_keys` recorded in their place.
         self._own_kwargs: dict[str, Any] = {}
         self._recorded_kwargs: dict[str, Any] = {}
@@ -64,11 +70,10 @@ class GivenEnv:
             tensor_keys = tensor_env_keys(self.tensor_env, kwargs)
             self.name = tensor_keys["name"]
             if tensor_keys["library"] == "python":
-                is_class = isinstance(self.tensor_env, type)
-                self.facts = {"arguments": {} if is_class else constructor_arguments(self.tensor_env)}
+                self._record(self.tensor_env)
             return tensor_keys
         self.close()
-        self._own_kwargs = dict(kwargs)
+        self._own_kwargs = with_variables(kwargs)
         if self.function is None:
             self._check_no_kwargs(kwargs)
             env = self.env
@@ -76,20 +81,41 @@ class GivenEnv:
             env = self._build_first(EnvSeeding(seed).constructor_seed(0))
             self.registered_id = registered_id(env)
         keys = registered_keys(env, typed or {})
+        if keys is not None:
+            keys["kwargs"] = storable(keys["kwargs"], _all_layers(env))
         if keys is None and (name := function_name(self.function)):
             library = "torchrl" if is_envbase(env) else "vector" if self.is_vector else "gymnasium"
             library = "pettingzoo" if isinstance(env, TeamEnv) else library
             keys = {"name": name, "library": library, "kwargs": kwargs}
         if keys is None:
             keys = {"name": label_of(env), "library": "python", "kwargs": kwargs}
-            self.facts = {"arguments": constructor_arguments(env)}
+            self._record(env)
         elif keys.get("max_episode_steps") not in (None, (typed or {}).get("max_episode_steps")):
             self.facts = {"own_time_limit": True}
         self.name = keys["name"]
         if self._first is not None:
             mark_open(self._first, self.name)
-        self._recorded_kwargs = dict(keys["kwargs"])
+        self._recorded_kwargs = with_variables(keys["kwargs"])
         return keys
+
+    def observe(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """An unnamed env's plain arguments, and digests of the others. An object's are read anew."""
+        if self.origins and (env := self.tensor_env if self.env is None else self.env) is not None:
+            self._record(env)
+        return self.facts.get("arguments", {}), self._contents
+
+    def _record(self, env: Any) -> None:
+        every = [] if isinstance(env, type) else _all_layers(env)
+        # Runs from before the fingerprint recorded only the outer layers' arguments.
+        outer = every and (envbase_layers(env) if is_envbase(env) else layers(env))
+        arguments, contents = constructor_arguments(outer)
+        inner = constructor_arguments(every[len(outer) :])
+        self.facts = {"arguments": arguments}
+        kinds = [type(layer) for layer in every]
+        self._contents = contents | inner[0] | inner[1]
+        self._contents["list of wrappers"] = digest_of([kind.__name__ for kind in kinds])
+        makers = [self.function, *(make for layer in every for make in vars(layer).get("env_fns", []))]
+        self.origins = [name_of(each) for maker in [*kinds, *makers] for each in _definitions(maker)]
 
     def _build_first(self, seed: int) -> Any:
         randomness = PrivateRandomness()
@@ -156,3 +182,24 @@ class GivenEnv:
         if self._first is not None:
             self._first.close()
             self._first = None
+
+
+def _all_layers(env: Any) -> list[Any]:
+    """The wrappers and the env, and then what a team, a vector env or a TorchRL wrapper holds."""
+    found = envbase_layers(env) if is_envbase(env) else layers(env)
+    if isinstance(found[-1], TeamEnv):
+        return [*found, *found[-1].layers]
+    if isinstance(found[-1], gymnasium.vector.SyncVectorEnv):
+        return [*found, *_all_layers(found[-1].envs[0])]
+    wrapped = vars(found[-1]).get("_env")
+    return [*found, *layers(wrapped)] if isinstance(wrapped, gymnasium.Env) else found
+
+
+def _definitions(maker: Any) -> list[Any]:
+    """A class or a function itself. For a lambda, only those that it names."""
+    if isinstance(maker, functools.partial):
+        return _definitions(maker.func)
+    if inspect.isfunction(maker) and "<" in maker.__qualname__:
+        named = [maker.__globals__.get(name) for name in maker.__code__.co_names]
+        return [each for each in named if inspect.isclass(each) or inspect.isfunction(each)]
+    return [maker] if hasattr(maker, "__qualname__") else []

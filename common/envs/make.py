@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 
 from sotarl.common.config import EnvConfig
+from sotarl.common.envs.arguments import missing_arguments, resolved
 from sotarl.common.envs.atari import AtariEnvs, is_atari
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding
 from sotarl.common.envs.contract import check_kind, is_envbase, is_vector
@@ -99,6 +100,12 @@ def _name(cfg: EnvConfig, options: EnvOptions) -> str:
 
 
 def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indices: range) -> Envs:
+    if options.given is None and (missing := missing_arguments(cfg)):
+        raise UserError(
+            f"The run did not store env.kwargs.{missing[0]}, as your source files do not hold its value. "
+            f"Give it again, as in 'env.kwargs.{missing[0]}=${{oc.env:NAME}}', or give the env from Python."
+        )
+    cfg = resolved(cfg)
     if uses_tensor_env(cfg, options):
         return make_tensor_envs(cfg, len(indices), seeding, options)
     if options.given is None and cfg.library in ("gymnasium", "gym", "vector") and is_atari(cfg.name):

@@ -133,6 +133,9 @@ class Loop(ABC):
         self.collector.frames = steps * self.cfg.env_count
         self.restart_episodes()
 
+    def take_over(self, state: dict[str, Any], folder: Path) -> None:  # noqa: B027
+        """Keeps what a rank that is gone had collected. `state` and `folder` are what it saved."""
+
     def cut_episodes(self) -> None:  # noqa: B027
         """Marks what is stored of the running episodes as cut short."""
 

@@ -75,6 +75,10 @@ class OffPolicyLoop(Loop):
         super().change_rank_count(earlier_count)
         self.learn_from = self.collector.frames + frames_to_wait
 
+    def take_over(self, state: dict[str, Any], folder: Path) -> None:
+        if state["replay"] is not None:
+            self.replay.take_over(state["replay"], folder, state["collector"]["frames"])
+
     def cut_episodes(self) -> None:
         self.replay.end_episodes()
 

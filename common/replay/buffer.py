@@ -1,5 +1,7 @@
 """The replay buffer: it joins a storage, a sampler and the ring of slots that they share."""
 
+import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn
@@ -19,6 +21,8 @@ from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.rng import RandomStream
 from sotarl.common.replay.samplers import EpochSampler, Sampler, UniformSampler, WeightedSampler
 from sotarl.common.replay.tensor_contents import TensorContents
+
+ROWS_COPIED_AT_ONCE = 4096
 
 
 class ReplayBuffer:
@@ -183,6 +187,27 @@ class ReplayBuffer:
         else:
             saved.verify()  # Loading overwrites the rows, so this takes a pass of its own.
             self._load(saved)
+
+    def extend_from(self, folder: Path | str, limit: int) -> int:
+        """Add up to `limit` of the newest rows of a save with these options, and return how many.
+
+        They take only free slots. Episodes end on both sides of them, so nothing is read across the joins.
+        """
+        envs = self._ring.num_envs
+        steps = min(self._ring.size - len(self), limit) // envs
+        if steps == 0:
+            return 0
+        options = dataclasses.asdict(self._options)
+        with contextlib.closing(ReplayBuffer(**options, seed=0)) as other:
+            other.load(folder)
+            assert isinstance(other._contents, TensorContents)
+            count = min(steps, len(other) // envs) * envs
+            slots = to_tensor(other._ring.newest(count) % other._ring.size).view(-1, envs)
+            self.end_episodes()
+            for part in slots.split(max(ROWS_COPIED_AT_ONCE // envs, 1)) if count else ():
+                self.extend(other._contents.read_steps(part.T).to(self._ring.device))
+        self.end_episodes()
+        return count
 
     def close(self) -> None:
         """Empty the buffer and release its memory and scratch files."""

@@ -59,6 +59,10 @@ class TensorContents(Contents):
         assert self._table is not None
         return self._as_batch(self._table.read_ahead(slots, length), (len(slots), length))
 
+    def read_steps(self, slots: Tensor) -> TensorDictBase:
+        assert self._table is not None
+        return self._as_batch(self._table.read_steps(slots), tuple(slots.shape))
+
     def _as_batch(self, rows: Rows, shape: tuple[int, ...]) -> TensorDictBase:
         assert self._table is not None
         if self._batch_device != self._ring.device:

@@ -138,14 +138,16 @@ class TransitionTable:
             self._frames.decode(rows)
         return rows
 
-    def read_ahead(self, slots: Array, length: int) -> Rows:
-        """Single steps, whatever `n_step` is."""
-        ahead, valid = slots_ahead(self._storage, self._ring, slots, length)
-        rows = self._storage.read(ahead.flatten())
+    def read_steps(self, slots: Array) -> Rows:
+        """Single steps as they were added, whatever `n_step` is."""
+        rows = self._storage.read(slots.flatten())
         if self._frames is not None:
             self._frames.decode(rows)
-        rows = {key: leaf.unflatten(0, ahead.shape) for key, leaf in rows.items()}
-        return rows | {"valid": to_tensor(valid).unsqueeze(-1)}
+        return {key: leaf.unflatten(0, slots.shape) for key, leaf in rows.items()}
+
+    def read_ahead(self, slots: Array, length: int) -> Rows:
+        ahead, valid = slots_ahead(self._storage, self._ring, slots, length)
+        return self.read_steps(ahead) | {"valid": to_tensor(valid).unsqueeze(-1)}
 
     def end_episodes(self) -> None:
         self.layout.require(DONE, "end_episodes")

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
@@ -15,7 +16,6 @@ from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding
 from sotarl.common.envs.make import make_envs, make_parallel_envs
 from sotarl.common.envs.randomness import seed_everything
 from sotarl.common.envs.tensor.make import as_tensor_envs
-from sotarl.common.errors import UserError
 from sotarl.common.loops.async_collector import OverlappedCollector
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.choice import device_loop_type, loop_type
@@ -35,6 +35,7 @@ class Assembly(NamedTuple):
     loop: Loop  # Its graphs are ready.
     dataset: Dataset | None
     envs: Envs | None  # The training envs.
+    identity: dict[str, Any] | None = None  # The parts of the run's fingerprint, for its checkpoints.
 
 
 def assemble(
@@ -45,6 +46,7 @@ def assemble(
     options: EnvOptions | None = None,
     fingerprint: str | None = None,
     ranks: Ranks | None = None,
+    check_inputs: Callable[[Spec, Dataset | None], None] | None = None,
 ) -> Assembly:
     """On a resume, `earlier_choice` says whether the run was compiled, and `fingerprint` is its data's."""
     options = options or EnvOptions(extras=agent_type.env_extras)
@@ -58,7 +60,8 @@ def assemble(
     seed_everything(cfg.seed)
     envs = _make_training_envs(own_cfg, options, cleanup) if cfg.collects else None
     source: Any = envs or dataset
-    _check_same_spaces(cfg, options.spec, source.spec)
+    if check_inputs:
+        check_inputs(source.spec, dataset)
     check_run_memory(agent_type, cfg, source.spec, dataset)
 
     names = (dataset and dataset.spec.table) or (options.spec and options.spec.table)
@@ -92,12 +95,19 @@ def assemble(
     return Assembly(cfg, loop, dataset, envs)
 
 
-def _check_same_spaces(cfg: Config, earlier: Spec | None, spec: Spec) -> None:
-    if earlier is not None and (differences := earlier.differences(spec)):
-        raise UserError(
-            f"The spaces of {cfg.env.name or 'the dataset'} differ from those that the saved networks were "
-            f"trained with. {' '.join(differences)} Use the env as it was, or train a new run from the start."
-        )
+def open_inputs(
+    agent_type: type[Agent], cfg: Config, options: EnvOptions, fingerprint: str | None
+) -> tuple[Spec | None, Dataset | None]:
+    """The spaces and the data, for a run that will not train. An env that only has a name is not built."""
+    dataset = open_dataset(agent_type, cfg, options, fingerprint) if cfg.dataset_name else None
+    if dataset is not None and not cfg.collects:
+        return dataset.spec, dataset
+    if options.given is None:
+        return None, dataset
+    seeding = EnvSeeding(cfg.seed, evaluation=True)  # A batch of envs then keeps its own size.
+    options = dataclasses.replace(options, extras={})
+    with contextlib.closing(make_envs(cfg.env, options.given.count or 1, seeding, options)) as envs:
+        return envs.spec, dataset
 
 
 def _make_training_envs(cfg: Any, options: EnvOptions, cleanup: contextlib.ExitStack) -> Envs:

@@ -2,13 +2,16 @@
 
 import contextlib
 import importlib.metadata
+import itertools
 import json
+import linecache
 import operator
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import traceback
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,26 +29,6 @@ from sotarl.common.run.algorithm import Algorithm, Named, short_hash
 from sotarl.common.storage.files import write_atomically, writing
 from sotarl.common.storage.versions import FORMAT_VERSION, check_version
 
-# Keys, and whole sections, that leave the meaning of the saved state as it is.
-MAY_CHANGE_ON_RESUME = {
-    "collector.total_frames",
-    "optim.gradient_steps",
-    "collector.mode",
-    "collector.envs_per_worker",
-    "replay_buffer.scratch_dir",
-    "replay_buffer.device",
-    "env.seed",
-    "logger",
-    "stop",
-    "checkpoint",
-    "compile",
-    "device",
-    "threads",
-    "resume",
-}
-# These cure a divergence, or follow moved data. They may change after a failure or with resume=, but not
-# by reusing a folder.
-MAY_CHANGE_ON_PURPOSE = {"optim.lr", "optim.max_grad_norm", "replay_buffer.dataset"}
 LOCK = ".lock"
 CODE_FOLDER = "saved_code"
 RESULTS = (
@@ -151,11 +134,35 @@ def new_summary(
         "variant": script.variant,
         "script_hash": script_hash,
         "id": earlier["id"] if earlier else uuid.uuid4().hex[:12],
-        "command": command or shlex.join(sys.orig_argv),
+        "command": command or shlex.join([*sys.orig_argv[:1], *sys.argv[:1]]),
         "commit": _commit(),
         "packages": {name: importlib.metadata.version(name) for name in PACKAGES},
         "objective": None,
     }
+
+
+def error_to_store(error: BaseException) -> str:
+    """Another program's message may hold a token or data. It is stored only if its source holds it."""
+    if isinstance(error, UserError) and error.__cause__ is None:
+        return str(error)
+    kind = type(error).__name__
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    if str(error) in "".join(linecache.getlines(place.filename)):
+        return f"{kind}: {error}"
+    return f"{kind} in {Path(place.filename).name}, line {place.lineno}. Its text was printed."
+
+
+def keep_best_policy(folder: Path) -> None:
+    """Moves the best policy of an earlier evaluation task out of the way."""
+    best = folder / "best_policy.pt"
+    if best.exists():
+        names = (folder / f"best_policy-{number}.pt" for number in itertools.count(1))
+        with writing(best):
+            kept = best.rename(next(name for name in names if not name.exists()))
+        tqdm.write(
+            "The evaluation has changed, so the best score and stop.patience start again. The best policy "
+            f"so far is now {kept.name}."
+        )
 
 
 def set_aside(folder: Path) -> None:

@@ -128,6 +128,8 @@ def _open_wandb(folder: Path, cfg: Config, name: str, run_id: str) -> Any:
         "group": cfg.logger.group_name,
         "job_type": name,
         "config": cfg.model_dump(mode="json"),
+        # The program's own arguments and what it prints may be private.
+        "settings": wandb.Settings(x_disable_meta=True, console="off"),
     }
     if cfg.logger.mode == "online":
         try:

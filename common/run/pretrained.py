@@ -1,5 +1,6 @@
-"""`pretrained=FOLDER`: a run that starts with the weights that another run ended with."""
+"""`pretrained=`: a run that starts with the weights of another run's last checkpoint, or of a policy file."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,13 @@ from tqdm import tqdm
 
 from sotarl.common.agent import Agent
 from sotarl.common.errors import UserError, counted
+from sotarl.common.run.policy_file import acting_weights, read_policy
 from sotarl.common.storage.checkpoints import Checkpoints
 
 
 def read_pretrained(folder: Path) -> dict[str, Any]:
+    if folder.is_file():
+        return read_policy(folder)
     checkpoints = Checkpoints(folder)
     latest = checkpoints.latest()
     if latest is None:
@@ -19,11 +23,26 @@ def read_pretrained(folder: Path) -> dict[str, Any]:
     return checkpoints.load(latest)
 
 
+def weights_digest(state: dict[str, Any]) -> str:
+    """Of what `read_pretrained` gave."""
+    digest = hashlib.sha256()
+    for tensor in _weights(state).values():
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
+
+
+def _weights(state: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return state["weights"] if "weights" in state else state["loop"]["agent"]
+
+
 def load_pretrained(agent: Agent, state: dict[str, Any], folder: Path) -> None:
-    """Takes the networks, targets, optimisers and statistics of a checkpoint's `state`."""
-    own = agent.state_dict()
-    saved = dict(state["loop"]["agent"])
-    saved.pop("normalizer.running_return")  # It has a row for each of that run's envs.
+    """Takes a checkpoint's networks, targets, optimisers and statistics, or a policy's acting networks."""
+    is_policy = "weights" in state
+    own = acting_weights(agent) if is_policy else agent.state_dict()
+    saved = dict(_weights(state))
+    saved.pop("normalizer.running_return", None)  # It has a row for each of that run's envs.
+    if is_policy:  # An older file lacks the single tensors that only sampling needs.
+        saved = {key: own[key] for key in agent.policy_modules if key in own} | saved
     optional = ("normalizer.running_return", *(f"{name}." for name in agent.optional_modules))
     weights = {key: value for key, value in saved.items() if key in own or not key.startswith(optional)}
     weights = {key: value for key, value in own.items() if key.startswith(optional)} | weights
@@ -34,6 +53,11 @@ def load_pretrained(agent: Agent, state: dict[str, Any], folder: Path) -> None:
             f"The networks in {folder} do not fit this run's, starting with {misfits[0]}. Give a run of the "
             "same algorithm, and leave out the network and env.normalize keys, which then come from that run."
         )
+    if is_policy:
+        targets = {f"target_{key}": value for key, value in weights.items()}
+        agent.load_state_dict(weights | targets, strict=False)
+        tqdm.write(f"Starting from the policy in {folder}. Networks that only train start anew.")
+        return
     agent.load_state_dict(weights)
     _load_torch_optimizers(agent, state["loop"].get("torch_optimizers", {}))
     tqdm.write(f"Starting from {folder}, after its {counted(state['loop']['updates'], 'update')}.")

@@ -31,6 +31,17 @@ class Progress:
             self.best_reward = reward
             self.evaluations_since_best = 0
 
+    @property
+    def is_at_best(self) -> bool:
+        """Of evaluations that tie, the latest is the best. `stop.patience` still counts from the first."""
+        return self.reward == self.best_reward
+
+    def forget_scores(self) -> None:
+        """For a run that is evaluated on another task from now on."""
+        self.reward = None
+        self.best_reward = None
+        self.evaluations_since_best = 0
+
     def with_success_rates(self, row: dict[str, float]) -> dict[str, float]:
         """Some envs report only their successes. Once one has, episodes that report nothing have failed."""
         self.has_success = self.has_success or "train/success" in row or "eval/success" in row

@@ -28,8 +28,10 @@ class RunRequest:
     # Gets each row of metrics. A true result finishes the run.
     on_log: Callable[[Row], object] | None = None
     make_videos: Callable[[Config, Path, EnvOptions], Videos] | None = None
-    # The command to record. None takes this process's.
+    # The command to record. None takes this program's name, as its own arguments may be private.
     command: str | None = None
+    # Gives the source of what the running script or notebook defines under these names.
+    main_source: Callable[[list[str]], str] | None = None
     # Shared by all of the run's envs, so that each notice is printed once.
     notices: Notices = field(default_factory=Notices)
 

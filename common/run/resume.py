@@ -1,36 +1,46 @@
-"""What a run folder holds already, and whether a new config may continue it."""
+"""What a run folder holds already, and which changes in the inputs it can go on with."""
 
 import contextlib
+import dataclasses
+import functools
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from tqdm import tqdm
 
 from sotarl.common.config import Config
-from sotarl.common.config.validation import flatten, validate
-from sotarl.common.envs.given import GivenEnv
+from sotarl.common.config.validation import validate
+from sotarl.common.envs.arguments import digest_of, missing_arguments
 from sotarl.common.errors import UserError
 from sotarl.common.loops.choice import loop_type
 from sotarl.common.run.algorithm import Algorithm
-from sotarl.common.run.folder import (
-    CODE_FOLDER,
+from sotarl.common.run.folder import CODE_FOLDER, read_config, read_summary
+from sotarl.common.run.identity import (
+    EVALUATION_KEYS,
     MAY_CHANGE_ON_PURPOSE,
     MAY_CHANGE_ON_RESUME,
-    check_same_script,
-    read_config,
-    read_summary,
+    Difference,
+    Identity,
+    Parts,
 )
+from sotarl.common.run.own_code import MAIN
 from sotarl.common.run.policy_file import read_policy
 from sotarl.common.run.progress import Progress
 from sotarl.common.run.request import RunRequest
+from sotarl.common.spec import Spec
 from sotarl.common.storage.checkpoints import Checkpoints
+from sotarl.common.trust import needs_trust
 
 OVERWRITTEN = ("config.yaml", "metrics.jsonl", "policy.pt", "best_policy.pt", CODE_FOLDER)
+OTHER_FOLDER = "choose another folder, with hydra.run.dir or folder=."
+# An env may change these itself, as a curriculum does its level. So it may a global of the running script.
+LIVE_PARTS = ("arguments", "env_contents", "test_arguments")
+# How each run of this process left its inputs, by the run's id.
+inputs_as_left: dict[str, Parts] = {}
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class EarlierRun:
     folder: Path
     summary: dict[str, Any] | None
@@ -60,99 +70,145 @@ class EarlierRun:
         """If not, a run in this folder starts from the beginning."""
         return self.checkpoint is not None or self.status == "finished"
 
-    def check_same_run(self, algorithm: Algorithm, cfg: Config) -> Config:
-        """Refuses another script or other settings. Returns the config that the run was trained with."""
-        if self.summary:
-            check_same_script(self.folder, self.summary, algorithm)
-            if not self.summary.get("script_hash", algorithm.script_hash).endswith(algorithm.script_hash):
-                encoder = " or of its encoder" if algorithm.encoder_hash else ""
-                tqdm.write(
-                    f"The code of {algorithm.label}{encoder} has changed since {self.folder} was trained "
-                    f"with it. {CODE_FOLDER}/ there has the earlier code. To train with the new code alone, "
-                    "use a new folder."
-                )
-        saved = validate(type(cfg), self._trained_config())
-        free = set(MAY_CHANGE_ON_RESUME)
-        if self.status == "failed" or cfg.resume:
-            free |= MAY_CHANGE_ON_PURPOSE
-        free -= set(loop_type(algorithm.agent_type).fixed_on_resume)
-        before = flatten(saved.model_dump(mode="json"))
-        changes = [
-            f"{key} was {before[key]} and is now {value}"
-            for key, value in flatten(cfg.model_dump(mode="json")).items()
-            if before[key] != value and not {key, key.split(".")[0]} & free
-        ]
-        if changes:
-            as_it_was = f"resume={shlex.quote(str(self.folder))}"
-            fix = (
-                "Undo that, in config.yaml if you edited it"
-                if cfg.resume
-                else f"Continue it with {as_it_was}"
-            )
-            raise UserError(
-                f"{self.folder} holds a run with other settings: {'; '.join(changes)}. {fix}, or choose "
-                "another folder, with hydra.run.dir or folder=."
-            )
-        return saved
+    @functools.cached_property
+    def state(self) -> dict[str, Any]:
+        return Checkpoints(self.folder).load(self.checkpoint) if self.checkpoint else {}
 
     @property
     def given_env(self) -> dict[str, Any]:
         """What the run recorded about an env that it was given from Python."""
         return (self.summary or {}).get("given_env", {})
 
-    def note_unnamed_env(self, env: GivenEnv) -> None:
-        """A notice and no refusal, as an env may change its own arguments, such as a curriculum's level."""
-        if "arguments" not in env.facts:
-            return
-        now = env.facts["arguments"]
-        before = self.given_env.get("arguments", now)
-        changes = [
-            f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"
-            for name in before | now
-            if before.get(name) != now.get(name)
+    def identity(self, config_type: type[Config]) -> Identity:
+        """Not from config.yaml while there is another copy, as a user may have edited that."""
+        saved = {}
+        with contextlib.suppress(UserError):
+            saved = read_policy(self.folder / "policy.pt")
+        parts = (self.summary or {}).get("identity")
+        # A summary may be ahead of the checkpoint, unless the run has finished.
+        if not (saved and self.status == "finished" and parts):
+            saved |= self.state
+            parts = saved.get("identity", None if self.state else parts)
+        if parts is None:  # The first two releases stored only these.
+            parts = {"data": {"rows": saved["dataset"]}} if "dataset" in saved else {}
+            parts |= {key: value for key, value in self.given_env.items() if key == "arguments"}
+        cfg = validate(config_type, saved.get("config") or read_config(self.folder))
+        return Identity(cfg, parts, Spec(**saved["spec"]) if saved else None)
+
+    def without_own_changes(self, before: Identity, now: Identity) -> Identity:
+        """`now`, apart from what this very run did to the objects that it is given again."""
+        parts = {part: dict(entries) for part, entries in now.parts.items()}
+        for part, left in inputs_as_left.get((self.summary or {}).get("id", ""), {}).items():
+            began = before.parts.get(part, {})
+            for name in (began | left) if part in parts else ():
+                if (part in LIVE_PARTS or name == MAIN) and parts[part].get(name) == left.get(name):
+                    parts[part].pop(name, None)
+                    parts[part] |= {name: began[name]} if name in began else {}
+        return now.with_parts(**parts)
+
+    def check_may_continue(
+        self, algorithm: Algorithm, before: Identity, changes: list[Difference], is_resume: bool
+    ) -> None:
+        keys = MAY_CHANGE_ON_RESUME - set(loop_type(algorithm.agent_type).fixed_on_resume)
+        parts = {"code", "test_code", "pretrained", *LIVE_PARTS}
+        if self.status == "failed" or is_resume:
+            keys |= MAY_CHANGE_ON_PURPOSE
+        if self.status == "failed":  # The env may be what failed.
+            parts |= {"env_code", "variables"}
+        refused = [
+            change
+            for change in changes
+            if not (_is_within(change, keys) or change.part in parts or change.name == MAIN)
         ]
-        finding = f"has changed: {'; '.join(changes)}" if changes else "cannot be checked in full"
-        tqdm.write(
-            f"{self.folder} was trained on an env from Python, {env.name}, which {finding}. If this is "
-            "another task, use a new folder."
+        if not refused:
+            return
+        if any(change.part != "settings" for change in refused):
+            fix = "Undo that to continue it. To train anew, or from its weights with pretrained=,"
+            raise UserError(
+                f"{self.folder} holds a run with other inputs: {_words(refused)}. {fix} {OTHER_FOLDER}"
+            )
+        fix = f"Continue it with {how_to_resume(self.folder, before.cfg)}"
+        if is_resume:
+            fix = "Undo that, in config.yaml if you edited it"
+        raise UserError(
+            f"{self.folder} holds a run with other settings: {_words(refused)}. {fix}, or {OTHER_FOLDER}"
         )
 
-    def _trained_config(self) -> dict[str, Any]:
-        """Not from config.yaml while there is another copy, as a user may have edited that."""
-        with contextlib.suppress(UserError):
-            return read_policy(self.folder / "policy.pt")["config"]
-        if self.checkpoint and (config := Checkpoints(self.folder).load(self.checkpoint).get("config")):
-            return config
-        return read_config(self.folder)
+    def check_result_holds(self, cfg: Config, changes: list[Difference]) -> None:
+        """A finished run's result is the answer only to the inputs that gave it."""
+        refused = [
+            change
+            for change in changes
+            if change.name in EVALUATION_KEYS or not _is_within(change, MAY_CHANGE_ON_RESUME)
+        ]
+        if refused:
+            raise UserError(
+                f"{self.folder} finished with other inputs: {_words(refused)}. Undo that, or raise "
+                f"{cfg.budget_key} to train on from its checkpoint. To train anew, {OTHER_FOLDER}"
+            )
 
-    def is_done(self, cfg: Config, request: RunRequest) -> bool:
-        """Whether nothing is left to train. A run that stopped early is done while its reason holds."""
+    def continued(
+        self, algorithm: Algorithm, before: Identity, now: Identity, changes: list[Difference]
+    ) -> Identity:
+        """What the run records from here on. It says what has changed, apart from the settings."""
+        kept = {part: before.parts[part] for part in ("pretrained", "history") if part in before.parts}
+        noted = [change for change in changes if change.part != "settings"]
+        words = _words(noted)
+        # This also shows another release of our own script, and an edit to a run that has no fingerprint.
+        if not (self.summary or {}).get("script_hash", algorithm.script_hash).endswith(algorithm.script_hash):
+            words = words or f"the code of {algorithm.label} has changed"
+        if words:
+            tqdm.write(
+                f"The run goes on, although {words} since {self.folder} was saved. To train with the new "
+                "inputs alone, use a new folder."
+            )
+        if any(change.part not in ("pretrained", "test_code", "test_arguments") for change in noted):
+            # A run that two versions trained is a seed of neither.
+            versions = {part: before.parts.get(part) for part in ("code", "env_code", "arguments", "history")}
+            kept["history"] = {"earlier": digest_of(versions)}
+        parts = {part: entries for part, entries in now.parts.items() if part != "pretrained"}
+        return dataclasses.replace(now, parts=parts | kept)
+
+    def reason_it_is_done(
+        self, before: Identity, cfg: Config, request: RunRequest, has_new_scores: bool
+    ) -> str | None:
+        """None if something is left to train. A run that stopped early is done while its reason holds."""
         if self.summary is None or self.status != "finished":
-            return False
+            return None
         if cfg.total_steps <= self.summary["step"]:
-            tqdm.write(f"{self.folder} is finished. To train on, raise {cfg.budget_key}.")
-            return True
-        if reason := self._reason_to_stay_stopped(self.summary, cfg, request):
-            fix = f"raise {cfg.budget_key}, or leave it out" if reason == "on_log" else "change that"
-            tqdm.write(f"{self.folder} is finished, by {reason}. To train on, {fix}.")
-            return True
+            return f"{self.folder} is finished. To train on, raise {cfg.budget_key}."
+        # The callback is not asked again, as it may count its calls.
+        was_stopped = self.summary.get("stopped_by") == "on_log" and request.on_log is not None
+        if was_stopped and cfg.total_steps <= before.cfg.total_steps:
+            return (
+                f"{self.folder} is finished, by on_log. To train on, raise {cfg.budget_key}, or leave it out."
+            )
+        progress = Progress(
+            reward=self.summary["objective"],
+            evaluations_since_best=self.summary.get("evaluations_since_best", 0),
+            elapsed=self.summary.get("elapsed", 0),
+        )
+        if has_new_scores:
+            progress.forget_scores()
+        if reason := progress.reason_to_stop(cfg):
+            return f"{self.folder} is finished, by {reason}. To train on, change that."
         if self.checkpoint is None:
             raise UserError(
                 f"{self.folder} has lost its checkpoint, so it cannot train on. Use a new run folder."
             )
-        return False
+        return None
 
-    def _reason_to_stay_stopped(
-        self, summary: dict[str, Any], cfg: Config, request: RunRequest
-    ) -> str | None:
-        if summary.get("stopped_by") == "on_log" and request.on_log is not None:
-            # The callback is not asked again, as it may count its calls.
-            trained = validate(type(cfg), self._trained_config())
-            if cfg.total_steps <= trained.total_steps:
-                return "on_log"
-        progress = Progress(
-            reward=summary["objective"],
-            evaluations_since_best=summary.get("evaluations_since_best", 0),
-            elapsed=summary.get("elapsed", 0),
-        )
-        return progress.reason_to_stop(cfg)
+
+def how_to_resume(folder: Path, cfg: Config) -> str:
+    if any(env.library == "python" or missing_arguments(env) for env in (cfg.env, cfg.evaluation_env)):
+        return "the call of sotarl.train that began it"
+    trust = " --trust" if needs_trust(cfg.model_dump(mode="json")) else ""
+    return f"resume={shlex.quote(str(folder))}{trust}"
+
+
+def _is_within(change: Difference, keys: set[str]) -> bool:
+    return change.part == "settings" and not keys.isdisjoint({change.name, change.name.split(".")[0]})
+
+
+def _words(changes: list[Difference]) -> str:
+    return "; ".join(dict.fromkeys(change.words for change in changes))

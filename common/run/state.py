@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from sotarl.common.errors import UserError, counted
+from sotarl.common.errors import counted
 from sotarl.common.run.assembly import Assembly
 from sotarl.common.run.progress import Progress
 from sotarl.common.storage.checkpoints import FIX, STATE, Checkpoints
@@ -27,7 +27,8 @@ def save_checkpoint(run: Assembly, progress: Progress, evaluation: dict[str, Any
             "evaluation": evaluation,
             "progress": dataclasses.asdict(progress),
             "spec": run.loop.agent.spec.model_dump(),
-            "dataset": _fingerprint(run),
+            "dataset": run.identity and run.identity["data"]["rows"],
+            "identity": run.identity,
             "ranks": ranks.count,
         }
 
@@ -46,32 +47,33 @@ def save_checkpoint(run: Assembly, progress: Progress, evaluation: dict[str, Any
 def restore_checkpoint(run: Assembly, state: dict[str, Any], folder: Path) -> Progress:
     """`state` is the first rank's, from the checkpoint in `folder`."""
     ranks = run.loop.agent.ranks
-    if state["dataset"] != _fingerprint(run):
-        raise UserError(
-            f"The dataset has changed since {folder.parents[1]} was saved. Restore it, or use a new run "
-            "folder."
-        )
     earlier_count = state.get("ranks", 1)
     # A rank that the run did not have before starts with a copy of another's buffer.
     source = ranks.index % earlier_count
-    own = state
-    if source:
-        folder /= f"rank_{source}"
-        own = load_tensors(folder / STATE, FIX, verified=True)
-    run.loop.restore(own["loop"], folder)
+    own, own_folder = _state_of_rank(source, state, folder)
+    run.loop.restore(own["loop"], own_folder)
     if source == ranks.index:
         torch.set_rng_state(own["random"]["cpu"])
         if run.cfg.device != "cpu" and "cuda" in own["random"]:
             torch.cuda.set_rng_state(own["random"]["cuda"])
     if earlier_count != ranks.count:
         run.loop.change_rank_count(earlier_count)
+        for gone in range(ranks.index + ranks.count, earlier_count, ranks.count):
+            other, other_folder = _state_of_rank(gone, state, folder)
+            run.loop.take_over(other["loop"], other_folder)
         tqdm.write(
             f"This resume is not exact: the run had {counted(earlier_count, 'rank')}, and now has "
-            f"{ranks.count}. An update's batch has another size, the running episodes restart, and a rank "
-            "that is gone takes its replay buffer with it."
+            f"{ranks.count}. An update's batch has another size, and the running episodes restart."
         )
     tqdm.write(f"Resuming from step {run.loop.step:,}.")
     return Progress(**state["progress"])
+
+
+def _state_of_rank(index: int, first: dict[str, Any], folder: Path) -> tuple[dict[str, Any], Path]:
+    if index == 0:
+        return first, folder
+    folder /= f"rank_{index}"
+    return load_tensors(folder / STATE, FIX, verified=True), folder
 
 
 def _own_state(run: Assembly, folder: Path) -> dict[str, Any]:
@@ -79,8 +81,3 @@ def _own_state(run: Assembly, folder: Path) -> dict[str, Any]:
     if run.cfg.device != "cpu":
         random["cuda"] = torch.cuda.get_rng_state()
     return {"loop": run.loop.save(folder), "random": random}
-
-
-def _fingerprint(run: Assembly) -> str | None:
-    """None for an example dataset, which another CPU may make with other rounding."""
-    return run.dataset.fingerprint if run.dataset and run.cfg.dataset_name else None

@@ -1,7 +1,6 @@
 """One training run in its folder, new or resumed. The command line and `sotarl.train` both call this."""
 
 import contextlib
-import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,26 +9,26 @@ from tqdm import tqdm
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
+from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.ranks import Ranks
 from sotarl.common.run import folder as files
-from sotarl.common.run.algorithm import Algorithm, note_changed_encoder
-from sotarl.common.run.assembly import assemble
+from sotarl.common.run.algorithm import Algorithm
+from sotarl.common.run.assembly import assemble, open_inputs
 from sotarl.common.run.cluster import joined_ranks
 from sotarl.common.run.evaluator import Evaluator, check_nothing_needs_evaluation
+from sotarl.common.run.identity import Difference, Identity
 from sotarl.common.run.memory import explaining_lack_of_memory
 from sotarl.common.run.metrics import MetricsLog
-from sotarl.common.run.policy_file import read_policy
-from sotarl.common.run.pretrained import load_pretrained, read_pretrained
+from sotarl.common.run.pretrained import load_pretrained, read_pretrained, weights_digest
 from sotarl.common.run.request import RunRequest
-from sotarl.common.run.resume import EarlierRun
+from sotarl.common.run.resume import EarlierRun, how_to_resume, inputs_as_left
 from sotarl.common.run.signals import Interrupted
-from sotarl.common.run.state import restore_checkpoint
+from sotarl.common.run.state import restore_checkpoint, save_checkpoint
 from sotarl.common.run.trainer import Trainer
 from sotarl.common.spec import Spec
-from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.timing import timeit
 
 
@@ -51,14 +50,27 @@ def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) 
         cleanup.enter_context(timeit.apart())
         cleanup.enter_context(explaining_lack_of_memory(cfg))
         earlier = EarlierRun.find(folder)
-        was_compiled = None
+        identity = Identity.of(algorithm, cfg, request)
+        before = None
+        has_new_scores = False
         if earlier.can_continue:
-            was_compiled = bool(earlier.check_same_run(algorithm, cfg).compile.compile)
-            if request.env is not None and ranks.is_first:
-                earlier.note_unnamed_env(request.env)
-        if earlier.summary and ranks.from_first(ranks.is_first and earlier.is_done(cfg, request)):
-            return Outcome(folder, earlier.summary["objective"])
-        trainer = _build_trainer(algorithm, cfg, earlier, was_compiled, request, ranks, cleanup)
+            if earlier.summary:
+                files.check_same_script(folder, earlier.summary, algorithm)
+            before = earlier.identity(type(cfg))
+            identity = _with_pretrained_as_it_is(earlier.without_own_changes(before, identity))
+            # The other ranks' env objects may have arguments of their own.
+            changes = ranks.from_first(before.differences(identity))
+            earlier.check_may_continue(algorithm, before, changes, bool(cfg.resume))
+            has_new_scores = any(change.changes_scores for change in changes)
+            done = ranks.from_first(earlier.reason_it_is_done(before, cfg, request, has_new_scores))
+            if done and earlier.summary:
+                _check_result_holds(algorithm, earlier, before, identity, changes, request)
+                tqdm.write(done)
+                return Outcome(folder, earlier.summary["objective"])
+            identity = earlier.continued(algorithm, before, identity, changes)
+        trainer = _build_trainer(algorithm, identity, earlier, before, request, ranks, cleanup)
+        if trainer.evaluator and before and not has_new_scores:
+            trainer.evaluator.restore(earlier.state.get("evaluation", {}))
 
         # Nothing in the folder has changed up to here, so a run that is refused loses nothing.
         ranks.wait_for_all()
@@ -67,12 +79,63 @@ def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) 
         )
         summary["at_default"] = files.keys_at_default(trainer.cfg)
         summary["ranks"] = ranks.count
+        summary["identity"] = trainer.assembly.identity
         # A run that continues keeps the record of the env that it began on.
         given_env = (earlier.checkpoint and earlier.given_env) or (request.env and request.env.facts)
         if given_env:
             summary["given_env"] = given_env
         log = _start_writing(trainer, earlier, summary, cleanup) if ranks.is_first else None
-        return Outcome(folder, _run_and_report(trainer, log, summary))
+        if has_new_scores:
+            _start_scores_again(trainer)
+        del earlier  # It holds the checkpoint's tensors.
+        try:
+            return Outcome(folder, _run_and_report(trainer, log, summary))
+        finally:
+            with contextlib.suppress(UserError):
+                inputs_as_left[summary["id"]] = Identity.of(algorithm, cfg, request).parts
+
+
+def _with_pretrained_as_it_is(identity: Identity) -> Identity:
+    """A run that has saved needs its source no more. That is an input only while a call names it."""
+    if identity.cfg.pretrained and not identity.cfg.resume:
+        with contextlib.suppress(UserError):
+            state = read_pretrained(Path(identity.cfg.pretrained))
+            return identity.with_parts(pretrained={"weights": weights_digest(state)})
+    return identity
+
+
+def _check_result_holds(
+    algorithm: Algorithm,
+    earlier: EarlierRun,
+    before: Identity,
+    now: Identity,
+    changes: list[Difference],
+    request: RunRequest,
+) -> None:
+    """It opens the data and a given env, but builds no network and starts no worker."""
+    options = request.training_options(now.cfg, algorithm.agent_type, before.spec)
+    rows = before.parts.get("data", {}).get("rows")
+    opened = _differences_once_open(before, now, *open_inputs(algorithm.agent_type, now.cfg, options, rows))
+    earlier.check_may_continue(algorithm, before, opened, bool(now.cfg.resume))
+    earlier.check_result_holds(now.cfg, changes)
+
+
+def _differences_once_open(
+    before: Identity, now: Identity, spec: Spec | None, dataset: Dataset | None
+) -> list[Difference]:
+    changes = before.differences(now.with_opened(spec, dataset))
+    return [change for change in changes if change.part in ("data", "spaces")]
+
+
+def _start_scores_again(trainer: Trainer) -> None:
+    progress = trainer.progress
+    progress.forget_scores()
+    if trainer.loop.finished or progress.reason_to_stop(trainer.cfg):
+        progress.evaluated = min(progress.evaluated, trainer.loop.step - 1)  # It still needs an objective.
+    if trainer.ranks.is_first:
+        files.keep_best_policy(trainer.folder)
+    # At once, so that a kill cannot leave the old best score beside a new best policy.
+    save_checkpoint(trainer.assembly, progress, {}, trainer.folder)
 
 
 def _claim_folder(folder: Path, ranks: Ranks, cleanup: contextlib.ExitStack) -> Path:
@@ -103,36 +166,47 @@ def _start_writing(
 
 def _build_trainer(
     algorithm: Algorithm,
-    cfg: Config,
+    identity: Identity,
     earlier: EarlierRun,
-    was_compiled: bool | None,
+    before: Identity | None,
     request: RunRequest,
     ranks: Ranks,
     cleanup: contextlib.ExitStack,
 ) -> Trainer:
+    """`before` is the identity of the run that this one continues."""
+    cfg = identity.cfg
     if not cfg.evaluates:
         check_nothing_needs_evaluation(cfg)
-    state = None
-    if earlier.checkpoint:
-        state = Checkpoints(earlier.folder).load(earlier.checkpoint)
-    elif cfg.pretrained:
+    state = earlier.state
+    if cfg.pretrained and not before:
         state = read_pretrained(Path(cfg.pretrained))
+        identity = identity.with_parts(pretrained={"weights": weights_digest(state)})
     saved_spec = Spec(**state["spec"]) if state else None
+
+    def check_inputs(spec: Spec, dataset: Dataset | None) -> None:
+        changes = _differences_once_open(before or Identity(cfg, {}, saved_spec), identity, spec, dataset)
+        if before:
+            earlier.check_may_continue(algorithm, before, changes, bool(cfg.resume))
+        elif changes:
+            raise UserError(
+                f"pretrained={cfg.pretrained} does not fit: {changes[0].words}. Use the env as it was, "
+                "or leave out pretrained."
+            )
+
     options = request.training_options(cfg, algorithm.agent_type, saved_spec)
-    fingerprint = state["dataset"] if state and earlier.checkpoint else None
-    run = assemble(algorithm.agent_type, cfg, cleanup, was_compiled, options, fingerprint, ranks)
+    was_compiled = bool(before.cfg.compile.compile) if before else None
+    fingerprint = state["dataset"] if before else None
+    run = assemble(
+        algorithm.agent_type, cfg, cleanup, was_compiled, options, fingerprint, ranks, check_inputs
+    )
+    run = run._replace(identity=identity.with_opened(run.loop.agent.spec, run.dataset).parts)
     _note_keys_that_torch_optim_ignores(run.loop.agent, cfg)
     evaluator = Evaluator(run, request, earlier.folder, cleanup) if cfg.evaluates and ranks.is_first else None
     trainer = Trainer(algorithm, run, earlier.folder, evaluator, request.on_log)
-    if state and earlier.checkpoint:
+    if earlier.checkpoint:
         trainer.progress = restore_checkpoint(run, state, earlier.checkpoint)
-        if evaluator:
-            evaluator.restore(state.get("evaluation", {}))
     elif state:
         load_pretrained(run.loop.agent, state, Path(str(cfg.pretrained)))
-        policy_file = Path(str(cfg.pretrained), "policy.pt")
-        if algorithm.encoder_hash and policy_file.is_file():
-            note_changed_encoder(read_policy(policy_file), algorithm.encoder_hash, policy_file.parent)
     return trainer
 
 
@@ -156,11 +230,11 @@ def _run_and_report(trainer: Trainer, log: MetricsLog | None, summary: dict[str,
     except BaseException as error:
         status = "failed" if isinstance(error, Exception) else "interrupted"
         with contextlib.suppress(UserError):  # On a full disk, the first error is the one to show.
-            _report(trainer, summary, status, error=str(error))
+            _report(trainer, summary, status, error=files.error_to_store(error))
         raise
     if signal:
         _report(trainer, summary, "interrupted")
-        tqdm.write(f"Saved at step {trainer.loop.step:,}. Continue with resume={shlex.quote(str(folder))}")
+        tqdm.write(f"Saved at step {trainer.loop.step:,}. Continue with {how_to_resume(folder, trainer.cfg)}")
         raise Interrupted(signal)
     _report(
         trainer,

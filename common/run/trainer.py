@@ -117,7 +117,7 @@ class Trainer:
         if scores is not None:
             self.progress.add_evaluation(self.loop.step, scores["eval/reward"])
             self._save_policy("policy.pt")
-            if self.progress.evaluations_since_best == 0:
+            if self.progress.is_at_best:
                 self._save_policy("best_policy.pt")
         return scores
 

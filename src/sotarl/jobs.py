@@ -14,6 +14,7 @@ from sotarl.common.run.signals import Interrupted
 from sotarl.common.run.train import train
 from sotarl.deploy.video import TrainingVideos
 from sotarl.scripts import Script
+from sotarl.sources import definitions_in_main
 
 
 def checked_config(script: Script, config: dict[str, Any], folder: Path) -> Config:
@@ -29,9 +30,15 @@ def _has_this_env(folder: Path, cfg: Config) -> bool:
     return False
 
 
+def request_for(script: Script, command: str | None = None) -> RunRequest:
+    # A user's script that calls `main` counts as a whole, in any process.
+    main_source = None if script.file else definitions_in_main
+    return RunRequest(make_videos=TrainingVideos, command=command, main_source=main_source)
+
+
 def run_job(script: Script, config: dict[str, Any], folder: Path, command: str | None = None) -> float | None:
     """For the command line: it returns the objective, and exits on a stop signal."""
-    request = RunRequest(make_videos=TrainingVideos, command=command)
+    request = request_for(script, command)
     try:
         cfg = checked_config(script, config, folder)
         return train(script.algorithm(cfg.network.encoder), cfg, folder, request).objective

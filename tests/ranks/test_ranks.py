@@ -1,5 +1,6 @@
 """One run on two processes."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -85,6 +86,7 @@ def test_another_number_of_ranks_resumes_with_a_notice(runs, tmp_path, capsys):
     run = sotarl.train("sac", RUNS["sac"] | {"collector.total_frames": 320}, folder=folder)
     assert "had 2 ranks, and now has 1" in capsys.readouterr().out
     assert (run.metrics[-1]["step"], run.metrics[-1]["train/updates"]) == (320, 128)
+    assert json.loads((Checkpoints(folder).latest() / "replay/buffer.json").read_text())["filled"] == 320
 
 
 def test_processes_with_other_settings_train_runs_of_their_own(runs):

@@ -1,6 +1,5 @@
 """What a user of `sotarl.train` may do that could give a wrong number, or lose work, with no error."""
 
-import importlib
 import json
 import shutil
 import sys
@@ -64,8 +63,8 @@ def test_env_objects_with_other_arguments_are_told_apart(monkeypatch, capsys):
     for seed in (0, 1, 0):
         sotarl.train("sac", SHORT | {"seed": seed}, env=env, folder=f"runs/{seed}")
     assert "has changed" not in capsys.readouterr().out
-    sotarl.train("sac", SHORT, env=Walk(pay=100), folder="runs/0")
-    assert "Walk.pay was 1 and is now 100" in capsys.readouterr().out
+    with pytest.raises(UserError, match=r"Walk\.pay was 1 and is now 100"):
+        sotarl.train("sac", SHORT, env=Walk(pay=100), folder="runs/0")
 
     sotarl.train("sac", SHORT | {"seed": 2}, env=lambda: Walk(pay=100), folder="runs/2")
     monkeypatch.setattr(sys, "argv", ["sotarl", "report", "runs", "--ignore", "evaluation"])
@@ -162,28 +161,6 @@ def test_an_evaluation_that_waits_for_an_endless_episode_says_so(length, notices
 def test_a_name_in_capitals_is_recognised():
     with pytest.raises(UserError, match="Did you mean 'ppo'"):
         sotarl.train("PPO")
-
-
-def test_an_edited_encoder_module_is_noticed(tmp_path, monkeypatch, capsys):
-    source = "from torch import nn\nclass Gain(nn.Identity):\n    def forward(self, x): return {} * x\n"
-    file = tmp_path / "edited_encoder.py"
-    file.write_text(source.format(1))
-    monkeypatch.syspath_prepend(tmp_path)
-    config = SHORT | {"network.encoder": "edited_encoder:Gain"}
-    uses = [
-        lambda: sotarl.train("sac", config, env=make_walk, folder="run"),
-        lambda: sotarl.load_policy("run"),
-        lambda: sotarl.train("sac", config | {"pretrained": "run"}, env=make_walk),
-    ]
-    for use in uses:
-        use()
-    assert " code " not in capsys.readouterr().out
-
-    file.write_text(source.format(-10))
-    importlib.reload(sys.modules["edited_encoder"])
-    for use, notice in zip(uses, ["its encoder has changed", *["encoder's code is not"] * 2], strict=True):
-        use()
-        assert notice in capsys.readouterr().out
 
 
 SCRIPT = """

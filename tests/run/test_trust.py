@@ -7,7 +7,7 @@ import torch
 from python_envs import SMOKE, make_walk
 
 import sotarl
-from sotarl.common.trust import require_trust, require_trust_to_resume
+from sotarl.common.trust import require_trust
 
 
 @pytest.mark.parametrize(
@@ -24,17 +24,11 @@ from sotarl.common.trust import require_trust, require_trust_to_resume
         ({"network": {"encoder": "theirs:Encoder"}}, "network.encoder"),
     ],
 )
-def test_each_key_that_names_code_needs_consent(config, key, tmp_path, monkeypatch):
+def test_each_key_that_names_code_needs_consent(config, key):
     with pytest.raises(sotarl.UserError, match=f"{key} would import 'theirs"):
         require_trust(config, "This run")
     require_trust(config, "This run", typed=[key])
     require_trust(config, "This run", trusted=True)
-
-    (tmp_path / "theirs.py").touch()
-    monkeypatch.syspath_prepend(tmp_path)
-    require_trust_to_resume(config, tmp_path / "run")
-    with pytest.raises(sotarl.UserError, match="inside that folder"):
-        require_trust_to_resume(config, tmp_path)
 
 
 def test_a_policy_imports_its_encoder_only_when_trusted(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,7 +25,7 @@ from sotarl.settings.overrides import typed_text
 from sotarl.settings.presets import hint_at_preset
 from sotarl.settings.sources import searching
 from sotarl.sweeps.job import output_folder, run_sweep_job
-from sotarl.sweeps.sweep import watching_for_sweep
+from sotarl.sweeps.sweep import program_of, watching_for_sweep
 
 
 def main(agent_type: type[Agent], config_name: str) -> float | None:
@@ -69,6 +70,7 @@ def _run_through_hydra(arguments: Arguments) -> float | None:
     composer = arguments.composer
     root = composer.root(typed_text(arguments.overrides, "preset"))
     launch_folder = Path.cwd()
+    command = shlex.join([*program_of(composer.script), *sys.argv[1:]])
     objectives: list[float | None] = []
 
     # Launchers pickle this function to their workers.
@@ -79,7 +81,7 @@ def _run_through_hydra(arguments: Arguments) -> float | None:
                 return run_sweep_job(sweeps[0], composed)
             objectives.append(None)
             with exit_on_user_error():  # Hydra would add its own lines to the message.
-                objectives[0] = _run_one(composer, composed)
+                objectives[0] = _run_one(composer, composed, command)
             return objectives[0]
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us.
@@ -106,7 +108,7 @@ def _run_through_hydra(arguments: Arguments) -> float | None:
     return objectives[0] if objectives else None
 
 
-def _run_one(composer: Composer, composed: DictConfig) -> float | None:
+def _run_one(composer: Composer, composed: DictConfig, command: str) -> float | None:
     hydra_config = HydraConfig.get()
     folder = output_folder()
     try:
@@ -115,7 +117,7 @@ def _run_one(composer: Composer, composed: DictConfig) -> float | None:
             raise UserError("hydra/launcher and hydra/sweeper apply only to a sweep. Add -m.")
         config = composer.settings(composed, hydra_config)
         hint_at_preset(composer.script.name, config)
-        return run_job(composer.script, config, Path(config.get("resume") or folder).absolute())
+        return run_job(composer.script, config, Path(config.get("resume") or folder).absolute(), command)
     finally:
         # Hydra has made a folder with the time as its name. A run that never used it leaves none.
         if "${now:" in str(OmegaConf.to_container(hydra_config.run, resolve=False)):

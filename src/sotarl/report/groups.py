@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import hashlib
 import statistics
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,6 +31,17 @@ SCORING_KEYS = ("logger.test_epsilon", "logger.max_test_steps", "logger.test_env
 SCRIPT_HASH = "script_hash"
 EVALUATION = "evaluation"
 SHOWN_HASH_LENGTH = 8
+DATA_KEYS = ("replay_buffer.dataset", "replay_buffer.columns")
+# The parts of a run's fingerprint that its config does not show. Ignoring one of its keys pools each.
+INPUTS = {
+    "code": (SCRIPT_HASH,),
+    "data": DATA_KEYS,
+    "pretrained": (),
+    "env_contents": ("env.given", "env.name"),
+    "variables": ("env.kwargs", "env.wrappers"),
+    "spaces": ("env", "data", *DATA_KEYS),
+    "test_arguments": ("logger.test_env",),
+}
 
 Settings = dict[str, Any]
 
@@ -98,6 +110,11 @@ def group_runs(runs: list[Run], ignored: list[str]) -> list[Group]:
     if SCRIPT_HASH not in ignored:
         groups = [part for group in groups for part in _split_by_script(group)]
         _show_differing_hashes(groups)
+    for name, keys in INPUTS.items():
+        if not any(
+            _is_within(key, ignored) or _is_within(each, [key]) for key in (name, *keys) for each in ignored
+        ):
+            groups = [part for group in groups for part in _split_by_input(group, name)]
     return groups
 
 
@@ -116,7 +133,7 @@ def _is_within(key: str, names: Iterable[str]) -> bool:
 def _telling_keys(runs: list[Run], ignored: list[str]) -> set[str]:
     """The config keys that split groups."""
     keys = {key for run in runs for key in run.config}
-    known = keys | {SCRIPT_HASH, EVALUATION, *SCORING_KEYS}
+    known = keys | {SCRIPT_HASH, EVALUATION, *SCORING_KEYS, *INPUTS}
     for name in ignored:
         if not any(_is_within(key, [name]) for key in known):
             raise UserError(f"--ignore {name}: no run sets that key.{did_you_mean(name, known)}")
@@ -151,15 +168,32 @@ def _settings(config: Settings, telling_keys: set[str], ignored: list[str]) -> S
     return settings
 
 
+def _by_version(runs: list[Run], versions: list[str | None]) -> dict[str | None, list[Run]]:
+    """A run with no version stays with the others, unless they have several."""
+    by_version = collections.defaultdict(list)
+    for run, version in zip(runs, versions, strict=True):
+        by_version[version].append(run)
+    known = by_version.keys() - {None}
+    return by_version if len(known) > 1 else {next(iter(known), None): runs}
+
+
 def _split_by_script(group: Group) -> list[Group]:
-    """A run with no hash stays with the others, unless they have several."""
-    by_hash = collections.defaultdict(list)
-    for run in group.runs:
-        by_hash[run.script_hash].append(run)
-    known = by_hash.keys() - {None}
-    if len(known) <= 1:
-        return [dataclasses.replace(group, script_hash=next(iter(known), None))]
+    by_hash = _by_version(group.runs, [run.script_hash for run in group.runs])
     return [dataclasses.replace(group, runs=runs, script_hash=each) for each, runs in by_hash.items()]
+
+
+def _split_by_input(group: Group, name: str) -> list[Group]:
+    """Where runs differ in it, the input becomes a setting, for the labels."""
+    by_input = _by_version(group.runs, [run.identity.get(name) for run in group.runs])
+    if len(by_input) == 1:
+        return [group]
+    key = SCRIPT_HASH if name == "code" else f"input.{name}"
+    parts = []
+    for text, runs in by_input.items():
+        digest = hashlib.sha256(f"{group.script_hash}{text}".encode()).hexdigest()
+        shown = digest[:SHOWN_HASH_LENGTH] if text else "unknown"
+        parts.append(dataclasses.replace(group, runs=runs, settings=group.settings | {key: shown}))
+    return parts
 
 
 def _show_differing_hashes(groups: list[Group]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sotarl.report import figures
-from sotarl.report.groups import SCRIPT_HASH, Group, by_task
+from sotarl.report.groups import INPUTS, SCRIPT_HASH, Group, by_task
 from sotarl.report.runs import Run
 
 
@@ -14,13 +14,19 @@ def find_warnings(runs: list[Run], groups: list[Group], metric: str) -> Iterator
     if any(len(rivals) > figures.MAX_NAMED_GROUPS for rivals in tasks.values()):
         yield f"The figures name only the {figures.MAX_NAMED_GROUPS} highest-scoring groups of a task."
     yield from _changed_scripts(groups)
+    for name in INPUTS:
+        for task in dict.fromkeys(group.task for group in groups if f"input.{name}" in group.settings):
+            yield (
+                f"Runs on {task} with the same settings differ in their {name}, so they are in separate "
+                f"groups. To pool them, add --ignore {name}."
+            )
     for group in groups:
         yield from _repeated_seeds(group)
         yield from _missing_scores(group, metric)
         if group.settings.get("env.library") == "python" and len(group.counted) > 1:
             yield (
                 f"{group.label} on {group.task} pools {len(group.counted)} runs whose env was given from "
-                "Python. Only its class and plain arguments were compared, so check that it was one task."
+                "Python. Arguments that it does not keep were not compared, so check that it was one task."
             )
     for task, rivals in tasks.items():
         if len({each.scale for group in rivals for each in group.offline_estimates(metric).values()}) > 1:
@@ -38,8 +44,8 @@ def _changed_scripts(groups: list[Group]) -> Iterator[str]:
     )
     for algorithm, task in changed:
         yield (
-            f"The script of {algorithm} changed between its runs on {task}, so each version has its own "
-            f"groups. To pool them, add --ignore {SCRIPT_HASH}."
+            f"The script of {algorithm} changed between its runs on {task}, or a module of yours did, so "
+            f"each version has its own groups. To pool them, add --ignore {SCRIPT_HASH}."
         )
 
 

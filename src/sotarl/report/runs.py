@@ -43,6 +43,8 @@ class Run:
     stopped_by: str | None = None
     # Those of an env that was given from Python. They tell groups apart as config keys do.
     env_arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # The parts of its fingerprint, each as a text. An older run has none.
+    identity: dict[str, str] = dataclasses.field(default_factory=dict)
     # By dotted key. A list is held as its JSON text.
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
     metrics: Metrics = dataclasses.field(default_factory=Metrics)
@@ -160,6 +162,10 @@ def _read_summary(run: Run, path: Path) -> str:
     run.keys_at_default = set(summary.get("at_default") or ())
     arguments = dict(summary.get("given_env") or {}).get("arguments") or {}
     run.env_arguments = dict(_flatten(dict(arguments), "env.given."))
+    parts = dict(summary.get("identity") or {})
+    if parts:
+        parts["code"] = [parts.pop(part, {}) for part in ("code", "env_code", "test_code", "history")]
+    run.identity = {part: json.dumps(entries, sort_keys=True) for part, entries in parts.items()}
     return str(summary["status"])
 
 

@@ -3,6 +3,7 @@
 Hydra combines the files. `Composer.settings` does the rest, for the command line, for sweeps and for Python.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +13,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from sotarl.common.config.validation import validate
+from sotarl.common.envs.arguments import VARIABLE
 from sotarl.common.errors import UserError
 from sotarl.scripts import Script
 from sotarl.settings.by_type import NULL_WORDS, check_sections, read_nulls_and_paths
 from sotarl.settings.hydra_errors import file_errors
-from sotarl.settings.keys import dotted, nested, set_key
+from sotarl.settings.keys import dotted, get_key, nested, set_key
 from sotarl.settings.overrides import for_hydra, quoted, typed_keys, typed_text, with_plain_groups
 from sotarl.settings.paths import expand_home
 from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
@@ -27,6 +29,8 @@ from sotarl.settings.sources import check_preset_file, compose_files
 from sotarl.settings.torchrl import Translation, our_names
 
 __all__ = ["Composer", "dotted", "from_dict", "from_overrides"]
+
+ENV_ARGUMENTS = ("env.kwargs", "env.wrappers", "logger.test_env.kwargs", "logger.test_env.wrappers")
 
 
 def from_dict(script: Script, values: Mapping[str, Any], *, trust: bool = False) -> dict[str, Any]:
@@ -157,7 +161,21 @@ def _merge(config: dict[str, Any], changes: dict[str, Any]) -> None:
             config[key] = value
 
 
+def _with_variables_escaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_variables_escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_variables_escaped(item) for item in value]
+    if isinstance(value, str) and VARIABLE in value:
+        return re.sub(r"(?<!\\)(?=\$\{oc\.(env|decode):)", r"\\", value)
+    return value
+
+
 def _resolved(values: dict[str, Any], composed: DictConfig) -> dict[str, Any]:
+    """An env's arguments keep each `${oc.env:NAME}`, which is read only to build the env."""
+    for key in ENV_ARGUMENTS:
+        if arguments := get_key(values, key):
+            set_key(values, key, _with_variables_escaped(arguments))
     try:
         unresolved = OmegaConf.create(values)
         OmegaConf.copy_cache(composed, unresolved)  # So ${now:...} is the time in the folder's name.

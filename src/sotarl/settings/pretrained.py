@@ -1,5 +1,6 @@
-"""`pretrained=FOLDER`: the settings that a new run takes from the run that it starts from."""
+"""`pretrained=`: the settings that a new run takes from the run that it starts from."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from sotarl.common.config.validation import flatten, keys_of
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import read_summary
+from sotarl.common.run.policy_file import read_policy
 from sotarl.common.trust import require_trust
 from sotarl.scripts import SCRIPTS, Script
 from sotarl.settings.keys import get_key, is_within, set_key
@@ -31,8 +33,10 @@ def inherit_settings(
     agent_type = script.load()
     config_type = agent_type.config_type
     folder = Path(str(config["pretrained"])).resolve()
-    _check_related(script, folder)
-    saved = flatten(read_yaml(folder / "config.yaml"))
+    # A policy file names its algorithm as a summary does, and holds its run's config.
+    policy = read_policy(folder) if folder.is_file() else None
+    _check_related(script, folder, policy or read_summary(folder))
+    saved = flatten(policy["config"] if policy else read_yaml(folder / "config.yaml"))
 
     # An online preset is tuned for learning from nothing, so an offline run's keys replace its keys.
     is_fine_tuning = config_type.collects and "collector.total_frames" not in saved
@@ -40,7 +44,7 @@ def inherit_settings(
     inherited = {key: value for key, value in saved.items() if _is_inherited(key, config_type, own_keys)}
     _fit_env(inherited, config, own_keys, folder, config_type.collects)
 
-    if "env.name" in own_keys and (read_summary(folder) or {}).get("given_env", {}).get("own_time_limit"):
+    if "env.name" in own_keys and _had_own_time_limit(folder.parent if policy else folder):
         inherited.pop("env.max_episode_steps", None)  # It was read from the earlier env, and nobody typed it.
 
     for key in agent_type.fixed_by_pretraining:
@@ -67,9 +71,14 @@ def inherit_settings(
     return config | {"pretrained": str(folder)}
 
 
-def _check_related(script: Script, folder: Path) -> None:
+def _had_own_time_limit(folder: Path) -> bool:
+    with contextlib.suppress(UserError):
+        return bool((read_summary(folder) or {}).get("given_env", {}).get("own_time_limit"))
+    return False
+
+
+def _check_related(script: Script, folder: Path, summary: dict[str, Any] | None) -> None:
     """The earlier run's class must be this one, a parent or a child. A user's class is known only by name."""
-    summary = read_summary(folder)
     own_class = script.load()
     # A user's copy of a script inherits nothing from it, but is as near.
     own_classes = [own_class, Script(script.name).load()] if script.name in SCRIPTS else [own_class]
@@ -88,8 +97,8 @@ def _check_related(script: Script, folder: Path) -> None:
             return
     if_moved = "" if summary else " If it has moved, a run that started from it continues with resume=."
     raise UserError(
-        f"pretrained={folder} holds {found}. Give the folder of a run of {own_class.__name__}, or of an "
-        f"algorithm that it builds on.{if_moved}"
+        f"pretrained={folder} holds {found}. Give the folder or a policy file of a run of "
+        f"{own_class.__name__}, or of an algorithm that it builds on.{if_moved}"
     )
 
 

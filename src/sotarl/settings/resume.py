@@ -7,7 +7,7 @@ from sotarl.common.config.validation import validate
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import check_same_script, read_summary
-from sotarl.common.trust import require_trust_to_resume
+from sotarl.common.trust import require_trust
 from sotarl.scripts import Script
 from sotarl.settings.keys import get_key, set_key
 
@@ -45,5 +45,5 @@ def saved_with_changes(
         value = get_key(config, key, absent)
         if value is not absent:
             set_key(saved, key, value)
-    require_trust_to_resume(saved, folder, typed=typed, trusted=trust)
+    require_trust(saved, f"The run {folder}", typed=typed, trusted=trust)
     return saved

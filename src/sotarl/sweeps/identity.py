@@ -1,7 +1,7 @@
 """What tells one job of a sweep from another. A new key, at its default, changes nothing here."""
 
+import contextlib
 import functools
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,20 +10,18 @@ from typing import Any
 from sotarl.common.config import Config
 from sotarl.common.config.validation import flatten, keys_of, validate
 from sotarl.common.config.yaml_files import read_yaml
+from sotarl.common.envs.arguments import digest_of, resolved
 from sotarl.common.errors import UserError
-from sotarl.common.run.folder import MAY_CHANGE_ON_RESUME, read_summary
-from sotarl.jobs import checked_config
+from sotarl.common.run.folder import read_summary
+from sotarl.common.run.identity import MAY_CHANGE_ON_RESUME, Identity
+from sotarl.jobs import checked_config, request_for
 from sotarl.scripts import Script
 from sotarl.settings.keys import is_within
 
 
-def digest_of(values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
-def own_script_hash(script: Script) -> str | None:
-    """None for our scripts, so that a new release retrains nothing."""
-    return script.class_hash if script.variant else None
+def code_of(entry: dict[str, Any]) -> dict[str, str]:
+    """From an entry of sweep.json. An older one has only the hash of a user's script."""
+    return entry.get("code", {entry["variant"]: entry["script_hash"]} if entry.get("script_hash") else {})
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,17 @@ class JobIdentity:
         return digest_of([self.script.name, self.script.variant, settings])
 
     @functools.cached_property
+    def code(self) -> dict[str, str]:
+        """The digests of the user's own code, from the run's fingerprint."""
+        code = {self.script.variant: self.script.class_hash} if self.script.variant else {}
+        with contextlib.suppress(UserError):  # The job itself then says what is wrong.
+            if self.cfg is not None:
+                algorithm = self.script.algorithm(self.cfg.network.encoder)
+                parts = Identity.of(algorithm, self.cfg, request_for(self.script)).parts
+                code = parts.get("test_code", {}) | parts.get("env_code", {}) | parts["code"] | code
+        return code
+
+    @functools.cached_property
     def changeable(self) -> dict[str, Any]:
         """The settings that a resume may change, and the groups."""
         values = {} if self.cfg is None else flatten(self.cfg.model_dump(mode="json"))
@@ -55,7 +64,9 @@ class JobIdentity:
         A changeable setting tells two jobs apart only if it is swept. So raising every job's budget
         continues them, but a sweep over budgets has a folder for each.
         """
-        if "swept" not in entry or entry.get("script_hash") not in (None, own_script_hash(self.script)):
+        if "swept" not in entry or any(
+            self.code.get(name, old) != old for name, old in code_of(entry).items()
+        ):
             return False
         # An entry that is older than a key had that key's default.
         earlier = ({} if self.cfg is None else _class_defaults(type(self.cfg))) | entry["loose"]
@@ -87,6 +98,8 @@ class JobIdentity:
 
 def _fixed_settings(cfg: Config) -> dict[str, Any]:
     defaults = _class_defaults(type(cfg))
+    with contextlib.suppress(UserError):
+        cfg = cfg.model_copy(update={"env": resolved(cfg.env)})
     return {
         key: value
         for key, value in flatten(cfg.model_dump(mode="json")).items()

@@ -12,8 +12,7 @@ import filelock
 from sotarl.common.errors import UserError
 from sotarl.common.storage.files import write_atomically, writing
 from sotarl.common.storage.versions import FORMAT_VERSION, check_version
-from sotarl.scripts import Script
-from sotarl.sweeps.identity import JobIdentity, own_script_hash
+from sotarl.sweeps.identity import JobIdentity, code_of
 
 
 class Index:
@@ -41,23 +40,16 @@ class Index:
             )
             if name is None:
                 name = self._free_name(number, jobs)
+                _note_edited_code(job, jobs)
             entry = jobs.setdefault(name, {})
             entry.update(
                 settings=job.digest,
                 variant=job.script.variant,
-                script_hash=own_script_hash(job.script),
+                code=job.code,
                 loose=job.changeable,
                 swept=sorted({*swept, *entry.get("swept", [])}),
             )
         return name
-
-    def has_only_other_versions_of(self, script: Script) -> bool:
-        hashes = {
-            entry.get("script_hash")
-            for entry in self.read().values()
-            if entry.get("variant") == script.variant
-        }
-        return bool(hashes - {None}) and own_script_hash(script) not in hashes
 
     def _free_name(self, number: int, jobs: dict[str, dict[str, Any]]) -> str:
         names = map(str, itertools.chain([number], itertools.count()))
@@ -73,3 +65,11 @@ class Index:
             jobs = self.read()
             yield jobs
             write_atomically(self.path, json.dumps({"format_version": FORMAT_VERSION, "jobs": jobs}).encode())
+
+
+def _note_edited_code(job: JobIdentity, jobs: dict[str, dict[str, Any]]) -> None:
+    """Only the first job of a new version says it."""
+    for name, digest in job.code.items():
+        known = {code_of(entry).get(name) for entry in jobs.values()} - {None}
+        if known and digest not in known:
+            print(f"{name} has changed since this sweep ran, so its jobs get new folders.")

@@ -24,6 +24,7 @@ from sotarl.sweeps.sweep import CACHE_VARIABLE, Sweep
 
 class Outcome(NamedTuple):
     objective: float | None = None
+    # As it may be stored.
     error: str | None = None
 
 
@@ -44,16 +45,18 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
     folder.mkdir(parents=True, exist_ok=True)
 
     def attempt() -> Outcome:
-        if config is None:
-            return Outcome(error=refusal)
         try:
+            if config is None:
+                raise UserError(refusal)
             return Outcome(_train(sweep, config, folder, command))
-        except UserError as error:
-            # A run's advice names the key for its folder, which a sweep refuses.
-            return Outcome(error=str(error).replace("hydra.run.dir or folder=", "hydra.sweep.dir"))
         except Exception as error:
-            traceback.print_exc()
-            return Outcome(error=f"{type(error).__name__}: {error}")
+            stored = files.error_to_store(error)
+            if not isinstance(error, UserError):
+                traceback.print_exc()
+            elif stored != str(error):
+                print(f"Error: {error}", file=sys.stderr)
+            # A run's advice names the key for its folder, which a sweep refuses.
+            return Outcome(error=stored.replace("hydra.run.dir or folder=", "hydra.sweep.dir"))
 
     crashed = False
     try:

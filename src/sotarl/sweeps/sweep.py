@@ -106,7 +106,7 @@ def watching_for_sweep(composer: Composer, flags: list[str]) -> Iterator[list[Sw
 
     `flags` are the arguments that the command for one job must repeat.
     """
-    program = [*_program(composer.script), *flags]
+    program = [*program_of(composer.script), *flags]
     sweeps: list[Sweep] = []
 
     def start(config: DictConfig) -> None:
@@ -120,12 +120,10 @@ def watching_for_sweep(composer: Composer, flags: list[str]) -> Iterator[list[Sw
                 # Skipped jobs are quick, and joblib would then bundle the long ones.
                 launcher.batch_size = "1"
             sweep = Sweep.of(composer, program, config)
-            script_changed = Index(sweep.folder).has_only_other_versions_of(sweep.script)
+            Index(sweep.folder).read()  # A damaged one is refused before any job.
         except (ValueError, OSError) as error:
             raise UserError(f"Could not start the sweep: {error}") from None
         print(f"Sweep folder: {sweep.folder}")
-        if script_changed:
-            print(f"{sweep.script.variant} has changed since this sweep ran, so its jobs get new folders.")
         sweeps.append(sweep)
         ending.enter_context(_reporting(sweep))
         if sweep.parallel:
@@ -207,7 +205,7 @@ def _check_nothing_is_overwritten(folder: Path) -> None:
             )
 
 
-def _program(script: Script) -> list[str]:
+def program_of(script: Script) -> list[str]:
     started = sys.argv[0]
     return [sys.orig_argv[0], started] if started.endswith(".py") else [started, "train", script.name]
 
