@@ -44,8 +44,8 @@ class Config(Section, ABC):
     resume: str | None = Field(description="A run folder to continue.")
     pretrained: str | None = Field(
         default=None,
-        description="Another run's folder. This run starts from its last checkpoint, with its env, network, "
-        "loss and optimiser keys, apart from those that you type.",
+        description="Another run's folder, or a policy file. This run starts from its weights, with its env, "
+        "network, loss and optimiser keys, apart from those that you type.",
     )
     env: EnvConfig
     optim: OptimConfig

@@ -1,7 +1,7 @@
 """An env's arguments: those that tell one object from another, and those that a run must not store.
 
 A text may be a token or a password. So `${oc.env:NAME}` stays as it is until an env is built, and a text
-that was only seen in an env object is stored as a digest, unless the user's source files hold it.
+that came from Python is stored as a digest, unless the user's source files hold it.
 """
 
 import contextlib
@@ -27,6 +27,8 @@ from sotarl.common.imports import is_own_file
 MAX_ITEMS = 16
 VARIABLE = "${oc.env:"
 NOT_STORED = "not-stored-"
+# The values that this process has replaced, by the text that stands for each.
+private_values: dict[str, Any] = {}
 
 
 def digest_of(value: Any) -> str:
@@ -81,7 +83,7 @@ def _as_text(data: Any) -> str:
 
 
 def storable(arguments: dict[str, Any], layers: list[Any]) -> dict[str, Any]:
-    """Arguments that were seen in this env, with a digest in place of each that may be private."""
+    """With a digest in place of each argument that may be private. `layers` has the env, if it is built."""
     source = functools.cache(lambda: _known_source(layers))
 
     def is_public(value: Any, is_data: bool = False) -> bool:
@@ -90,17 +92,21 @@ def storable(arguments: dict[str, Any], layers: list[Any]) -> dict[str, Any]:
         if isinstance(value, list):
             return all(is_public(item, is_data or len(value) > MAX_ITEMS) for item in value)
         if isinstance(value, str):
-            return os.path.exists(value) or value in source()  # noqa: PTH110
+            return VARIABLE in value or os.path.exists(value) or value in source()  # noqa: PTH110
         is_suspect = is_data or str(value) in os.environ.values()
         return value is None or isinstance(value, bool) or not is_suspect or str(value) in source()
 
-    return {name: value if is_public(value) else _placeholder(value) for name, value in arguments.items()}
+    replaced = {name: _placeholder(value) for name, value in arguments.items() if not is_public(value)}
+    private_values.update({text: arguments[name] for name, text in replaced.items()})
+    return arguments | replaced
 
 
 def _known_source(layers: list[Any]) -> str:
     """The text of the user's modules and notebook cells, and of the env's own modules."""
     of_env = {type(layer).__module__ for layer in layers}
     texts = list(getattr(sys.modules["__main__"], "In", []))
+    if sys.argv[:1] == ["-c"]:
+        texts += sys.orig_argv[-len(sys.argv) :][:1]
     for name, module in list(sys.modules.items()):
         file = inspect.getattr_static(module, "__file__", None)
         if isinstance(file, str) and (
@@ -127,13 +133,15 @@ def is_same_value(first: Any, second: Any) -> bool:
 
 
 def with_variables(value: Any) -> Any:
-    """With each `${oc.env:NAME}` read from the environment."""
+    """With each `${oc.env:NAME}` read from the environment, and each digest that this process made undone."""
     if isinstance(value, dict):
         return {key: with_variables(item) for key, item in value.items()}
     if isinstance(value, list):
         return [with_variables(item) for item in value]
-    if not isinstance(value, str) or VARIABLE not in value:
+    if not isinstance(value, str):
         return value
+    if VARIABLE not in value:
+        return private_values.get(value, value)
     try:
         return OmegaConf.to_container(OmegaConf.create([value]), resolve=True)[0]  # type: ignore[index]
     except OmegaConfBaseException as error:
@@ -147,5 +155,8 @@ def resolved(cfg: EnvConfig) -> EnvConfig:
 
 
 def missing_arguments(cfg: EnvConfig) -> list[str]:
-    """Those of `env.kwargs` that hold only a digest."""
-    return [name for name, value in cfg.kwargs.items() if str(value).startswith(NOT_STORED)]
+    """The keys that hold only a digest."""
+    values = {f"env.kwargs.{name}": value for name, value in cfg.kwargs.items()} | {
+        "env.wrappers": cfg.wrappers
+    }
+    return [key for key, value in values.items() if NOT_STORED in str(value)]

@@ -72,7 +72,7 @@ class EnvRecipe:
         refuse_workers(cfg, options, mode)
         if options.given is not None:
             options.given.leave_to_workers(mode)
-        self.cfg = cfg
+        self.cfg = resolved(cfg)
         self.seeding = seeding
         self.options = dataclasses.replace(options, notices=Notices())
         self.name = _name(cfg, options)
@@ -100,12 +100,12 @@ def _name(cfg: EnvConfig, options: EnvOptions) -> str:
 
 
 def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indices: range) -> Envs:
-    if options.given is None and (missing := missing_arguments(cfg)):
-        raise UserError(
-            f"The run did not store env.kwargs.{missing[0]}, as your source files do not hold its value. "
-            f"Give it again, as in 'env.kwargs.{missing[0]}=${{oc.env:NAME}}', or give the env from Python."
-        )
     cfg = resolved(cfg)
+    if missing := missing_arguments(cfg):
+        raise UserError(
+            f"The run did not store {missing[0]}, as your source files do not hold its value. Give it again. "
+            "On the command line, ${oc.env:NAME} in single quotes reads it from an environment variable."
+        )
     if uses_tensor_env(cfg, options):
         return make_tensor_envs(cfg, len(indices), seeding, options)
     if options.given is None and cfg.library in ("gymnasium", "gym", "vector") and is_atari(cfg.name):

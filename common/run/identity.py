@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from sotarl.common.config import Config, EnvConfig
 from sotarl.common.config.validation import flatten
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.envs.arguments import digest_of, is_same_value, resolved
+from sotarl.common.envs.arguments import VARIABLE, digest_of, is_same_value, resolved
 from sotarl.common.run.algorithm import Algorithm
 from sotarl.common.run.own_code import MAIN, agent_modules, algorithm_code, env_code
 from sotarl.common.run.request import RunRequest
@@ -109,7 +109,8 @@ class Identity:
             if part in self.parts and part in now.parts:
                 for name in self.parts[part] | now.parts[part]:
                     old, new = self.parts[part].get(name), now.parts[part].get(name)
-                    if not is_same_value(old, new):
+                    # A value that is only now read from a variable was compared as a setting.
+                    if not is_same_value(old, new) and (part != "variables" or (old and new)):
                         shown = "your script or notebook" if name == MAIN else name
                         found.append(Difference(part, name, words.format(name=shown, before=old, now=new)))
         if self.spec and now.spec and (sentences := self.spec.differences(now.spec)):
@@ -135,5 +136,5 @@ class Identity:
 
 def _variables(cfg: EnvConfig) -> dict[str, str]:
     values = resolved(cfg)
-    keys = [key for key in ("kwargs", "wrappers") if getattr(values, key) != getattr(cfg, key)]
+    keys = [key for key in ("kwargs", "wrappers") if VARIABLE in str(getattr(cfg, key))]
     return {key: digest_of(getattr(values, key)) for key in keys}

@@ -4,12 +4,14 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from sotarl.common.envs.arguments import storable
 from sotarl.common.envs.given import GivenEnv
 from sotarl.common.envs.tensor.protocol import TensorEnv
 from sotarl.common.errors import UserError
 from sotarl.scripts import Script
-from sotarl.settings.compose import from_dict
-from sotarl.settings.keys import get_key, nested
+from sotarl.settings.compose import ENV_ARGUMENTS, from_dict
+from sotarl.settings.keys import get_key, is_within, nested
+from sotarl.settings.python_values import plain
 
 NAMING_KEYS = ("name", "library", "task")
 # A script's own values for these suit its default env, such as Dreamer's pixels.
@@ -28,6 +30,7 @@ class GivenEnvs:
 
     def settings(self, script: Script, values: dict[str, Any]) -> dict[str, Any]:
         """The run's nested settings, from the user's dotted `values` and these envs."""
+        values = _without_private_values(values)
         recorded = {
             "env": self._keys_of("env", self.train, values),
             "logger.test_env": self._keys_of("logger.test_env", self.test, values),
@@ -101,6 +104,23 @@ class GivenEnvs:
                     f"{values[key]}. For more envs, give a function that makes one."
                 )
         return defaults
+
+
+def _without_private_values(values: dict[str, Any]) -> dict[str, Any]:
+    """For the arguments of envs and wrappers, as in `{"env.kwargs.token": os.environ["TOKEN"]}`."""
+    values = dict(values)
+    for key, value in values.items():
+        if not is_within(key, ENV_ARGUMENTS):
+            continue
+        as_plain = plain(value, key)
+        if key not in ENV_ARGUMENTS:
+            stored = storable({key: as_plain}, [])[key]
+            values[key] = value if stored is as_plain else stored
+        elif isinstance(as_plain, list):
+            values[key] = as_plain
+            for wrapper in filter(lambda entry: isinstance(entry, dict), as_plain):
+                wrapper |= {name: storable(x, []) for name, x in wrapper.items() if isinstance(x, dict)}
+    return values
 
 
 def _without_kwargs(keys: dict[str, Any]) -> dict[str, Any]:

@@ -42,7 +42,9 @@ def test_hindsight_goals_stay_with_their_rows_and_episodes(tmp_path, monkeypatch
         loop.take_over(other.save(tmp_path), tmp_path)
         history = loop.replay.history
         stored = loop.replay.buffer.read(torch.arange(12))["next"]
-        np.testing.assert_array_equal(history.achieved[:12], stored["observation"][:, history.layout.achieved])
+        np.testing.assert_array_equal(
+            history.achieved[:12], stored["observation"][:, history.layout.achieved]
+        )
         done = stored["done"].flatten().tolist()
         assert len(history) == 12 and all(done[4:6] + done[10:])
         assert history.steps_left[:12].tolist() == [done[slot::2].index(True) for slot in range(12)]

@@ -19,6 +19,7 @@ from test_python_api import command
 
 import sotarl
 from sotarl import UserError
+from sotarl.common.envs.arguments import private_values
 from sotarl.common.run.own_code import env_code
 from sotarl.common.run.progress import Progress
 
@@ -299,14 +300,27 @@ def test_a_token_in_an_env_object_or_an_error_is_not_stored(token, monkeypatch, 
         train(env=gymnasium.make("Paid-v0", token=token))
     with pytest.raises(UserError, match=r"env\.kwargs was"):
         train(env=gymnasium.make("Paid-v0", token=token[::-1]))
+    private_values.clear()  # As in another process.
     with pytest.raises(SystemExit):
         command(monkeypatch, capsys, "eval", "run", "--trust")
     assert "did not store env.kwargs.token" in capsys.readouterr().err
     typed = "env.kwargs.token=${oc.env:TOKEN}"
     assert json.loads(command(monkeypatch, capsys, "eval", "run", "--trust", typed))["eval/reward"] == 10
+    assert main("sac", "resume=run", "--trust", typed, "collector.total_frames=30") == 10
 
     train(env=gymnasium.make("Paid-v0", token="in the source"), folder="plain")
     assert checkpoint("plain")["config"]["env"]["kwargs"] == {"token": "in the source"}
+
+
+def test_a_token_in_the_config_reaches_the_env_and_is_not_stored(token):
+    Path("gain.py").write_text(
+        "import os, python_envs\ndef make(env=None, token=None):\n"
+        "    assert token == os.environ['TOKEN']\n    return env or python_envs.Walk(pay=1)\n"
+    )
+    config = SHORT | {"env.kwargs.token": token, "env.wrappers": [{"gain:make": {"token": token}}]}
+    train(config, env="gain:make")
+    run = train(config | LONGER, env=sys.modules["gain"].make)
+    assert sotarl.evaluate(run.policy)["eval/reward"] == 10
 
 
 def test_a_variable_reaches_the_env_and_is_not_stored(token, monkeypatch, capsys):

@@ -43,7 +43,7 @@ class JobIdentity:
     def code(self) -> dict[str, str]:
         """The digests of the user's own code, from the run's fingerprint."""
         code = {self.script.variant: self.script.class_hash} if self.script.variant else {}
-        with contextlib.suppress(UserError):  # The job itself then says what is wrong.
+        with contextlib.suppress(Exception):  # The job itself then says what is wrong.
             if self.cfg is not None:
                 algorithm = self.script.algorithm(self.cfg.network.encoder)
                 parts = Identity.of(algorithm, self.cfg, request_for(self.script)).parts
