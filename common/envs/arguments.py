@@ -79,7 +79,7 @@ def _as_text(data: Any) -> str:
     array = np.asarray(data)
     if array.dtype.hasobject:
         return json.dumps(array.tolist(), default=lambda cell: getattr(cell, "isoformat", str)())
-    return hashlib.sha256(array.tobytes()).hexdigest()
+    return hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()
 
 
 def storable(arguments: dict[str, Any], layers: list[Any]) -> dict[str, Any]:

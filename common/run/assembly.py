@@ -104,9 +104,10 @@ def open_inputs(
         return dataset.spec, dataset
     if options.given is None:
         return None, dataset
+    count = options.given.count or 1
     seeding = EnvSeeding(cfg.seed, evaluation=True)  # A batch of envs then keeps its own size.
     options = dataclasses.replace(options, extras={})
-    with contextlib.closing(make_envs(cfg.env, options.given.count or 1, seeding, options)) as envs:
+    with contextlib.closing(make_envs(cfg.env, count, seeding, options)) as envs:
         return envs.spec, dataset
 
 

@@ -32,7 +32,7 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(stored, tmp_path):
     )
 
     budget = "optim.gradient_steps" if is_offline(before["algorithm"]) else "collector.total_frames"
-    main(before["algorithm"], f"resume={folder}", f"{budget}=128")
+    main(before["algorithm"], f"resume={folder}", "--trust", f"{budget}=128")
     rows = metrics(folder)
     assert rows[: len(metrics(stored))] == metrics(stored)
     assert rows[-1]["train/updates"] > metrics(stored)[-1]["train/updates"] > 0
