@@ -52,6 +52,7 @@ def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) 
         earlier = EarlierRun.find(folder)
         identity = Identity.of(algorithm, cfg, request)
         before = None
+        changes: list[Difference] = []
         has_new_scores = False
         if earlier.can_continue:
             if earlier.summary:
@@ -69,6 +70,8 @@ def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) 
                 return Outcome(folder, earlier.summary["objective"])
             identity = earlier.continued(algorithm, before, identity, changes)
         trainer = _build_trainer(algorithm, identity, earlier, before, request, ranks, cleanup)
+        if earlier.summary is None and trainer.loop.finished:  # It finished, and then lost its summary.
+            earlier.check_result_holds(cfg, changes)
         if trainer.evaluator and before and not has_new_scores:
             trainer.evaluator.restore(earlier.state.get("evaluation", {}))
 

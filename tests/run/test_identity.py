@@ -149,6 +149,10 @@ def test_an_edited_encoder_trains_on_but_is_no_finished_run(capsys):
     train(LONGER | encoder)
     assert "the code of gain has changed since" in capsys.readouterr().out
     assert "+" in summary("run")["script_hash"] and train(LONGER | encoder).metrics[-1]["step"] == 40
+    Path("gain.py").write_text(source.format(5))
+    Path("run/summary.json").unlink()
+    with pytest.raises(UserError, match="finished with other inputs"):
+        train(LONGER | encoder)
 
 
 class Market(Walk):
