@@ -4,6 +4,7 @@ import functools
 import importlib
 import pkgutil
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from sotarl.common.errors import UserError, did_you_mean
 
 # Ends the name of an object that was built in Python, and that no import gives back.
 BUILT = "(...)"
+STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
 
 
 def name_of(value: Any) -> str:
@@ -20,6 +22,12 @@ def name_of(value: Any) -> str:
     if not hasattr(value, "__qualname__"):
         return name_of(type(value)) + BUILT
     return f"{value.__module__}:{value.__qualname__}"
+
+
+def is_own_file(file: str) -> bool:
+    """Whether it is Python source from outside the standard library and the installed packages."""
+    is_installed = file.startswith(STANDARD_LIBRARY) or "/site-packages/" in file or "/dist-packages/" in file
+    return file.endswith(".py") and not is_installed
 
 
 def resolve(name: str, key: str) -> Any:

@@ -86,10 +86,12 @@ class Compiler:
 
     def finish(self) -> None:
         """Compiles every step so far."""
-        waiting = [step for step in self.steps if step.compiled is None and self.cfg.compile.compile]
+        waiting = [step for step in self.steps if step.compiled is None]
+        if not waiting or not self.cfg.compile.compile:
+            return
         try:
-            with self._compiling():  # An eager run logs this timer too, as 0.
-                replays = self._compile_on_best_path(waiting) if waiting else []
+            with self._compiling():
+                replays = self._compile_on_best_path(waiting)
         except Exception as error:
             self._give_up(["compile"], _reason(error, "compiling failed"), error)
             return

@@ -18,11 +18,13 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
+from sotarl.common.imports import is_own_file
+
 PLAIN_VALUES = (int, float, str, bytes, np.generic, type(None))
 CONTAINERS = (dict, list, deque, set, tuple)
 # Anything larger is data, which would take too long to watch.
 MOST_WATCHED_NUMBERS = 10_000
-LIBRARIES = sys.stdlib_module_names | {"sotarl", "torch", "tensordict", "torchrl", "gymnasium", "numpy"}
+LIBRARIES = sys.stdlib_module_names | {"sotarl"}
 USE_A_BUFFER = "Make it a tensor, as with register_buffer, and change it in place, as with add_ or copy_"
 # Every module has these. An update switches `training` on and off, and its graph is right to keep it on.
 MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
@@ -212,8 +214,8 @@ class _Namespace:
 
 
 def is_users_module(module: str) -> bool:
-    is_installed = "site-packages" in str(getattr(sys.modules.get(module), "__file__", ""))
-    return bool(module) and module.partition(".")[0] not in LIBRARIES and not is_installed
+    file = getattr(sys.modules.get(module), "__file__", None)  # A notebook has none.
+    return bool(module) and module.partition(".")[0] not in LIBRARIES and (not file or is_own_file(file))
 
 
 @functools.cache

@@ -29,6 +29,7 @@ from sotarl.jobs import checked_config
 from sotarl.policy import Policy, build_agent, open_policy_file
 from sotarl.scripts import Script
 from sotarl.settings.compose import dotted
+from sotarl.sources import definitions_in_main
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def train(
         if dataset is not None and not isinstance(dataset, str | os.PathLike):
             settings["replay_buffer"]["dataset"] = str(_store(script, settings, dataset, run_folder, cleanup))
         cfg = checked_config(script, settings, run_folder)
-        request = RunRequest(envs.train, envs.test, on_log, TrainingVideos)
+        request = RunRequest(envs.train, envs.test, on_log, TrainingVideos, main_source=definitions_in_main)
         algorithm_record = script.algorithm(cfg.network.encoder, envs.function_in_main)
         try:
             run_folder, objective = train_in_folder(algorithm_record, cfg, run_folder, request)

@@ -64,8 +64,8 @@ def test_env_objects_with_other_arguments_are_told_apart(monkeypatch, capsys):
     for seed in (0, 1, 0):
         sotarl.train("sac", SHORT | {"seed": seed}, env=env, folder=f"runs/{seed}")
     assert "has changed" not in capsys.readouterr().out
-    sotarl.train("sac", SHORT, env=Walk(pay=100), folder="runs/0")
-    assert "Walk.pay was 1 and is now 100" in capsys.readouterr().out
+    with pytest.raises(UserError, match=r"Walk\.pay was 1 and is now 100"):
+        sotarl.train("sac", SHORT, env=Walk(pay=100), folder="runs/0")
 
     sotarl.train("sac", SHORT | {"seed": 2}, env=lambda: Walk(pay=100), folder="runs/2")
     monkeypatch.setattr(sys, "argv", ["sotarl", "report", "runs", "--ignore", "evaluation"])
