@@ -53,7 +53,7 @@ def train_sotarl(case: Case, library: str) -> tuple[float, float]:
     overrides = [f"{key}={value}" for key, value in settings.items()]
     sys.argv = ["sotarl", "train", case.script, *overrides, *case.sotarl]
     cli.main()
-    seconds = json.loads(Path("run/summary.json").read_text())["seconds"]["compile"]
+    seconds = json.loads(Path("run/summary.json").read_text())["seconds"].get("compile", 0)
     return seconds, seconds
 
 

@@ -63,12 +63,9 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def remove_if_unused(folder: Path, *written: str) -> None:
-    """For a folder that was made for a run, which was then refused before it began.
-
-    `written` has a pattern for each file that the launch itself put there.
-    """
-    if folder.is_dir() and all(any(map(path.match, (LOCK, *written))) for path in folder.iterdir()):
+def remove_if_unused(folder: Path) -> None:
+    """For a folder that was made for a run, which was then refused before it began."""
+    if folder.is_dir() and all(path.name == LOCK for path in folder.iterdir()):
         shutil.rmtree(folder, ignore_errors=True)
 
 
