@@ -1,18 +1,21 @@
 """Runs whole training loops of this checkout and of a git revision in turns, compiled, on one core."""
 
-import contextlib
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.method import command_line, pin, pinned, print_header, print_row, rate, ratio, take_turns
-from benchmarks.peers.cases import RELEASE_CASES
+from benchmarks.peers.cases import CASES, RELEASE_CASES
 from benchmarks.peers.contender import ROOT, Contender, environment
+from benchmarks.peers.tensor_cases import PEER_CASES, TURNS
 
-FIRST_RELEASE = "bb66bcc"
+LATEST_RELEASE = "3b83fd0"
+LOOP_CASES = RELEASE_CASES | CASES
+TENSOR_CASES = {f"tensor-{name}": case for name, case in PEER_CASES.items()}
 
 
 def check_out(revision: str, folder: Path) -> None:
@@ -28,32 +31,37 @@ def check_out(revision: str, folder: Path) -> None:
 
 
 def measure(name: str, old_checkout: Path) -> list[str]:
-    case = RELEASE_CASES[name]
-    with contextlib.ExitStack() as cleanup:
-        folders = [Path(cleanup.enter_context(tempfile.TemporaryDirectory())) for _ in range(2)]
+    if name in TENSOR_CASES:
+        case = TENSOR_CASES[name]
+        command = [sys.executable, "-m", "benchmarks.peers.tensor_ppo", name.removeprefix("tensor-")]
+        env, rounds = f"tensor {case.env}", TURNS
+    else:
+        case = LOOP_CASES[name]
+        command = [sys.executable, "-m", "benchmarks.peers.measure", name, "sotarl", str(time.time())]
+        env, rounds = case.env, case.turns
+    with tempfile.TemporaryDirectory() as folder:
 
-        def start(folder: Path, checkout: Path) -> Contender:
-            # Each has an empty compile cache, so that neither can use the other's kernels.
-            return Contender.training(name, "sotarl", folder, cold=True, checkout=checkout)
+        def start(side: str, checkout: Path) -> Contender:
+            return Contender(command, Path(folder, side), checkout=checkout)
 
         with ThreadPoolExecutor() as pool:  # They compile at the same time, before the clock starts.
-            new, old = pool.map(start, folders, [ROOT, old_checkout])
+            new, old = pool.map(start, ["new", "old"], [ROOT, old_checkout])
         with new.process, old.process, pinned():
             for contender in (new, old):
                 pin(contender.process.pid, os.sched_getaffinity(0))
             # With no seconds to fill, each round is one turn of each.
-            turns = take_turns({"new": new.take_turn, "old": old.take_turn}, seconds=0, rounds=case.turns)
+            turns = take_turns({"new": new.take_turn, "old": old.take_turn}, seconds=0, rounds=rounds)
     speeds = [rate(case.turn, turns[side]) for side in ("new", "old")]
-    return [f"{case.script.upper()} on {case.env}", *speeds, ratio(turns["old"], turns["new"])]
+    return [name, env, *speeds, ratio(turns["old"], turns["new"])]
 
 
 def main() -> None:
-    parser = command_line(__doc__, RELEASE_CASES)
-    parser.add_argument("--revision", default=FIRST_RELEASE, help="the default is the first release")
+    parser = command_line(__doc__, LOOP_CASES | TENSOR_CASES)
+    parser.add_argument("--revision", default=LATEST_RELEASE, help="the default is the latest release")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         check_out(options.revision, Path(folder))
-        print_header(["Case"], ["This checkout, frames/s", f"{options.revision}, frames/s", "Ratio"])
+        print_header(["Case", "Env"], ["This checkout, frames/s", f"{options.revision}, frames/s", "Ratio"])
         for name in options.cases:
             print_row(*measure(name, Path(folder)))
 
