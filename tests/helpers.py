@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -123,6 +124,14 @@ def run_script(name, *arguments, cwd, **variables):
     return subprocess.run(
         command, cwd=cwd, env=environment(**variables), capture_output=True, text=True, timeout=600
     )
+
+
+def forked(function, *arguments):
+    """A started process. A new Python would spend seconds on its imports."""
+    method = "spawn" if torch.cuda.is_available() else "fork"  # With a GPU, autograd does not survive a fork.
+    process = multiprocessing.get_context(method).Process(target=function, args=arguments)
+    process.start()
+    return process
 
 
 def metrics(folder):

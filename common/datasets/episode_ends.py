@@ -32,7 +32,7 @@ def find_episode_ends(
     terminals = _flags(columns.get("terminals"), steps)
     timeouts = _flags(columns.get("timeouts"), steps)
     dones = _flags(columns.get("dones"), steps)
-    if "dones" in columns and columns["dones"].key == "episode_terminals" and not request.release:
+    if "dones" in columns and columns["dones"].key == "episode_terminals" and request.checks_meaning:
         # d3rlpy 1 ends episodes only there, and some of its files flag a terminal a row early too.
         terminals = terminals & dones if (terminals & dones).any() else terminals
     flagged = terminals | timeouts | dones
@@ -43,10 +43,10 @@ def find_episode_ends(
     only_terminals = np.array_equal(done, terminals if "terminals" in columns else dones & ~timeouts)
     marks_timeouts = bool(boundaries.any()) or not only_terminals
     jumps = np.zeros(steps, bool)
-    if next_observation is not None and not (marks_timeouts and request.release == 1):
+    if next_observation is not None and not (marks_timeouts and request.is_plain_d4rl):
         rounding = COARSE_ROUNDING if marks_timeouts else ROUNDING
         jumps = _jumps(observation, next_observation, rounding) & ~done
-    in_order = request.release == 1 or bool(2 * jumps.sum() <= (~done[:-1]).sum())
+    in_order = request.is_plain_d4rl or bool(2 * jumps.sum() <= (~done[:-1]).sum())
     if jumps.any():
         request.notes.append(_note_of_jumps(int(jumps.sum()), marks_timeouts, in_order))
     if not marks_timeouts:
@@ -81,7 +81,7 @@ def find_episode_ends(
             "ended in a terminal"
         )
     elif "dones" in columns:
-        if request.needs_rewards and not request.release and "timeouts" not in columns:
+        if request.needs_rewards and request.checks_meaning and "timeouts" not in columns:
             _check_no_time_limit(np.diff(np.flatnonzero(done), prepend=-1)[dones[done]], columns["dones"].key)
         terminated = dones
         assumption = f"each of '{columns['dones'].key}' is a terminal, as env.max_episode_steps is not set"

@@ -52,7 +52,7 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
     encoded = _encode(observation_spec, observations, request.notes)
     observation = encoded[:-1]
     logged_next = _encode(observation_spec, next_observations)[:-1] if next_observations else None
-    if logged_next is not None and request.release != 1 and _is_a_copy(logged_next, observation):
+    if logged_next is not None and not request.is_plain_d4rl and _is_a_copy(logged_next, observation):
         request.notes.append(
             f"'{keys['next_observations']}' is a copy of '{keys['observations']}', so the following row is "
             "used in its place. If the env reuses one array, copy each observation as you log it."

@@ -22,6 +22,7 @@ from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.spec import Spec
+from sotarl.common.storage.migrations import EARLIER_DATASET_READINGS
 
 __all__ = ["dataset_env", "load_dataset", "locate"]
 
@@ -98,7 +99,7 @@ def _read(path: Path, request: Request) -> Dataset:
         if d3rlpy.is_version_2(file):
             return read_flat(d3rlpy.version_2_arrays(file, request), request)
         arrays = file_arrays(file)
-        if request.release == 1:
+        if request.is_plain_d4rl:
             if newer_keys := [key for key in arrays.top_keys() if field_of(key) and key not in D4RL_KEYS]:
                 why = "so that the run continues on the data that it began with"
                 request.notes.append(f"Not read, {why}: {', '.join(newer_keys)}.")
@@ -109,14 +110,15 @@ def _read(path: Path, request: Request) -> Dataset:
 
 
 def _read_as_stored(path: Path, request: Request, fingerprint: str | None) -> Dataset | None:
-    """A run keeps the reading that it was trained on, which may be that of an earlier release."""
-    for release in (None, 2, 1) if fingerprint else ():
-        attempt = replace(request, notes=[], release=release)
+    """A run keeps the reading that it was trained on."""
+    readings: tuple[dict[str, Any], ...] = ({}, *EARLIER_DATASET_READINGS)
+    for options in readings if fingerprint else ():
+        attempt = replace(request, notes=[], **options)
         with contextlib.suppress(UserError):
             dataset = _read(path, attempt)
             if dataset.fingerprint == fingerprint:
                 request.notes.extend(attempt.notes)
-                if release:
+                if options:
                     request.notes.append("Read as when the run began. A new run may read it otherwise.")
                 return dataset
             del dataset  # Frees it before the next reading.

@@ -1,7 +1,6 @@
 """What a run asks of a dataset's reader."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.spec import Spec, TableNames
@@ -25,16 +24,18 @@ class Request:
     widens_actions: bool = False
     # The env that the run names, even if it is not built.
     env_name: str | None = None
-    # For a run that an earlier release began: that release, whose reading it keeps. The first believed a
-    # file's timeouts and next observations. The first two doubted little, and sorted parts as text.
-    release: Literal[1, 2] | None = None
+    # A run that continues may change these two, to keep the reading that it began with.
+    # If false, nothing is refused or corrected for being in doubt, and a table's parts are sorted as text.
+    checks_meaning: bool = True
+    # If true, only D4RL's keys are read, and the file's timeouts and next observations are believed.
+    is_plain_d4rl: bool = False
     # Readers add a sentence for each thing that they assumed or left out.
     notes: list[str] = field(default_factory=list)
 
     @property
     def doubts_order(self) -> bool:
         """Without rewards, each row is learnt from alone."""
-        return self.needs_rewards and self.columns.time != [] and not self.release
+        return self.needs_rewards and self.columns.time != [] and self.checks_meaning
 
     def note_unread(self, keys: list[str]) -> None:
         if keys:

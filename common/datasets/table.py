@@ -29,7 +29,7 @@ def read_table(path: Path, request: Request) -> Dataset:
     if request.spec and [part.path for part in request.spec.observation.parts] != [()]:
         raise UserError("a table gives one vector a step, but the env's observation has parts. Save arrays.")
     with reading():
-        file = open_table(path, parts_by_number=not request.release)
+        file = open_table(path, parts_by_number=request.checks_meaning)
         choice = _choose(file.headers, request)
         id_names, time_names = (choice.fields.get(field, []) for field in ("episode", "time"))
         rounded = [name for name in choice.used if name not in id_names + time_names]
@@ -158,7 +158,7 @@ def _actions(columns: list[TableColumn], request: Request) -> tuple[np.ndarray, 
         labels[name] = tuple(known or _alphabetical(name, texts, index, request))
         if (
             request.has_env
-            and not request.release
+            and request.checks_meaning
             and list(labels[name]) != (request.columns.labels or [*labels[name]])
         ):
             raise UserError(

@@ -44,8 +44,7 @@ class RunningMoments(nn.Module):
         # Float32 forms of the mean and of 1 / spread, so that the graphs need no float64.
         self.register_buffer("centre", torch.zeros(shape))
         self.register_buffer("gain", torch.full(shape, 1 / first_spread))
-        self.register_buffer("has_floor", torch.zeros(shape, dtype=torch.bool), persistent=False)
-        self.register_load_state_dict_post_hook(_keep_stored_floor)
+        self.register_buffer("has_floor", torch.zeros(shape, dtype=torch.bool))
 
     def keep_raw(self, columns: list[int]) -> None:
         if columns:
@@ -89,12 +88,6 @@ class RunningMoments(nn.Module):
 
     def standardize(self, values: Tensor) -> Tensor:
         return self.scale(values - self.centre)
-
-
-def _keep_stored_floor(moments: RunningMoments, _: object) -> None:
-    """Earlier releases gave every column a floor. Networks that learnt with one keep it as they train on."""
-    differs = ~torch.isclose(moments.gain, moments.fitting_gain().to(moments.gain.dtype), atol=0)
-    moments.has_floor.logical_or_(differs & (moments.count > 0))
 
 
 class Normalizer(nn.Module):

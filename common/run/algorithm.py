@@ -27,8 +27,10 @@ class Algorithm:
     variant: str | None
     # The text of each file that the run keeps a copy of.
     sources: dict[str, str]
-    # These tell versions apart: of the class, of a user's encoder, and of all of the run's code.
+    # These tell versions apart: of the class's text, of that without its comments, of a user's encoder, and
+    # of all the text that the run keeps.
     class_hash: str
+    code_hash: str
     encoder_hash: str | None
     script_hash: str
     # The function in `sources` that makes the evaluation env, where the config cannot name it.

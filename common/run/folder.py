@@ -26,8 +26,9 @@ from sotarl.common.config.validation import keys_of
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
 from sotarl.common.run.algorithm import Algorithm, Named, short_hash
+from sotarl.common.storage import migrations
+from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.storage.files import write_atomically, writing
-from sotarl.common.storage.versions import FORMAT_VERSION, check_version
 
 LOCK = ".lock"
 CODE_FOLDER = "saved_code"
@@ -42,6 +43,7 @@ RESULTS = (
     "csv",
     "tensorboard",
 )
+OVERWRITTEN = ("config.yaml", "metrics.jsonl", "policy.pt", "best_policy.pt", CODE_FOLDER)
 PACKAGES = ("sotarl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy", "hydra-core")
 
 
@@ -69,6 +71,19 @@ def remove_if_unused(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def check_nothing_is_overwritten(folder: Path) -> None:
+    """For a folder that has no summary. Only a checkpoint can then show that it is a run's."""
+    checkpoints = Checkpoints(folder)
+    taken = checkpoints.unknown_entries()
+    if checkpoints.latest() is None:
+        taken += [folder / name for name in OVERWRITTEN if (folder / name).exists()]
+    if taken:
+        raise UserError(
+            f"{folder} is not a run folder, but it has a {taken[0].relative_to(folder)}, which a run "
+            "would overwrite. Choose a new or empty folder, with hydra.run.dir or folder=."
+        )
+
+
 def read_config(folder: Path) -> dict[str, Any]:
     path = folder / "config.yaml"
     config = read_yaml(path) if path.is_file() else None
@@ -84,7 +99,7 @@ def write_config(folder: Path, cfg: Config) -> None:
 
 
 def keys_at_default(cfg: Config) -> list[str]:
-    """The keys whose value is their class's default. A run from before such a key existed had that value."""
+    """The keys whose value is their class's default. Reports use them, as they cannot import the class."""
     optional = {key: field for key, field in keys_of(type(cfg)).items() if not field.is_required()}
     return [key for key, field in optional.items() if operator.attrgetter(key)(cfg) == field.get_default()]
 
@@ -109,8 +124,7 @@ def read_summary(folder: Path) -> dict[str, Any] | None:
         summary = json.loads(path.read_bytes())
     except ValueError:
         raise UserError(f"{path} is damaged. Delete it, and the run resumes from its checkpoint.") from None
-    check_version(summary, path)
-    return summary
+    return migrations.as_current(summary, path, migrations.summary)
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
@@ -121,12 +135,13 @@ def new_summary(
     script: Algorithm, earlier: dict[str, Any] | None, command: str | None = None
 ) -> dict[str, Any]:
     script_hash = script.script_hash
-    if earlier and earlier.get("script_hash") not in (None, script_hash):
+    if earlier and earlier["script_hash"] not in (None, script_hash):
         # A run that two versions trained is a seed of neither.
         script_hash = f"{earlier['script_hash'].removesuffix(f'+{script_hash}')}+{script_hash}"
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": migrations.FORMAT_VERSION,
         "status": "running",
+        "error": None,
         "algorithm": script.name,
         "variant": script.variant,
         "script_hash": script_hash,
@@ -134,7 +149,17 @@ def new_summary(
         "command": command or shlex.join([*sys.orig_argv[:1], *sys.argv[:1]]),
         "commit": _commit(),
         "packages": {name: importlib.metadata.version(name) for name in PACKAGES},
+        "ranks": 1,
+        "at_default": [],
+        "given_env": {},
+        "identity": {},
+        "step": 0,
+        "seconds": {},
+        "elapsed": 0.0,
         "objective": None,
+        "best_objective": None,
+        "evaluations_since_best": 0,
+        "stopped_by": None,
     }
 
 

@@ -12,39 +12,16 @@ from sotarl.common.run.own_code import MAIN, agent_modules, algorithm_code, env_
 from sotarl.common.run.request import RunRequest
 from sotarl.common.spec import Spec
 
-# Keys, and whole sections, that leave the meaning of the saved state as it is.
-MAY_CHANGE_ON_RESUME = {
-    "collector.total_frames",
-    "optim.gradient_steps",
-    "collector.mode",
-    "collector.envs_per_worker",
-    "replay_buffer.scratch_dir",
-    "replay_buffer.device",
-    "env.seed",
-    "logger",
-    "stop",
-    "checkpoint",
-    "compile",
-    "device",
-    "threads",
-    "resume",
-}
-# These cure a divergence. They may change after a failure or with resume=, but not by reusing a folder.
-MAY_CHANGE_ON_PURPOSE = {"optim.lr", "optim.max_grad_norm"}
-# The keys that change what an evaluation's score means.
-EVALUATION_KEYS = {
-    f"logger.{name}"
-    for name in ("test_env", "max_test_steps", "test_epsilon", "test_sample", "num_test_episodes")
-}
-# Each stored part, with the words for a change in one of its entries.
+# The stored parts of a fingerprint, with the words for a change in one of their entries.
 PARTS = {
     "code": "the code of {name} has changed",
     "env_code": "the env's code in {name} has changed",
-    "test_code": "the test env's code in {name} has changed",
+    "env_in_main": "the env's code in your script or notebook has changed",
     "arguments": "{name} was {before} and is now {now}",
     "env_contents": "the env's {name} has changed",
-    "test_arguments": "the test env's {name} has changed",
     "variables": "an environment variable that env.{name} reads has changed",
+    "test_code": "the test env's code in {name} has changed",
+    "test_arguments": "the test env's {name} has changed",
     "data": "the dataset has changed",
     "pretrained": "the weights that pretrained= names have changed",
 }
@@ -58,83 +35,81 @@ class Difference(NamedTuple):
     name: str
     words: str
 
-    @property
-    def changes_scores(self) -> bool:
-        """Whether evaluations from before it are on another task."""
-        return self.name in EVALUATION_KEYS or self.part not in ("settings", "code", "pretrained")
-
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """What is not known is left out, and is not compared: an older run has few parts."""
-
     cfg: Config
-    # Digests by name, for summary.json and the checkpoint. Those hold the config and the spaces already.
+    # Digests by name, for summary.json and the checkpoint. A part that is not known is left out.
     parts: Parts
     spec: Spec | None = None
 
     @classmethod
     def of(cls, algorithm: Algorithm, cfg: Config, request: RunRequest) -> Self:
         """All that is known before an env or a dataset is opened."""
-        parts: Parts = {"code": algorithm_code(algorithm, cfg.network), "variables": _variables(cfg.env)}
+        parts: Parts = {"code": algorithm_code(algorithm, cfg.network)}
+        if variables := _variables(cfg.env):
+            parts["variables"] = variables
         if request.env or cfg.env.library != "python":
             code = env_code(cfg.env, request.env, request.main_source)
-            # A file that defines the agent or the encoder too counts as theirs.
-            theirs = set(agent_modules(algorithm, cfg.network)) - {MAIN}
+            if MAIN in code:
+                parts["env_in_main"] = {MAIN: code.pop(MAIN)}
+            # A file that also defines the agent or the encoder counts as theirs.
+            theirs = agent_modules(algorithm, cfg.network)
             parts["env_code"] = {name: digest for name, digest in code.items() if name not in theirs}
         if request.env:
             parts["arguments"], parts["env_contents"] = request.env.observe()
-        if not cfg.logger.test_env:
-            return cls(cfg, parts)
-        if request.test_env or cfg.evaluation_env.library != "python":
-            parts["test_code"] = env_code(cfg.evaluation_env, request.test_env, request.main_source)
+        if cfg.logger.test_env and (request.test_env or cfg.evaluation_env.library != "python"):
+            code = parts["test_code"] = env_code(cfg.evaluation_env, request.test_env, request.main_source)
+            in_main = {"code in your script or notebook": code.pop(MAIN)} if MAIN in code else {}
             arguments, contents = request.test_env.observe() if request.test_env else ({}, {})
-            parts["test_arguments"] = arguments | contents | _variables(cfg.evaluation_env)
+            parts["test_arguments"] = in_main | arguments | contents | _variables(cfg.evaluation_env)
         return cls(cfg, parts)
 
-    def with_parts(self, **parts: dict[str, Any]) -> Self:
+    def with_parts(self, parts: Parts) -> Self:
         return dataclasses.replace(self, parts=self.parts | parts)
 
     def with_opened(self, spec: Spec | None, dataset: Dataset | None) -> Self:
         # An example dataset does not count, as another CPU may make it with other rounding.
         parts = {"data": {"rows": dataset.fingerprint if dataset and self.cfg.dataset_name else None}}
-        if spec is not None:
+        if spec is not None:  # For reports, which do not read the spec itself.
             parts["spaces"] = {"spec": digest_of(spec.model_dump(exclude_defaults=True))}
         return dataclasses.replace(self, parts=self.parts | parts, spec=spec)
 
     def differences(self, now: Self) -> list[Difference]:
-        """What has changed from this to `now`, in words."""
-        found = self._changed_settings(now)
-        for part, words in PARTS.items():
-            if part in self.parts and part in now.parts:
-                for name in self.parts[part] | now.parts[part]:
-                    old, new = self.parts[part].get(name), now.parts[part].get(name)
-                    # A value that is only now read from a variable was compared as a setting.
-                    if not is_same_value(old, new) and (part != "variables" or (old and new)):
-                        shown = "your script or notebook" if name == MAIN else name
-                        found.append(Difference(part, name, words.format(name=shown, before=old, now=new)))
-        if self.spec and now.spec and (sentences := self.spec.differences(now.spec)):
-            words = (
-                f"the spaces of {now.cfg.env.name or 'the dataset'} differ from those that the saved "
-                f"networks were trained with. {' '.join(sentences).removesuffix('.')}"
-            )
+        """What has changed from this to `now`, in the parts that both know."""
+        before, after = (each.parts | {"settings": each._settings()} for each in (self, now))
+        # A file that has moved is the same input. Its content is compared.
+        if self.cfg.dataset_name and now.cfg.dataset_name and "data" in before:
+            after["settings"]["replay_buffer.dataset"] = before["settings"]["replay_buffer.dataset"]
+        if "pretrained" in before and before["pretrained"] == after.get("pretrained"):
+            after["settings"]["pretrained"] = before["settings"]["pretrained"]
+
+        found = []
+        for part, words in ({"settings": PARTS["arguments"]} | PARTS).items():
+            for name in before[part] | after[part] if part in before and part in after else ():
+                old, new = before[part].get(name), after[part].get(name)
+                if not is_same_value(old, new):
+                    found.append(Difference(part, name, words.format(name=name, before=old, now=new)))
+        if self.spec and now.spec and (words := changed_spaces(self.spec, now.spec, now.cfg)):
             found.append(Difference("spaces", "spec", words))
         return found
 
-    def _changed_settings(self, now: Self) -> list[Difference]:
-        before, after = (flatten(each.cfg.model_dump(mode="json")) for each in (self, now))
-        changed = [key for key in after if not is_same_value(before[key], after[key])]
-        # A file that has moved is the same input. Its content is compared.
-        if self.cfg.dataset_name and now.cfg.dataset_name and "data" in self.parts:
-            changed = [key for key in changed if key != "replay_buffer.dataset"]
-        if "pretrained" in self.parts and self.parts["pretrained"] == now.parts.get("pretrained"):
-            changed = [key for key in changed if key != "pretrained"]
-        return [
-            Difference("settings", key, f"{key} was {before[key]} and is now {after[key]}") for key in changed
-        ]
+    def _settings(self) -> dict[str, Any]:
+        return flatten(self.cfg.model_dump(mode="json"))
+
+
+def changed_spaces(saved: Spec, now: Spec, cfg: Config) -> str:
+    """How they differ, in words. It is empty if they do not."""
+    sentences = " ".join(saved.differences(now)).removesuffix(".")
+    source = cfg.env.name or "the dataset"
+    return sentences and (
+        f"the spaces of {source} differ from those that the saved networks were trained with. {sentences}"
+    )
 
 
 def _variables(cfg: EnvConfig) -> dict[str, str]:
+    """Digests of the env's arguments as they are resolved, if any reads an environment variable."""
+    if VARIABLE not in str([cfg.kwargs, cfg.wrappers]):
+        return {}
     values = resolved(cfg)
-    keys = [key for key in ("kwargs", "wrappers") if VARIABLE in str(getattr(cfg, key))]
-    return {key: digest_of(getattr(values, key)) for key in keys}
+    return {"kwargs": digest_of(values.kwargs), "wrappers": digest_of(values.wrappers)}

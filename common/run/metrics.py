@@ -12,7 +12,7 @@ from tqdm import tqdm
 from sotarl.common.config import Config
 from sotarl.common.errors import require_extra
 from sotarl.common.storage.files import write_atomically, writing
-from sotarl.common.storage.versions import FORMAT_VERSION
+from sotarl.common.storage.migrations import FORMAT_VERSION
 
 
 def read_rows(folder: Path) -> list[dict[str, Any]]:

@@ -43,10 +43,15 @@ def algorithm_code(algorithm: Algorithm, network: NetworkConfig) -> dict[str, st
         }
         code[algorithm.variant] = digest_of(plain)
     elif algorithm.variant:
-        code[algorithm.variant] = algorithm.class_hash
+        code[algorithm.variant] = algorithm.code_hash
     if algorithm.encoder_hash and not (modules[1] in code and isinstance(network.encoder, str | type)):
         code["network.encoder"] = algorithm.encoder_hash
     return code
+
+
+def source_digest(source: str) -> str:
+    """It ignores comments, docstrings and layout."""
+    return _read(source)[0] or short_hash(source)
 
 
 def agent_modules(algorithm: Algorithm, network: NetworkConfig) -> tuple[str, str]:

@@ -18,11 +18,16 @@ def save_policy(path: Path, algorithm: Algorithm, cfg: Config, agent: Agent, ste
     content = {
         "algorithm": algorithm.name,
         "variant": algorithm.variant,
+        "class_hash": algorithm.class_hash,
+        "encoder_hash": algorithm.encoder_hash,
+        "encoder_arguments": None,
+        "encoder_in_main": None,
         **algorithm.for_loading,
         "env_function": algorithm.env_function,
         "source_files": list(algorithm.sources),
         "step": step,
         "weights": {key: value.cpu() for key, value in acting_weights(agent).items()},
+        "unsaved_weights": [],
         "config": cfg.model_dump(mode="json"),
         "spec": agent.spec.model_dump(),
         "probe": record_probe(agent),
@@ -46,12 +51,13 @@ def acting_weights(agent: Agent) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def load_acting_weights(agent: Agent, weights: dict[str, Tensor], file: Path) -> bool:
-    """Whether the file has all that sampling needs. An older file holds whole submodules only."""
+def load_acting_weights(agent: Agent, saved: dict[str, Any], file: Path) -> bool:
+    """Whether the policy can sample. Only sampling reads the weights that a file may lack."""
+    weights = saved["weights"]
     own = acting_weights(agent)
     missing = own.keys() - weights.keys()
     fits = all(key in own and own[key].shape == value.shape for key, value in weights.items())
-    if not fits or not missing <= set(agent.policy_modules):
+    if not fits or not missing <= set(saved["unsaved_weights"]):
         raise UserError(
             f"The weights in {file} do not fit {type(agent).__name__}'s networks. Use the script as it was "
             "when it trained them."

@@ -23,12 +23,12 @@ def read_pretrained(folder: Path) -> dict[str, Any]:
     return checkpoints.load(latest)
 
 
-def weights_digest(state: dict[str, Any]) -> str:
-    """Of what `read_pretrained` gave."""
+def pretrained_part(state: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """The part of a run's fingerprint for what `read_pretrained` gave."""
     digest = hashlib.sha256()
     for tensor in _weights(state).values():
         digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:16]
+    return {"pretrained": {"weights": digest.hexdigest()[:16]}}
 
 
 def _weights(state: dict[str, Any]) -> dict[str, torch.Tensor]:
@@ -41,8 +41,8 @@ def load_pretrained(agent: Agent, state: dict[str, Any], folder: Path) -> None:
     own = acting_weights(agent) if is_policy else agent.state_dict()
     saved = dict(_weights(state))
     saved.pop("normalizer.running_return", None)  # It has a row for each of that run's envs.
-    if is_policy:  # An older file lacks the single tensors that only sampling needs.
-        saved = {key: own[key] for key in agent.policy_modules if key in own} | saved
+    if is_policy:
+        saved = {key: own[key] for key in state["unsaved_weights"] if key in own} | saved
     optional = ("normalizer.running_return", *(f"{name}." for name in agent.optional_modules))
     weights = {key: value for key, value in saved.items() if key in own or not key.startswith(optional)}
     weights = {key: value for key, value in own.items() if key.startswith(optional)} | weights
@@ -59,7 +59,7 @@ def load_pretrained(agent: Agent, state: dict[str, Any], folder: Path) -> None:
         tqdm.write(f"Starting from the policy in {folder}. Networks that only train start anew.")
         return
     agent.load_state_dict(weights)
-    _load_torch_optimizers(agent, state["loop"].get("torch_optimizers", {}))
+    _load_torch_optimizers(agent, state["loop"]["torch_optimizers"])
     tqdm.write(f"Starting from {folder}, after its {counted(state['loop']['updates'], 'update')}.")
 
 

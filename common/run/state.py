@@ -27,7 +27,6 @@ def save_checkpoint(run: Assembly, progress: Progress, evaluation: dict[str, Any
             "evaluation": evaluation,
             "progress": dataclasses.asdict(progress),
             "spec": run.loop.agent.spec.model_dump(),
-            "dataset": run.identity and run.identity["data"]["rows"],
             "identity": run.identity,
             "ranks": ranks.count,
         }
@@ -47,7 +46,7 @@ def save_checkpoint(run: Assembly, progress: Progress, evaluation: dict[str, Any
 def restore_checkpoint(run: Assembly, state: dict[str, Any], folder: Path) -> Progress:
     """`state` is the first rank's, from the checkpoint in `folder`."""
     ranks = run.loop.agent.ranks
-    earlier_count = state.get("ranks", 1)
+    earlier_count = state["ranks"]
     # A rank that the run did not have before starts with a copy of another's buffer.
     source = ranks.index % earlier_count
     own, own_folder = _state_of_rank(source, state, folder)

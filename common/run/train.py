@@ -10,26 +10,25 @@ from tqdm import tqdm
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import StaleGraphError
 from sotarl.common.config import Config
-from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.ranks import Ranks
 from sotarl.common.run import folder as files
 from sotarl.common.run.algorithm import Algorithm
-from sotarl.common.run.assembly import assemble, open_inputs
+from sotarl.common.run.assembly import assemble
 from sotarl.common.run.cluster import joined_ranks
 from sotarl.common.run.evaluator import Evaluator, check_nothing_needs_evaluation
-from sotarl.common.run.identity import Difference, Identity
+from sotarl.common.run.identity import Identity
 from sotarl.common.run.memory import explaining_lack_of_memory
 from sotarl.common.run.metrics import MetricsLog
-from sotarl.common.run.pretrained import load_pretrained, read_pretrained, weights_digest
+from sotarl.common.run.new_start import NewStart
 from sotarl.common.run.request import RunRequest
-from sotarl.common.run.resume import EarlierRun, how_to_resume, inputs_as_left
+from sotarl.common.run.resume import Resume, how_to_resume, inputs_as_left
 from sotarl.common.run.signals import Interrupted
-from sotarl.common.run.state import restore_checkpoint, save_checkpoint
+from sotarl.common.run.state import save_checkpoint
 from sotarl.common.run.trainer import Trainer
-from sotarl.common.spec import Spec
+from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.timing import timeit
 
 
@@ -55,103 +54,6 @@ def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) 
         return _train_in(folder, algorithm, cfg.model_copy(update={"compile": eager}), request, ranks)
 
 
-def _train_in(folder: Path, algorithm: Algorithm, cfg: Config, request: RunRequest, ranks: Ranks) -> Outcome:
-    with contextlib.ExitStack() as cleanup:
-        cleanup.enter_context(PrivateRandomness().active())
-        cleanup.enter_context(timeit.apart())
-        cleanup.enter_context(explaining_lack_of_memory(cfg))
-        earlier = EarlierRun.find(folder)
-        identity = Identity.of(algorithm, cfg, request)
-        before = None
-        changes: list[Difference] = []
-        has_new_scores = False
-        if earlier.can_continue:
-            if earlier.summary:
-                files.check_same_script(folder, earlier.summary, algorithm)
-            before = earlier.identity(type(cfg))
-            identity = _with_pretrained_as_it_is(earlier.without_own_changes(before, identity))
-            # The other ranks' env objects may have arguments of their own.
-            changes = ranks.from_first(before.differences(identity))
-            earlier.check_may_continue(algorithm, before, changes, bool(cfg.resume))
-            has_new_scores = any(change.changes_scores for change in changes)
-            done = ranks.from_first(earlier.reason_it_is_done(before, cfg, request, has_new_scores))
-            if done and earlier.summary:
-                _check_result_holds(algorithm, earlier, before, identity, changes, request)
-                tqdm.write(done)
-                return Outcome(folder, earlier.summary["objective"])
-            identity = earlier.continued(algorithm, before, identity, changes)
-        trainer = _build_trainer(algorithm, identity, earlier, before, request, ranks, cleanup)
-        if earlier.summary is None and trainer.loop.finished:  # It finished, and then lost its summary.
-            earlier.check_result_holds(cfg, changes)
-        if trainer.evaluator and before and not has_new_scores:
-            trainer.evaluator.restore(earlier.state.get("evaluation", {}))
-
-        # Nothing in the folder has changed up to here, so a run that is refused loses nothing.
-        ranks.wait_for_all()
-        summary = files.new_summary(
-            algorithm, earlier.summary if earlier.checkpoint else None, request.command
-        )
-        summary["at_default"] = files.keys_at_default(trainer.cfg)
-        summary["ranks"] = ranks.count
-        summary["identity"] = trainer.assembly.identity
-        # A run that continues keeps the record of the env that it began on.
-        given_env = (earlier.checkpoint and earlier.given_env) or (request.env and request.env.facts)
-        if given_env:
-            summary["given_env"] = given_env
-        log = _start_writing(trainer, earlier, summary, cleanup) if ranks.is_first else None
-        if has_new_scores:
-            _start_scores_again(trainer)
-        del earlier  # It holds the checkpoint's tensors.
-        try:
-            return Outcome(folder, _run_and_report(trainer, log, summary))
-        finally:
-            with contextlib.suppress(UserError):
-                inputs_as_left[summary["id"]] = Identity.of(algorithm, cfg, request).parts
-
-
-def _with_pretrained_as_it_is(identity: Identity) -> Identity:
-    """A run that has saved needs its source no more. That is an input only while a call names it."""
-    if identity.cfg.pretrained and not identity.cfg.resume:
-        with contextlib.suppress(UserError):
-            state = read_pretrained(Path(identity.cfg.pretrained))
-            return identity.with_parts(pretrained={"weights": weights_digest(state)})
-    return identity
-
-
-def _check_result_holds(
-    algorithm: Algorithm,
-    earlier: EarlierRun,
-    before: Identity,
-    now: Identity,
-    changes: list[Difference],
-    request: RunRequest,
-) -> None:
-    """It opens the data and a given env, but builds no network and starts no worker."""
-    options = request.training_options(now.cfg, algorithm.agent_type, before.spec)
-    rows = before.parts.get("data", {}).get("rows")
-    opened = _differences_once_open(before, now, *open_inputs(algorithm.agent_type, now.cfg, options, rows))
-    earlier.check_may_continue(algorithm, before, opened, bool(now.cfg.resume))
-    earlier.check_result_holds(now.cfg, changes)
-
-
-def _differences_once_open(
-    before: Identity, now: Identity, spec: Spec | None, dataset: Dataset | None
-) -> list[Difference]:
-    changes = before.differences(now.with_opened(spec, dataset))
-    return [change for change in changes if change.part in ("data", "spaces")]
-
-
-def _start_scores_again(trainer: Trainer) -> None:
-    progress = trainer.progress
-    progress.forget_scores()
-    if trainer.loop.finished or progress.reason_to_stop(trainer.cfg):
-        progress.evaluated = min(progress.evaluated, trainer.loop.step - 1)  # It still needs an objective.
-    if trainer.ranks.is_first:
-        files.keep_best_policy(trainer.folder)
-    # At once, so that a kill cannot leave the old best score beside a new best policy.
-    save_checkpoint(trainer.assembly, progress, {}, trainer.folder)
-
-
 def _claim_folder(folder: Path, ranks: Ranks, cleanup: contextlib.ExitStack) -> Path:
     if ranks.is_first:
         cleanup.enter_context(files.locked(folder))
@@ -163,65 +65,63 @@ def _claim_folder(folder: Path, ranks: Ranks, cleanup: contextlib.ExitStack) -> 
     return folder
 
 
-def _start_writing(
-    trainer: Trainer, earlier: EarlierRun, summary: dict[str, Any], cleanup: contextlib.ExitStack
-) -> MetricsLog:
-    folder = trainer.folder
-    if earlier.summary and not earlier.checkpoint:
-        files.set_aside(folder)
-    _report(trainer, summary, "running")
-    files.write_config(folder, trainer.cfg)
-    files.write_code(folder, trainer.algorithm)
-    last_step = trainer.progress.logged if earlier.checkpoint else -1
-    log = MetricsLog(folder, trainer.cfg, trainer.algorithm.name, summary["id"], last_step)
-    cleanup.callback(lambda: log.close(succeeded=summary["status"] != "failed"))
-    return log
+def _train_in(folder: Path, algorithm: Algorithm, cfg: Config, request: RunRequest, ranks: Ranks) -> Outcome:
+    with contextlib.ExitStack() as cleanup:
+        cleanup.enter_context(PrivateRandomness().active())
+        cleanup.enter_context(timeit.apart())
+        cleanup.enter_context(explaining_lack_of_memory(cfg))
+
+        start = _find_start(folder, algorithm, Identity.of(algorithm, cfg, request), ranks)
+        if isinstance(start, Resume) and (reason := ranks.from_first(start.reason_it_is_done(request))):
+            objective = start.stored_objective(request)
+            tqdm.write(reason)
+            return Outcome(folder, objective)
+        trainer = _build_trainer(folder, algorithm, cfg, request, ranks, start, cleanup)
+        start.load_into(trainer)
+
+        # Nothing in the folder has changed up to here, so a run that is refused loses nothing.
+        ranks.wait_for_all()
+        summary = _first_summary(trainer, request, start.summary)
+        log = _start_writing(trainer, summary, isinstance(start, Resume), cleanup) if ranks.is_first else None
+        if start.has_new_scores:
+            _start_scores_again(trainer)
+        del start  # It holds the checkpoint's tensors.
+        try:
+            return Outcome(folder, _run_and_report(trainer, log, summary))
+        finally:
+            with contextlib.suppress(UserError):
+                inputs_as_left[summary["id"]] = Identity.of(algorithm, cfg, request).parts
+
+
+def _find_start(folder: Path, algorithm: Algorithm, now: Identity, ranks: Ranks) -> Resume | NewStart:
+    summary = files.read_summary(folder)
+    if summary is None:
+        files.check_nothing_is_overwritten(folder)
+    if Checkpoints(folder).latest() or (summary and summary["status"] == "finished"):
+        return Resume(folder, summary, algorithm, now, ranks)
+    return NewStart(now)
 
 
 def _build_trainer(
+    folder: Path,
     algorithm: Algorithm,
-    identity: Identity,
-    earlier: EarlierRun,
-    before: Identity | None,
+    cfg: Config,
     request: RunRequest,
     ranks: Ranks,
+    start: Resume | NewStart,
     cleanup: contextlib.ExitStack,
 ) -> Trainer:
-    """`before` is the identity of the run that this one continues."""
-    cfg = identity.cfg
     if not cfg.evaluates:
         check_nothing_needs_evaluation(cfg)
-    state = earlier.state
-    if cfg.pretrained and not before:
-        state = read_pretrained(Path(cfg.pretrained))
-        identity = identity.with_parts(pretrained={"weights": weights_digest(state)})
-    saved_spec = Spec(**state["spec"]) if state else None
-
-    def check_inputs(spec: Spec, dataset: Dataset | None) -> None:
-        changes = _differences_once_open(before or Identity(cfg, {}, saved_spec), identity, spec, dataset)
-        if before:
-            earlier.check_may_continue(algorithm, before, changes, bool(cfg.resume))
-        elif changes:
-            raise UserError(
-                f"pretrained={cfg.pretrained} does not fit: {changes[0].words}. Use the env as it was, "
-                "or leave out pretrained."
-            )
-
-    options = request.training_options(cfg, algorithm.agent_type, saved_spec)
-    was_compiled = bool(before.cfg.compile.compile) if before else None
-    fingerprint = state["dataset"] if before else None
+    agent_type = algorithm.agent_type
+    options = request.training_options(cfg, agent_type, start.spec)
     run = assemble(
-        algorithm.agent_type, cfg, cleanup, was_compiled, options, fingerprint, ranks, check_inputs
+        agent_type, cfg, cleanup, start.was_compiled, options, start.data_checksum, ranks, start.check_opened
     )
-    run = run._replace(identity=identity.with_opened(run.loop.agent.spec, run.dataset).parts)
+    run = run._replace(identity=start.identity().with_opened(run.loop.agent.spec, run.dataset).parts)
     _note_keys_that_torch_optim_ignores(run.loop.agent, cfg)
-    evaluator = Evaluator(run, request, earlier.folder, cleanup) if cfg.evaluates and ranks.is_first else None
-    trainer = Trainer(algorithm, run, earlier.folder, evaluator, request.on_log)
-    if earlier.checkpoint:
-        trainer.progress = restore_checkpoint(run, state, earlier.checkpoint)
-    elif state:
-        load_pretrained(run.loop.agent, state, Path(str(cfg.pretrained)))
-    return trainer
+    evaluator = Evaluator(run, request, folder, cleanup) if cfg.evaluates and ranks.is_first else None
+    return Trainer(algorithm, run, folder, evaluator, request.on_log)
 
 
 def _note_keys_that_torch_optim_ignores(agent: Agent, cfg: Config) -> None:
@@ -233,6 +133,42 @@ def _note_keys_that_torch_optim_ignores(agent: Agent, cfg: Config) -> None:
             f"A torch.optim optimiser ignores {', '.join(ignored)}. Apply that in your own code, or use an "
             "optimiser of sotarl.common.nn.optim."
         )
+
+
+def _first_summary(trainer: Trainer, request: RunRequest, earlier: dict[str, Any] | None) -> dict[str, Any]:
+    return files.new_summary(trainer.algorithm, earlier, request.command) | {
+        "ranks": trainer.ranks.count,
+        "at_default": files.keys_at_default(trainer.cfg),
+        # A run that continues keeps the record of the env that it began on.
+        "given_env": (earlier and earlier["given_env"]) or (request.env.facts if request.env else {}),
+        "identity": trainer.assembly.identity,
+    }
+
+
+def _start_writing(
+    trainer: Trainer, summary: dict[str, Any], is_resume: bool, cleanup: contextlib.ExitStack
+) -> MetricsLog:
+    folder = trainer.folder
+    if not is_resume and (folder / "summary.json").exists():
+        files.set_aside(folder)
+    _report(trainer, summary, "running")
+    files.write_config(folder, trainer.cfg)
+    files.write_code(folder, trainer.algorithm)
+    last_step = trainer.progress.logged if is_resume else -1
+    log = MetricsLog(folder, trainer.cfg, trainer.algorithm.name, summary["id"], last_step)
+    cleanup.callback(lambda: log.close(succeeded=summary["status"] != "failed"))
+    return log
+
+
+def _start_scores_again(trainer: Trainer) -> None:
+    progress = trainer.progress
+    progress.forget_scores()
+    if trainer.loop.finished or progress.reason_to_stop(trainer.cfg):
+        progress.evaluated = min(progress.evaluated, trainer.loop.step - 1)  # It still needs an objective.
+    if trainer.ranks.is_first:
+        files.keep_best_policy(trainer.folder)
+    # At once, so that a kill cannot leave the old best score beside a new best policy.
+    save_checkpoint(trainer.assembly, progress, {}, trainer.folder)
 
 
 def _run_and_report(trainer: Trainer, log: MetricsLog | None, summary: dict[str, Any]) -> float | None:

@@ -21,7 +21,7 @@ class Part(BaseModel, frozen=True):
     shape: tuple[int, ...]
     counts: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
-    # Specs from the first release lack the fields below, and so may a dataset's.
+    # A stored spec may lack the fields below, and so may a dataset's.
     dtype: str | None = None
     # One number for the whole array, or one for each value. Empty if unknown.
     low: tuple[float, ...] = ()

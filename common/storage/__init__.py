@@ -1,1 +1,1 @@
-"""Files that survive a kill: atomic writes, checkpoints and the version of their format."""
+"""Files that survive a kill: atomic writes, checkpoints and the migration of older formats."""

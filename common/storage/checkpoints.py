@@ -61,10 +61,9 @@ class Checkpoints:
             expected = None
         if not isinstance(expected, dict) or STATE not in expected:
             raise damaged_checkpoint(folder / CHECKSUMS)
-        expected.pop(CHECKED_BY_ITS_READER, None)  # The first release listed it.
         found = _checksums(folder)
         for name, checksum in expected.items():
-            if found.get(name) != checksum:
+            if not name.endswith(CHECKED_BY_ITS_READER) and found.get(name) != checksum:
                 raise damaged_checkpoint(folder / name)
         return load_tensors(folder / STATE, FIX, verified=True)
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from sotarl.common.errors import UserError
-from sotarl.common.storage.versions import FORMAT_VERSION, check_version
+from sotarl.common.storage import migrations
 
 # What Windows, and some network drives, answer when asked to sync a folder.
 FOLDER_SYNC_UNSUPPORTED = (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP)
@@ -58,7 +58,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
     stream = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION} | content, stream)
+    torch.save({"format_version": migrations.FORMAT_VERSION} | content, stream)
     write_atomically(path, stream.getvalue())
 
 
@@ -70,8 +70,7 @@ def load_tensors(path: Path, fix: str, verified: bool = False) -> dict[str, Any]
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, ValueError, EOFError, zipfile.BadZipFile, pickle.UnpicklingError):
         raise UserError(f"{path} is damaged, or was not written by sotarl. {fix}") from None
-    check_version(content, path)
-    return content
+    return migrations.as_current(content, path, migrations.tensor_file)
 
 
 def _test_archive(path: Path) -> None:

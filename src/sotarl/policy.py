@@ -222,12 +222,12 @@ def _checked_agent(code: PolicyCode, agent_type: type[Agent] | None, encoder: An
     config = code.saved["config"]
     network = config["network"] | {"encoder": code.encoder() if encoder is None else encoder}
     cfg = validate(agent_type.config_type, config | {"network": network})
-    probe = code.saved.get("probe")
+    probe = code.saved["probe"]
     try:
         # Building networks must not move the caller's random stream.
         with torch.random.fork_rng(devices=[]), default_torch_modes():
             agent = agent_type(cfg, Spec(**code.saved["spec"])).eval()
-            agent.can_sample = load_acting_weights(agent, code.saved["weights"], code.file)
+            agent.can_sample = load_acting_weights(agent, code.saved, code.file)
             difference = probe and find_difference(agent, probe)
     except Exception as error:
         cause = error.__cause__ or error

@@ -35,30 +35,27 @@ class PolicyCode:
     _modules: dict[Path, ModuleType] = field(default_factory=dict)
 
     def defined_agent_types(self) -> list[type[Agent]]:
-        """This program's classes that may be the policy's. Its probe tells, or an older file's hash."""
+        """This program's classes that may be the policy's. Its probe tells or, if it has none, a hash."""
         if self.saved["variant"] is None or self.script:
             return []
         class_name = self.saved["variant"].rpartition(":")[2]
         namesakes = [each for each in _subclasses(Agent) if each.__name__ == class_name]
-        if self.saved.get("probe"):
+        if self.saved["probe"]:
             return namesakes
-        return [
-            each for each in namesakes if Script.of_class(each).class_hash == self.saved.get("class_hash")
-        ]
+        return [each for each in namesakes if Script.of_class(each).class_hash == self.saved["class_hash"]]
 
     def defined_encoders(self) -> list[Any]:
         """The same, for an encoder from a script or a notebook."""
         if self.script or not (name := self._encoder_name_in_main):
             return []
-        if "encoder_in_main" in self.saved:
+        if self.saved["encoder_in_main"]:
             found = getattr(sys.modules["__main__"], name, None)
             is_encoder = isinstance(found, nn.Module | functools.partial)
             return [found] if is_encoder and name_of(found) == self._encoder_name else []
         namesakes = [each for each in _subclasses(nn.Module) if name_of(each) == f"__main__:{name}"]
-        saved_hash = self.saved.get("encoder_hash")
-        return [
-            self._with_arguments(each) for each in namesakes if saved_hash in (None, hash_of_encoder(each))
-        ]
+        if not self.saved["probe"]:
+            namesakes = [each for each in namesakes if hash_of_encoder(each) == self.saved["encoder_hash"]]
+        return [self._with_arguments(each) for each in namesakes]
 
     def agent_type(self) -> type[Agent]:
         if self.saved["variant"] is None:
@@ -74,7 +71,7 @@ class PolicyCode:
         name = self._encoder_name
         if ":" not in name:
             return name
-        if name.endswith(BUILT) and not {"encoder_in_main", "encoder_arguments"} & self.saved.keys():
+        if name.endswith(BUILT) and not (self.saved["encoder_in_main"] or self.saved["encoder_arguments"]):
             raise UserError(
                 f"{self.file} was trained with the encoder {name}, which its run cannot build again. Give "
                 "that object: load_policy(..., encoder=ENCODER). The commands can build one that is "
@@ -85,15 +82,15 @@ class PolicyCode:
         name = name.removesuffix(BUILT)
         loaded = next((each for each in _subclasses(nn.Module) if name_of(each) == name), None)
         # A class that is loaded already may do anything with arguments that the file chose.
-        needs_consent = loaded is None or "encoder_arguments" in self.saved
+        needs_consent = loaded is None or self.saved["encoder_arguments"] is not None
         if needs_consent and (self.script is None or name not in map(name_of, self._classes_in_script())):
             require_trust({"network": {"encoder": name}}, "This policy", trusted=self.trust)
         return self._with_arguments(loaded or resolve(name, "network.encoder"))
 
     def env_function(self) -> Any:
         """The script's or notebook's function that made the env, or None if the run has no such thing."""
-        name = self.saved.get("env_function")
-        if unsaved := self.script is None and self.saved.get("unsaved_in_env"):
+        name = self.saved["env_function"]
+        if unsaved := self.script is None and self.saved["unsaved_in_env"]:
             raise UserError(
                 f"This run's env, from {name}, depends on {', '.join(unsaved)}, whose value its source code "
                 "does not give. Name an env with env.name=, or use sotarl.evaluate(policy, env) from Python."
@@ -102,17 +99,17 @@ class PolicyCode:
 
     @property
     def _encoder_name(self) -> str:
-        return self.saved["config"]["network"].get("encoder", "auto")
+        return self.saved["config"]["network"]["encoder"]
 
     @property
     def _encoder_name_in_main(self) -> str | None:
         module, _, name = self._encoder_name.rpartition(":")
-        if "encoder_arguments" in self.saved:
+        if self.saved["encoder_arguments"]:
             name = name.removesuffix(BUILT)
-        return self.saved.get("encoder_in_main", name if module == "__main__" else None)
+        return self.saved["encoder_in_main"] or (name if module == "__main__" else None)
 
     def _with_arguments(self, encoder: Any) -> Any:
-        if "encoder_arguments" not in self.saved:
+        if self.saved["encoder_arguments"] is None:
             return encoder
         if not (isinstance(encoder, type) and issubclass(encoder, nn.Module)):
             raise UserError(f"{self._encoder_name} is not an encoder. Give the script that trained this run.")
@@ -121,7 +118,7 @@ class PolicyCode:
 
     @property
     def _main_file_name(self) -> str:
-        return self.saved.get("source_files", ["your script"])[-1]
+        return self.saved["source_files"][-1]
 
     def _classes_in_script(self) -> list[type]:
         assert self.script is not None
@@ -163,7 +160,7 @@ class PolicyCode:
     def _with_saved_attributes(self, agent_type: type[Agent]) -> type[Agent]:
         """The script may have set them under `if __name__ == "__main__"`, which importing it skips."""
         own = plain_attributes(agent_type)
-        for name, value in self.saved.get("class_attributes", {}).items():
+        for name, value in self.saved["class_attributes"].items():
             if name in own or not hasattr(agent_type, name):
                 setattr(agent_type, name, value)
         return agent_type

@@ -19,6 +19,7 @@ import cloudpickle
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.common.imports import resolve
 from sotarl.common.run.algorithm import Algorithm, short_hash
+from sotarl.common.run.own_code import source_digest
 from sotarl.script_table import SCRIPTS
 from sotarl.source_values import SCALARS, SourceValues
 from sotarl.sources import (
@@ -100,8 +101,15 @@ class Script:
 
     @property
     def class_hash(self) -> str:
-        attributes = self._source_values().without_other_texts(plain_attributes(self.load()))
-        return short_hash(self.hashed_source or self.source[1], repr(attributes))
+        return short_hash(self.hashed_source or self.source[1], self._attributes_text())
+
+    @property
+    def code_hash(self) -> str:
+        """As `class_hash`, but comments, docstrings and layout do not count."""
+        return short_hash(source_digest(self.hashed_source or self.source[1]), self._attributes_text())
+
+    def _attributes_text(self) -> str:
+        return repr(self._source_values().without_other_texts(plain_attributes(self.load())))
 
     def _source_values(self) -> SourceValues:
         if self.file or not self.variant:
@@ -145,7 +153,7 @@ class Script:
             hashed.append(definitions_in_main([*own_class, *in_main]))
         class_hash = self.class_hash
         script_hash = short_hash(class_hash, *hashed) if hashed else class_hash
-        hashes = class_hash, encoder_hash, script_hash
+        hashes = class_hash, self.code_hash, encoder_hash, script_hash
         return Algorithm(agent_type, self.name, self.variant, sources, *hashes, env_function, for_loading)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -83,6 +83,6 @@ def test_a_sweep_from_before_presets_named_a_device_keeps_its_jobs(tmp_path):
         return JobIdentity(Script("sac"), compose("sac", "preset=sac/pendulum", *typed), [], {})
 
     earlier = job("device=null")
-    entry = {"swept": ["preset", "seed"], "loose": earlier.changeable, "settings": earlier.digest}
+    entry = {"swept": ["preset", "seed"], "loose": earlier.changeable, "settings": earlier.digest, "code": {}}
     del entry["loose"]["replay_buffer.device"]
     assert job("device=cpu").owns(entry, tmp_path, ["preset", "seed"])

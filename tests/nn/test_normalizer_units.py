@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from sotarl.common.nn.normalizer import RunningMoments
+from sotarl.common.storage import migrations
 
 # The second column has a large offset, and the third never varies.
 VALUES = np.random.default_rng(0).normal(size=(50, 3)) * [1, 1, 0] + [0, 1000, 2]
@@ -28,8 +29,11 @@ def test_any_unit_gives_standard_scores(unit, as_input):
 def test_stored_statistics_keep_their_scale_as_training_goes_on(had_floor):
     saved, loaded = RunningMoments(3), RunningMoments(3)
     saved.observe(1e-6 * VALUES)
+    stored = saved.state_dict(prefix="states.")
     if had_floor:
         saved.gain.copy_((saved.variance + 1e-8).rsqrt())
-    loaded.load_state_dict(saved.state_dict())
+        del stored["states.has_floor"]
+        stored = migrations.tensor_file({"weights": stored, "config": {"network": {}}})["weights"]
+    torch.nn.ModuleDict({"states": loaded}).load_state_dict(stored)
     loaded.observe(1e-6 * VALUES)
     torch.testing.assert_close(loaded.gain, saved.gain)

@@ -95,8 +95,11 @@ def train(name, on_log=None):
     return sotarl.train(RUNS[name].script, RUNS[name].config, env=env, folder=f"runs/{name}", on_log=on_log)
 
 
-def launch_sweeps():
+def launch_sweep():
     command("sotarl", "train", "ppo", "-m", *words(SWEEP), "seed=0,1", "hydra.sweep.dir=sweep")
+
+
+def launch_variant_sweep():
     command("copying_sac.py", "-m", *words(VARIANT), "seed=0", "hydra.sweep.dir=variant_sweep")
 
 
@@ -141,7 +144,8 @@ def make():
     for name in RUNS:
         with contextlib.suppress(KeyboardInterrupt):
             train(name, stop)
-    launch_sweeps()
+    launch_sweep()
+    launch_variant_sweep()
     command("sotarl", "collect", "runs/normalized", "-o", "./dataset", "--episodes", "2", "--noise", "0.1")
 
 

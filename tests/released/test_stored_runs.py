@@ -32,7 +32,9 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(stored, tmp_path):
     )
 
     budget = "optim.gradient_steps" if is_offline(before["algorithm"]) else "collector.total_frames"
-    main(before["algorithm"], f"resume={folder}", "--trust", f"{budget}=128")
+    # An offline run needs only a few more updates. Others need whole rollouts or episodes.
+    steps = before["step"] + 4 if is_offline(before["algorithm"]) else 128
+    main(before["algorithm"], f"resume={folder}", "--trust", f"{budget}={steps}")
     rows = metrics(folder)
     assert rows[: len(metrics(stored))] == metrics(stored)
     assert rows[-1]["train/updates"] > metrics(stored)[-1]["train/updates"] > 0

@@ -37,10 +37,22 @@ def test_a_stored_run_acts_and_continues_as_it_did(stored, name, capsys):
 
 
 def test_a_stored_sweep_is_not_trained_again(stored):
-    example_set.launch_sweeps()
+    example_set.launch_sweep()
+    example_set.launch_variant_sweep()
     assert sorted(map(str, Path().glob("*sweep/[0-9]*"))) == ["sweep/0", "sweep/1", "variant_sweep/0"]
     for file in stored.glob("*sweep/*/**/*.*"):
         assert file.relative_to(stored).read_bytes() == file.read_bytes()
+
+
+def test_a_stored_sweep_gives_new_folders_to_an_edited_script_but_not_for_a_comment(stored):
+    script = Path("copying_sac.py")
+    source = script.read_text()
+    folders = []
+    for text in (source, f"{source}# A comment.\n", source.replace("polyak=0", "polyak=0.5")):
+        script.write_text(text)
+        example_set.launch_variant_sweep()
+        folders.append(len(list(Path("variant_sweep").glob("[0-9]*"))))
+    assert folders == [1, 1, 2]
 
 
 def test_a_stored_dataset_trains_and_gives_back_its_env(stored, capsys):

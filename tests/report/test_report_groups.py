@@ -180,6 +180,13 @@ def test_runs_of_a_changed_script_are_pooled_only_on_purpose(capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_a_comment_in_a_users_script_does_not_split_its_runs():
+    for seed, (text, code) in enumerate([("a", "x"), ("b", "x"), ("c", "y")]):
+        stored = {"variant": "my.py:Mine", "script_hash": text, "identity": {"code": {"my.py:Mine": code}}}
+        write_run(Path(f"runs/{seed}"), settings={"seed": seed}, **stored)
+    assert scores("Seeds") == [("2",), ("1",)]
+
+
 def test_a_changed_script_is_named_even_where_the_settings_differ_too():
     write_run(Path("runs/a"), settings={"optim.lr": 1}, script_hash="a")
     write_run(Path("runs/b"), settings={"optim.lr": 2}, script_hash="a+b")

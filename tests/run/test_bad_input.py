@@ -4,7 +4,7 @@ import importlib.util
 import re
 
 import pytest
-from helpers import assert_same_training, checkpoint, main, refusal, run_script, summary, train
+from helpers import assert_same_training, checkpoint, forked, main, refusal, summary, train
 
 import sotarl
 from sotarl.common.errors import NonFiniteError
@@ -98,14 +98,14 @@ def test_a_non_finite_loss_names_the_step_and_keeps_the_checkpoint(tmp_path):
     assert abs(sotarl.load_policy(tmp_path)([0, 0])) <= 1
 
 
-def test_an_error_in_the_users_env_keeps_its_traceback(tmp_path):
+def test_an_error_in_the_users_env_keeps_its_traceback(tmp_path, capfd):
     faulty = [STEADY, "env.kwargs.fault=crash", "env.kwargs.fault_at=3"]
-    result = run_script("sac", "budget=smoke", *faulty, "hydra.run.dir=run", cwd=tmp_path)
-    assert result.returncode == 1
-    assert re.search(
-        r'Traceback.*tiny_envs.py", line \d+, in step.*the simulator broke', result.stderr, re.DOTALL
-    )
-    assert summary(tmp_path / "run")["status"] == "failed"
+    process = forked(main, "sac", "budget=smoke", "device=cpu", *faulty, f"hydra.run.dir={tmp_path}")
+    process.join()
+    assert process.exitcode == 1
+    errors = capfd.readouterr().err
+    assert re.search(r'Traceback.*tiny_envs.py", line \d+, in step.*the simulator broke', errors, re.DOTALL)
+    assert summary(tmp_path)["status"] == "failed"
 
 
 def test_a_diverged_run_continues_from_its_checkpoint_at_a_lower_rate(tmp_path):

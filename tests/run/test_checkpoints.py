@@ -1,10 +1,9 @@
 """Runs that are stopped, killed, damaged or continued."""
 
+import os
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import gymnasium
@@ -12,11 +11,9 @@ import pytest
 from helpers import (
     assert_same_training,
     checkpoint,
-    environment,
+    forked,
     main,
     metrics,
-    run_script,
-    script_path,
     summary,
     train,
     untimed_metrics,
@@ -26,8 +23,10 @@ from python_envs import SMOKE, Walk, make_walk
 import sotarl
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import locked
+from sotarl.common.storage import checkpoints
 
 TASK = ["env.name=Pendulum-v1", "env.max_episode_steps=30"]
+SHORT = [*TASK, "optim.utd_ratio=0.0625"]
 LONGER = "collector.total_frames=384"
 
 
@@ -35,7 +34,7 @@ LONGER = "collector.total_frames=384"
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     for name, budget in (("short", []), ("long", [LONGER])):
-        main("sac", "budget=smoke", "device=cpu", *TASK, *budget, f"hydra.run.dir={folder / name}")
+        main("sac", "budget=smoke", "device=cpu", *SHORT, *budget, f"hydra.run.dir={folder / name}")
     return folder
 
 
@@ -85,11 +84,11 @@ def test_another_algorithm_is_refused(run, capsys):
 
 
 def test_without_the_buffer_it_refills_and_does_not_catch_up(tmp_path, capsys):
-    options = [*TASK, "checkpoint.replay_buffer=false"]
+    options = [*SHORT, "checkpoint.replay_buffer=false"]
     train("sac", tmp_path, *options)
     train("sac", tmp_path, *options, "collector.total_frames=448")
     assert "no buffer was saved" in capsys.readouterr().out
-    assert [row["train/updates"] for row in metrics(tmp_path)][3:] == [128, 128, 128, 192]
+    assert [row["train/updates"] for row in metrics(tmp_path)][3:] == [8, 8, 8, 12]
 
 
 def test_auto_keeps_its_first_choice(tmp_path, capsys):
@@ -99,7 +98,7 @@ def test_auto_keeps_its_first_choice(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
-def test_damage_to_any_checkpoint_file_is_found(run, damage, capsys):
+def test_damage_to_any_checkpoint_file_is_found(run, damage):
     for path, whole in contents(run / "checkpoint").items():
         middle = len(whole) // 2
         path.write_bytes(
@@ -107,13 +106,16 @@ def test_damage_to_any_checkpoint_file_is_found(run, damage, capsys):
         )
         if damage == "delete":
             path.unlink()
-        assert "The checkpoint is damaged" in refused(capsys, run, LONGER)
+        before = contents(run)
+        with pytest.raises(UserError, match="The checkpoint is damaged"):
+            train("sac", run, *SHORT, LONGER)
+        assert contents(run) == before
         path.write_bytes(whole)
 
 
 def test_a_newer_format_is_refused(run, capsys):
     path = run / "summary.json"
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 99'))
+    path.write_text(path.read_text().replace('"format_version": 2', '"format_version": 99'))
     assert "Upgrade sotarl" in refused(capsys, run, LONGER)
 
 
@@ -135,14 +137,15 @@ def test_a_full_disk_leaves_the_last_checkpoint(run, runs):
     assert untimed_metrics(run) == untimed_metrics(runs / "long")
 
 
+def killed_while_saving(run):
+    checkpoints.sync = lambda path: os.kill(os.getpid(), signal.SIGKILL)
+    resume(run, LONGER)
+
+
 def test_a_kill_during_a_save_leaves_the_last_checkpoint(run, runs):
-    program = (
-        "import os, sotarl, sotarl.algos.sac.sac as sac, sotarl.common.storage.checkpoints as checkpoint;"
-        "checkpoint.sync = lambda path: os.kill(os.getpid(), 9);"
-        "sotarl.main(sac.SAC, 'sac')"
-    )
-    killed = subprocess.run([sys.executable, "-c", program, f"resume={run}", LONGER], capture_output=True)
-    assert killed.returncode == -signal.SIGKILL
+    process = forked(killed_while_saving, run)
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
     assert checkpoint(run)["loop"]["collector"]["frames"] == 256
 
     resume(run)
@@ -152,27 +155,26 @@ def test_a_kill_during_a_save_leaves_the_last_checkpoint(run, runs):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_exits_and_until_then_the_folder_is_locked(number, tmp_path):
+def test_a_signal_saves_and_exits_and_until_then_the_folder_is_locked(number, tmp_path, capfd):
     arguments = [
         "budget=smoke",
         "device=cpu",
         "compile.compile=false",
-        *TASK,
+        *SHORT,
         "collector.total_frames=1000000",
     ]
-    command = [sys.executable, script_path("sac"), *arguments, f"hydra.run.dir={tmp_path}"]
-    with subprocess.Popen(command, env=environment(), stderr=subprocess.PIPE, text=True) as process:
-        try:
-            while not (tmp_path / "policy.pt").exists() and process.poll() is None:
-                time.sleep(0.05)
-            with pytest.raises(UserError, match="Another process is writing"), locked(tmp_path):
-                pass
-            process.send_signal(number)
-            _, errors = process.communicate(timeout=120)
-        finally:
-            process.kill()
+    process = forked(main, "sac", *arguments, f"hydra.run.dir={tmp_path}")
+    try:
+        while not (tmp_path / "policy.pt").exists() and process.is_alive():
+            time.sleep(0.05)
+        with pytest.raises(UserError, match="Another process is writing"), locked(tmp_path):
+            pass
+        os.kill(process.pid, number)
+        process.join(timeout=120)
+    finally:
+        process.kill()
 
-    assert process.returncode == 128 + number and "Traceback" not in errors
+    assert process.exitcode == 128 + number and "Traceback" not in capfd.readouterr().err
     step = summary(tmp_path)["step"]
     assert summary(tmp_path)["status"] == "interrupted"
     assert checkpoint(tmp_path)["loop"]["collector"]["frames"] == step
@@ -180,12 +182,9 @@ def test_a_signal_saves_and_exits_and_until_then_the_folder_is_locked(number, tm
     assert summary(tmp_path)["status"] == "finished"
 
 
-def test_a_second_process_leaves_a_locked_folder_alone(run):
-    before = contents(run)
+def test_a_second_process_leaves_a_locked_folder_alone(run, capsys):
     with locked(run):
-        result = run_script("sac", f"resume={run}", LONGER, cwd=run.parent)
-    assert result.returncode == 1 and result.stderr.startswith("Error: Another process is writing")
-    assert contents(run) == before
+        assert refused(capsys, run, LONGER).startswith("Error: Another process is writing")
 
 
 @pytest.mark.parametrize(
@@ -224,7 +223,7 @@ def test_a_run_without_its_checkpoint_says_that_it_starts_over(run, capsys):
 def test_a_resaved_metrics_file_resumes_with_every_row(run, runs, resave):
     path = run / "metrics.jsonl"
     path.write_bytes(resave(path.read_bytes()))
-    resume(run, LONGER)
+    train("sac", run, *SHORT, LONGER)
     assert untimed_metrics(run) == untimed_metrics(runs / "long")
 
 

@@ -83,7 +83,8 @@ def test_extras_reach_the_batch_in_their_own_rows(parent, mode, tmp_path):
             ]
             return super().update(batch) | {"error": torch.cat(errors).abs().max(), "time": time.max()}
 
-    config = SMOKE | {"collector.mode": mode} | ({"collector.init_random_frames": 0} if parent is SAC else {})
+    few_updates = {"collector.init_random_frames": 0, "optim.utd_ratio": 0.0625}
+    config = SMOKE | {"collector.mode": mode} | (few_updates if parent is SAC else {})
     row = sotarl.train(WithExtras, config, env=make_walk, folder=tmp_path).metrics[-1]
     assert row["train/error"] < 1e-5 and row["train/time"] > 5
 

@@ -1,6 +1,7 @@
 """Policy files, `sotarl eval`, and a user's own copy of a script."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import environment, metrics, script_path, summary, train
+from helpers import forked, metrics, script_path, summary, train
 
 import sotarl
 from sotarl import cli
@@ -17,10 +18,14 @@ from sotarl.deploy.scoring import score_policy
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Every evaluation scores 5, so the best policy is the first one, from step 128."""
+    """It has a copy of its policy at step 128."""
     folder = tmp_path_factory.mktemp("run")
     far_from_zero = ["env.name=tiny_envs:Steady-v0", "env.kwargs={centre:1000,spread:1}"]
-    train("sac", folder, *far_from_zero, "env.normalize_observation=true")
+    keys = [*far_from_zero, "env.normalize_observation=true", "optim.utd_ratio=0.0625"]
+    train("sac", folder, *keys, "collector.total_frames=128")
+    early = (folder / "policy.pt").read_bytes()
+    train("sac", folder, *keys)
+    (folder / "early_policy.pt").write_bytes(early)
     return folder
 
 
@@ -29,15 +34,18 @@ def command(monkeypatch, *arguments):
     cli.main()
 
 
-def test_the_best_and_the_last_policy_each_carry_a_frozen_normaliser(run):
+def test_each_policy_carries_a_frozen_normaliser(run):
+    """Every evaluation scores 5, and the latest of a tie is the best."""
     program = (
         "import json, sys, sotarl; policies = map(sotarl.load_policy, sys.argv[1:]);"
         "print(json.dumps([[p([x, x]).item() for x in (999, 1001, 5000, 999)] for p in policies]))"
     )
-    files = [run / "best_policy.pt", run / "policy.pt"]
+    files = [run / "early_policy.pt", run / "best_policy.pt", run / "policy.pt"]
     output = subprocess.run([sys.executable, "-c", program, *files], capture_output=True, check=True).stdout
 
-    for file, frames, (low, high, _, low_again) in zip(files, (128, 256), json.loads(output), strict=True):
+    for file, frames, (low, high, _, low_again) in zip(
+        files, (128, 256, 256), json.loads(output), strict=True
+    ):
         weights = torch.load(file, weights_only=True)["weights"]
         assert weights["normalizer.states.count"] == frames
         np.testing.assert_allclose(weights["normalizer.states.mean"], 1000, atol=0.5)
@@ -92,7 +100,12 @@ def test_files_that_are_not_whole_policies_are_refused(run, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_edited_copy_of_a_script_trains_resumes_and_loads(tmp_path):
+def run_as_main(*arguments):
+    sys.argv = list(arguments)
+    runpy.run_path(arguments[0], run_name="__main__")
+
+
+def test_an_edited_copy_of_a_script_trains_resumes_and_loads(tmp_path, monkeypatch):
     source = script_path("sac").read_text()
     source = source.replace("    learn_alpha: bool", "    penalty: float = 0.0\n    learn_alpha: bool")
     source = source.replace(
@@ -102,8 +115,12 @@ def test_an_edited_copy_of_a_script_trains_resumes_and_loads(tmp_path):
     )
     (tmp_path / "my_sac.py").write_text(source)
     first = ["budget=smoke", "env.name=Pendulum-v1", "loss.penalty=2", "hydra.run.dir=run"]
-    for arguments in (first, ["resume=run", "collector.total_frames=300"]):
-        subprocess.run([sys.executable, "my_sac.py", *arguments], cwd=tmp_path, env=environment(), check=True)
+    monkeypatch.chdir(tmp_path)
+    for arguments in ([*first, "optim.utd_ratio=0.0625"], ["resume=run", "collector.total_frames=300"]):
+        # In another process, as a class that this one has defined would be found without its script.
+        process = forked(run_as_main, "my_sac.py", *arguments)
+        process.join()
+        assert process.exitcode == 0
 
     run = tmp_path / "run"
     assert metrics(run)[-1]["step"] == 300 and metrics(run)[-1]["train/penalty"] > 0

@@ -33,15 +33,15 @@ def test_every_algorithm_runs_in_a_sweep(script):
 
 
 def test_a_second_launch_skips_resumes_and_adds_whatever_the_order(capsys):
-    sweep("seed=0,1", "collector.total_frames=160")
+    sweep("seed=0,1", "collector.total_frames=16")
     first = Path("sweep/0/metrics.jsonl").read_bytes()
-    sweep("seed=2,0", "collector.total_frames=160")
+    sweep("seed=2,0", "collector.total_frames=16")
     assert "0 is finished" in capsys.readouterr().out
     assert Path("sweep/0/metrics.jsonl").read_bytes() == first
-    sweep("seed=1", "collector.total_frames=192")
-    assert "Resuming from step 160" in capsys.readouterr().out
+    sweep("seed=1", "collector.total_frames=32")
+    assert "Resuming from step 16" in capsys.readouterr().out
     found = [(read_config(Path("sweep", job))["seed"], summary(Path("sweep", job))["step"]) for job in "012"]
-    assert found == [(0, 160), (1, 192), (2, 160)]
+    assert found == [(0, 16), (1, 32), (2, 16)]
     assert "seed=2 " in summary("sweep/2")["command"] and " -m " not in summary("sweep/2")["command"]
 
 
@@ -86,7 +86,7 @@ def test_an_entry_of_the_first_release_is_matched_by_its_config(capsys):
     index = json.loads(Path("sweep/sweep.json").read_text())
     for name, entry in index["jobs"].items():
         index["jobs"][name] = {"digest": "0" * 16, "loose": entry["loose"], "swept": []}
-    Path("sweep/sweep.json").write_text(json.dumps(index))
+    Path("sweep/sweep.json").write_text(json.dumps(index | {"format_version": 1}))
     capsys.readouterr()
     for script, keys in launches:
         sweep(*keys, script=script)
@@ -120,7 +120,8 @@ def test_an_edited_script_gets_new_folders(monkeypatch, capsys):
         return capsys.readouterr().out.count("variant.py:Variant has changed")
 
     edited = VARIANT.replace("bonus = 5", "bonus = 60")
-    assert [launch(VARIANT, "0"), launch(edited, "0,1"), launch(VARIANT, "0")] == [0, 1, 0]
+    commented = VARIANT.replace("bonus = 0", "bonus = 0  # It is set below.")
+    assert [launch(VARIANT, "0"), launch(edited, "0,1"), launch(commented, "0")] == [0, 1, 0]
     assert [metrics(f"sweep/{job}")[-1]["train/bonus"] for job in "012"] == [5, 60, 60]
     assert not Path("sweep/3").exists()
 
@@ -172,7 +173,7 @@ def test_a_mistaken_sweep_is_refused_before_any_job(mistake, fix, capsys):
 
 def test_a_refused_job_is_recorded_and_harms_no_earlier_run(capsys):
     with pytest.raises(SystemExit, match="1"):
-        sweep("optim.gamma=7,0.9", "collector.total_frames=160")
+        sweep("optim.gamma=7,0.9", "collector.total_frames=16")
     assert "1 of 2 jobs failed" in capsys.readouterr().err
     assert summary("sweep/0")["status"] == "failed" and "optim.gamma=7" in summary("sweep/0")["error"]
     finished = summary("sweep/1")

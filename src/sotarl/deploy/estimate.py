@@ -26,7 +26,7 @@ from sotarl.common.envs.randomness import PrivateRandomness, seed_everything
 from sotarl.common.errors import UserError
 from sotarl.common.run.memory import explaining_lack_of_memory
 from sotarl.common.storage.files import write_atomically
-from sotarl.common.storage.versions import FORMAT_VERSION
+from sotarl.common.storage.migrations import FORMAT_VERSION
 from sotarl.deploy.coverage import Coverage
 from sotarl.deploy.fitted_q import EstimateConfig, Estimator, discounted_returns, in_blocks
 from sotarl.policy import build_agent, open_policy_file

@@ -19,7 +19,6 @@ from sotarl.common.errors import UserError, require_extra
 from sotarl.common.run.drawn_observations import draw_mask, draw_parts, encode_parts, typical_states
 from sotarl.common.spec.masks import MASK_KEY
 from sotarl.common.storage.files import write_atomically
-from sotarl.common.storage.versions import FORMAT_VERSION
 from sotarl.deploy.outputs import check_output
 from sotarl.deploy.program import Standalone, trace
 from sotarl.deploy.scoring import with_overrides
@@ -82,7 +81,7 @@ def _unexportable(error: Exception, output: Path) -> UserError:
 
 def _metadata(policy: Standalone, agent: Agent) -> str:
     metadata = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1,
         "algorithm": type(agent).__name__,
         "env": agent.cfg.env.name,
         "observation_paths": {name: part.path for name, part in policy.parts.items()},

@@ -80,7 +80,7 @@ def open_policy(path: str, overrides: list[str], script: str | None, trust: bool
         raise UserError("This policy was trained without an env. Name one to play in, as env.name=NAME.")
     require_trust({"env": cfg.env.model_dump()}, "This policy", typed=typed, trusted=trust)
     given = None
-    if cfg.env.library == "python" and code.saved.get("env_function"):
+    if cfg.env.library == "python" and code.saved["env_function"]:
         given = GivenEnv(code.env_function())
     agent.cfg = cfg
     return OpenPolicy(

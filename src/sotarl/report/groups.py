@@ -178,7 +178,13 @@ def _by_version(runs: list[Run], versions: list[str | None]) -> dict[str | None,
 
 
 def _split_by_script(group: Group) -> list[Group]:
-    by_hash = _by_version(group.runs, [run.script_hash for run in group.runs])
+    """The hash is of the text. Where the fingerprint covers a user's script, its comments do not count."""
+    hash_of_code = {run.identity.get("code"): run.script_hash for run in group.runs}
+    hashes = [
+        hash_of_code[run.identity["code"]] if run.is_variant and "code" in run.identity else run.script_hash
+        for run in group.runs
+    ]
+    by_hash = _by_version(group.runs, hashes)
     return [dataclasses.replace(group, runs=runs, script_hash=each) for each, runs in by_hash.items()]
 
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from sotarl.common.storage.versions import check_version
+from sotarl.common.storage.migrations import as_current
 
 
 class OfflineEstimate(NamedTuple):
@@ -23,7 +23,7 @@ def read_offline_estimate(path: Path) -> OfflineEstimate:
     stored = json.loads(path.read_bytes())
     if not isinstance(stored, dict) or "format_version" not in stored:
         raise ValueError
-    check_version(stored, path)
+    stored = as_current(stored, path)
     return OfflineEstimate(
         step=int(stored["step"]),
         value=float(stored["estimated_return"]),

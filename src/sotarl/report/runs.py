@@ -12,13 +12,15 @@ import numpy as np
 import yaml
 
 from sotarl.common.errors import UserError
-from sotarl.common.storage.versions import check_version
+from sotarl.common.storage import migrations
 from sotarl.report.metrics import CPU_TIME, ELAPSED, Metrics, read_metrics
 from sotarl.report.offline_estimates import OfflineEstimate, read_offline_estimate
 from sotarl.script_table import SCRIPTS
 
 # Folders inside a run that hold no other run.
 PARTS_OF_A_RUN = ("abandoned-", "checkpoint", "wandb")
+# These parts of a fingerprint count as one: the version of the code.
+CODE_PARTS = ("code", "env_code", "env_in_main", "test_code", "history")
 MAX_CONFIG_VALUES = 100_000
 
 
@@ -37,13 +39,13 @@ class Run:
     status: str = "damaged"
     error: str = ""
     algorithm: str = ""
-    # Runs of the first release have none of these three.
+    is_variant: bool = False
     script_hash: str | None = None
     keys_at_default: Collection[str] = ()
     stopped_by: str | None = None
     # Those of an env that was given from Python. They tell groups apart as config keys do.
     env_arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
-    # The parts of its fingerprint, each as a text. An older run has none.
+    # The parts of its fingerprint, each as a text. One that is not known is left out.
     identity: dict[str, str] = dataclasses.field(default_factory=dict)
     # By dotted key. A list is held as its JSON text.
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -124,7 +126,7 @@ def read_run(folder: Path, wanted_metrics: Collection[str]) -> Run:
         raise
     except OSError as error:
         run.error = f"{path.name}: {error.strerror}"
-    except (ValueError, TypeError, OverflowError, RecursionError, yaml.YAMLError):
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError, yaml.YAMLError):
         run.error = f"{path.name} is not as sotarl writes it"
     return run
 
@@ -151,20 +153,20 @@ def _read_summary(run: Run, path: Path) -> str:
     summary = json.loads(path.read_bytes())
     if not isinstance(summary, dict) or not {"format_version", "status"} <= summary.keys():
         raise ValueError
-    check_version(summary, path)
-    script = str(summary.get("algorithm") or "")
+    summary = migrations.as_current(summary, path, migrations.summary)
+    script = str(summary["algorithm"] or "")
     # `ppo_atari` is `ppo` with other defaults, and those are in the config.
     algorithm = SCRIPTS[script].module if script in SCRIPTS else script
-    run.algorithm = str(summary.get("variant") or algorithm)
-    run.error = str(summary.get("error") or "")
-    run.script_hash = str(summary.get("script_hash") or "") or None
-    run.stopped_by = str(summary.get("stopped_by") or "") or None
-    run.keys_at_default = set(summary.get("at_default") or ())
-    arguments = dict(summary.get("given_env") or {}).get("arguments") or {}
-    run.env_arguments = dict(_flatten(dict(arguments), "env.given."))
-    parts = dict(summary.get("identity") or {})
-    if parts:
-        parts["code"] = [parts.pop(part, {}) for part in ("code", "env_code", "test_code", "history")]
+    run.algorithm = str(summary["variant"] or algorithm)
+    run.is_variant = bool(summary["variant"])
+    run.error = str(summary["error"] or "")
+    run.script_hash = str(summary["script_hash"] or "") or None
+    run.stopped_by = str(summary["stopped_by"] or "") or None
+    run.keys_at_default = set(summary["at_default"])
+    run.env_arguments = dict(_flatten(dict(dict(summary["given_env"]).get("arguments", {})), "env.given."))
+    parts = dict(summary["identity"])
+    if "code" in parts:
+        parts["code"] = [parts.pop(part, {}) for part in CODE_PARTS]
     run.identity = {part: json.dumps(entries, sort_keys=True) for part, entries in parts.items()}
     return str(summary["status"])
 

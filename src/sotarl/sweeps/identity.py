@@ -13,15 +13,11 @@ from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.envs.arguments import digest_of, resolved
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import read_summary
-from sotarl.common.run.identity import MAY_CHANGE_ON_RESUME, Identity
+from sotarl.common.run.identity import Identity
+from sotarl.common.run.resume import MAY_CHANGE_ON_RESUME
 from sotarl.jobs import checked_config, request_for
 from sotarl.scripts import Script
 from sotarl.settings.keys import is_within
-
-
-def code_of(entry: dict[str, Any]) -> dict[str, str]:
-    """From an entry of sweep.json. An older one has only the hash of a user's script."""
-    return entry.get("code", {entry["variant"]: entry["script_hash"]} if entry.get("script_hash") else {})
 
 
 @dataclass(frozen=True)
@@ -42,12 +38,13 @@ class JobIdentity:
     @functools.cached_property
     def code(self) -> dict[str, str]:
         """The digests of the user's own code, from the run's fingerprint."""
-        code = {self.script.variant: self.script.class_hash} if self.script.variant else {}
+        code = {self.script.variant: self.script.code_hash} if self.script.variant else {}
         with contextlib.suppress(Exception):  # The job itself then says what is wrong.
             if self.cfg is not None:
                 algorithm = self.script.algorithm(self.cfg.network.encoder)
                 parts = Identity.of(algorithm, self.cfg, request_for(self.script)).parts
-                code = parts.get("test_code", {}) | parts.get("env_code", {}) | parts["code"] | code
+                for part in ("code", "env_code", "env_in_main", "test_code"):
+                    code = parts.get(part, {}) | code
         return code
 
     @functools.cached_property
@@ -58,15 +55,20 @@ class JobIdentity:
             key: value for key, value in values.items() if is_within(key, MAY_CHANGE_ON_RESUME)
         } | self.groups
 
+    def edited_code(self, entry: dict[str, Any]) -> list[str]:
+        """The names of the code that has changed since an entry of sweep.json was written."""
+        variant = self.script.variant
+        if variant and variant == entry["variant"] and not entry["code"]:  # It knows only the script's text.
+            return [] if entry["script_hash"] == self.script.class_hash else [variant]
+        return [name for name, old in entry["code"].items() if self.code.get(name, old) != old]
+
     def owns(self, entry: dict[str, Any], folder: Path, swept: list[str]) -> bool:
         """Whether an entry of sweep.json is this job's.
 
         A changeable setting tells two jobs apart only if it is swept. So raising every job's budget
         continues them, but a sweep over budgets has a folder for each.
         """
-        if "swept" not in entry or any(
-            self.code.get(name, old) != old for name, old in code_of(entry).items()
-        ):
+        if "swept" not in entry or self.edited_code(entry):
             return False
         # An entry that is older than a key had that key's default.
         earlier = ({} if self.cfg is None else _class_defaults(type(self.cfg))) | entry["loose"]
@@ -76,12 +78,12 @@ class JobIdentity:
             )
             if is_swept and earlier.get(key) != self.changeable[key]:
                 return False
-        if "settings" in entry:
+        if entry["settings"]:
             return entry["settings"] == self.digest
         return self._matches_saved_config(folder)
 
     def _matches_saved_config(self, folder: Path) -> bool:
-        """For the first release's entries, whose digest covers every key that it had."""
+        """For an entry that has no digest of its settings."""
         if self.cfg is None:
             return False
         try:

@@ -10,9 +10,9 @@ from typing import Any
 import filelock
 
 from sotarl.common.errors import UserError
+from sotarl.common.storage import migrations
 from sotarl.common.storage.files import write_atomically, writing
-from sotarl.common.storage.versions import FORMAT_VERSION, check_version
-from sotarl.sweeps.identity import JobIdentity, code_of
+from sotarl.sweeps.identity import JobIdentity
 
 
 class Index:
@@ -26,11 +26,11 @@ class Index:
             return {}
         try:
             index = json.loads(self.path.read_bytes())
-            jobs = index["jobs"]
-        except (ValueError, KeyError, TypeError):
+            return migrations.as_current(index, self.path, migrations.sweep)["jobs"]
+        except UserError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise UserError(f"{self.path} is damaged. Restore it, or use a new hydra.sweep.dir.") from None
-        check_version(index, self.path)
-        return jobs
 
     def claim(self, number: int, job: JobIdentity, swept: list[str]) -> str:
         """The folder that is this job's already or, failing that, a free one: `number` if possible."""
@@ -45,6 +45,7 @@ class Index:
             entry.update(
                 settings=job.digest,
                 variant=job.script.variant,
+                script_hash=job.script.class_hash,
                 code=job.code,
                 loose=job.changeable,
                 swept=sorted({*swept, *entry.get("swept", [])}),
@@ -64,12 +65,14 @@ class Index:
         with writing(self.path), filelock.FileLock(self.folder / ".sweep.lock"):
             jobs = self.read()
             yield jobs
-            write_atomically(self.path, json.dumps({"format_version": FORMAT_VERSION, "jobs": jobs}).encode())
+            index = {"format_version": migrations.FORMAT_VERSION, "jobs": jobs}
+            write_atomically(self.path, json.dumps(index).encode())
 
 
 def _note_edited_code(job: JobIdentity, jobs: dict[str, dict[str, Any]]) -> None:
     """Only the first job of a new version says it."""
-    for name, digest in job.code.items():
-        known = {code_of(entry).get(name) for entry in jobs.values()} - {None}
-        if known and digest not in known:
+    claimed = [entry for entry in jobs.values() if "swept" in entry]
+    edited = {name for entry in claimed for name in job.edited_code(entry)}
+    for name in sorted(edited):
+        if all(entry["code"].get(name) != job.code[name] for entry in claimed):
             print(f"{name} has changed since this sweep ran, so its jobs get new folders.")

@@ -123,7 +123,6 @@ def _record_failure(sweep: Sweep, folder: Path, command: str, error: str, crashe
         summary: dict[str, Any] | None = files.read_summary(folder)
         if not (folder / "config.yaml").exists() and (summary is None or summary["status"] == "failed"):
             summary = files.new_summary(sweep.script.algorithm(), None, command)
-            summary |= {"step": 0, "seconds": {}}
         elif not (crashed and summary and summary["status"] == "running"):
             return
         files.write_summary(folder, summary | {"status": "failed", "error": error})

@@ -1,0 +1,109 @@
+"""Turns what format 1 stored into format 2, as it is read. No other module knows format 1.
+
+Each function takes a file's content and returns new content. Format 1 gained entries over two releases, and
+format 2 always has them all. Reports use this module, so it must not import torch.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sotarl.common.errors import UserError
+
+FORMAT_VERSION = 2
+# A user's dataset has no version. These are the `Request` options with which the second release and the first
+# read one. A run that they began keeps the reading that gives its data's checksum.
+EARLIER_DATASET_READINGS = ({"checks_meaning": False}, {"checks_meaning": False, "is_plain_d4rl": True})
+
+Content = dict[str, Any]
+
+
+def as_current(content: Any, path: Path, migrate: Callable[[Content], Content] = dict) -> Content:
+    """The content of the file at `path`, in today's format. `migrate` is one of the functions below."""
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{path} was not written by sotarl. Give a file or folder that a sotarl run made.")
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}; this sotarl reads {FORMAT_VERSION}. Upgrade sotarl."
+        )
+    return content if version == FORMAT_VERSION else migrate(content) | {"format_version": FORMAT_VERSION}
+
+
+def summary(old: Content) -> Content:
+    given_env = dict(old.get("given_env") or {})
+    return {
+        "error": None,
+        "algorithm": "",
+        "variant": None,
+        "script_hash": None,
+        "ranks": 1,
+        "at_default": [],
+        "given_env": {},
+        # The checkpoint has the only other part that was stored.
+        "identity": {"arguments": given_env["arguments"]} if "arguments" in given_env else {},
+        "best_objective": None,
+        "evaluations_since_best": 0,
+        "elapsed": 0.0,
+        "stopped_by": None,
+    } | old
+
+
+def sweep(old: Content) -> Content:
+    # The first release's `digest` cannot be computed today. With no `settings`, a job's config.yaml tells.
+    added = {"settings": None, "variant": None, "script_hash": None, "code": {}}
+    return old | {"jobs": {name: added | job for name, job in old["jobs"].items()}}
+
+
+def tensor_file(old: Content) -> Content:
+    """A policy, or a checkpoint's state.pt."""
+    return _checkpoint(old) if "loop" in old else _policy(old) if "weights" in old else old
+
+
+def _policy(old: Content) -> Content:
+    config = old["config"]
+    is_first_release = "source_files" not in old
+    added = {
+        "probe": None,
+        "class_hash": None,
+        "class_attributes": {},
+        "encoder_hash": None,
+        "encoder_arguments": None,
+        "encoder_in_main": None,
+        "env_function": None,
+        "unsaved_in_env": [],
+        "source_files": ["your script"],
+        # It saved only whole modules, and the spread of IQL's actions is a single tensor.
+        "unsaved_weights": ["log_std"] if is_first_release else [],
+    }
+    changed = {
+        "config": config | {"network": {"encoder": "auto"} | config["network"]},
+        "weights": _with_floors(old["weights"]),
+    }
+    return added | old | changed
+
+
+def _checkpoint(old: Content) -> Content:
+    added = {"config": None, "evaluation": {}, "ranks": 1, "identity": {"data": {"rows": old.get("dataset")}}}
+    loop = {"torch_optimizers": {}, "paused_rollout": []} | old["loop"]
+    loop["agent"] = _with_floors(loop["agent"])
+    loop["collector"] = loop["collector"] and _collector(loop["collector"])
+    return added | old | {"loop": loop}
+
+
+def _collector(old: Content) -> Content:
+    collector = {"between_episodes": False, "totals": {}} | old
+    added = {"previous": None, "state_at_start": None, "own_state": None}
+    if envs := old.get("envs"):  # Single envs are stored by their number.
+        collector["envs"] = {name: added | env if name.isdigit() else env for name, env in envs.items()}
+    return collector
+
+
+def _with_floors(weights: Content) -> Content:
+    """Running statistics had a floor under every column's spread. Networks that learnt with it keep it."""
+    floors = {
+        key.removesuffix("gain") + "has_floor": gain.new_ones(gain.shape).bool()
+        for key, gain in weights.items()
+        if key.endswith(".gain") and key.removesuffix("gain") + "centre" in weights
+    }
+    return weights | floors
