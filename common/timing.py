@@ -8,8 +8,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
 import torch
-import torchrl
 from tqdm import tqdm
+
+from sotarl.common.process_state import process_state_kept
+
+with process_state_kept():
+    tqdm.get_lock()  # tqdm makes it once, on its first line of output, and that also fixes the start method.
+    import torchrl
 
 
 class timeit(torchrl.timeit):

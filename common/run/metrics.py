@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from sotarl.common.config import Config
 from sotarl.common.errors import require_extra
+from sotarl.common.process_state import process_state_kept
 from sotarl.common.storage.files import write_atomically, writing
 from sotarl.common.storage.versions import FORMAT_VERSION
 
@@ -109,7 +110,8 @@ def _furthest_step(path: Path, run_id: str, step: int) -> int:
 def _open_logger(folder: Path, cfg: Config, name: str, run_id: str) -> Any:
     if cfg.logger.backend == "wandb":
         return _open_wandb(folder, cfg, name, run_id)
-    from torchrl.record.loggers import CSVLogger, TensorboardLogger  # Other runs skip this slow import.
+    with process_state_kept():
+        from torchrl.record.loggers import CSVLogger, TensorboardLogger  # Other runs skip this slow import.
 
     kind = CSVLogger if cfg.logger.backend == "csv" else TensorboardLogger
     return kind(cfg.logger.backend, log_dir=str(folder))
