@@ -16,6 +16,7 @@ from sotarl.common.batches.transitions import (
 )
 from sotarl.common.config import OffPolicyConfig
 from sotarl.common.config.dataset_share import DatasetShareConfig
+from sotarl.common.config.limits import check_period
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.base import Envs
 from sotarl.common.errors import UserError
@@ -31,6 +32,7 @@ FROM_COLLECTING = {"transitions": TransitionReplay, "sequences": SequenceReplay,
 
 def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs: Envs | None = None) -> Any:
     """A `Replay` if the run collects, and otherwise any `Batches`. `envs` are the training envs."""
+    check_period(cfg, agent.period)
     if isinstance(cfg, OffPolicyConfig) and cfg.relabels_goals:
         return HindsightReplay(cfg, agent, envs)
     kind = batches_type(cfg, type(agent), agent.learns_from)

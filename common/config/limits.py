@@ -11,6 +11,8 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from sotarl.common.config.base import Config
+from sotarl.common.config.offline import EpisodicConfig
+from sotarl.common.config.online import OnPolicyConfig
 from sotarl.common.config.sections import NetworkConfig
 from sotarl.common.errors import UserError
 from sotarl.common.spec import Spec
@@ -45,6 +47,9 @@ MAX_LIST_LENGTH = 2_048
 MAX_WORKER_PROCESSES = 1_024
 # A run cannot log, save or stop during a round of updates.
 MAX_UPDATES_IN_A_ROUND = 1_000_000
+# A short trial may be shorter than one round of periodic updates, or one rollout, of up to these sizes.
+MAX_UPDATES_OVER_BUDGET = 10_000
+MAX_ROLLOUT_STEPS_OVER_BUDGET = 100_000
 MAX_ACTION_CHOICES = 10_000_000
 MAX_OBSERVATION_VALUES = 100_000_000
 
@@ -90,6 +95,19 @@ def check_limits(cfg: Config) -> None:
     values = {setting.key: setting.value for setting in settings}
     _check_worker_processes(values)
     _check_round_of_updates(cfg, values)
+    if isinstance(cfg, OnPolicyConfig):
+        _check_rollout(cfg)
+
+
+def check_period(cfg: Config, period: int | None) -> None:
+    """An agent's periodic updates run `period` times in a row, however short the run is."""
+    limit = min(max(round(cfg.planned_updates), MAX_UPDATES_OVER_BUDGET), MAX_UPDATES_IN_A_ROUND)
+    if period and period > limit:
+        keys = [each.key for each in settings_of(cfg) if each.counts_steps and each.value == period]
+        raise UserError(
+            f"The agent would make {period:,} periodic updates in a row, and the limit is {limit:,} in a run "
+            f"of {cfg.planned_updates:,.0f} updates. Lower {' or '.join(keys) or 'its period'}."
+        )
 
 
 def check_spaces(spec: Spec) -> None:
@@ -148,7 +166,17 @@ def _check_worker_processes(values: dict[str, Any]) -> None:
         )
 
 
+def _check_rollout(cfg: OnPolicyConfig) -> None:
+    """A run cannot stop during a rollout either, and it rounds its budget up to a whole one."""
+    limit = max(cfg.total_steps, MAX_ROLLOUT_STEPS_OVER_BUDGET * cfg.env_count)
+    advice = f" The whole run has collector.total_frames={cfg.total_steps:,}."
+    _check("collector.frames_per_batch", cfg.collector.frames_per_batch, limit, advice)
+
+
 def _check_round_of_updates(cfg: Config, values: dict[str, Any]) -> None:
+    if isinstance(cfg, EpisodicConfig):
+        key = "optim.updates_per_episode times collector.env_per_collector"  # All envs may end at once.
+        _check(key, cfg.optim.updates_per_episode * cfg.env_count, MAX_UPDATES_IN_A_ROUND)
     frames = values.get("collector.frames_per_batch")
     if frames is None:
         return

@@ -37,7 +37,8 @@ class MRQOptim(OffPolicyOptim, ActorOptim):
         description="optim.max_grad_norm, for the critics alone. null leaves them to that key."
     )
     target_update_interval: PositiveInt = Field(
-        description="Updates between copies to the targets. After each copy, the encoders take as many."
+        le=1_000_000,
+        description="Updates between copies to the targets. After each copy, the encoders take as many.",
     )
 
 

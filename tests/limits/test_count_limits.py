@@ -5,9 +5,10 @@ import pytest
 from helpers import ALGORITHMS, ROOT, compose
 from pydantic import Field
 
+import sotarl
 from sotarl.algos.sac.sac import SACConfig, SACLossConfig
 from sotarl.common.config import limits
-from sotarl.common.config.limits import check_limits, check_spaces, settings_of
+from sotarl.common.config.limits import check_limits, check_period, check_spaces, settings_of
 from sotarl.common.config.validation import validate
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError
@@ -47,7 +48,7 @@ def test_every_whole_number_is_limited_unless_it_counts_steps(name):
             continue
         is_list = not isinstance(setting.value, int)
         keys = {setting.key.replace(".", "__"): [10**9] * len(setting.value) if is_list else 10**9}
-        if setting.key in STEP_COUNTS:
+        if setting.key in STEP_COUNTS and (name, setting.key) != ("mrq", "optim.target_update_interval"):
             changed(cfg, **keys)
         else:
             with pytest.raises(UserError, match=setting.key.rpartition(".")[2]):
@@ -85,6 +86,22 @@ def test_the_message_states_the_limit(sac, keys, message):
 def test_too_many_passes_over_a_rollout_are_refused():
     with pytest.raises(UserError, match=r"5,000,000 updates.*optim\.epochs"):
         changed(compose("ppo"), collector__frames_per_batch=10**5, optim__batch_size=2, optim__epochs=100)
+
+
+def test_a_long_iteration_is_refused_in_every_loop(tmp_path):
+    with pytest.raises(UserError, match=r"20,000 periodic updates.*Lower optim\.target_update_interval"):
+        sotarl.train("mrq", {"budget": "smoke", "optim.target_update_interval": 20_000}, folder=tmp_path)
+    with pytest.raises(UserError, match=r"frames_per_batch is too large.*total_frames=1,000"):
+        changed(compose("a2c"), collector__frames_per_batch=2**24, collector__total_frames=1000)
+    with pytest.raises(UserError, match=r"optim\.updates_per_episode times.*limit is 1,000,000"):
+        changed(compose("online_dt"), optim__updates_per_episode=10**5, collector__env_per_collector=100)
+
+
+def test_a_period_may_be_as_long_as_the_run_but_no_longer_than_a_round(sac):
+    long = changed(sac, collector__total_frames=10**9)
+    check_period(long, 10**6)
+    with pytest.raises(UserError, match="limit is 1,000,000"):
+        check_period(long, 10**6 + 1)
 
 
 def test_the_sizes_of_a_gpu_simulator_and_of_a_long_run_are_allowed(sac):
