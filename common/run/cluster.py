@@ -19,7 +19,7 @@ from sotarl.common.config import Config
 from sotarl.common.config.validation import flatten
 from sotarl.common.errors import UserError
 from sotarl.common.ranks import LostRankError, Ranks, has_group, use_group
-from sotarl.common.run.heartbeat import LOST_RANK, Heartbeat
+from sotarl.common.run.heartbeat import Heartbeat, lost_rank_message
 from sotarl.common.run.shared_sums import open_shared_sums
 
 TIME_TO_JOIN = datetime.timedelta(minutes=5)
@@ -58,10 +58,10 @@ def joined_ranks(cfg: Config, label: str) -> Iterator[Ranks]:
         return
     with contextlib.ExitStack() as cleanup:
         group = _open_group(launch, cleanup)
-        heartbeat = cleanup.enter_context(Heartbeat(launch.index))
         ranks = Ranks(launch.index, launch.count, launch.local_index)
         try:
-            use_group(group, open_shared_sums(ranks, heartbeat.lost))
+            heartbeat = cleanup.enter_context(Heartbeat(ranks, _first_host()))
+            use_group(group, open_shared_sums(ranks, heartbeat))
             if difference := _first_difference(ranks.gather(_settings(cfg, label))):
                 cleanup.close()
                 tqdm.write(
@@ -74,8 +74,8 @@ def joined_ranks(cfg: Config, label: str) -> Iterator[Ranks]:
                 )
             yield ranks
             ranks.wait_for_all()
-        except LostRankError:
-            raise UserError(LOST_RANK) from None
+        except LostRankError as error:
+            raise UserError(lost_rank_message(error)) from None
 
 
 def _open_group(launch: Launch, cleanup: contextlib.ExitStack) -> Any:
@@ -109,14 +109,19 @@ def _store(launch: Launch) -> Any:
         store, _, _ = next(distributed.rendezvous("env://", timeout=TIME_TO_JOIN))
         return store
     variables = os.environ
-    host = variables.get("MASTER_ADDR")
-    if host is None:
-        command = ["scontrol", "show", "hostnames", variables["SLURM_STEP_NODELIST"]]
-        host = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]
+    host = _first_host()
     # Two jobs, or two steps of one, may share a machine.
     number = 100 * int(variables["SLURM_JOB_ID"]) + int(variables.get("SLURM_STEP_ID", 0))
     port = int(variables.get("MASTER_PORT", FIRST_PORT + number % (PORT_COUNT - 1)))
     return distributed.TCPStore(host, port, launch.count, is_master=launch.index == 0, timeout=TIME_TO_JOIN)
+
+
+def _first_host() -> str:
+    """The address of the first rank's machine."""
+    if "MASTER_ADDR" in os.environ:
+        return os.environ["MASTER_ADDR"]
+    command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]
 
 
 def _settings(cfg: Config, label: str) -> dict[str, Any]:

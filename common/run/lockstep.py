@@ -1,5 +1,8 @@
 """What makes the ranks of a run start alike, and stop at the same step."""
 
+import contextlib
+import os
+import socket
 import time
 from typing import Any
 
@@ -10,7 +13,7 @@ from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
 from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.randomness import seed_everything
-from sotarl.common.errors import UserError
+from sotarl.common.errors import UserError, counted
 from sotarl.common.ranks import Ranks
 
 SECONDS_BETWEEN_VOTES = 0.25
@@ -29,8 +32,10 @@ def config_of_rank(cfg: Config, ranks: Ranks) -> Config:
         config["seed"] = EnvSeeding(cfg.seed).episode_seed(NO_ENV, ranks.index)
     if "init_random_frames" in config.get("collector", {}):
         config["collector"]["init_random_frames"] //= ranks.count
-    if cfg.device in (None, "cuda", "cuda:0") and ranks.local_index and torch.cuda.device_count():
-        config["device"] = f"cuda:{ranks.local_index % torch.cuda.device_count()}"
+    gpu = _gpu_index(cfg.device, ranks.local_index)
+    _check_each_has_its_own(gpu, ranks)
+    if gpu:  # For the first GPU, device=null may still choose the CPU.
+        config["device"] = f"cuda:{gpu}"
     config["compile"]["cudagraphs"] = False
     try:
         return validate(type(cfg), config)
@@ -38,6 +43,34 @@ def config_of_rank(cfg: Config, ranks: Ranks) -> Config:
         raise UserError(
             f"{ranks.count} ranks share collector.init_random_frames. For each of them, {error}"
         ) from None
+
+
+def _gpu_index(device: str | None, local_index: int) -> int | None:
+    count = torch.cuda.device_count()
+    if count and device in (None, "cuda", "cuda:0"):
+        return local_index % count  # A launcher may show each rank only its own GPU.
+    return next((index for index in range(count) if device == f"cuda:{index}"), None)
+
+
+def _check_each_has_its_own(gpu: int | None, ranks: Ranks) -> None:
+    """NCCL cannot join two ranks on one GPU."""
+    own = None if gpu is None else (socket.gethostname(), _gpu_identity(gpu))
+    taken = [each for each in ranks.gather(own) if each]
+    for host in dict.fromkeys(host for host, _ in taken):
+        gpus = [identity for other, identity in taken if other == host]
+        if len(set(gpus)) < len(gpus):
+            raise UserError(
+                f"{len(gpus)} ranks on {host} would share {counted(len(set(gpus)), 'GPU')}, but each needs "
+                "its own. Start no more ranks on a machine than it has GPUs (torchrun's --nproc-per-node, or "
+                "srun's --ntasks-per-node), with device=cuda. Or set device=cpu."
+            )
+
+
+def _gpu_identity(index: int) -> str:
+    # Under Slurm, or in containers, two ranks may each know their own GPU as number 0.
+    with contextlib.suppress(AssertionError, RuntimeError):  # `choose_device` reports a GPU that is broken.
+        return str(torch.cuda.get_device_properties(index).uuid)
+    return f"{index} of {os.environ.get('CUDA_VISIBLE_DEVICES')}"
 
 
 def _check_can_be_shared(cfg: Any) -> None:

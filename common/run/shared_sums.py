@@ -4,7 +4,6 @@ import contextlib
 import os
 import platform
 import tempfile
-import threading
 import time
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from sotarl.common.ranks import LostRankError, Ranks
+from sotarl.common.run.heartbeat import Heartbeat
 
 # A larger tensor goes through gloo, whose delay then matters less.
 LARGEST_BYTES = 2**20
@@ -28,13 +28,13 @@ class SharedSums:
     Exchanges take two sets of slots in turn, since one rank may begin the next while another still reads.
     """
 
-    def __init__(self, path: str, ranks: Ranks, lost: threading.Event) -> None:
+    def __init__(self, path: str, ranks: Ranks, heartbeat: Heartbeat) -> None:
         memory = np.memmap(path, np.uint8, "r+").view(np.ndarray)
         header = ranks.count * CACHE_LINE
         self.numbers = memory[:header].view(np.int64).reshape(ranks.count, -1)[:, 0]
         self.slots = torch.from_numpy(memory[header:]).view(2, ranks.count, LARGEST_BYTES)
         self.index = ranks.index
-        self.lost = lost
+        self.heartbeat = heartbeat
         self.number = 0
 
     def __call__(self, values: Tensor) -> Tensor | None:
@@ -47,8 +47,8 @@ class SharedSums:
         self.numbers[self.index] = self.number
         awake_until = time.perf_counter() + SECONDS_AWAKE
         while self.numbers.min() < self.number:
-            if self.lost.is_set():
-                raise LostRankError
+            if self.heartbeat.loss:
+                raise LostRankError(self.heartbeat.loss)
             if time.perf_counter() < awake_until:
                 os.sched_yield()
             else:
@@ -56,7 +56,7 @@ class SharedSums:
         return rows.sum(0).view(values.shape)
 
 
-def open_shared_sums(ranks: Ranks, lost: threading.Event) -> SharedSums | None:
+def open_shared_sums(ranks: Ranks, heartbeat: Heartbeat) -> SharedSums | None:
     """None unless all ranks are on one machine. It must be an x86, which keeps writes in order."""
     if not all(ranks.gather(ranks.local_index == ranks.index and platform.machine() == "x86_64")):
         return None
@@ -66,5 +66,5 @@ def open_shared_sums(ranks: Ranks, lost: threading.Event) -> SharedSums | None:
         path = ranks.from_first(file.name)
         sums = None
         with contextlib.suppress(FileNotFoundError):  # Each may have its own container.
-            sums = SharedSums(path, ranks, lost)
+            sums = SharedSums(path, ranks, heartbeat)
         return sums if all(ranks.gather(sums is not None)) else None

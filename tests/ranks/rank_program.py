@@ -1,9 +1,11 @@
 """What each rank runs for test_ranks.py. Starting a rank is slow, so one program makes all the runs."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import sys
+from unittest import mock
 
 import gymnasium
 import torch
@@ -13,6 +15,7 @@ from tensordict import TensorDict
 import sotarl
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.loops.updates import Update
+from sotarl.common.run import heartbeat
 from sotarl.common.run.cluster import joined_ranks
 from sotarl.common.run.lockstep import connect_agent
 from sotarl.common.spec import ActionSpec, ObservationSpec, Part, Spec
@@ -104,11 +107,31 @@ def interrupt_one_rank():
         )
 
 
+def hold_the_gil():
+    """For longer than a silent rank is given, with the limits made as short as they can be."""
+    limits = {"SECONDS_BETWEEN_PROBES": 1, "UNANSWERED_PROBES": 1, "SECONDS_TO_END": 0}
+    with mock.patch.multiple(heartbeat, **limits), joined_ranks(compose("ppo"), "busy") as ranks:
+        if ranks.index == 1:
+            ctypes.PyDLL(None).sleep(3)
+        torch.save(ranks.mean(torch.tensor([float(ranks.index)])), f"after_the_wait_{ranks.index}.pt")
+
+
+def fail_in_a_collective():
+    broken = mock.patch("torch.distributed.broadcast_object_list", side_effect=RuntimeError("NCCL error 5"))
+    try:
+        with joined_ranks(compose("ppo"), "broken") as ranks, broken:
+            ranks.from_first(0)
+    except sotarl.UserError as error:
+        print(error)
+
+
 if __name__ == "__main__":
     if sys.argv[1:] == ["compiled"]:
         save_joined_updates(["ppo", "td3_bc"], compiled=True)
         sys.exit()
     save_joined_updates(JOINED, compiled=False)
+    hold_the_gil()
+    fail_in_a_collective()
     train_each_loop()
     interrupt_one_rank()
     sotarl.train("sac", RUNS["sac"] | {"collector.total_frames": 384}, folder="from_one")

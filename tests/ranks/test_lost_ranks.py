@@ -62,6 +62,7 @@ def test_a_killed_rank_ends_the_other_and_the_run_resumes_exactly(victim, unbrok
         processes[victim].kill()
         assert processes[1 - victim].wait(MINUTE) == 1
     assert "Another rank has ended" in output(tmp_path, 1 - victim)
+    assert "Cause: " in output(tmp_path, 1 - victim)
     assert "Traceback" not in output(tmp_path, 1 - victim)
     assert_resumes_exactly(tmp_path, unbroken)
 

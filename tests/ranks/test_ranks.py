@@ -72,6 +72,14 @@ def test_only_the_first_rank_prints_for_a_shared_run(runs):
     assert output(runs, 1).count("Run folder") == 1 < output(runs, 0).count("Run folder")
 
 
+def test_a_rank_that_holds_the_gil_is_waited_for(runs):
+    assert [torch.load(runs / f"after_the_wait_{index}.pt").item() for index in range(2)] == [0.5, 0.5]
+
+
+def test_a_collectives_error_keeps_its_text(runs):
+    assert all("Cause: NCCL error 5" in output(runs, index) for index in range(2))
+
+
 def test_a_signal_to_one_rank_saves_all_of_them(runs):
     assert summary(runs / "signal")["status"] == "interrupted"
     assert second_rank(runs / "signal")["loop"]["collector"]["frames"] * 2 == summary(runs / "signal")["step"]
