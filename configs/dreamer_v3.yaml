@@ -36,6 +36,7 @@ network:
   classes: null
   latents: 32
   uniform_share: 0.01
+  mean_latents: true
   blocks: 8
   activation: silu
   bins: 255
@@ -43,6 +44,7 @@ network:
 
 loss:
   reconstruction_coeff: 1.0
+  reward_coeff: 1.0
   free_nats: 1.0
   dynamics_coeff: 1.0
   representation_coeff: 0.1

@@ -2,7 +2,7 @@
 
 Departures: each replayed sequence starts from a zero state, where the authors store their latents;
 replay is uniform, with no queue of the newest steps; the image decoder has no sigmoid; and evaluation
-takes the likeliest latents and action. The README lists the smaller ones.
+takes the latents' mean and the likeliest action. The README lists the smaller ones.
 """
 
 import math
@@ -39,6 +39,7 @@ class DreamerV3Optim(SequenceOptim, PolyakOptim, ActorOptim):
 
 class DreamerV3LossConfig(Section):
     reconstruction_coeff: NonNegativeFloat = Field(description="The weight of the observation's error.")
+    reward_coeff: NonNegativeFloat = Field(1.0, description="The weight of the reward's loss.")
     free_nats: NonNegativeFloat = Field(description="Each step's KL counts as at least this.")
     dynamics_coeff: NonNegativeFloat = Field(description="The weight of the KL that trains the prior.")
     representation_coeff: NonNegativeFloat = Field(
@@ -195,7 +196,7 @@ class DreamerV3(OffPolicyAgent):
     def total_loss(self, losses: Metrics) -> Tensor:
         weights = self.cfg.loss
         prediction = weights.reconstruction_coeff * losses["reconstruction_loss"]
-        prediction = prediction + losses["reward_loss"] + losses["continue_loss"]
+        prediction = prediction + weights.reward_coeff * losses["reward_loss"] + losses["continue_loss"]
         kl = weights.dynamics_coeff * losses["dynamics_loss"]
         kl = kl + weights.representation_coeff * losses["representation_loss"]
         critic = losses["value_loss"] + weights.replay_value_coeff * losses["replay_value_loss"]

@@ -55,6 +55,11 @@ class WorldModelConfig(TwoHotNetworkConfig):
         lt=1,
         description="The share of each variable's probability that is spread evenly.",
     )
+    mean_latents: bool = Field(
+        False,
+        description="Whether deterministic acting takes each variable's probabilities. If not, it takes the "
+        "likeliest class, and loses what the probabilities of the others tell.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -99,10 +104,11 @@ class CategoricalLatent:
     In that order, a softmax takes all the variables in one vector instruction.
     """
 
-    def __init__(self, latents: int, classes: int, uniform_share: float) -> None:
+    def __init__(self, latents: int, classes: int, uniform_share: float, use_mean: bool = False) -> None:
         self.shape = (classes, latents)
         self.size = classes * latents
         self.uniform_share = uniform_share
+        self.use_mean = use_mean
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return mixed_with_uniform(logits.unflatten(-1, self.shape), -2, self.uniform_share)
@@ -111,8 +117,10 @@ class CategoricalLatent:
         return torch.rand(*batch, *self.shape, device=device)
 
     def sample(self, logits: Tensor, noise: Tensor | None) -> Tensor:
-        """One-hot codes with their probabilities' gradient. Without noise, the likeliest."""
+        """One-hot codes with their probabilities' gradient. Without noise, their mean or the likeliest."""
         probabilities = self.probabilities(logits)
+        if noise is None and self.use_mean:
+            return probabilities.flatten(-2)
         # The Gumbel-max trick, with fewer logarithms.
         scores = probabilities.detach() if noise is None else probabilities.detach() / -noise.log()
         classes = torch.arange(self.shape[0], device=logits.device).unsqueeze(-1)
@@ -155,7 +163,7 @@ class WorldModel(StateSpaceModel):
     def __init__(self, spec: ObservationSpec, action_size: int, cfg: WorldModelConfig) -> None:
         super().__init__()
         self.spec = spec
-        self.latent = CategoricalLatent(cfg.latents, cfg.classes, cfg.uniform_share)
+        self.latent = CategoricalLatent(cfg.latents, cfg.classes, cfg.uniform_share, cfg.mean_latents)
         self.size = cfg.deterministic_size + self.latent.size
         self.activation = getattr(functional, cfg.activation)
         self.two_hot = TwoHot(cfg.bins, cfg.bin_limit)

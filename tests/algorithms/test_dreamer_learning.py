@@ -8,6 +8,8 @@ from helpers import train
 from test_learning import settings
 from tiny_envs import Cue
 
+import sotarl
+
 pytestmark = pytest.mark.slow
 
 
@@ -35,6 +37,28 @@ class Recall(gymnasium.Env):
     def step(self, action):
         reward = 0.0 if len(self.sides) == 1 else float(action * (2 * self.sides[-2] - 1))
         return self.show(), reward, False, len(self.sides) > 9, {}
+
+
+class FirstCue(gymnasium.Env):
+    """The eighth action must name the cue that only the first step showed. A flag says when that is."""
+
+    observation_space = spaces.Box(0, 1, (4,), np.float32)
+    action_space = spaces.Discrete(3)
+
+    def show(self):
+        shown = [self.time == 0 and self.cue == cue for cue in range(3)]
+        return np.array([*shown, self.time == 7], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        self.cue = self.np_random.integers(3)
+        return self.show(), {}
+
+    def step(self, action):
+        self.time += 1
+        ends = self.time == 8
+        return self.show(), float(ends and action == self.cue), ends, False, {}
 
 
 class ScaledCue(Cue):
@@ -80,6 +104,13 @@ def test_learns(case, tmp_path):
 @pytest.mark.parametrize("case", CASES)
 def test_does_not_learn_with_a_rate_of_zero(case, tmp_path):
     assert share_of_the_best(case, tmp_path, "optim.lr=0") < 0.7
+
+
+def test_the_small_preset_names_a_cue_from_the_first_step(tmp_path):
+    keys = {"preset": "dreamer_v3/small", "collector.total_frames": 20_000, "stop.reward": 1}
+    keys |= {"logger.eval_iter": 500, "logger.num_test_episodes": 60, "seed": 1}
+    sotarl.train("dreamer_v3", keys, env=FirstCue, folder=tmp_path)
+    assert sotarl.evaluate(sotarl.load_policy(tmp_path), FirstCue, 200, seed=100)["eval/reward"] > 0.95
 
 
 def test_without_its_continue_head_dreamer_goes_over_the_ledge(tmp_path):

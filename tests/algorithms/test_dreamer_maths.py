@@ -103,6 +103,17 @@ def test_the_state_is_reset_where_an_episode_starts_and_acting_filters_alike(mon
     assert not torch.allclose(reset[2], carried[2])
 
 
+@pytest.mark.parametrize("name", ["dreamer", "dreamer_v3"])
+def test_deterministic_acting_takes_the_mean_of_the_states_that_training_draws(name):
+    """The likeliest class would hide a cue that only shifts the classes' probabilities."""
+    agent = make_agent(name)
+    size = agent.world_model.size
+    observations = torch.randn(1, STATE).expand(20_000, -1)
+    _, drawn = agent.sample(observations, None, agent.first_carry(20_000))
+    _, acted = agent.step(observations[:1], None, agent.first_carry(1))
+    torch.testing.assert_close(acted[0, :size], drawn[:, :size].mean(0), atol=0.05, rtol=0)
+
+
 def test_the_noisy_action_feeds_the_state_and_the_collector_clears_it():
     with open_loop("dreamer", *small_task("dreamer"), "env.max_episode_steps=129") as loop:
         loop.collector.random_frames = 0

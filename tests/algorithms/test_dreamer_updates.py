@@ -406,7 +406,8 @@ class PlainDreamerV3(Reference):
         losses["replay_value_loss"] = self.replay_value_loss(
             batch[skipped:], states.unflatten(0, shape), imagined.unflatten(0, shape)
         )
-        scales = {"reconstruction_loss": 2, "representation_loss": 0.1, "replay_value_loss": 0.3}
+        scales = {"reconstruction_loss": 2, "reward_loss": 3}
+        scales |= {"representation_loss": 0.1, "replay_value_loss": 0.3}
         total = sum(scales.get(key, 1) * loss for key, loss in losses.items() if key.endswith("_loss"))
         self.descend(torch.autograd.grad(total, list(self.trained.values())))
         return losses
@@ -421,6 +422,7 @@ def test_dreamer_v3(discrete, return_range, last_steps):
         "optim.actor_lr_ratio=0.5",
         "loss.entropy_coeff=0.2",
         "loss.reconstruction_coeff=2",
+        "loss.reward_coeff=3",
         "network.uniform_share=0.05",
         f"loss.free_nats={PlainDreamerV3.free_nats}",
     ]

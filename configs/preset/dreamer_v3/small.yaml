@@ -36,6 +36,7 @@ network:
   bin_limit: 14.0
 loss:
   reconstruction_coeff: 200.0
+  reward_coeff: 100.0  # Or the observation's error drowns it, and a cue for a later reward is never used.
   free_nats: 0.0
   horizon: 8
   last_steps: 12  # Imagining is the dearest part of an update.
