@@ -22,6 +22,7 @@ from sotarl.common.compile.python_state import (
     FrozenStateError,
     PythonState,
     is_users_module,
+    noting_reads,
     refusing_python_state,
 )
 from sotarl.common.compile.recurrence import recording_loops
@@ -61,8 +62,8 @@ class Compiler:
         self.said_plain = False
         # The objects whose Python values the graphs may have frozen, by their names in a message.
         self.owners: dict[str, Any] = {"self": agent}
+        self.reads: dict[str, set[str]] = collections.defaultdict(set)
         self.frozen = PythonState({})
-        self.harmless_changes: collections.Counter[str] = collections.Counter()
 
     @property
     def uses_graphs(self) -> bool:
@@ -81,7 +82,7 @@ class Compiler:
         except Exception as error:
             self._give_up(GRAPH_KEYS, _reason(error, "tracing a step failed"), error)
             return step
-        self.frozen = PythonState(self.owners)
+        self.frozen = PythonState(self.owners, self.reads)
         return self.steps[-1]
 
     def finish(self) -> None:
@@ -177,24 +178,8 @@ class Compiler:
         )
 
     def _frozen_change(self) -> str | None:
-        """Says which Python value has changed since the traces, if new traces would differ from them."""
-        if not self.uses_graphs or not self.frozen.has_changed():
-            return None
-        changed = self.frozen.differences(PythonState(self.owners, self.frozen.ignored))
-        try:
-            is_harmless = all(step.computes_as(self._graph_step(step.eager)) for step in self.steps)
-        except Exception:
-            is_harmless = False
-        if not is_harmless:
-            names = " and ".join(
-                f"'{name}'" for name in changed[:2] if name in changed[:1] or "(" not in name
-            )
-            return f"{names} changed between steps, but a graph keeps the old value. {USE_A_BUFFER}"
-        # Tracing is slow, so a counter or a log is not watched for ever. The eager step of `check` reads it.
-        self.harmless_changes.update(changed)
-        ignored = {name for name, count in self.harmless_changes.items() if count > 1}
-        self.frozen = PythonState(self.owners, ignored)
-        return None
+        name = self.frozen.first_change() if self.uses_graphs else None
+        return name and f"'{name}' changed between steps, but a graph keeps the old value. {USE_A_BUFFER}"
 
     @contextlib.contextmanager
     def _compiling(self) -> Iterator[None]:
@@ -210,7 +195,9 @@ class Compiler:
         return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)(step)
 
     def _graph_step(self, step: StepFunction) -> GraphStep:
-        with self._compiling(), refusing_python_state(self.owners):
+        with self._compiling(), refusing_python_state(self.owners), contextlib.ExitStack() as noting:
+            for name, owner in self.owners.items():
+                noting.enter_context(noting_reads(owner, self.reads[name]))
             with recording_loops(self.agent) as loops:
                 traced = self._trace(step)
             for loop in loops:

@@ -7,9 +7,10 @@ import random
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ PLAIN_VALUES = (int, float, str, bytes, np.generic, type(None))
 CONTAINERS = (dict, list, deque, set, tuple)
 # Anything larger is data, which would take too long to watch.
 MOST_WATCHED_NUMBERS = 10_000
+MOST_WATCHED_ITEMS = 256
 LIBRARIES = sys.stdlib_module_names | {"sotarl"}
 USE_A_BUFFER = "Make it a tensor, as with register_buffer, and change it in place, as with add_ or copy_"
 # Every module has these. An update switches `training` on and off, and its graph is right to keep it on.
@@ -43,18 +45,19 @@ def refusing_python_state(owners: dict[str, Any]) -> Iterator[None]:
             yield
         after = PythonState(owners)
         drawn = [name for name, state in before.generators.items() if after.generators.get(name) != state]
-        changed = before.differences(after)
+        new = [name for name in after.places if name not in before.places]
+        changed = before.first_change() or next(iter(new), None)
     finally:
         before.restore()
     if drawn:
-        name, fix = drawn[0], "Draw with torch.rand or torch.randn"
-    elif not changed:
+        changed, fix = drawn[0], "Draw with torch.rand or torch.randn"
+    elif changed is None:
         return
-    elif changed[0].endswith(".grad"):
-        name, fix = changed[0], "Use the optimisers of sotarl.common.nn.optim, or torch.autograd.grad"
+    elif changed.endswith(".grad"):
+        fix = "Use the optimisers of sotarl.common.nn.optim, or torch.autograd.grad"
     else:
-        name, fix = changed[0], USE_A_BUFFER
-    raise FrozenStateError(f"'{name}' changes during a step, which a graph would not repeat. {fix}")
+        fix = USE_A_BUFFER
+    raise FrozenStateError(f"'{changed}' changes during a step, which a graph would not repeat. {fix}")
 
 
 def _refuse_optimizer(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
@@ -73,45 +76,51 @@ class _RefuseHostReads(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+@contextlib.contextmanager
+def noting_reads(owner: Any, names: set[str]) -> Iterator[None]:
+    """Adds to `names` each attribute of `owner` that is read."""
+    get_attribute = type(owner).__getattribute__
+
+    def note_and_get(instance: Any, name: str) -> Any:
+        if instance is owner:
+            names.add(name)
+        return get_attribute(instance, name)
+
+    with mock.patch.object(type(owner), "__getattribute__", note_and_get):
+        yield
+
+
 class PythonState:
     """The Python values that `owners` hold at any depth, and the globals that the user's code names.
 
-    A tensor's numbers are no part of it, but its address is. Values with an `ignored` name are left out.
+    A tensor's numbers are no part of it, but its address is. With `reads`, it takes only those attributes
+    and methods of each owner.
     """
 
-    def __init__(self, owners: dict[str, Any], ignored: Collection[str] = ()) -> None:
-        self.ignored = ignored
+    def __init__(self, owners: dict[str, Any], reads: dict[str, set[str]] | None = None) -> None:
         # For each name, a function that reads the value, and the value that it has now.
         self.places: dict[str, tuple[Callable[[], Any], Any]] = {}
         self.generators: dict[str, str] = {}
         self.restorers: list[Callable[[], Any]] = []
-        self.visited: dict[int, Any] = {}
+        self.visited: dict[int, Any] = {id(owner): owner for owner in owners.values()}
         self._add_generator("random", random.getstate(), random.setstate)
         self._add_generator("numpy.random", np.random.get_state(), np.random.set_state)
         for name, owner in owners.items():
-            self._add(name, owner)
+            self._add_attributes(name, owner, reads[name] if reads else None)
 
-    def has_changed(self) -> bool:
-        """Quick enough to ask after each update."""
-        for read, value in self.places.values():
+    def first_change(self) -> str | None:
+        """The name of a value that has changed. It is quick enough to ask after each update."""
+        for name, (read, value) in self.places.items():
             if (now := read()) is not value and not _same(now, value):
-                return True
-        return False
-
-    def differences(self, later: "PythonState") -> list[str]:
-        """The names of the values that differ. A container's size comes last, as it says least."""
-        before, after = ({name: value for name, (_, value) in x.places.items()} for x in (self, later))
-        names = [name for name in before | after if not _same(before.get(name), after.get(name))]
-        return sorted(names, key=lambda name: name.startswith("len("))
+                return name
+        return None
 
     def restore(self) -> None:
         for restore in self.restorers:
             restore()
 
-    def _watch(self, name: str, read: Callable[[], Any]) -> bool:
-        if name not in self.ignored:
-            self.places[name] = read, read()
-        return name not in self.ignored
+    def _watch(self, name: str, read: Callable[[], Any]) -> None:
+        self.places[name] = read, read()
 
     def _add(self, name: str, value: Any) -> None:
         """What `value` holds."""
@@ -135,8 +144,7 @@ class PythonState:
             self._add_container(name, value)
         elif isinstance(value, type | types.FunctionType):
             self._add_code(value)
-        # A TensorDict fills caches of its own as it is read.
-        elif hasattr(value, "__dict__") and not isinstance(value, TensorDictBase | types.ModuleType):
+        elif _is_plain_object(value):
             self._add_attributes(name, value)
 
     def _add_tensor(self, name: str, tensor: Tensor) -> None:
@@ -153,40 +161,44 @@ class PythonState:
         self.restorers.append(partial(set_state, state))
 
     def _add_container(self, name: str, container: Any) -> None:
-        if not self._watch(f"len({name})", container.__len__) or len(container) > MOST_WATCHED_NUMBERS:
-            return
         if not isinstance(container, tuple):
             self.restorers.append(partial(_refill, container, copy.copy(container)))
-        if not isinstance(container, dict | tuple):
-            self._watch(f"{name}[...]", partial(tuple, container))
+        if len(container) > MOST_WATCHED_ITEMS:
+            self._watch(name, container.__len__)
+            return
         for key, item in container.items() if isinstance(container, dict) else enumerate(container):
-            item_name = f"{name}[{key!r}]"
-            if not isinstance(container, dict) or self._watch(item_name, partial(container.get, key)):
-                self._add(item_name, item)
+            if isinstance(container, dict):
+                self._watch(f"{name}[{key!r}]", partial(container.get, key))
+            self._add(f"{name}[{key!r}]", item)
+        self._watch(f"{name}[...]", partial(tuple, container))
 
-    def _add_attributes(self, name: str, owner: Any) -> None:
-        tables = [vars(owner)]
-        if isinstance(owner, nn.Module):
-            tables += [owner._modules, owner._parameters, owner._buffers]
-        skipped = MODULE_ATTRIBUTES | _cached_properties(type(owner))
+    def _add_attributes(self, name: str, owner: Any, only: set[str] | None = None) -> None:
         own = vars(owner)
-        count = (lambda: len(own.keys() - skipped)) if skipped - MODULE_ATTRIBUTES else own.__len__
-        self._watch(f"len({name})", count)
-        for table in tables:
-            self.restorers.append(partial(_refill, table, dict(table)))
-            for key, value in table.items():
-                if key not in skipped and self._watch(f"{name}.{key}", partial(table.get, key)):
-                    self._add(f"{name}.{key}", value)
+        tables = (
+            [own, owner._modules, owner._parameters, owner._buffers]
+            if isinstance(owner, nn.Module)
+            else [own]
+        )
+        self.restorers += [partial(_refill, table, dict(table)) for table in tables]
+        # One that is absent may be set later, and then hides the class's.
+        homes = dict.fromkeys(sorted(only or ()), own) | {key: table for table in tables for key in table}
+        skipped = MODULE_ATTRIBUTES | _cached_properties(type(owner))
+        for key, table in homes.items():
+            if key not in skipped and (only is None or key in only):
+                self._watch(f"{name}.{key}", partial(table.get, key))
+                self._add(f"{name}.{key}", table.get(key))
         for base in type(owner).__mro__:
-            self._add(base.__name__, base)
+            if id(base) not in self.visited:
+                self.visited[id(base)] = base
+                self._add_code(base, only)
 
-    def _add_code(self, code: Any) -> None:
+    def _add_code(self, code: Any, methods: set[str] | None = None) -> None:
         """A user's class with its attributes, or a user's function with the variables that it names."""
         if not is_users_module(code.__module__ or ""):
             return
-        if not isinstance(code, types.FunctionType):
-            for key in vars(code):
-                if not key.startswith("__"):
+        if isinstance(code, type):
+            for key, value in vars(code).items():
+                if not key.startswith("__") and (methods is None or key in methods or not callable(value)):
                     self._add_variable(f"{code.__name__}.{key}", code, key)
             return
         namespace = _Namespace()
@@ -199,14 +211,22 @@ class PythonState:
 
     def _add_variable(self, name: str, holder: Any, key: str) -> None:
         value = getattr(holder, key, None)
-        if not self._watch(name, partial(getattr, holder, key, None)):
-            return
+        self._watch(name, partial(getattr, holder, key, None))
         if isinstance(value, (*PLAIN_VALUES, Tensor)):
             self.restorers.append(lambda: getattr(holder, key) is value or setattr(holder, key, value))
         # Not a library's object, such as a logger, whose inner state changes as it is used.
         kinds = (*CONTAINERS, Tensor, np.ndarray, nn.Module, type, types.FunctionType, types.SimpleNamespace)
         if isinstance(value, kinds) or is_users_module(type(value).__module__):
             self._add(name, value)
+
+
+def _is_plain_object(value: Any) -> bool:
+    """Not a logger, a queue or a TensorDict, which change inside as they are used."""
+    is_pythons = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+    is_record = type(value).__name__.endswith("Namespace")
+    return (
+        hasattr(value, "__dict__") and (is_record or not is_pythons) and not isinstance(value, TensorDictBase)
+    )
 
 
 class _Namespace:

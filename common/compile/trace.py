@@ -34,7 +34,7 @@ def trace(
 
     def add_input(tensor: Tensor) -> None:
         with graph.inserting_before(first_node):
-            placeholders[memory_of(tensor)] = graph.placeholder(f"input_{len(inputs)}")
+            placeholders[_memory_of(tensor)] = graph.placeholder(f"input_{len(inputs)}")
         inputs.append(tensor.detach())
 
     for tensor in first_inputs:
@@ -42,15 +42,15 @@ def trace(
     reads = graph.find_nodes(op="get_attr")
     for node in reads:
         tensor = operator.attrgetter(node.target)(module)
-        if memory_of(tensor) not in placeholders:
+        if _memory_of(tensor) not in placeholders:
             add_input(tensor)
-        node.replace_all_uses_with(placeholders[memory_of(tensor)])
+        node.replace_all_uses_with(placeholders[_memory_of(tensor)])
     for node in reads:
         graph.erase_node(node)
     return Trace(GraphModule({}, graph), inputs)
 
 
-def memory_of(tensor: Tensor) -> tuple:
+def _memory_of(tensor: Tensor) -> tuple:
     """`parameter.detach()` and the parameter itself must be one input, or a write to one is lost."""
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 

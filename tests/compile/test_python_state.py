@@ -1,6 +1,7 @@
 """A step that keeps state in Python runs eager under `auto`, and is refused under `true`."""
 
 import copy
+import logging
 import random
 import types
 
@@ -103,19 +104,26 @@ class Scaled(Learner):
 
     def __init__(self):
         super().__init__(regularised)
-        self.weights = {"loss": 1.0, "unread": 0}
+        self.weights = {"loss": 1.0}
+        self.updates = 0
+        self.log = logging.getLogger("scaled")
+
+    def note(self):
+        CALLS.append(1)
 
     def trained(self):
         return [weight for weight in self.parameters() if weight.requires_grad]
 
     def loss(self):
-        return GAIN[0] * self.scale * self.weights["loss"] * super().loss()
+        self.log.debug("a loss")
+        return (self.updates < 100) * GAIN[0] * self.scale * self.weights["loss"] * super().loss()
 
 
 # Some are far too small for a comparison of numbers to see.
 CHANGES = {
     "self.scale": lambda self, patch: setattr(self, "scale", 1.0001),
     "Scaled.scale": lambda self, patch: patch.setattr(Scaled, "scale", 1.0001),
+    "self.updates": lambda self, patch: setattr(self, "updates", 1),  # It matters only later.
     "GAIN": lambda self, patch: patch.setitem(globals(), "GAIN", [1.0001]),
     "self.weights['loss']": lambda self, patch: self.weights.update(loss=1.0001),
     "self.network": lambda self, patch: setattr(self, "network", nn.Linear(3, 2)),
@@ -134,7 +142,8 @@ def test_a_change_between_steps_is_obeyed_at_once(name, capsys, monkeypatch):
     step = compiler(agent.update)
     for count in range(4):
         step()
-        agent.unread_counter = agent.weights["unread"] = count
+        agent.unread_counter = count
+        agent.note()
         agent.weights["loss"] = 1.0
         compiler.follow_changes()
     assert "Fell back to eager" not in capsys.readouterr().out
