@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammainc
 
 from sotarl.common.datasets.columns import Column, blocks
 from sotarl.common.datasets.request import Request
@@ -101,6 +100,8 @@ def _check_no_time_limit(lengths: np.ndarray, key: str) -> None:
     count = np.count_nonzero(lengths == longest)
     if longest < 2 or count < 2:
         return
+    from scipy.special import gammainc  # Importing it changes the warning filters, so other runs skip it.
+
     window = max(1, longest // 4)
     expected = (np.count_nonzero(lengths >= longest - window) - count + 0.5) / window
     if count == len(lengths) or gammainc(count - 1, expected) < 0.01:  # A Poisson count's tail.

@@ -51,7 +51,7 @@ def summary(old: Content) -> Content:
 
 def sweep(old: Content) -> Content:
     # The first release's `digest` cannot be computed today. With no `settings`, a job's config.yaml tells.
-    added = {"settings": None, "variant": None, "script_hash": None, "code": {}}
+    added: Content = {"settings": None, "variant": None, "script_hash": None, "code": {}}
     return old | {"jobs": {name: added | job for name, job in old["jobs"].items()}}
 
 
@@ -63,7 +63,7 @@ def tensor_file(old: Content) -> Content:
 def _policy(old: Content) -> Content:
     config = old["config"]
     is_first_release = "source_files" not in old
-    added = {
+    added: Content = {
         "probe": None,
         "class_hash": None,
         "class_attributes": {},
