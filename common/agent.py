@@ -1,49 +1,20 @@
 """The contract between an algorithm and its training loop."""
 
-import contextlib
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from sotarl.common.compile.check import undone
-from sotarl.common.compile.python_state import PythonState
+from sotarl.common.action_checks import check_bounded_actions, check_supported_actions
 from sotarl.common.config import Config
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.errors import UserError
 from sotarl.common.nn.normalizer import Normalizer
 from sotarl.common.ranks import Ranks
-from sotarl.common.spec import ActionKind, Spec, TransitionArrays
+from sotarl.common.spec import ActionKind, Spec
 
 Metrics = dict[str, Tensor]
-# What to suggest for each kind of action.
-ONLINE_SCRIPTS = {"continuous": "sac, td3 or ppo", "discrete": "dqn or ppo", "multi_discrete": "ppo or a2c"}
-OFFLINE_SCRIPTS = {
-    "continuous": "bc, rebrac or iql_offline",
-    "discrete": "bc or discrete_cql_offline",
-    "multi_discrete": "bc",
-}
-
-
-class TrainMode:
-    """`train()` on entry and `eval()` on exit. Calling those two would slow an eager update."""
-
-    def __init__(self, agent: nn.Module) -> None:
-        self.attributes = [vars(module) for module in agent.train().modules() if module.training]
-        agent.eval()
-
-    def __enter__(self) -> None:
-        for attributes in self.attributes:
-            attributes["training"] = True
-
-    def __exit__(self, *_: object) -> None:
-        for attributes in self.attributes:
-            attributes["training"] = False
 
 
 class Agent(nn.Module, ABC):
@@ -75,11 +46,11 @@ class Agent(nn.Module, ABC):
     cfg: Any
     # The frames collected so far, for schedules.
     frames: Tensor
-    # How many numbers a recurrent policy carries from one step to the next. All are 0 as an episode starts.
+    # The size of the carry: the hidden state that acting passes to the next step. An episode starts with 0s.
     carry_size = 0
     # False for a policy from an older file, which lacks a weight that only sampling reads.
     can_sample = True
-    # The processes that train it. Its optimisers take their mean gradient. A loss may take other means.
+    # The processes that train it together. Optimisers average their gradients, and a loss may use `mean`.
     ranks = Ranks()
 
     def __init__(self, cfg: Config, spec: Spec) -> None:
@@ -93,31 +64,13 @@ class Agent(nn.Module, ABC):
 
     @classmethod
     def check_actions(cls, cfg: Config, spec: Spec) -> None:
-        if spec.action.agents and not cls.takes_several_agents:
-            raise UserError(
-                f"{cfg.env.name} is a PettingZoo env, but {cls.__name__} trains one agent. Use mappo."
-            )
-        if cfg.env.action_mask and not cls.obeys_masks:
-            raise UserError(
-                f"{cls.__name__} cannot obey env.action_mask=true. Use ppo, a2c, reinforce, mappo, pqn, dqn, "
-                "rainbow, discrete_sac or mrq."
-            )
-        if spec.action.kind not in cls.action_kinds:
-            others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS)[spec.action.kind]
-            key = "env.name" if cfg.env.name else "replay_buffer.dataset"
-            raise UserError(
-                f"{cls.__name__} takes {' or '.join(cls.action_kinds)} actions, but "
-                f"{cfg.env.name or 'the dataset'} has {spec.action.kind} ones. Choose another {key}, or an "
-                f"algorithm such as {others}."
-            )
+        """Raises a `UserError` if this algorithm cannot take the env's actions."""
+        check_supported_actions(cls, cfg, spec)
 
     @classmethod
     def settings_after_pretraining(cls, config: dict[str, Any]) -> dict[str, Any]:
         """Dotted keys whose default changes with `pretrained=`. `config` is the new run's, nested."""
         return {}
-
-    def train_mode(self) -> TrainMode:
-        return TrainMode(self)
 
     @property
     def device(self) -> torch.device:
@@ -151,82 +104,22 @@ class Agent(nn.Module, ABC):
         """
         return {}
 
-    def extra_columns(self, envs: int, steps: int) -> TransitionArrays:
-        """Zeros [envs, steps, ...] for each of `env_extras` and `acting_extras`, under its key in a batch."""
-        columns: TransitionArrays = {
-            ("next", name): np.zeros((envs, steps, *shape), np.float32)
-            for name, shape in (self.env_extras | self.spec.extras).items()
-        }
-        if type(self).acting_extras is Agent.acting_extras:
-            return columns
-        action = torch.from_numpy(self.spec.action.zeros(1)).to(self.device)
-        with torch.no_grad(), self._trial():
-            extras = self.acting_extras(
-                self.normalizer(self._blank_observation()), action, self.first_carry(1)
-            )
-        for name, value in extras.items():
-            columns[name] = torch.zeros(envs, steps, *value.shape[1:], dtype=value.dtype).numpy()
-        return columns
-
-    @contextlib.contextmanager
-    def _trial(self) -> Iterator[None]:
-        """For a call on made-up inputs, which must leave no trace in a count or a statistic."""
-        before = PythonState({"self": self})
-        try:
-            with undone(list(self.buffers()), self.device):
-                yield
-        finally:
-            before.restore()
-
-    def _blank_observation(self) -> Tensor:
-        return torch.from_numpy(self.spec.observation.zeros(1)).to(self.device)
-
-    @functools.cached_property
-    def remembers(self) -> bool:
-        """Whether the deterministic action depends on earlier steps. Noise in the carry is no memory."""
-        if not self.carry_size:
-            return False
-        carry = self.first_carry(1)
-        with torch.no_grad(), self._trial():
-            _, next_carry = self.step(self._blank_observation(), torch.zeros(1, 1, device=self.device), carry)
-        return next_carry is not carry
-
-    def torch_optimizers(self) -> dict[str, Any]:
-        """The `torch.optim` optimisers and schedulers that it holds, also in lists and dicts, by name."""
-        found = {}
-        for path, module in self.named_modules():
-            for name, value in vars(module).items():
-                if isinstance(value, dict):
-                    value = list(value.values())
-                for index, item in enumerate(value if isinstance(value, list | tuple) else [value]):
-                    if isinstance(item, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
-                        found[f"{path or 'self'}.{name}[{index}]"] = item
-        return found
-
     def first_carry(self, count: int) -> Tensor:
+        """The carry of `count` envs whose episodes start."""
         return torch.zeros(count, self.carry_size, device=self.device)
 
     def step(
         self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """`recur`, on observations as the envs give them."""
+        """What the loops call: `recur`, on observations that are not normalised yet."""
         return self.recur(self.normalizer(observation), reward, carry, exploring)
-
-    def sample(self, observation: Tensor, reward: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
-        """`recur_sampled`, on observations as the envs give them."""
-        if not self.can_sample:
-            raise UserError(
-                "This policy's file lacks the spread of its actions, so it cannot sample. Resume its run for "
-                "a few more steps, which saves the file again."
-            )
-        return self.recur_sampled(self.normalizer(observation), reward, carry)
 
     def predict_images(self, observations: Tensor, actions: Tensor) -> Tensor | None:
         """What a world model expects to see in one episode, as [steps, C, H, W], for `logger.video`."""
         return None
 
     def study(self, dataset: Dataset) -> None:
-        """Takes the statistics of the dataset that it will learn from."""
+        """Runs before training on a dataset, to compute statistics of it."""
         self.normalizer.observe_dataset(dataset.observation, dataset.reward, dataset.done)
 
     @abstractmethod
@@ -262,23 +155,19 @@ class OffPolicyAgent(Agent):
     @classmethod
     def check_actions(cls, cfg: Config, spec: Spec) -> None:
         super().check_actions(cfg, spec)
-        if not spec.action.bounded:
-            advice = "" if cfg.needs_dataset else ", or use ppo"
-            raise UserError(
-                f"{cls.__name__} squashes actions into the env's bounds, but {cfg.env.name} has "
-                f"unbounded actions. Give its action_space finite low and high values{advice}."
-            )
+        check_bounded_actions(cls, cfg, spec)
 
     def delayed_update(self, batch: TensorDict) -> Metrics:
+        """A less frequent step, such as that of TD3's actor. It gets the same batch as `update`."""
         return {}
 
     def whole_update(self, batch: TensorDict, delayed: bool) -> Metrics:
-        """All that one graph does with a batch. Override it to change the order."""
+        """`update`, and then `delayed_update` if that is due. Override it to change their order."""
         metrics = self.update(batch)
         return metrics | self.delayed_update(batch) if delayed else metrics
 
     def periodic_update(self, batch: TensorDict) -> Metrics:
-        """A graph of its own, on the batches of `sample_periodic`."""
+        """A second kind of step, with a graph of its own. Its batches come from `sample_periodic`."""
         return {}
 
 
@@ -300,9 +189,10 @@ class OnPolicyAgent(Agent):
         """Runs once on each rollout [envs, steps], before `targets`. It is traced, like `update`.
 
         It may train other networks, replace `("next", "reward")`, and add columns for `targets` to read.
+        The rollout is normalised. Logged returns stay the env's own.
         """
         return {}
 
     @abstractmethod
     def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
-        """What `update` needs about each frame of a rollout [envs, steps]. Runs without gradients."""
+        """Columns [envs, steps, ...] that `update` finds in its batches. Runs without gradients."""

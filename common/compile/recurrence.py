@@ -29,13 +29,10 @@ _loops_by_number: "weakref.WeakValueDictionary[int, TimeLoop]" = weakref.WeakVal
 _numbers = itertools.count()
 
 
-def unroll(
-    step: Callable[..., Tensor], state: Tensor, inputs: Sequence[Tensor], trained: Sequence[nn.Module] = ()
-) -> Tensor:
+def unroll(step: Callable[..., Tensor], state: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     """The states [T, ...] that `state = step(state, *(x[t] for x in inputs))` passes through.
 
     Under `torch.no_grad`, no backward graph is made. The first state takes no gradient.
-    `trained` is ignored, as the step's weights are found by watching it.
 
     A step that draws noise, changes a tensor in place, or uses a result that is not among `inputs` is
     compiled once for each time step. That gives the same numbers, but takes longer to compile.

@@ -18,18 +18,33 @@ Gradients = list[Any]
 LARGEST_LAMB_NORM = 10
 
 
-def actor_settings(cfg: OptimConfig) -> OptimConfig:
-    """The `optim` section with the actor's rate and schedule. A section may lack the actor's keys."""
-    ratio = getattr(cfg, "actor_lr_ratio", 1.0)
-    cosine = cfg.cosine_lr or getattr(cfg, "cosine_actor_lr", False)
-    return cfg.model_copy(update={"lr": cfg.lr * ratio, "cosine_lr": cosine})
+def actor_settings(cfg: Any) -> OptimConfig:
+    """The `optim` section with the actor's learning rate and schedule, from the keys of `ActorOptim`."""
+    if type(cfg).model_fields.keys().isdisjoint({"actor_lr_ratio", "cosine_actor_lr"}):
+        return cfg  # The defaults of a new algorithm, in configs/generic/, have one learning rate.
+    cosine_lr = cfg.cosine_actor_lr or cfg.cosine_lr
+    return cfg.model_copy(update={"lr": cfg.lr * cfg.actor_lr_ratio, "cosine_lr": cosine_lr})
 
 
-def _scheduled_rate(base_lr: float, progress: float, cosine: bool, linear: bool, final_ratio: float) -> float:
-    if not cosine and not linear:
-        return base_lr
-    remaining = (1 + math.cos(math.pi * progress)) / 2 if cosine else 1 - progress
-    return base_lr * (final_ratio + (1 - final_ratio) * remaining)
+def torch_optimizers(agent: nn.Module) -> dict[str, Any]:
+    """The `torch.optim` optimisers and schedulers that an agent holds, also in lists and dicts, by name."""
+    found = {}
+    for path, module in agent.named_modules():
+        for name, value in vars(module).items():
+            if isinstance(value, dict):
+                value = list(value.values())
+            for index, item in enumerate(value if isinstance(value, list | tuple) else [value]):
+                if isinstance(item, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
+                    found[f"{path or 'self'}.{name}[{index}]"] = item
+    return found
+
+
+def _scheduled_share(cfg: OptimConfig, progress: float) -> float:
+    """The share of the first learning rate that is left after this share of the budget."""
+    if not cfg.cosine_lr and not cfg.anneal_lr:
+        return 1.0
+    remaining = (1 + math.cos(math.pi * progress)) / 2 if cfg.cosine_lr else 1 - progress
+    return cfg.final_lr_ratio + (1 - cfg.final_lr_ratio) * remaining
 
 
 def _use_list_kernels() -> bool:
@@ -75,7 +90,7 @@ class PerParameter(nn.Module):
 
 
 class SeparateRate(nn.Module):
-    """The rate of some of an optimiser's parameters, which are given by their places in its list."""
+    """The learning rate of some of an optimiser's parameters, which are given by their places in its list."""
 
     lr: Tensor
 
@@ -86,12 +101,11 @@ class SeparateRate(nn.Module):
         self.register_buffer("lr", torch.tensor(cfg.lr), persistent=False)
 
     def schedule(self, progress: float) -> None:
-        cfg = self.cfg
-        self.lr.fill_(_scheduled_rate(cfg.lr, progress, cfg.cosine_lr, cfg.anneal_lr, cfg.final_lr_ratio))
+        self.lr.fill_(self.cfg.lr * _scheduled_share(self.cfg, progress))
 
 
 class Group(NamedTuple):
-    """The parameters that take a step at one rate."""
+    """The parameters that take a step at one learning rate."""
 
     lr: Tensor
     indices: list[int]
@@ -102,9 +116,6 @@ class Optimizer(nn.Module, ABC):
 
     lr: Tensor
     steps: Tensor
-    # Whether the rate falls over the budget along half a cosine, whatever `optim.anneal_lr` says.
-    # This is the released spelling of `optim.cosine_lr`, which copies of the released scripts set.
-    cosine = False
     ranks = Ranks()
     # The loop sets this. It gets the loss, and the gradients by their places in `params`.
     watch_gradients: Callable[[Tensor, dict[int, Tensor]], None] | None = None
@@ -113,19 +124,21 @@ class Optimizer(nn.Module, ABC):
         super().__init__()
         self.params = list(parameters)
         self.base_lr = cfg.lr if lr is None else lr
-        self.anneal_lr = cfg.anneal_lr
-        # Kept apart from `cosine`, so that a script which sets that to false does not undo the key.
-        self.cosine_lr = cfg.cosine_lr
-        self.final_lr_ratio = cfg.final_lr_ratio
+        self.cfg = cfg
         self.max_grad_norm = cfg.max_grad_norm
         self.separate_rate: SeparateRate | None = None
         self.step_hooks: list[Callable[[], Any]] = []
-        # A tensor, so that a new rate needs no new graph.
+        # A tensor, so that a new learning rate needs no new graph.
         self.register_buffer("lr", torch.tensor(self.base_lr), persistent=False)
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 
+    @property
+    def cosine(self) -> bool:
+        """Whether the learning rate falls along half a cosine. It is read-only: the config decides."""
+        return self.cfg.cosine_lr
+
     def set_separate_rate(self, parameters: Iterable[Tensor], cfg: OptimConfig) -> None:
-        """These parameters take the rate and schedule of `cfg`. Gradients are still clipped together."""
+        """These parameters take the learning rate and schedule of `cfg`. All are still clipped together."""
         chosen = {id(parameter) for parameter in parameters}
         indices = [index for index, parameter in enumerate(self.params) if id(parameter) in chosen]
         self.separate_rate = SeparateRate(indices, cfg)
@@ -135,17 +148,14 @@ class Optimizer(nn.Module, ABC):
         self.step_hooks.append(hook)
 
     def schedule(self, progress: float) -> None:
-        """Sets the rate for this share of the budget."""
-        cosine = self.cosine or self.cosine_lr
-        if cosine or self.anneal_lr:
-            self.lr.fill_(
-                _scheduled_rate(self.base_lr, progress, cosine, self.anneal_lr, self.final_lr_ratio)
-            )
+        """Sets the learning rate for this share of the budget."""
+        if self.cosine or self.cfg.anneal_lr:
+            self.lr.fill_(self.base_lr * _scheduled_share(self.cfg, progress))
         if self.separate_rate is not None:
             self.separate_rate.schedule(progress)
 
     def reset(self) -> None:
-        """Forgets every step so far, in place. The rate keeps its place in the schedule."""
+        """Forgets every step so far, in place. The learning rate keeps its place in the schedule."""
         self.steps.zero_()
         for state in self.children():
             if isinstance(state, PerParameter):
@@ -181,7 +191,7 @@ class Optimizer(nn.Module, ABC):
         return found
 
     def groups(self, grads: Gradients) -> Iterator[Group]:
-        """The parameters that have a gradient, by their rate."""
+        """The parameters that have a gradient, by their learning rate."""
         indices = [index for index, grad in enumerate(grads) if grad is not None]
         separate = self.separate_rate
         if separate is not None:
@@ -197,7 +207,7 @@ class Optimizer(nn.Module, ABC):
 
 
 class Adam(Optimizer):
-    """`torch.optim.Adam`, with the rate, annealing and clipping of the `optim` section."""
+    """`torch.optim.Adam`, with the learning rate, annealing and clipping of the `optim` section."""
 
     def __init__(
         self,
@@ -295,7 +305,7 @@ class RMSProp(Optimizer):
 
 
 class AdamW(Optimizer):
-    """Adam with decoupled weight decay, and a rate that rises linearly over the first `warmup` steps."""
+    """Adam with decoupled weight decay, and a learning rate that rises linearly for `warmup` steps."""
 
     betas = (0.9, 0.999)
     eps = 1e-8
@@ -347,12 +357,12 @@ class LaProp(Optimizer):
     """Ziyin et al., 2020: divides each gradient by its root mean square first, and applies momentum after.
 
     Before that, a tensor's gradient is clipped to `clip` times the tensor's own norm (Brock et al., 2021).
-    The rate rises linearly over the first `warmup` steps.
+    The learning rate rises linearly over the first `warmup` steps.
     """
 
     betas = (0.9, 0.999)
     eps = 1e-20
-    least_norm = 1e-3  # Or a tensor that starts at zero would never move.
+    least_norm = 1e-3  # Without it, a tensor that starts at zero would never move.
 
     def __init__(self, parameters: Iterable[Tensor], cfg: OptimConfig, *, clip: float, warmup: int) -> None:
         super().__init__(parameters, cfg, None)

@@ -10,6 +10,7 @@ from reference import ACTIONS, ROWS, STATE, Reference, make_agent, squashed_samp
 from torch import distributions
 from torch.nn import functional
 
+from sotarl.common.acting import has_memory
 from sotarl.common.errors import UserError
 from sotarl.common.nn.distributional import Atoms, quantile_huber_loss
 
@@ -182,7 +183,7 @@ def test_flashsac_holds_its_noise_for_k_steps_with_a_chance_like_one_over_k_squa
         assert still_held.float().mean().item() == pytest.approx(
             weights[steps:].sum() / weights.sum(), abs=0.01
         )
-    assert not still_held.any() and not agent.remembers
+    assert not still_held.any() and not has_memory(agent)
 
 
 @pytest.mark.parametrize("as_tensors", [False, True])

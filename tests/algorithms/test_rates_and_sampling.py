@@ -8,6 +8,7 @@ from helpers import ALGORITHMS, checkpoint, compose, open_loop, small_task, trai
 from reference import ACTIONS, STATE, make_agent
 from tensordict import TensorDict
 
+from sotarl.common.acting import policy_step
 from sotarl.common.errors import UserError
 from sotarl.common.nn.optim import Optimizer
 from sotarl.policy import load_agent
@@ -94,7 +95,7 @@ def test_iql_shifts_each_step_of_an_n_step_reward():
 @torch.no_grad()
 def sampled_and_best(agent, count=2000):
     inputs = torch.zeros(count, STATE), torch.zeros(count, 1), agent.first_carry(count)
-    return agent.sample(*inputs), agent.step(*inputs)
+    return policy_step(agent, sample=True)(*inputs), agent.step(*inputs)
 
 
 def test_dqn_samples_at_its_last_epsilon():

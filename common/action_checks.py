@@ -1,0 +1,44 @@
+"""Refuses an env whose actions an algorithm cannot take, and suggests algorithms that can."""
+
+from typing import Any
+
+from sotarl.common.config import Config
+from sotarl.common.errors import UserError
+from sotarl.common.spec import Spec
+
+# What to suggest for each kind of action.
+ONLINE_SCRIPTS = {"continuous": "sac, td3 or ppo", "discrete": "dqn or ppo", "multi_discrete": "ppo or a2c"}
+OFFLINE_SCRIPTS = {
+    "continuous": "bc, rebrac or iql_offline",
+    "discrete": "bc or discrete_cql_offline",
+    "multi_discrete": "bc",
+}
+
+
+def check_supported_actions(agent_type: Any, cfg: Config, spec: Spec) -> None:
+    """Compares the env with the class's `takes_several_agents`, `obeys_masks` and `action_kinds`."""
+    name = agent_type.__name__
+    if spec.action.agents and not agent_type.takes_several_agents:
+        raise UserError(f"{cfg.env.name} is a PettingZoo env, but {name} trains one agent. Use mappo.")
+    if cfg.env.action_mask and not agent_type.obeys_masks:
+        raise UserError(
+            f"{name} cannot obey env.action_mask=true. Use ppo, a2c, reinforce, mappo, pqn, dqn, "
+            "rainbow, discrete_sac or mrq."
+        )
+    if spec.action.kind not in agent_type.action_kinds:
+        others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS)[spec.action.kind]
+        key = "env.name" if cfg.env.name else "replay_buffer.dataset"
+        raise UserError(
+            f"{name} takes {' or '.join(agent_type.action_kinds)} actions, but "
+            f"{cfg.env.name or 'the dataset'} has {spec.action.kind} ones. Choose another {key}, or an "
+            f"algorithm such as {others}."
+        )
+
+
+def check_bounded_actions(agent_type: type, cfg: Config, spec: Spec) -> None:
+    if not spec.action.bounded:
+        advice = "" if cfg.needs_dataset else ", or use ppo"
+        raise UserError(
+            f"{agent_type.__name__} squashes actions into the env's bounds, but {cfg.env.name} has "
+            f"unbounded actions. Give its action_space finite low and high values{advice}."
+        )
