@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sotarl.common.acting import extra_columns
 from sotarl.common.agent import OffPolicyAgent
 from sotarl.common.batches.base import Batches, Replay
 from sotarl.common.batches.dataset_share import DatasetShareReplay
@@ -34,7 +35,7 @@ def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs:
     if isinstance(cfg, OffPolicyConfig) and cfg.relabels_goals:
         return HindsightReplay(cfg, agent, envs)
     kind = batches_type(cfg, type(agent), agent.learns_from)
-    if dataset is not None and agent.extra_columns(1, 1):
+    if dataset is not None and extra_columns(agent, 1, 1):
         raise UserError(
             f"{type(agent).__name__} stores extras with each step, which a dataset does not have. Train it "
             "without one."

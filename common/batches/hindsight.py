@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
+from sotarl.common.acting import extra_columns
 from sotarl.common.agent import OffPolicyAgent
 from sotarl.common.batches.base import storage_device
 from sotarl.common.batches.goal_history import GoalHistory
@@ -146,7 +147,7 @@ def _check_agent(agent: OffPolicyAgent) -> None:
             f"replay_buffer.her=true relabels single transitions, but {name} draws its batches in another "
             "way. Set replay_buffer.her=false, or use an algorithm such as sac or dqn."
         )
-    if any(isinstance(key, str) for key in agent.extra_columns(1, 1)):
+    if any(isinstance(key, str) for key in extra_columns(agent, 1, 1)):
         raise UserError(
             f"{name} stores acting_extras, which were computed for the goal that replay_buffer.her=true "
             "replaces. Compute them in the update, or set replay_buffer.her=false."

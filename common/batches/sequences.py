@@ -7,6 +7,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from sotarl.common.acting import extra_columns
 from sotarl.common.agent import Agent
 from sotarl.common.batches.transitions import BufferReplay
 from sotarl.common.datasets.dataset import Dataset
@@ -27,7 +28,7 @@ class SequenceReplay(BufferReplay):
         return 1 / observation.frame_stack if has_images else super().observation_copies(observation)
 
     def __init__(self, cfg: Any, agent: Agent, dataset: Dataset | None) -> None:
-        self.extra_keys = list(agent.extra_columns(1, 1))
+        self.extra_keys = list(extra_columns(agent, 1, 1))
         images = agent.spec.observation.image_shape is not None
         super().__init__(cfg, agent, dataset, slice_length=cfg.optim.sequence_length - 1, share_frames=images)
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
+from sotarl.common.acting import extra_columns
 from sotarl.common.agent import Agent
 from sotarl.common.batches.base import Batches, Replay, storage_device
 from sotarl.common.config import OfflineConfig, OffPolicyConfig
@@ -44,7 +45,7 @@ class BufferReplay(Replay):
             frame_stack=agent.spec.observation.frame_stack,
             **options,
         )
-        one_step = empty_transitions(agent.spec, cfg.env_count, 1) | agent.extra_columns(cfg.env_count, 1)
+        one_step = empty_transitions(agent.spec, cfg.env_count, 1) | extra_columns(agent, cfg.env_count, 1)
         self.buffer.allocate(self.rows(one_step))
         if dataset is not None:
             self.add_dataset(dataset)

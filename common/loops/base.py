@@ -17,7 +17,7 @@ from sotarl.common.errors import UserError
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.divergence import Divergence
 from sotarl.common.loops.updates import SampledUpdates
-from sotarl.common.nn.optim import Optimizer
+from sotarl.common.nn.optim import Optimizer, torch_optimizers
 from sotarl.common.replay.arrays import InPlaceTensor
 
 # A run that logs seldom still notices within this many updates that it has diverged.
@@ -142,7 +142,7 @@ class Loop(ABC):
         return {
             "agent": self.agent.state_dict(),
             "torch_optimizers": {
-                name: each.state_dict() for name, each in self.agent.torch_optimizers().items()
+                name: each.state_dict() for name, each in torch_optimizers(self.agent).items()
             },
             "collector": self.collector and self.collector.state_dict(),
             "updates": self.updates,
@@ -158,7 +158,7 @@ class Loop(ABC):
                 f"The checkpoint in {folder} does not fit {type(self.agent).__name__}'s networks. Resume it "
                 f"with the script as it was, or use a new run folder.\n{error}"
             ) from None
-        for name, optimizer in self.agent.torch_optimizers().items():
+        for name, optimizer in torch_optimizers(self.agent).items():
             if name in state.get("torch_optimizers", {}):
                 optimizer.load_state_dict(state["torch_optimizers"][name])
             else:

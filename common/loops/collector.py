@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sotarl.common.acting import extra_columns
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.envs.base import Envs, EnvSeeding, Episode, all_finite, check_finite
@@ -71,7 +72,7 @@ class Collector(BaseCollector):
         self.reward = np.zeros((envs.count, 1), np.float32)
         # The envs whose carry is still that of an episode that has ended.
         self.ended = np.zeros((envs.count, 1), bool)
-        extras = agent.extra_columns(envs.count, 1)
+        extras = extra_columns(agent, envs.count, 1)
         # What acting needs and the step that led to it cross to the device together.
         one_step = empty_transitions(envs.spec, envs.count, 1) | extras
         self.upload = Upload(self._acting_inputs() | one_step, self.device)

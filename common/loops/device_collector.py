@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sotarl.common.acting import extra_columns
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.compile.graph_step import GraphStep
@@ -40,7 +41,7 @@ class DeviceCollector(BaseCollector):
         self.carry = agent.first_carry(envs.count)
         self.last_reward = torch.zeros(envs.count, 1, device=self.device)
         self.action = torch.from_numpy(agent.spec.action.zeros(envs.count)).to(self.device)
-        extras = agent.extra_columns(envs.count, 1).items()
+        extras = extra_columns(agent, envs.count, 1).items()
         self.extras: TransitionTensors = {
             key: torch.from_numpy(x).to(self.device) for key, x in extras if isinstance(key, str)
         }

@@ -12,6 +12,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from sotarl.common.acting import extra_columns, has_memory
 from sotarl.common.agent import Metrics, OnPolicyAgent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.config import OnPolicyConfig
@@ -20,6 +21,7 @@ from sotarl.common.errors import UserError
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.updates import MetricsStep, after_update_of, checked_metrics
+from sotarl.common.nn.train_mode import TrainMode
 from sotarl.common.spec import empty_transitions
 from sotarl.common.timing import timeit
 
@@ -46,7 +48,7 @@ class OnPolicyLoop(Loop):
         # How many of the rollout's steps are collected. It is 0 between iterations, unless one has paused.
         self.filled = 0
         self.epochs, self.minibatches = cfg.passes
-        extras = agent.extra_columns(cfg.env_count, self.steps)
+        extras = extra_columns(agent, cfg.env_count, self.steps)
         _check_memory_is_stored(agent, extras)
         self.learning_keys = ["observation", "action", *extras]
         self.collected = empty_transitions(agent.spec, cfg.env_count, self.steps) | extras
@@ -54,7 +56,7 @@ class OnPolicyLoop(Loop):
         self.rollout_on_host = TensorDict(self.collected, [cfg.env_count, self.steps])
         self.rollout = self.rollout_on_host.to(device)
         self.after_update = after_update_of(agent, compiler)
-        self.train_mode = agent.train_mode()
+        self.train_mode = TrainMode(agent)
         if self.epochs == self.minibatches == 1:
             self.prepare = None
             self.update = MetricsStep(self._learn_at_once, compiler)
@@ -201,7 +203,7 @@ class OnPolicyLoop(Loop):
 
 
 def _check_memory_is_stored(agent: OnPolicyAgent, extras: dict) -> None:
-    if agent.remembers and not any(isinstance(key, str) for key in extras):
+    if has_memory(agent) and not any(isinstance(key, str) for key in extras):
         raise UserError(
             f"{type(agent).__name__} acts with a memory, but its updates would get shuffled rows without it. "
             "Return the carry from acting_extras() and read it from the batch, or use env.frame_stack."

@@ -14,6 +14,7 @@ from sotarl.common.agent import Agent, Metrics, OffPolicyAgent
 from sotarl.common.batches.base import Batches
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.errors import UserError
+from sotarl.common.nn.train_mode import TrainMode
 from sotarl.common.timing import timeit
 
 
@@ -43,7 +44,7 @@ class Update(MetricsStep):
     def __init__(
         self, update: Callable[[Any], Metrics], make_batch: Callable[[], Any], compiler: Compiler
     ) -> None:
-        train_mode = compiler.agent.train_mode()  # type: ignore[operator]
+        train_mode = TrainMode(compiler.agent)
 
         def update_on_a_batch() -> Metrics:
             batch = make_batch()

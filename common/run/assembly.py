@@ -23,6 +23,7 @@ from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.device_collector import DeviceCollector
 from sotarl.common.loops.gapless import collector_for
 from sotarl.common.nn.describe import check_network_keys, describe_networks
+from sotarl.common.nn.optim import torch_optimizers
 from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
 from sotarl.common.run.lockstep import config_of_rank, connect_agent
@@ -70,7 +71,7 @@ def assemble(
     connect_agent(agent, ranks)
 
     obstacle = None
-    if agent.torch_optimizers():
+    if torch_optimizers(agent):
         obstacle = "a graph cannot replay a torch.optim optimiser (those of sotarl.common.nn.optim compile)"
     device_loop = device_loop_type(agent_type, own_cfg, device)
     tensor_envs = as_tensor_envs(envs, cleanup) if envs and device_loop else None

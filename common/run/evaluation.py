@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from sotarl.common.acting import policy_step
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, Episode, check_finite
@@ -88,7 +89,7 @@ def _play_episodes(
     owed = np.bincount(np.arange(plan.episodes) % envs.count, minlength=envs.count)
     episodes: list[Episode] = []
     device = agent.device
-    act = agent.sample if plan.sample else agent.step
+    act = policy_step(agent, plan.sample)
     observation = envs.reset(0, plan.seeding)
     carry = agent.first_carry(envs.count)
     reward = torch.zeros(envs.count, 1, device=device)

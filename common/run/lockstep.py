@@ -11,6 +11,7 @@ from sotarl.common.config.validation import validate
 from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.randomness import seed_everything
 from sotarl.common.errors import UserError
+from sotarl.common.nn.optim import torch_optimizers
 from sotarl.common.ranks import Ranks
 
 SECONDS_BETWEEN_VOTES = 0.25
@@ -67,7 +68,7 @@ def connect_agent(agent: Agent, ranks: Ranks) -> None:
         for grad, mean in zip(grads, ranks.mean_of_each(grads), strict=True):
             grad.copy_(mean)
 
-    for optimizer in agent.torch_optimizers().values():
+    for optimizer in torch_optimizers(agent).values():
         if isinstance(optimizer, torch.optim.Optimizer):
             optimizer.register_step_pre_hook(take_mean_gradients)
     seed_everything(agent.cfg.seed)

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from sotarl.common.agent import Agent
 from sotarl.common.errors import UserError, counted
+from sotarl.common.nn.optim import torch_optimizers
 from sotarl.common.storage.checkpoints import Checkpoints
 
 
@@ -41,7 +42,7 @@ def load_pretrained(agent: Agent, state: dict[str, Any], folder: Path) -> None:
 
 def _load_torch_optimizers(agent: Agent, saved: dict[str, Any]) -> None:
     """Their moments only. Rates and schedulers belong to this run."""
-    for name, optimizer in agent.torch_optimizers().items():
+    for name, optimizer in torch_optimizers(agent).items():
         if not isinstance(optimizer, torch.optim.Optimizer):
             continue
         own = optimizer.state_dict()

@@ -12,6 +12,7 @@ from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import UserError, counted
+from sotarl.common.nn.optim import torch_optimizers
 from sotarl.common.numbers import number
 from sotarl.common.ranks import Ranks
 from sotarl.common.run import folder as files
@@ -137,7 +138,7 @@ def _build_trainer(
 
 
 def _note_keys_that_torch_optim_ignores(agent: Agent, cfg: Config) -> None:
-    if not any(isinstance(each, torch.optim.Optimizer) for each in agent.torch_optimizers().values()):
+    if not any(isinstance(each, torch.optim.Optimizer) for each in torch_optimizers(agent).values()):
         return
     keys = ("anneal_lr", "cosine_lr", "cosine_actor_lr", "max_grad_norm")
     if ignored := [f"optim.{key}" for key in keys if getattr(cfg.optim, key, None)]:

@@ -1,5 +1,6 @@
 """A trained policy, and loading one from its file."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sotarl.common.acting import has_memory, policy_step
 from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import default_torch_modes
 from sotarl.common.config import Config
@@ -97,9 +99,13 @@ class Policy:
         self._check_row_count(count)
         carry = self._agent.first_carry(count) if self._batch_carry is None else self._batch_carry
         actions, next_carry = self._act(encoded, torch.tensor(last_rewards).float()[:, None], carry, sample)
-        if self._agent.remembers:
+        if self._has_memory:
             self._batch_carry = next_carry
         return _stack([self._decode(action) for action in actions])
+
+    @functools.cached_property
+    def _has_memory(self) -> bool:
+        return has_memory(self._agent)
 
     def _decode(self, action: np.ndarray) -> Any:
         spec = self._agent.spec
@@ -110,7 +116,7 @@ class Policy:
     def _act(
         self, encoded: np.ndarray, reward: Tensor, carry: Tensor, sample: bool
     ) -> tuple[np.ndarray, Tensor]:
-        act = self._agent.sample if sample else self._agent.step
+        act = policy_step(self._agent, sample)
         actions, carry = act(torch.from_numpy(encoded), reward, carry)
         if self._agent.spec.observation.mask is not None:
             check_legal(self._agent.spec, encoded, actions.numpy(), None, "for this observation")

@@ -17,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from tqdm import tqdm
 
 import sotarl.configs
+from sotarl.common.acting import has_memory
 from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import choose_device, resolve_auto, torch_settings
 from sotarl.common.config.validation import validate
@@ -192,7 +193,7 @@ def _open(path: str, typed: Any, script: str | None, trust: bool) -> Candidate:
     code = open_policy_file(path, script, trust)
     agent = build_agent(code)
     obstacles = {
-        "has a memory": agent.remembers,
+        "has a memory": has_memory(agent),
         "needs action masks": agent.spec.observation.mask is not None,
         "has several agents": bool(agent.spec.action.agents),
     }

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sotarl.common.acting import has_memory
 from sotarl.common.agent import Agent
 from sotarl.common.spec import ActionPart, ActionSpec, Part
 from sotarl.common.spec.masks import MASK_KEY
@@ -33,7 +34,7 @@ class Standalone(nn.Module):
         self.mask = agent.spec.observation.mask
         # A mask inside the observation is read from there.
         self.takes_mask = self.mask is not None and not self.mask.parts
-        self.recurrent = agent.remembers
+        self.recurrent = has_memory(agent)
         self.carry_size = agent.carry_size
 
     @property
