@@ -1,4 +1,4 @@
-"""Ensembles of critics whose hidden layers have layer norm, where the actor's need not."""
+"""Ensembles of critics: layer norm in the critics alone, and random subsets of the members."""
 
 import torch
 from pydantic import Field
@@ -24,6 +24,11 @@ def make_critics(spec: Spec, cfg: CriticNormConfig, count: int, *, norm_after_ac
     elif cfg.critic_layer_norm:
         cfg = cfg.model_copy(update={"layer_norm": True})
     return network_type(spec.observation, 1, cfg, action_size=spec.action.size, ensemble=count)
+
+
+def random_members(total: int, count: int, device: torch.device) -> Tensor:
+    """The indices of `count` different members of an ensemble."""
+    return torch.rand(total, device=device).argsort()[:count]
 
 
 class _NormAfterActivation(Network):

@@ -21,6 +21,10 @@ class Atoms(nn.Module):
         """[..., atoms] to [..., 1]."""
         return (probabilities * self.values).sum(-1, keepdim=True)
 
+    def with_lower_mean(self, first: Tensor, second: Tensor) -> Tensor:
+        """For each row, the one of two distributions that has the lower mean."""
+        return torch.where(self.mean(first) <= self.mean(second), first, second)
+
     def project(self, returns: Tensor, probabilities: Tensor) -> Tensor:
         """Splits each return's probability between the two atoms around it: [..., N] to [..., atoms].
 

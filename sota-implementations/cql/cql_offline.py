@@ -1,6 +1,6 @@
 """Conservative Q-Learning: Kumar et al., 2020, https://arxiv.org/abs/2006.04779
 
-SAC whose critics also push down the value of actions that the data does not hold. It follows the
+SAC whose critics also push down the value of actions that are not in the data. It follows the
 authors' code, apart from the order of the steps, which is SAC's: critics, actor, temperature.
 """
 
@@ -12,16 +12,19 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
-from sotarl.algos.sac.sac import SAC, SACLossConfig
+from sotarl.algos.sac.sac import SACLossConfig, SoftAgent
 from sotarl.common.agent import Metrics
 from sotarl.common.config import ActorOptim, OfflineConfig, OfflinePolyakOptim
 from sotarl.common.nn.conservative import Penalty, PenaltyConfig
+from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
 from sotarl.common.nn.optim import Adam, actor_settings
+from sotarl.common.nn.td_error import squared_td_error
+from sotarl.common.spec import Spec
 
 
 class CQLActorOptim(ActorOptim):
     actor_lr_ratio: PositiveFloat = Field(
-        description="The rate of the actor and the temperature, as a share of optim.lr."
+        description="The learning rate of the actor and the temperature, as a share of optim.lr."
     )
     cosine_actor_lr: bool = Field(
         default=False, description="optim.cosine_lr, for the actor and the temperature alone."
@@ -52,29 +55,26 @@ class CQLConfig(OfflineConfig):
     update_cost = 4
 
 
-class CQL(SAC):
+class CQL(SoftAgent):
     config_type: ClassVar[Any] = CQLConfig
     optional_modules = ("penalty",)  # Fine-tuning may switch the multiplier on or off.
-    cfg: Any
 
-    def build_networks(self) -> None:
-        super().build_networks()
-        optim = self.cfg.optim
-        self.alpha_optim = Adam([self.log_alpha], actor_settings(optim))
-        self.penalty = Penalty(self.cfg.loss, optim)
+    def __init__(self, cfg: CQLConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        size = spec.action.size
+        self.actor = Network(spec.observation, 2 * size, cfg.network)
+        self.critics = Network(spec.observation, 1, cfg.network, action_size=size, ensemble=2)
+        self.target_critics = frozen_copy(self.critics)
+        self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))
+        self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
+        self.alpha_optim = Adam([self.log_alpha], actor_settings(cfg.optim))
+        self.penalty = Penalty(cfg.loss, cfg.optim)
 
-    def backup_alpha(self) -> Tensor | float:
-        return 0.0 if self.cfg.loss.deterministic_backup else self.alpha
-
-    def critic_features(self, batch: TensorDict) -> Tensor:
-        """The batch keeps them, so that the TD error and the soft maximum share one pass of the encoder."""
-        if batch.get("critic_features", None) is None:
-            batch["critic_features"] = self.critics.encoder(batch["observation"])
-        return batch["critic_features"]
-
-    def q_and_next_value(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
-        next_value = self.soft_target_value(batch["next", "observation"])
-        return self.critics.from_features(self.critic_features(batch), batch["action"]), next_value
+    @torch.no_grad()
+    def soft_target_value(self, observation: Tensor) -> Tensor:
+        action, log_prob = self.policy(observation).sample()
+        q = self.target_critics(observation, action).amin(0)
+        return q if self.cfg.loss.deterministic_backup else q - self.alpha * log_prob
 
     @torch.no_grad()
     def proposals(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
@@ -89,33 +89,42 @@ class CQL(SAC):
         log_densities = torch.cat([uniform_log_prob, log_prob, next_log_prob])
         return actions, log_densities
 
-    def soft_maximum(self, batch: TensorDict) -> Tensor:
+    def soft_maximum(self, batch: TensorDict, features: Tensor) -> Tensor:
         """Each critic's log-sum-exp over actions at s, by importance sampling, as [critics, B, 1]."""
         actions, log_density = self.proposals(batch)
-        features = self.critic_features(batch).repeat(len(actions), 1)
-        q = self.critics.from_features(features, actions.flatten(0, 1))
+        q = self.critics.from_features(features.repeat(len(actions), 1), actions.flatten(0, 1))
         q = q.unflatten(1, actions.shape[:2])
         temperature = self.cfg.loss.temperature
         return temperature * ((q - log_density) / temperature).logsumexp(1)
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
-        q, next_value = self.q_and_next_value(batch)
-        # SAC halves the squared error, but CQL's published weights are for the whole error.
-        td_loss = 2 * self.td_loss(batch, q, next_value)
-        gap = batch["weight"] * (self.soft_maximum(batch) - q)
-        batch.pop("critic_features", None)  # The step on this loss outdates them.
+        after = batch["next"]
+        target = after["reward"] + batch["discount"] * self.soft_target_value(after["observation"])
+        features = self.critics.encoder(batch["observation"])  # Both terms share one pass of the encoder.
+        q = self.critics.from_features(features, batch["action"])
+        # SAC halves this error, but CQL's published weights are for the whole of it.
+        td_loss = squared_td_error(batch, q, target)
+        gap = batch["weight"] * (self.soft_maximum(batch, features) - q)
         penalty, metrics = self.penalty(gap.mean((1, 2)))
         return td_loss + penalty, {"q_loss": td_loss, "q_value": q.mean()} | metrics
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         policy = self.policy(batch["observation"])
         action, log_prob = policy.sample()
-        objective = self.policy_q(batch["observation"], action)
+        objective = self.critics(batch["observation"], action).amin(0)
         if self.cfg.loss.cloning_steps:
             cloning = self.actor_optim.steps < self.cfg.loss.cloning_steps
             objective = torch.where(cloning, policy.log_prob(batch["action"]), objective)
         loss = (self.alpha * log_prob - objective).mean()
         return loss, {"actor_loss": loss, "entropy": -log_prob.mean()}
+
+    def update(self, batch: TensorDict) -> Metrics:
+        loss, critic_metrics = self.critic_loss(batch)
+        self.critic_optim.minimize(loss)
+        polyak_update(self.target_critics, self.critics, self.cfg.optim.target_update_polyak)
+        loss, actor_metrics = self.actor_loss(batch)
+        self.actor_optim.minimize(loss)
+        return critic_metrics | actor_metrics | self.update_alpha(actor_metrics["entropy"])
 
 
 if __name__ == "__main__":

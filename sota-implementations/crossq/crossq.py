@@ -1,21 +1,22 @@
 """CrossQ: Bhatt et al., 2024, https://arxiv.org/abs/1902.05605
 
-SAC with batch renormalisation in place of target networks. It shares SAC's departures.
+SAC with batch renormalisation in place of target networks.
+Departures from the paper: the same as in sac.py.
 """
-
-from typing import Any
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
-from sotarl.algos.sac.sac import SAC, SACLossConfig
+from sotarl.algos.sac.sac import SACLossConfig, SoftAgent
 from sotarl.common.agent import Metrics
 from sotarl.common.config import ActorCriticNetworkConfig, ActorOptim, OffPolicyConfig, OffPolicyOptim
 from sotarl.common.nn.batch_renorm import RenormNetwork
 from sotarl.common.nn.distributions import TanhGaussian
 from sotarl.common.nn.optim import Adam, actor_settings
+from sotarl.common.nn.td_error import squared_td_error
+from sotarl.common.spec import Spec
 
 BETAS = (0.5, 0.999)
 
@@ -42,44 +43,50 @@ class CrossQConfig(OffPolicyConfig):
     loss: CrossQLossConfig
 
 
-class CrossQ(SAC):
+class CrossQ(SoftAgent):
     """A network, with its encoder, is in eval mode unless a call says `train=True`."""
 
-    config_type = CrossQConfig  # type: ignore[assignment]
-    cfg: Any
+    config_type = CrossQConfig
+    cfg: CrossQConfig
 
-    def build_networks(self) -> None:
-        network = self.cfg.network
-        observation = self.spec.observation
-        size = self.spec.action.size
-        critic_cfg = network.for_critics()
-        warmup = network.renorm_warmup
-        self.actor = RenormNetwork(observation, 2 * size, network, warmup=warmup)
-        self.critics = RenormNetwork(observation, 1, critic_cfg, action_size=size, ensemble=2, warmup=warmup)
-        self.actor_optim = Adam(self.actor.parameters(), actor_settings(self.cfg.optim), betas=BETAS)
-        self.critic_optim = Adam(self.critics.parameters(), self.cfg.optim, betas=BETAS)
-        self.delay = self.cfg.loss.policy_delay
+    def __init__(self, cfg: CrossQConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        size = spec.action.size
+        warmup = cfg.network.renorm_warmup
+        self.actor = RenormNetwork(spec.observation, 2 * size, cfg.network, warmup=warmup)
+        self.critics = RenormNetwork(
+            spec.observation, 1, cfg.network.for_critics(), action_size=size, ensemble=2, warmup=warmup
+        )
+        self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim), betas=BETAS)
+        self.critic_optim = Adam(self.critics.parameters(), cfg.optim, betas=BETAS)
+        self.delay = cfg.loss.policy_delay
 
-    def q_and_next_value(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
+    def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        after = batch["next"]
         with torch.no_grad():
-            next_action, next_log_prob = self.policy(batch["next", "observation"]).sample()
+            next_action, next_log_prob = self.policy(after["observation"]).sample()
         # One batch, so that both halves are normalised by the statistics of their mixture.
-        observations = torch.cat([batch["observation"], batch["next", "observation"]])
+        observations = torch.cat([batch["observation"], after["observation"]])
         actions = torch.cat([batch["action"], next_action])
         q, next_q = self.critics(observations, actions, train=True).chunk(2, 1)
-        return q, next_q.detach().amin(0) - self.alpha * next_log_prob
+        next_value = next_q.detach().amin(0) - self.alpha * next_log_prob
+        loss = 0.5 * squared_td_error(batch, q, after["reward"] + batch["discount"] * next_value)
+        return loss, {"q_loss": loss, "q_value": q.mean()}
 
-    def trained_policy(self, observation: Tensor) -> TanhGaussian:
-        return TanhGaussian(self.actor(observation, train=True))
-
-    def update_targets(self) -> None:
-        """CrossQ has no target networks."""
+    def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        action, log_prob = TanhGaussian(self.actor(batch["observation"], train=True)).sample()
+        loss = (self.alpha * log_prob - self.critics(batch["observation"], action).amin(0)).mean()
+        return loss, {"actor_loss": loss, "entropy": -log_prob.mean()}
 
     def update(self, batch: TensorDict) -> Metrics:
-        return self.update_critics(batch)
+        loss, metrics = self.critic_loss(batch)
+        self.critic_optim.minimize(loss)
+        return metrics
 
     def delayed_update(self, batch: TensorDict) -> Metrics:
-        return self.update_actor(batch)
+        loss, metrics = self.actor_loss(batch)
+        self.actor_optim.minimize(loss)
+        return metrics | self.update_alpha(metrics["entropy"])
 
 
 if __name__ == "__main__":

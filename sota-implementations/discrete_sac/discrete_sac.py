@@ -1,6 +1,6 @@
 """SAC for discrete actions: Christodoulou, 2019, https://arxiv.org/abs/1910.07207
 
-Each expectation over actions is an exact sum. It shares SAC's departures.
+Each expectation over actions is an exact sum. Departures from the paper: the same as in sac.py.
 """
 
 import math
@@ -10,12 +10,14 @@ from pydantic import Field, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
-from sotarl.algos.sac.sac import SAC, SACConfig, SACLossConfig, SACOptim
+from sotarl.algos.sac.sac import SACConfig, SACLossConfig, SACOptim, SoftAgent
 from sotarl.common.agent import Metrics
 from sotarl.common.config import Fraction
 from sotarl.common.nn.distributions import Categorical, pick
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
 from sotarl.common.nn.optim import Adam, actor_settings
+from sotarl.common.nn.td_error import squared_td_error
+from sotarl.common.spec import Spec
 
 ADAM_EPS = 1e-4
 
@@ -38,17 +40,17 @@ class DiscreteSACConfig(SACConfig):
     loss: DiscreteSACLossConfig
 
 
-class DiscreteSAC(SAC):
+class DiscreteSAC(SoftAgent):
     config_type = DiscreteSACConfig
-    action_kinds = ("discrete",)  # type: ignore[assignment]
+    action_kinds = ("discrete",)
     obeys_masks = True
     cfg: DiscreteSACConfig
 
-    def build_networks(self) -> None:
-        cfg = self.cfg
-        action_count = self.spec.action.counts[0]
-        self.actor = Network(self.spec.observation, action_count, cfg.network)
-        self.critics = Network(self.spec.observation, action_count, cfg.network, ensemble=2)
+    def __init__(self, cfg: DiscreteSACConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        action_count = spec.action.counts[0]
+        self.actor = Network(spec.observation, action_count, cfg.network)
+        self.critics = Network(spec.observation, action_count, cfg.network, ensemble=2)
         self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim), eps=ADAM_EPS)
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim, eps=ADAM_EPS)
@@ -64,12 +66,17 @@ class DiscreteSAC(SAC):
     def explore(self, observation: Tensor) -> Tensor:
         return self.policy(observation).sample()
 
-    def q_and_next_value(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
-        with torch.no_grad():
-            policy = self.policy(batch["next", "observation"])
-            next_q = self.target_critics(batch["next", "observation"]).amin(0)
-            next_value = policy.expectation(next_q - self.alpha * policy.log_probs)
-        return pick(self.critics(batch["observation"]), batch["action"]), next_value
+    @torch.no_grad()
+    def soft_target_value(self, observation: Tensor) -> Tensor:
+        policy = self.policy(observation)
+        return policy.expectation(self.target_critics(observation).amin(0) - self.alpha * policy.log_probs)
+
+    def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
+        after = batch["next"]
+        target = after["reward"] + batch["discount"] * self.soft_target_value(after["observation"])
+        q = pick(self.critics(batch["observation"]), batch["action"])
+        loss = 0.5 * squared_td_error(batch, q, target)
+        return loss, {"q_loss": loss, "q_value": q.mean()}
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         policy = self.policy(batch["observation"])
@@ -79,7 +86,7 @@ class DiscreteSAC(SAC):
         return loss, {"actor_loss": loss, "entropy": policy.entropy().mean()}
 
     def entropy_for_alpha(self, batch: TensorDict, entropy: Tensor) -> Tensor:
-        """With a mask, the target follows each state's legal actions, or it could be out of reach."""
+        """With a mask, each state has its own target entropy. A fixed target could be impossible to reach."""
         legal = self.spec.observation.legal_actions(batch["observation"])
         if legal is None:
             return entropy
@@ -90,9 +97,15 @@ class DiscreteSAC(SAC):
             targets = most_entropy.clamp(max=self.target_entropy)
         return entropy - targets.mean() + self.target_entropy
 
-    def update_targets(self) -> None:
+    def update(self, batch: TensorDict) -> Metrics:
+        loss, critic_metrics = self.critic_loss(batch)
+        self.critic_optim.minimize(loss)
         due = self.critic_optim.steps % self.cfg.optim.target_update_interval == 0
         polyak_update(self.target_critics, self.critics, self.cfg.optim.target_update_polyak, when=due)
+        loss, actor_metrics = self.actor_loss(batch)
+        self.actor_optim.minimize(loss)
+        alpha_metrics = self.update_alpha(self.entropy_for_alpha(batch, actor_metrics["entropy"]))
+        return critic_metrics | actor_metrics | alpha_metrics
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from sotarl.algos.crossq.crossq import CrossQLossConfig
-from sotarl.algos.sac.sac import SACConfig
-from sotarl.common.agent import Metrics, OffPolicyAgent
+from sotarl.algos.sac.sac import SACConfig, SoftAgent
+from sotarl.common.agent import Metrics
 from sotarl.common.config import ActorCriticNetworkConfig, NetworkConfig
 from sotarl.common.nn.distributional import Atoms
 from sotarl.common.nn.distributions import TanhGaussian
@@ -64,12 +64,52 @@ class FlashSACConfig(SACConfig):
     loss: FlashSACLossConfig
 
 
-class FlashSAC(OffPolicyAgent):
+class HeldNoiseAgent(SoftAgent):
+    """How FlashSAC and XQC act: the log standard deviation is bounded, and noise lasts for several steps."""
+
+    def __init__(self, cfg: SACConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
+        self.carry_size = spec.action.size + 1
+
+    def distribution(self, outputs: Tensor) -> TanhGaussian:
+        mean, raw = outputs.chunk(2, -1)
+        log_std = LEAST_LOG_STD + (LARGEST_LOG_STD - LEAST_LOG_STD) * (raw.tanh() + 1) / 2
+        return TanhGaussian(torch.cat([mean, log_std], -1))
+
+    def policy(self, observation: Tensor) -> TanhGaussian:
+        return self.distribution(self.actor(observation))
+
+    def recur(
+        self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The carry is the acting noise, and the number of steps that it is still held for."""
+        if not exploring:
+            return self.act(observation), carry
+        noise = carry[:, :-1]
+        steps_left = carry[:, -1:]
+        is_over = steps_left < 1
+        noise = torch.where(is_over, torch.randn(noise.shape, device=noise.device), noise)
+        steps_left = torch.where(is_over, self.draw_hold(steps_left), steps_left) - 1
+        policy = self.policy(observation)
+        return (policy.mean + policy.log_std.exp() * noise).tanh(), torch.cat([noise, steps_left], -1)
+
+    def recur_sampled(self, observation: Tensor, reward: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        """A user's samples are independent: only training holds the noise."""
+        return self.explore(observation), carry
+
+    def draw_hold(self, like: Tensor) -> Tensor:
+        """A number of steps k for each env, with a chance that is proportional to 1 / k^2."""
+        *sums, total = itertools.accumulate(k**-2 for k in range(1, self.cfg.loss.noise_hold + 1))
+        draw = total * torch.rand(like.shape, device=like.device)
+        return sum(((draw > bound).float() for bound in sums), torch.ones_like(like))
+
+
+class FlashSAC(HeldNoiseAgent):
     """A network, with its encoder, is in eval mode unless a call says `train=True`."""
 
     config_type: ClassVar[Any] = FlashSACConfig
-    action_kinds = ("continuous",)
     fixed_by_pretraining = ("loss.alpha_init", "loss.return_bound")
+    # Whether the actor's step comes before the critics', in an update that has both.
     actor_goes_first = True
     # Whether rewards are also scaled down enough for the largest return so far to lie within the atoms.
     bounds_returns = True
@@ -85,14 +125,9 @@ class FlashSAC(OffPolicyAgent):
         self.project(self.critics)
         self.target_critics = frozen_copy(self.critics)
         self.atoms = Atoms(cfg.loss.num_atoms, cfg.loss.return_bound)
-        self.log_alpha = nn.Parameter(torch.tensor(math.log(cfg.loss.alpha_init)))
         self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
-        self.alpha_optim = Adam([self.log_alpha], cfg.optim)
-        given = cfg.loss.target_entropy
-        self.target_entropy = self.default_target_entropy() if given is None else given
         self.delay = cfg.loss.policy_delay
-        self.carry_size = size + 1
         if self.bounds_returns:
             self.normalizer.bound_returns(cfg.loss.return_bound)
 
@@ -107,54 +142,16 @@ class FlashSAC(OffPolicyAgent):
     def default_target_entropy(self) -> float:
         return 0.5 * self.spec.action.size * math.log(2 * math.pi * math.e * TARGET_STD**2)
 
-    @property
-    def alpha(self) -> Tensor:
-        return self.log_alpha.detach().exp()
-
-    def distribution(self, outputs: Tensor) -> TanhGaussian:
-        mean, raw = outputs.chunk(2, -1)
-        log_std = LEAST_LOG_STD + (LARGEST_LOG_STD - LEAST_LOG_STD) * (raw.tanh() + 1) / 2
-        return TanhGaussian(torch.cat([mean, log_std], -1))
-
-    def act(self, observation: Tensor) -> Tensor:
-        return self.distribution(self.actor(observation)).mode()
-
-    def recur(
-        self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
-    ) -> tuple[Tensor, Tensor]:
-        """The carry is the acting noise, and for how many more steps it is held."""
-        if not exploring:
-            return self.act(observation), carry
-        noise = carry[:, :-1]
-        steps_left = carry[:, -1:]
-        is_over = steps_left < 1
-        noise = torch.where(is_over, torch.randn(noise.shape, device=noise.device), noise)
-        steps_left = torch.where(is_over, self.draw_hold(steps_left), steps_left) - 1
-        policy = self.distribution(self.actor(observation))
-        return (policy.mean + policy.log_std.exp() * noise).tanh(), torch.cat([noise, steps_left], -1)
-
-    def recur_sampled(self, observation: Tensor, reward: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
-        """A user's samples are independent: only training holds the noise."""
-        action, _ = self.distribution(self.actor(observation)).sample()
-        return action, carry
-
-    def draw_hold(self, like: Tensor) -> Tensor:
-        """A number of steps k for each env, with a chance that is proportional to 1 / k^2."""
-        *sums, total = itertools.accumulate(k**-2 for k in range(1, self.cfg.loss.noise_hold + 1))
-        draw = total * torch.rand(like.shape, device=like.device)
-        return sum(((draw > bound).float() for bound in sums), torch.ones_like(like))
-
     @torch.no_grad()
     def target_distribution(self, batch: TensorDict, next_logits: Tensor, next_log_prob: Tensor) -> Tensor:
         """The whole distribution of the target critic with the lower mean, after one Bellman step."""
-        first, second = next_logits.softmax(-1)
-        lower = torch.where(self.atoms.mean(first) <= self.atoms.mean(second), first, second)
+        lower = self.atoms.with_lower_mean(*next_logits.softmax(-1))
         soft_values = self.atoms.values - self.alpha * next_log_prob
         return self.atoms.project(batch["next", "reward"] + batch["discount"] * soft_values, lower)
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
-            next_action, next_log_prob = self.distribution(self.actor(batch["next", "observation"])).sample()
+            next_action, next_log_prob = self.policy(batch["next", "observation"]).sample()
         # One batch, so that both halves are normalised by the statistics of their mixture.
         observations = torch.cat([batch["observation"], batch["next", "observation"]])
         actions = torch.cat([batch["action"], next_action])
@@ -187,8 +184,7 @@ class FlashSAC(OffPolicyAgent):
         self.actor_optim.minimize(loss)
         self.project(self.actor)
         metrics["alpha"] = self.alpha
-        if self.cfg.loss.learn_alpha:
-            self.alpha_optim.minimize(self.log_alpha * (metrics["entropy"].detach() - self.target_entropy))
+        self.update_alpha(metrics["entropy"])
         return metrics
 
     def whole_update(self, batch: TensorDict, delayed: bool) -> Metrics:

@@ -17,6 +17,7 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.nn.distributions import Gaussian
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
 from sotarl.common.nn.optim import Adam, actor_settings
+from sotarl.common.nn.td_error import squared_td_error
 from sotarl.common.spec import Spec
 
 LARGEST_WEIGHT = 100
@@ -106,9 +107,7 @@ class IQL(OffPolicyAgent):
             reward = self.reward_scale * batch["next", "reward"] + shift
             target = reward + batch["discount"] * self.value(batch["next", "observation"])
         q = self.critics(batch["observation"], batch["action"])
-        error = q - target
-        batch["td_error"] = error.detach().abs().amax(0).squeeze(-1)
-        loss = (batch["weight"] * error.square()).sum(0).mean()
+        loss = squared_td_error(batch, q, target)
         return loss, {"q_loss": loss, "q_value": q.mean()}
 
     def update(self, batch: TensorDict) -> Metrics:

@@ -5,6 +5,7 @@ the layers start from PyTorch's default initialisation.
 """
 
 import math
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -16,7 +17,8 @@ from sotarl.common.config import ActorOptim, OffPolicyConfig, PolyakOptim, Secti
 from sotarl.common.nn.distributions import TanhGaussian
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
 from sotarl.common.nn.optim import Adam, actor_settings
-from sotarl.common.spec import Spec
+from sotarl.common.nn.td_error import squared_td_error
+from sotarl.common.spec import ActionKind, Spec
 
 
 class SACOptim(PolyakOptim, ActorOptim):
@@ -37,27 +39,58 @@ class SACConfig(OffPolicyConfig):
     loss: SACLossConfig
 
 
-class SAC(OffPolicyAgent):
-    config_type = SACConfig
-    action_kinds = ("continuous",)
-    fixed_by_pretraining = ("loss.alpha_init",)
-    cfg: SACConfig
+class SoftAgent(OffPolicyAgent):
+    """The parts that SAC's variants share: a squashed Gaussian policy, and the learnt temperature alpha."""
 
-    def __init__(self, cfg: SACConfig, spec: Spec) -> None:
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("continuous",)
+    fixed_by_pretraining: ClassVar[tuple[str, ...]] = ("loss.alpha_init",)
+    actor: Any
+
+    def __init__(self, cfg: Any, spec: Spec) -> None:
         super().__init__(cfg, spec)
         given = cfg.loss.target_entropy
         self.target_entropy = self.default_target_entropy() if given is None else given
         self.log_alpha = nn.Parameter(torch.tensor(math.log(cfg.loss.alpha_init)))
         self.alpha_optim = Adam([self.log_alpha], cfg.optim)
+
+    def default_target_entropy(self) -> float:
+        return -self.spec.action.size
+
+    @property
+    def alpha(self) -> Tensor:
+        return self.log_alpha.detach().exp()
+
+    def policy(self, observation: Tensor) -> TanhGaussian:
+        return TanhGaussian(self.actor(observation))
+
+    def act(self, observation: Tensor) -> Tensor:
+        return self.policy(observation).mode()
+
+    def explore(self, observation: Tensor) -> Tensor:
+        action, _ = self.policy(observation).sample()
+        return action
+
+    def alpha_loss(self, entropy: Tensor) -> tuple[Tensor, Metrics]:
+        loss = self.log_alpha * (entropy.detach() - self.target_entropy)
+        return loss, {"alpha_loss": loss, "alpha": self.alpha}
+
+    def update_alpha(self, entropy: Tensor) -> Metrics:
+        """Raises the temperature if the policy's entropy is below its target, and lowers it otherwise."""
+        loss, metrics = self.alpha_loss(entropy)
+        if self.cfg.loss.learn_alpha:
+            self.alpha_optim.minimize(loss)
+        return metrics
+
+
+class SAC(SoftAgent):
+    """Each term of the losses is a method, so a subclass can change one term and keep the others."""
+
+    config_type = SACConfig
+    cfg: SACConfig
+
+    def __init__(self, cfg: SACConfig, spec: Spec) -> None:
+        super().__init__(cfg, spec)
         self.build_networks()
-
-    def num_critics(self) -> int:
-        return 2
-
-    def build_critics(self) -> Network:
-        size = self.spec.action.size
-        ensemble = self.num_critics()
-        return Network(self.spec.observation, 1, self.cfg.network, action_size=size, ensemble=ensemble)
 
     def build_networks(self) -> None:
         cfg = self.cfg
@@ -67,73 +100,60 @@ class SAC(OffPolicyAgent):
         self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)
 
-    def default_target_entropy(self) -> float:
-        return -self.spec.action.size
+    def build_critics(self) -> Network:
+        size = self.spec.action.size
+        ensemble = self.num_critics()
+        return Network(self.spec.observation, 1, self.cfg.network, action_size=size, ensemble=ensemble)
 
-    @property
-    def alpha(self) -> Tensor:
-        return self.log_alpha.detach().exp()
+    def num_critics(self) -> int:
+        return 2
 
-    def backup_alpha(self) -> Tensor | float:
-        """The entropy's weight in the TD target."""
-        return self.alpha
-
-    def policy(self, observation: Tensor) -> TanhGaussian:
-        return TanhGaussian(self.actor(observation))
-
-    def trained_policy(self, observation: Tensor) -> TanhGaussian:
-        """The policy as the actor's loss sees it."""
-        return self.policy(observation)
-
-    def act(self, observation: Tensor) -> Tensor:
-        return self.policy(observation).mode()
-
-    def explore(self, observation: Tensor) -> Tensor:
-        action, _ = self.policy(observation).sample()
-        return action
-
-    def target_q(self, observation: Tensor, action: Tensor) -> Tensor:
-        return self.target_critics(observation, action).amin(0)
-
-    def policy_q(self, observation: Tensor, action: Tensor) -> Tensor:
-        return self.critics(observation, action).amin(0)
-
-    @torch.no_grad()
-    def soft_target_value(self, observation: Tensor) -> Tensor:
-        action, log_prob = self.policy(observation).sample()
-        return self.target_q(observation, action) - self.backup_alpha() * log_prob
-
-    def q_and_next_value(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
-        """Each critic's Q(s, a), as [critics, B, 1], and the soft value of s', as [B, 1]."""
-        next_value = self.soft_target_value(batch["next", "observation"])
-        return self.critics(batch["observation"], batch["action"]), next_value
-
-    def td_loss(self, batch: TensorDict, q: Tensor, next_value: Tensor) -> Tensor:
-        target = batch["next", "reward"] + batch["discount"] * next_value
-        error = q - target
-        batch["td_error"] = error.detach().abs().amax(0).squeeze(-1)
-        return 0.5 * (batch["weight"] * error.square()).sum(0).mean()
+    # The critics' loss: Q(s, a) moves towards r + discount * (min Q'(s', a') - alpha * log pi(a' | s')).
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         q, next_value = self.q_and_next_value(batch)
         loss = self.td_loss(batch, q, next_value)
         return loss, {"q_loss": loss, "q_value": q.mean()}
 
+    def q_and_next_value(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
+        """Each critic's Q(s, a), as [critics, B, 1], and the soft value of s', as [B, 1]."""
+        next_value = self.soft_target_value(batch["next", "observation"])
+        return self.critics(batch["observation"], batch["action"]), next_value
+
+    @torch.no_grad()
+    def soft_target_value(self, observation: Tensor) -> Tensor:
+        action, log_prob = self.policy(observation).sample()
+        return self.target_q(observation, action) - self.backup_alpha() * log_prob
+
+    def target_q(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self.target_critics(observation, action).amin(0)
+
+    def backup_alpha(self) -> Tensor | float:
+        """The entropy's weight in the TD target."""
+        return self.alpha
+
+    def td_loss(self, batch: TensorDict, q: Tensor, next_value: Tensor) -> Tensor:
+        target = batch["next", "reward"] + batch["discount"] * next_value
+        return 0.5 * squared_td_error(batch, q, target)
+
+    # The actor's loss: alpha * log pi(a | s) - min Q(s, a), for an action a that the policy draws.
+
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         action, log_prob = self.trained_policy(batch["observation"]).sample()
         loss = (self.alpha * log_prob - self.policy_q(batch["observation"], action)).mean()
         return loss, {"actor_loss": loss, "entropy": -log_prob.mean()}
 
-    def entropy_for_alpha(self, batch: TensorDict, entropy: Tensor) -> Tensor:
-        """What `alpha_loss` compares with the target entropy."""
-        return entropy
+    def trained_policy(self, observation: Tensor) -> TanhGaussian:
+        """The policy in the actor's loss."""
+        return self.policy(observation)
 
-    def alpha_loss(self, entropy: Tensor) -> tuple[Tensor, Metrics]:
-        loss = self.log_alpha * (entropy.detach() - self.target_entropy)
-        return loss, {"alpha_loss": loss, "alpha": self.alpha}
+    def policy_q(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self.critics(observation, action).amin(0)
 
-    def update_targets(self) -> None:
-        polyak_update(self.target_critics, self.critics, self.cfg.optim.target_update_polyak)
+    # The update: the critics and their targets, then the actor and the temperature.
+
+    def update(self, batch: TensorDict) -> Metrics:
+        return self.update_critics(batch) | self.update_actor(batch)
 
     def update_critics(self, batch: TensorDict) -> Metrics:
         loss, metrics = self.critic_loss(batch)
@@ -141,16 +161,17 @@ class SAC(OffPolicyAgent):
         self.update_targets()
         return metrics
 
+    def update_targets(self) -> None:
+        polyak_update(self.target_critics, self.critics, self.cfg.optim.target_update_polyak)
+
     def update_actor(self, batch: TensorDict) -> Metrics:
         loss, metrics = self.actor_loss(batch)
         self.actor_optim.minimize(loss)
-        loss, alpha_metrics = self.alpha_loss(self.entropy_for_alpha(batch, metrics["entropy"]))
-        if self.cfg.loss.learn_alpha:
-            self.alpha_optim.minimize(loss)
-        return metrics | alpha_metrics
+        return metrics | self.update_alpha(self.entropy_for_alpha(batch, metrics["entropy"]))
 
-    def update(self, batch: TensorDict) -> Metrics:
-        return self.update_critics(batch) | self.update_actor(batch)
+    def entropy_for_alpha(self, batch: TensorDict, entropy: Tensor) -> Tensor:
+        """The entropy that is compared with the target entropy."""
+        return entropy
 
 
 if __name__ == "__main__":

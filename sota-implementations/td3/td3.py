@@ -13,6 +13,7 @@ from sotarl.common.agent import Metrics, OffPolicyAgent
 from sotarl.common.config import ActorOptim, OffPolicyConfig, PolyakOptim, Section
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
 from sotarl.common.nn.optim import Adam, actor_settings
+from sotarl.common.nn.td_error import squared_td_error
 from sotarl.common.spec import Spec
 
 FIRST_CRITIC = slice(1)
@@ -43,6 +44,12 @@ class TD3Config(OffPolicyConfig):
     loss: TD3LossConfig
 
 
+def smoothed(action: Tensor, cfg: TD3TargetConfig) -> Tensor:
+    """Target policy smoothing: the action with clipped Gaussian noise."""
+    noise = (cfg.policy_noise * torch.randn_like(action)).clamp(-cfg.noise_clip, cfg.noise_clip)
+    return (action + noise).clamp(-1, 1)
+
+
 class TD3(OffPolicyAgent):
     config_type = TD3Config
     action_kinds = ("continuous",)
@@ -70,10 +77,7 @@ class TD3(OffPolicyAgent):
         return (action + self.cfg.loss.exploration_noise * torch.randn_like(action)).clamp(-1, 1)
 
     def smoothed_target_action(self, next_observation: Tensor) -> Tensor:
-        action = self.target_actor(next_observation).tanh()
-        clip = self.cfg.loss.noise_clip
-        noise = (self.cfg.loss.policy_noise * torch.randn_like(action)).clamp(-clip, clip)
-        return (action + noise).clamp(-1, 1)
+        return smoothed(self.target_actor(next_observation).tanh(), self.cfg.loss)
 
     @torch.no_grad()
     def next_value(self, next_observation: Tensor) -> Tensor:
@@ -85,9 +89,7 @@ class TD3(OffPolicyAgent):
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         target = self.td_target(batch)
         q = self.critics(batch["observation"], batch["action"])
-        error = q - target
-        batch["td_error"] = error.detach().abs().amax(0).squeeze(-1)
-        loss = (batch["weight"] * error.square()).sum(0).mean()
+        loss = squared_td_error(batch, q, target)
         return loss, {"q_loss": loss, "q_value": q.mean()}
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
