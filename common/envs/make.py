@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 
 from sotarl.common.config import EnvConfig
+from sotarl.common.envs.arguments import missing_arguments, resolved
 from sotarl.common.envs.atari import AtariEnvs, is_atari
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding
 from sotarl.common.envs.contract import check_kind, is_envbase, is_vector
@@ -71,7 +72,7 @@ class EnvRecipe:
         refuse_workers(cfg, options, mode)
         if options.given is not None:
             options.given.leave_to_workers(mode)
-        self.cfg = cfg
+        self.cfg = resolved(cfg)
         self.seeding = seeding
         self.options = dataclasses.replace(options, notices=Notices())
         self.name = _name(cfg, options)
@@ -99,6 +100,12 @@ def _name(cfg: EnvConfig, options: EnvOptions) -> str:
 
 
 def _make_share(cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indices: range) -> Envs:
+    cfg = resolved(cfg)
+    if missing := missing_arguments(cfg):
+        raise UserError(
+            f"The run did not store {missing[0]}, as your source files do not hold its value. Give it again. "
+            "On the command line, ${oc.env:NAME} in single quotes reads it from an environment variable."
+        )
     if uses_tensor_env(cfg, options):
         return make_tensor_envs(cfg, len(indices), seeding, options)
     if options.given is None and cfg.library in ("gymnasium", "gym", "vector") and is_atari(cfg.name):
