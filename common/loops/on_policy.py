@@ -161,7 +161,7 @@ class OnPolicyLoop(Loop):
         normalizer = self.agent.normalizer
         rollout["observation"] = normalizer(rollout["observation"])
         rollout["next", "observation"] = normalizer(rollout["next", "observation"])
-        rollout["next", "reward"] = normalizer.reward(rollout["next", "reward"])
+        rollout["next", "reward"] = normalizer.reward(rollout["next", "reward"]).clone()  # Agents may use +=.
         return rollout
 
     def _training_data(self) -> tuple[TensorDict, Metrics]:

@@ -46,3 +46,11 @@ SCRIPTS = {
     "dreamer_v3": Location("dreamer_v3", "dreamer_v3", "DreamerV3"),
     "mrq": Location("mrq", "mrq", "MRQ"),
 }
+
+# The classes that build on another algorithm without inheriting from it. `pretrained=` takes them as related.
+BUILDS_ON = {
+    **dict.fromkeys(["CrossQ", "REDQ", "TQC", "DiscreteSAC", "CQL"], ("SAC",)),
+    **dict.fromkeys(["TD3BC", "ReBRAC"], ("TD3",)),
+    "RLPD": ("REDQ", "SAC"),
+    "XQC": ("FlashSAC",),
+}

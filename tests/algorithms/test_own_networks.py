@@ -1,15 +1,12 @@
 """Every algorithm with the user's own encoder and layer norm."""
 
-import runpy
-import sys
-
 import numpy as np
 import pytest
 import torch
+import yaml
 from helpers import (
     ALGORITHMS,
     FAMILIES,
-    TESTS,
     assert_same_training,
     budget,
     checkpoint,
@@ -18,14 +15,15 @@ from helpers import (
     open_loop,
     slow_except,
     small_task,
+    summary,
     train,
 )
 
 import sotarl
+from sotarl.algos.sac.sac import SAC
 
 OWN = ["network.encoder=own_encoders:Awkward", "network.layer_norm=true"]
 QUIET = ["logger.eval_iter=1000", "logger.num_test_episodes=1", "compile.compile=false"]
-# One of each family. The others share these ones' networks.
 SLOW = pytest.mark.slow
 
 
@@ -50,9 +48,10 @@ def test_each_network_trains_its_encoder_and_its_layer_norm(name):
 @pytest.mark.parametrize("name", slow_except(FAMILIES))
 def test_it_resumes_exactly_and_its_saved_policy_is_deterministic(name, tmp_path):
     settings = [*small_task(name), *OWN, *QUIET, *constant_rates(name)]
-    train(name, tmp_path / "whole", *settings, budget(name, 192))
+    objective = train(name, tmp_path / "whole", *settings, budget(name, 192))
     train(name, tmp_path / "split", *settings, budget(name, 160))
-    train(name, tmp_path / "split", *settings, budget(name, 192))
+    assert summary(tmp_path / "split")["step"] < 192
+    assert train(name, tmp_path / "split", *settings, budget(name, 192)) == objective
     assert_same_training(tmp_path / "whole", tmp_path / "split")
 
     saved = torch.load(tmp_path / "split/policy.pt")["weights"]
@@ -104,29 +103,13 @@ def test_it_learns_what_only_the_own_encoder_can_read(change, solved, tmp_path):
     assert (train("dqn", tmp_path, *settings, change) == 1) == solved
 
 
-def run_released_copy(script, folder, monkeypatch, *arguments):
-    scripts = TESTS / "stored/1/scripts"
-    copy = folder / f"my_{script}.py"
-    source = (scripts / f"{script}.py").read_text()
-    copy.write_text(source.replace("sotarl.algos.dreamer.world_model", "world_model") + "# A copy.\n")
-    monkeypatch.syspath_prepend(scripts)
-    settings = ["budget=smoke", "device=cpu", *small_task(script), *QUIET, budget(script, 136)]
-    monkeypatch.setattr(sys, "argv", [str(copy), *settings, f"hydra.run.dir={folder}/run", *arguments])
-    runpy.run_path(str(copy), run_name="__main__")
-
-
-@pytest.mark.parametrize(
-    "script", ["sac", *(pytest.param(name, marks=SLOW) for name in ("ppo", "iql_offline", "crossq", "dt"))]
-)
-def test_a_copy_of_a_released_script_takes_both_keys(script, tmp_path, monkeypatch):
-    run_released_copy(script, tmp_path, monkeypatch, *OWN)
-    names = " ".join(checkpoint(tmp_path / "run")["loop"]["agent"])
-    assert "encoder.module.trained.weight" in names
-    assert "layers.0.norm.weight" in names or "widen.norm.weight" in names
-
-
 @pytest.mark.parametrize("setting", OWN)
-def test_a_copy_of_the_released_dreamer_refuses_them(setting, tmp_path, monkeypatch, capsys):
-    with pytest.raises(SystemExit):
-        run_released_copy("dreamer", tmp_path, monkeypatch, setting)
-    assert setting.partition("=")[0] in capsys.readouterr().err
+def test_a_script_whose_networks_ignore_a_key_refuses_it(setting, tmp_path):
+    class Plain(SAC):
+        def build_networks(self):
+            self.actor = torch.nn.Linear(3, 2)
+
+    key, _, value = setting.partition("=")
+    config = {"budget": "smoke", "device": "cpu", key: yaml.safe_load(value)}
+    with pytest.raises(sotarl.UserError, match=f"Plain.*{key}|{key}.*Plain"):
+        sotarl.train(Plain, config, env="Pendulum-v1", folder=tmp_path)

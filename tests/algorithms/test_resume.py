@@ -1,11 +1,13 @@
-"""N frames equal k frames, a resume and N - k more, bit for bit."""
+"""N frames equal k frames, a resume and N - k more, bit for bit. The saved policy plays as the agent did."""
 
 import signal
 
+import gymnasium
+import numpy as np
 import pytest
+import torch
 from helpers import (
     ALGORITHMS,
-    FAMILIES,
     assert_same_training,
     budget,
     constant_rates,
@@ -19,13 +21,18 @@ from helpers import (
     untimed_metrics,
 )
 
+import sotarl
+from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.loops.base import Loop
+from sotarl.common.run.probe import find_difference
+from sotarl.deploy.scoring import score_policy
 
 
 def paths():
+    """test_own_networks.py has the quick eager cases, one for each family."""
     slow = [pytest.mark.slow]
     for name in ALGORITHMS:
-        yield pytest.param(name, "cpu", False, id=f"{name}-eager", marks=slow * (name not in FAMILIES))
+        yield pytest.param(name, "cpu", False, id=f"{name}-eager", marks=slow)
         yield pytest.param(name, "cpu", True, id=f"{name}-compiled", marks=slow * (name != "sac"))
         yield pytest.param(name, "cuda", True, id=f"{name}-cuda", marks=pytest.mark.cuda)
 
@@ -63,7 +70,35 @@ def test_an_interrupted_run_continues_exactly_with_every_option_on(name, tmp_pat
         patch.setattr(Loop, "advance_schedules", advance_and_interrupt)
         train(name, tmp_path / "split", *settings)
     assert summary(tmp_path / "split")["status"] == "interrupted"
-    train(name, tmp_path / "split", *settings)
+    objective = train(name, tmp_path / "split", *settings)
 
     assert_same_training(tmp_path / "whole", tmp_path / "split")
     assert untimed_metrics(tmp_path / "whole") == untimed_metrics(tmp_path / "split")
+    check_the_saved_policy_repeats_the_last_evaluation(name, tmp_path / "split", objective)
+
+
+def check_the_saved_policy_repeats_the_last_evaluation(name, folder, objective):
+    stream = torch.get_rng_state()
+    policy = sotarl.load_policy(folder)
+
+    env = gymnasium.make(small_task(name)[0].removeprefix("env.name="), max_episode_steps=30)
+    returns = np.zeros(2)
+    for index in range(2):
+        observation, _ = env.reset(seed=EnvSeeding(0, evaluation=True).episode_seed(index, 0))
+        policy.reset()
+        reward = 0.0
+        done = False
+        while not done:
+            action = policy(observation, reward=reward)
+            assert env.action_space.contains(action)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            returns[index] += reward
+            done = terminated or truncated
+
+    assert returns.mean() == pytest.approx(objective, rel=1e-4)
+    assert score_policy(folder, [], None, False)["eval/reward"] == objective
+    assert torch.equal(stream, torch.get_rng_state())
+
+    probe = torch.load(folder / "policy.pt")["probe"]
+    assert probe["observations"].shape[:2].numel() == 48
+    assert find_difference(policy._agent, probe | {"layer_outputs": 1.01 * probe["layer_outputs"]})

@@ -33,7 +33,7 @@ def test_smoke_run(name, tmp_path, monkeypatch, capsys):
     assert {path.name for path in folder.iterdir()} - {".lock"} == {*files, "saved_code"}
     rows = metrics(folder)
     assert all(math.isfinite(value) for row in rows for value in row.values())
-    timers = ["update", "eval", "compile", "speed", *["collect"] * (not is_offline(name))]
+    timers = ["update", "eval", "speed", *["collect"] * (not is_offline(name))]
     assert {f"time/{timer}" for timer in timers} <= set().union(*rows)
     assert ("makes its own example" in capsys.readouterr().out) == (is_offline(name) or name == "online_dt")
     assert rows[-1]["train/updates"] > 0

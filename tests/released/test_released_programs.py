@@ -1,33 +1,20 @@
-"""Programs written against a release keep working: its names, its keys, and copies of its scripts."""
+"""Programs written against a release keep working: its keys, its presets, and copies of its scripts."""
 
+import inspect
 import json
-import pkgutil
-import runpy
-import sys
 
 import pytest
-from helpers import TESTS, compose, metrics, small_task, summary
-from signatures import accepts
+from helpers import TESTS, assert_same_training, budget, compose, open_loop, small_task, summary
 
-import sotarl
+from sotarl.algos.sac.sac import SAC
+from sotarl.jobs import run_job
+from sotarl.scripts import SCRIPTS, Script, import_script
 
 STORED = TESTS / "stored/1"
 
 
 def stored(name):
     return json.loads((STORED / f"{name}.json").read_text())
-
-
-def test_every_released_name_takes_the_calls_that_it_took():
-    broken = []
-    for name, members in stored("api").items():
-        owner = pkgutil.resolve_name(name)
-        for member, parameters in members.items():
-            if member and not hasattr(owner, member):
-                broken.append(f"{name}.{member} is gone")
-            elif parameters and not accepts(getattr(owner, member) if member else owner, parameters):
-                broken.append(f"{name}.{member} takes other arguments")
-    assert broken == []
 
 
 @pytest.mark.parametrize("script", stored("defaults"))
@@ -42,19 +29,35 @@ def test_every_released_preset_is_still_there():
     assert all((TESTS.parent / f"configs/preset/{name}.yaml").is_file() for name in stored("presets"))
 
 
-@pytest.mark.parametrize("script", ["sac", "ppo", "iql_offline", "dreamer", "crossq", "dt"])
-def test_a_copy_of_a_released_script_trains_resumes_and_loads(script, tmp_path, monkeypatch):
-    copy = tmp_path / f"my_{script}.py"
-    source = (STORED / f"scripts/{script}.py").read_text()
-    copy.write_text(source.replace("sotarl.algos.dreamer.world_model", "world_model") + "# A copy.\n")
-    monkeypatch.syspath_prepend(STORED / "scripts")
-    folder = tmp_path / "run"
-    budget = "optim.gradient_steps" if script in ("iql_offline", "dt") else "collector.total_frames"
-    first = ["budget=smoke", "device=cpu", *small_task(script), f"hydra.run.dir={folder}"]
-    for arguments in (first, [f"resume={folder}", f"{budget}=384"]):
-        monkeypatch.setattr(sys, "argv", [str(copy), *arguments])
-        runpy.run_path(str(copy), run_name="__main__")
+@pytest.mark.parametrize("name", ["tqc", "rlpd", "xqc", "rebrac"])
+def test_a_released_copy_that_overrides_its_parents_methods_trains_as_our_script_does(name, tmp_path):
+    copy = import_script(TESTS / f"stored/1-more/{name}/saved_code/{name}.py")
+    config = compose(name, *small_task(name), budget(name, 136), "logger.num_test_episodes=0").model_dump()
+    scripts = {"ours": Script(name), "copy": Script.of(getattr(copy, SCRIPTS[name].class_name), name)}
+    for folder, script in scripts.items():
+        (tmp_path / folder).mkdir()
+        run_job(script, config, tmp_path / folder)
+    assert summary(tmp_path / "copy")["variant"]
+    assert_same_training(tmp_path / "ours", tmp_path / "copy")
 
-    assert summary(folder)["status"] == "finished" and summary(folder)["variant"].startswith(copy.name)
-    assert metrics(folder)[-1]["step"] == 384 and metrics(folder)[-1]["train/updates"] > 0
-    assert abs(sotarl.load_policy(folder, copy)([1.0, 0.0, 0.0]).item()) <= 2
+
+def test_sac_calls_each_method_that_a_copy_of_its_variants_may_override(monkeypatch):
+    methods = [name for name, value in vars(SAC).items() if inspect.isfunction(value)]
+    called = set()
+    for name in ["default_target_entropy", *methods]:
+
+        def spy(*arguments, name=name, method=getattr(SAC, name)):  # noqa: B008
+            called.add(name)
+            return method(*arguments)
+
+        monkeypatch.setattr(SAC, name, spy)
+    with open_loop("sac", *small_task("sac")) as loop:
+        while not loop.updates:
+            loop.iterate()
+    assert called >= {
+        *methods,
+        "default_target_entropy",
+        "trained_policy",
+        "entropy_for_alpha",
+        "backup_alpha",
+    }

@@ -86,6 +86,16 @@ def test_a_preset_wins_over_the_same_algorithm_and_a_subclass_inherits():
         inherited("td3")
 
 
+@pytest.mark.parametrize(
+    ("earlier", "later"), [("td3_bc", "td3"), ("cql_online", "sac"), ("sac", "rlpd"), ("flashsac", "xqc")]
+)
+def test_a_variant_and_the_algorithm_that_it_builds_on_are_related(earlier, later):
+    earlier_run(earlier, "env.name=Pendulum-v1", "optim.lr=0.5")
+    assert inherited(later)["optim.lr"] == 0.5
+    with pytest.raises(UserError, match=f"holds a run of {earlier}"):
+        inherited("ddpg")
+
+
 def test_an_offline_run_wins_over_a_preset_and_says_so(capsys):
     earlier_run("iql_offline", "env.name=Pendulum-v1", "optim.lr=0.5", "replay_buffer.dataset=/data.hdf5")
     config = inherited("iql_online", "preset=iql_online/pendulum", "optim.actor_lr=0.25")

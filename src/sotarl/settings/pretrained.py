@@ -13,6 +13,7 @@ from sotarl.common.errors import UserError
 from sotarl.common.run.folder import read_summary
 from sotarl.common.run.policy_file import read_policy
 from sotarl.common.trust import require_trust
+from sotarl.script_table import BUILDS_ON
 from sotarl.scripts import SCRIPTS, Script
 from sotarl.settings.keys import get_key, is_within, set_key
 
@@ -88,18 +89,24 @@ def _check_related(script: Script, folder: Path, summary: dict[str, Any] | None)
         found = f"a run of {summary['variant'] or summary['algorithm']}"
         if summary["algorithm"] in SCRIPTS:
             earlier = Script(summary["algorithm"]).load()
-            if any(issubclass(own, earlier) or issubclass(earlier, own) for own in own_classes):
+            if any(
+                _builds_on(own, earlier.__name__) or _builds_on(earlier, own.__name__) for own in own_classes
+            ):
                 return
         elif summary["algorithm"] == script.name:
             return  # Loading the weights shows whether they fit.
-        class_name = str(summary["variant"]).rpartition(":")[2]
-        if class_name in [parent.__name__ for parent in own_class.__mro__]:
+        if _builds_on(own_class, str(summary["variant"]).rpartition(":")[2]):
             return
     if_moved = "" if summary else " If it has moved, a run that started from it continues with resume=."
     raise UserError(
         f"pretrained={folder} holds {found}. Give the folder or a policy file of a run of "
         f"{own_class.__name__}, or of an algorithm that it builds on.{if_moved}"
     )
+
+
+def _builds_on(agent_type: type, class_name: str) -> bool:
+    names = [parent.__name__ for parent in agent_type.__mro__]
+    return any(class_name == name or class_name in BUILDS_ON.get(name, ()) for name in names)
 
 
 def _is_inherited(key: str, config_type: Any, own_keys: set[str]) -> bool:
