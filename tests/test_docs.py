@@ -14,13 +14,18 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import gymnasium
 import nbclient
 import nbformat
+import numpy as np
 import pytest
+import torch
 from helpers import ROOT, checkpoint, metrics, summary
+from tensordict import TensorDict
 
 import sotarl
 from sotarl import api, cli
+from sotarl.scripts import import_script
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 HAS_ENVPOOL = importlib.util.find_spec("envpool") is not None  # The `dev` extra leaves it out.
@@ -101,12 +106,51 @@ def test_extending(capsys):
     follow("extending.md")
     assert "loss.action_penalty=0.0\n    The weight of the mean squared action." in capsys.readouterr().out
     assert metrics("gentle")[-1]["train/effort"] < 0.5 * metrics("plain")[-1]["train/effort"]
-    assert statuses() == ["finished"] * 4 and Path("gentle.pt2").is_file() and Path("fourier.pt2").is_file()
+    assert statuses() == ["finished"] * 4 and Path("gentle.pt2").is_file()
 
     reset = ["preset=sac/pendulum", "network.layer_norm=true", "reset_interval=100", "hydra.run.dir=often"]
     run(["python", "reset_sac.py", *reset])
     saved = checkpoint("often")["loop"]
     assert (saved["updates"], saved["agent"]["critic_optim.steps"]) == (128, 28)
+
+
+class PaysOne(gymnasium.Env):
+    """The action changes nothing, so only a reward of the agent's own can shape the policy."""
+
+    observation_space = action_space = gymnasium.spaces.Box(-3, 3, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random(1, np.float32), {}
+
+    def step(self, action):
+        return self.np_random.random(1, np.float32), 1.0, False, False, {}
+
+
+def test_the_on_policy_example_learns_from_its_own_reward():
+    blocks = BLOCK.findall((ROOT / "docs/extending.md").read_text())
+    Path("gentle_ppo.py").write_text(next(code for _, code in blocks if code.startswith("# gentle_ppo.py")))
+    agent_type = import_script(Path("gentle_ppo.py")).GentlePPO
+    config = {"optim.gamma": 0.5, "optim.lr": 0.02, "collector.total_frames": 1536}
+    trained = train_briefly(agent_type, config | {"env.max_episode_steps": 16}, env=PaysOne, folder="run")
+
+    rows = [row for row in trained.metrics if "train/effort" in row]
+    efforts = np.array([row["train/effort"] for row in rows])
+    assert efforts[0] > 0.7 and efforts[-4:].mean() < 0.3
+    np.testing.assert_allclose([row["train/price"] for row in rows], np.cumsum(efforts - 0.1), rtol=1e-4)
+    assert {row["train/reward"] for row in rows} == {16} and trained.objective == 16
+    assert rows[-1]["train/head_loss"] < 0.1 * rows[0]["train/head_loss"]
+
+    agent = trained.policy._agent
+    agent.load_state_dict(checkpoint("run")["loop"]["agent"])
+    value = agent.head(TensorDict(observation=torch.rand(64, 1))).mean().item()
+    assert value == pytest.approx(-efforts[-4:].mean() / (1 - 0.5), rel=0.3)
+
+
+@pytest.mark.slow
+def test_networks():
+    follow("networks.md")
+    assert statuses() == ["finished"] * 4 and Path("fourier.pt2").is_file()
 
 
 def test_the_examples_of_extending_are_short():
@@ -115,7 +159,7 @@ def test_the_examples_of_extending_are_short():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["memory.md", "masks.md", "several-agents.md"])
+@pytest.mark.parametrize("page", ["masks.md", "several-agents.md"])
 def test_the_pages_on_kinds_of_task(page):
     follow(page)
     assert set(statuses()) == {"finished"}

@@ -50,7 +50,7 @@ def check_actor_rate(optim: ActorOptim, network: ActorCriticConfig) -> None:
 
 
 class PolicyNetwork(nn.Module):
-    """A Gaussian whose spread does not depend on the state, or a categorical choice for each dimension."""
+    """A Gaussian with one learnt standard deviation for all states, or a categorical for each dimension."""
 
     network_type: ClassVar[type[Network]] = Network
 
@@ -103,7 +103,7 @@ class ActorCritic(PolicyNetwork):
             self.critic = self._orthogonal_network(critic_spec or spec.observation, cfg, [(1, VALUE_GAIN)])
 
     def set_actor_rate(self, optimizer: Optimizer, cfg: OptimConfig) -> None:
-        """Gives the policy's parameters the actor's rate, in the optimiser that has the critic's too."""
+        """Gives the policy's parameters the actor's learning rate. The optimiser also has the critic's."""
         settings = actor_settings(cfg)
         if settings == cfg:
             return

@@ -9,7 +9,7 @@ from sotarl.common.nn.layers import MLP, Linear
 
 
 def adjustable_modules(network: nn.Module) -> Iterator[nn.Module]:
-    """`network.modules()`, less each module that sets `keeps_own_layers`, such as a user's encoder."""
+    """`network.modules()`, without those that set `keeps_own_layers`, such as a user's encoder."""
     if getattr(network, "keeps_own_layers", False):
         return
     yield network

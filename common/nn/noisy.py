@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from sotarl.common.nn.layers import MLP, Linear
 
-# A spread starts at this, over the root of the layer's number of inputs.
+# The noise's scale starts at this, divided by the square root of the layer's number of inputs.
 FIRST_SPREAD = 0.5
 
 
 class FactorizedNoise(nn.Module):
-    """The noise of one linear layer: a draw for each input, times one for each output, times a spread."""
+    """The noise of one linear layer: a draw for each input, times one for each output, times a scale."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()

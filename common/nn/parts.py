@@ -1,4 +1,4 @@
-"""Takes a batch of observations, as the networks get it, apart again."""
+"""Splits a batch of encoded observations into its parts."""
 
 from torch import Tensor
 

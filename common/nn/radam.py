@@ -14,7 +14,7 @@ FEWEST_SAMPLES = 5
 
 
 class RAdam(Optimizer):
-    """`torch.optim.RAdam`, with the rate, annealing and clipping of the `optim` section.
+    """`torch.optim.RAdam`, with the learning rate, annealing and clipping of the `optim` section.
 
     Its first steps are plain momentum. Later ones are Adam's, shortened while the mean square is uncertain.
     """

@@ -18,7 +18,7 @@ from sotarl.common.nn.networks import Network
 from sotarl.common.nn.optim import Adam
 from sotarl.common.spec import Spec
 
-# The share of the spread's estimate that each batch replaces.
+# The share of the variance estimate that each batch replaces.
 SPREAD_RATE = 0.02
 
 

@@ -21,7 +21,7 @@ from sotarl.common.spec import Spec
 
 class DTOptim(OfflineOptim):
     weight_decay: NonNegativeFloat = Field(description="The decoupled weight decay.")
-    warmup_steps: NonNegativeInt = Field(description="The updates over which the rate rises from 0.")
+    warmup_steps: NonNegativeInt = Field(description="Updates over which the learning rate rises from 0.")
 
 
 class DTLossConfig(Section):

@@ -74,7 +74,7 @@ class FQL(OffPolicyAgent):
         return self.actor(observation, self.noise(len(observation))).clamp(-1, 1)
 
     def act(self, observation: Tensor) -> Tensor:
-        """The likeliest of several actions. A noise of 0 would give one between two modes."""
+        """The most likely of several actions. A noise of 0 would give one between two modes."""
         features = self.actor.encoder(observation).unsqueeze(1).expand(-1, MODE_CANDIDATES, -1)
         return densest(self.actor.from_features(features, self.fixed_noise).clamp(-1, 1))
 

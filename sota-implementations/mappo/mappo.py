@@ -45,7 +45,7 @@ class MAPPOConfig(PPOConfig):
 
 
 class ValueScale(nn.Module):
-    """The running mean and spread of the value targets. The critic works in their units."""
+    """The running mean and standard deviation of the value targets. The critic works in their units."""
 
     DECAY = 0.99999
     LEAST_VARIANCE = 1e-2

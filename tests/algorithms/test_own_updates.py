@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from helpers import checkpoint
+from helpers import checkpoint, open_loop, small_task
 from torch import distributions
 
 import sotarl
 from sotarl.algos.ppo.ppo import PPO
 from sotarl.algos.sac.sac import SAC
+from sotarl.common.actor_critic_agent import ValueHead
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.errors import NonFiniteError, UserError
 
@@ -50,6 +51,36 @@ def test_only_real_rollouts_and_steps_count(compile, train):
     run = train(Counting, compile, **{"collector.frames_per_batch": 64})
     state = checkpoint(run.folder)["loop"]["agent"]
     assert (state["rollouts"], state["visits"]) == (4, 256)
+
+
+def test_a_replaced_reward_is_learnt_from_but_not_logged(train):
+    class Unpaid(PPO):
+        def after_rollout(self, rollout):
+            rollout["next", "reward"] *= 0 * self.model.log_std
+            return {}
+
+        def update(self, batch):
+            return super().update(batch) | {"target": batch["value_target"].mean()}
+
+    row = train(Unpaid, **{"optim.gamma": 0, "env.max_episode_steps": 30}).metrics[-1]
+    assert abs(row["train/target"]) < 1e-6 and row["train/reward"] < -10
+
+
+@pytest.mark.parametrize("memory", ["null", "lstm"])
+def test_a_value_head_bootstraps_from_the_next_steps_value(memory):
+    with open_loop("ppo", *small_task("ppo"), f"network.recurrent={memory}", "optim.lr=0") as loop:
+        loop.iterate()
+    rollout = loop.rollout
+    head = ValueHead(loop.agent).requires_grad_(False)
+    reward = rollout["action"].square()
+    _, target = head.estimate(rollout, reward, 0.5, 0.0)
+    value = head(rollout.reshape(-1)).reshape(reward.shape)
+    goes_on = ~rollout["next", "done"][:, :-1]
+    torch.testing.assert_close(target[:, :-1][goes_on], (reward[:, :-1] + 0.5 * value[:, 1:])[goes_on])
+    with pytest.raises(UserError, match="reward has the shape"):
+        head.estimate(rollout, reward.squeeze(-1), 0.5, 0.0)
+    with pytest.raises(UserError, match="target has the shape"):
+        head.update(rollout.reshape(-1), target.flatten())
 
 
 @pytest.mark.parametrize("base", [PPO, SAC])
