@@ -45,10 +45,10 @@ class DreamerEnvConfig(EnvConfig):
 
 class DreamerOptim(SequenceOptim, ActorOptim):
     actor_lr_ratio: PositiveFloat = Field(
-        description="The actor's rate, as a share of optim.lr, which is the world model's."
+        description="The actor's learning rate, as a share of the world model's optim.lr."
     )
     critic_lr_ratio: PositiveFloat = Field(
-        description="The critic's rate, as a share of optim.lr, which is the world model's."
+        description="The critic's learning rate, as a share of the world model's optim.lr."
     )
 
 

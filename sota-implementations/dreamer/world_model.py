@@ -54,7 +54,7 @@ class GaussianLatent:
         return torch.randn(*batch, self.size, device=device)
 
     def sample(self, statistics: Tensor, noise: Tensor | None) -> Tensor:
-        """Without noise, the likeliest value."""
+        """Without noise, the most likely value."""
         mean, std = self.moments(statistics)
         return mean if noise is None else mean + std * noise
 
@@ -66,7 +66,7 @@ class GaussianLatent:
 
 
 class GaussianHead(MLP):
-    """Predicts a mean. Its loss is the negative log-likelihood at unit variance, less a constant."""
+    """Predicts a mean. Its loss is the negative log-likelihood at unit variance, up to a constant."""
 
     def loss(self, state: Tensor, target: Tensor) -> Tensor:
         return 0.5 * (self(state) - target).square().sum(-1, keepdim=True)
@@ -104,9 +104,6 @@ class RecurrentCell(nn.Module):
         keep = (input_keep + memory_keep).sigmoid()
         candidate = (input_candidate + reset * memory_candidate).tanh()
         return keep * memory + (1 - keep) * candidate
-
-
-Recurrence = RecurrentCell  # Its name in the first release.
 
 
 class Inference(NamedTuple):
