@@ -44,7 +44,6 @@ network:
 
 loss:
   reconstruction_coeff: 1.0
-  reward_coeff: 1.0
   free_nats: 1.0
   dynamics_coeff: 1.0
   representation_coeff: 0.1

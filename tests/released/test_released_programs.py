@@ -9,6 +9,7 @@ from helpers import TESTS, assert_same_training, budget, compose, open_loop, sma
 from sotarl.algos.sac.sac import SAC
 from sotarl.jobs import run_job
 from sotarl.scripts import SCRIPTS, Script, import_script
+from sotarl.settings.compose import from_overrides
 
 STORED = TESTS / "stored/1"
 
@@ -29,11 +30,23 @@ def test_every_released_preset_is_still_there():
     assert all((TESTS.parent / f"configs/preset/{name}.yaml").is_file() for name in stored("presets"))
 
 
+def released_copy(name):
+    module = import_script(next(TESTS.glob(f"stored/1-more/*/saved_code/{name}.py")))
+    return Script.of(getattr(module, SCRIPTS[name].class_name), name)
+
+
+@pytest.mark.parametrize(
+    "name", sorted({file.stem for file in TESTS.glob("stored/1-more/*/saved_code/*.py")})
+)
+def test_a_released_copy_knows_every_key_of_todays_defaults(name):
+    """So a new key needs its default in its config class, and not in the YAML."""
+    assert from_overrides(released_copy(name), [])["optim"]["lr"] > 0
+
+
 @pytest.mark.parametrize("name", ["tqc", "rlpd", "xqc", "rebrac"])
 def test_a_released_copy_that_overrides_its_parents_methods_trains_as_our_script_does(name, tmp_path):
-    copy = import_script(TESTS / f"stored/1-more/{name}/saved_code/{name}.py")
     config = compose(name, *small_task(name), budget(name, 136), "logger.num_test_episodes=0").model_dump()
-    scripts = {"ours": Script(name), "copy": Script.of(getattr(copy, SCRIPTS[name].class_name), name)}
+    scripts = {"ours": Script(name), "copy": released_copy(name)}
     for folder, script in scripts.items():
         (tmp_path / folder).mkdir()
         run_job(script, config, tmp_path / folder)
