@@ -19,8 +19,7 @@ class Memory(Learner):
         return self.added(self.cell(state) + now).tanh()
 
     def loss(self):
-        # The list is stale: it lacks `added`.
-        return unroll(self.step, self.batch, [self.network(self.sequence)], [self.cell]).square().mean()
+        return unroll(self.step, self.batch, [self.network(self.sequence)]).square().mean()
 
 
 class DoubledInTraining(nn.Module):

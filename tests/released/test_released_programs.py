@@ -35,9 +35,7 @@ def released_copy(name):
     return Script.of(getattr(module, SCRIPTS[name].class_name), name)
 
 
-@pytest.mark.parametrize(
-    "name", sorted({file.stem for file in TESTS.glob("stored/1-more/*/saved_code/*.py")})
-)
+@pytest.mark.parametrize("name", ["sac", "ppo", "mappo", "pqn", "rainbow", "flashsac", "fql", "mrq"])
 def test_a_released_copy_knows_every_key_of_todays_defaults(name):
     """So a new key needs its default in its config class, and not in the YAML."""
     assert from_overrides(released_copy(name), [])["optim"]["lr"] > 0
