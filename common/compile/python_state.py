@@ -79,7 +79,7 @@ class _RefuseHostReads(TorchFunctionMode):
 @contextlib.contextmanager
 def noting_reads(owner: Any, names: set[str]) -> Iterator[None]:
     """Adds to `names` each attribute of `owner` that is read."""
-    get_attribute = type(owner).__getattribute__
+    get_attribute: Any = type(owner).__getattribute__
 
     def note_and_get(instance: Any, name: str) -> Any:
         if instance is owner:
@@ -182,7 +182,7 @@ class PythonState:
         self.restorers += [partial(_refill, table, dict(table)) for table in tables]
         # One that is absent may be set later, and then hides the class's.
         homes = dict.fromkeys(sorted(only or ()), own) | {key: table for table in tables for key in table}
-        skipped = MODULE_ATTRIBUTES | _cached_properties(type(owner))
+        skipped = MODULE_ATTRIBUTES | _cached_properties(owner.__class__)
         for key, table in homes.items():
             if key not in skipped and (only is None or key in only):
                 self._watch(f"{name}.{key}", partial(table.get, key))
@@ -213,7 +213,7 @@ class PythonState:
         value = getattr(holder, key, None)
         self._watch(name, partial(getattr, holder, key, None))
         if isinstance(value, (*PLAIN_VALUES, Tensor)):
-            self.restorers.append(lambda: getattr(holder, key) is value or setattr(holder, key, value))
+            self.restorers.append(partial(_put_back, holder, key, value))
         # Not a library's object, such as a logger, whose inner state changes as it is used.
         kinds = (*CONTAINERS, Tensor, np.ndarray, nn.Module, type, types.FunctionType, types.SimpleNamespace)
         if isinstance(value, kinds) or is_users_module(type(value).__module__):
@@ -239,7 +239,7 @@ def is_users_module(module: str) -> bool:
 
 
 @functools.cache
-def _cached_properties(kind: type) -> set[str]:
+def _cached_properties(kind: Any) -> set[str]:
     """Filling one of these is no change."""
     attributes = [item for base in kind.__mro__ for item in vars(base).items()]
     return {key for key, value in attributes if isinstance(value, functools.cached_property)}
@@ -248,6 +248,11 @@ def _cached_properties(kind: type) -> set[str]:
 def _names_in(code: types.CodeType) -> set[str]:
     inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
     return set(code.co_names).union(*map(_names_in, inner))
+
+
+def _put_back(holder: Any, key: str, value: Any) -> None:
+    if getattr(holder, key, None) is not value:
+        setattr(holder, key, value)
 
 
 def _refill(container: Any, contents: Any) -> None:

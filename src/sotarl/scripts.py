@@ -19,7 +19,7 @@ import cloudpickle
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.common.imports import resolve
 from sotarl.common.run.algorithm import Algorithm, short_hash
-from sotarl.script_table import SCRIPTS
+from sotarl.script_table import BUILDS_ON, SCRIPTS
 from sotarl.source_values import SCALARS, SourceValues
 from sotarl.sources import (
     NOTEBOOK_FILE,
@@ -111,6 +111,8 @@ class Script:
     def algorithm(self, encoder: Any = "auto", env_function: str | None = None) -> Algorithm:
         """What a run records. It keeps the code that only the running script or notebook has."""
         agent_type = self.load()
+        if self.variant:
+            _check_overrides(agent_type, self.source[1])
         sources = dict([self.source])
         hashed = []
         values = self._source_values()
@@ -243,6 +245,20 @@ def _values_of_caller(function: Any) -> SourceValues:
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     caller = next(each for each in frames if not each.f_globals.get("__name__", "").startswith("sotarl."))
     return values_in_main(*(_read(file) for file in (file_of(function), file_of(caller)) if file))
+
+
+def _check_overrides(agent_type: type["Agent"], source: str) -> None:
+    """Refuses a method that would override SAC's, say, in a subclass of TQC, where nothing calls it."""
+    ours = next(base for base in agent_type.__mro__ if base.__module__.startswith("sotarl."))
+    for name, location in SCRIPTS.items():
+        if location.class_name not in BUILDS_ON.get(ours.__name__, ()):
+            continue
+        for method in vars(Script(name).load()):
+            if hasattr(agent_type, method) and not hasattr(ours, method) and f"self.{method}" not in source:
+                raise UserError(
+                    f"{agent_type.__name__}.{method} would never be called: {location.class_name} has that "
+                    f"method, but {ours.__name__} does not. Move it into __init__, a loss or update."
+                )
 
 
 def _nearest_script(agent_type: type["Agent"]) -> str:

@@ -9,6 +9,7 @@ from torch import distributions
 import sotarl
 from sotarl.algos.ppo.ppo import PPO
 from sotarl.algos.sac.sac import SAC
+from sotarl.algos.tqc.tqc import TQC
 from sotarl.common.actor_critic_agent import ValueHead
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.errors import NonFiniteError, UserError
@@ -164,3 +165,12 @@ def test_a_non_finite_loss_is_named_with_advice_that_is_not_yet_followed(train):
     with pytest.raises(NonFiniteError, match=r"diverged: (critic|value)_loss is non-finite") as error:
         train(InfiniteTargets, **{"optim.max_grad_norm": 0.5})
     assert "max_grad_norm" not in str(error.value)
+
+
+def test_an_override_that_nothing_would_call_is_refused(train):
+    class Pessimistic(TQC):
+        def policy_q(self, observation, action):
+            return self.critics(observation, action).amin((0, 2))
+
+    with pytest.raises(UserError, match=r"Pessimistic\.policy_q would never be called"):
+        train(Pessimistic)

@@ -72,3 +72,13 @@ def test_sac_calls_each_method_that_a_copy_of_its_variants_may_override(monkeypa
         "entropy_for_alpha",
         "backup_alpha",
     }
+
+
+def test_a_copy_that_lacks_a_newer_key_still_takes_the_preset(tmp_path, capsys):
+    source = inspect.getsource(inspect.getmodule(Script("dreamer_v3").load()))
+    older = "".join(line for line in source.splitlines(keepends=True) if "reward_coeff: " not in line)
+    (tmp_path / "older_dreamer.py").write_text(older)
+    script = Script.of(import_script(tmp_path / "older_dreamer.py").DreamerV3, "dreamer_v3")
+    loss = from_overrides(script, ["preset=dreamer_v3/small"])["loss"]
+    assert loss["reconstruction_coeff"] == 200 and "reward_coeff" not in loss
+    assert "has no key loss.reward_coeff" in capsys.readouterr().out

@@ -11,11 +11,12 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from tqdm import tqdm
 
-from sotarl.common.config.validation import validate
+from sotarl.common.config.validation import keys_of, validate
 from sotarl.common.envs.arguments import VARIABLE
 from sotarl.common.errors import UserError
-from sotarl.scripts import Script
+from sotarl.scripts import SCRIPTS, Script
 from sotarl.settings.by_type import NULL_WORDS, check_sections, read_nulls_and_paths
 from sotarl.settings.hydra_errors import file_errors
 from sotarl.settings.keys import dotted, get_key, nested, set_key
@@ -99,6 +100,12 @@ class Composer:
         self._check_preset(choices["preset"], values, overrides, hydra_config.job.config_name)
         _merge(values, given or {})
         check_sections(values, config_type)
+        if self.script.variant and self.script.name in SCRIPTS:  # A copy lacks the keys added since.
+            newer = set(keys_of(Script(self.script.name).load().config_type)) - set(keys_of(config_type))
+            for key in sorted((newer - typed) & dotted(values).keys()):
+                section, _, name = key.rpartition(".")
+                del (values[section] if section else values)[name]
+                tqdm.write(f"{self.script.variant} has no key {key}, so it is left out.")
         if "env.seed" in typed and "seed" not in typed:
             values["seed"] = "${env.seed}"  # A typed key wins over a file's, under either name.
 
