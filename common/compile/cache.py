@@ -1,101 +1,81 @@
-"""Removes damaged entries from Inductor's cache, so that Inductor builds them again.
+"""Empties Inductor's cache after a compile that did not finish.
 
-A kill while the C++ compiler links, a full disk or a power cut can each leave half a file. Inductor
-trusts any file that exists, and loading half a library crashes the process.
+A kill while the C++ compiler links leaves half a library. Inductor trusts any file that exists, and loading
+that one crashes the process. So each compile leaves a note until it ends, and holds a lock while it runs.
 """
 
 import contextlib
-import pickletools
 import re
-import struct
-from collections.abc import Callable, Iterator
+import traceback
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+NOTES = "sotarl-compiling"
 # Only a file that is named and placed as Inductor's own is ever removed.
-SOURCE_OR_LIBRARY = re.compile(r"[a-z2-7]{2}/c[a-z2-7]{51}(\.\w+)?\.(py|cpp|so)")
-PICKLED_GRAPH = re.compile(r"(fxgraph/[a-z2-7]{2}/f|aotautograd/a)[a-z2-7]{51}/[a-z2-7]{51,52}")
+ENTRY = re.compile(
+    r"[a-z2-7]{2}/c[a-z2-7]{51}(\.\w+)?\.(py|cpp|so)"
+    r"|(fxgraph/[a-z2-7]{2}/f|aotautograd/a)[a-z2-7]{51}/[a-z2-7]{51,52}"
+)
 PRECOMPILED_HEADER = re.compile(r"c[a-z2-7]{51}\.h(\.gch|\.pch)?")
-# This file's time says when the cache was last checked.
-LAST_CHECK = "sotarl-last-check"
-ELF_HEADER = struct.Struct("<4s36xQ10xHH2x")  # The magic; the sections' offset, entry size and count.
-MACH_O_MAGIC = b"\xcf\xfa\xed\xfe"
+MOST_SECONDS_TO_WAIT = 600  # As long as Inductor waits for its own locks.
 
 
-def remove_damaged_entries(
-    folder: Path, name_of_source: Callable[[bytes], str], after_a_failure: bool = False
-) -> None:
-    """Checks every library, and the other files that changed since the last check.
-
-    After a failure it checks every file. `name_of_source` gives the name that a whole .py file has.
-    """
-    stamp = folder / LAST_CHECK
-    last_check = stamp.stat().st_mtime if stamp.exists() and not after_a_failure else 0
-    with contextlib.suppress(OSError):  # A cache may be read-only.
-        stamp.touch()
-    for path in _entries(folder):
-        with contextlib.suppress(OSError):  # Another run may remove the file first.
-            if path.suffix == ".so":
-                if not _is_whole_library(path):
-                    _remove_unless_being_built(path, folder)
-            elif path.suffix == ".cpp":
-                # It cannot be checked, but it costs nothing to write again.
-                if after_a_failure and not path.with_suffix(".so").exists():
-                    _remove_unless_being_built(path, folder)
-            elif path.stat().st_ctime >= last_check and not _is_whole(path, name_of_source):
-                path.unlink()
+@contextlib.contextmanager
+def compiling_in(folder: Path) -> Iterator[None]:
+    """Put it around all that reads or writes the cache in `folder`. Several runs may be inside at once."""
+    note = folder / NOTES / f"{uuid.uuid4().hex}.unfinished"
+    with contextlib.ExitStack() as cleanup:
+        # No compile starts while another run holds this lock. A cache may also be read-only.
+        with contextlib.suppress(OSError), FileLock(folder / NOTES / "start.lock"):
+            _wipe_if_abandoned(folder)
+            cleanup.callback(_remove, note.with_suffix(".lock"))
+            cleanup.enter_context(_lock_of(note, timeout=0))
+            note.touch()
+        try:
+            yield
+        except Exception as error:
+            # An error that names a file of the cache may come from a damaged one, so its note stays.
+            if str(folder) not in "".join(traceback.format_exception(error)):
+                _remove(note)
+            raise
+        _remove(note)
 
 
 def remove_precompiled_headers(folder: Path) -> None:
     """Removes them all, as only the C++ compiler can tell that one is damaged."""
     for path in folder.glob("c*"):
         if PRECOMPILED_HEADER.fullmatch(path.name):
-            path.unlink(missing_ok=True)
+            _remove(path)
 
 
-def _entries(folder: Path) -> Iterator[Path]:
-    for pattern in ("??/c*", "fxgraph/*/*/*", "aotautograd/*/*"):
-        for path in folder.glob(pattern):
-            name = path.relative_to(folder).as_posix()
-            if SOURCE_OR_LIBRARY.fullmatch(name) or PICKLED_GRAPH.fullmatch(name):
-                yield path
-
-
-def _is_whole(path: Path, name_of_source: Callable[[bytes], str]) -> bool:
-    if path.suffix == ".py":
-        return name_of_source(path.read_bytes()) == path.stem
-    return _is_whole_pickle(path)
-
-
-def _is_whole_library(path: Path) -> bool:
-    with path.open("rb") as file:
-        header = file.read(ELF_HEADER.size)
-    if header.startswith(MACH_O_MAGIC):
-        return True  # macOS's linker moves a library into place only once it is whole.
-    if len(header) < ELF_HEADER.size:
-        return False
-    magic, sections_offset, section_size, section_count = ELF_HEADER.unpack(header)
-    # The table of sections is at the end of the file.
-    return magic == b"\x7fELF" and path.stat().st_size >= sections_offset + section_size * section_count
-
-
-def _is_whole_pickle(path: Path) -> bool:
-    try:
-        for _ in pickletools.genops(path.read_bytes()):  # This parses the pickle, and runs nothing in it.
+def _wipe_if_abandoned(folder: Path) -> None:
+    notes = list((folder / NOTES).glob("*.unfinished"))
+    if not any(map(_is_abandoned, notes)):
+        return
+    for note in notes:  # The runs that still compile need their files.
+        with contextlib.suppress(Timeout), _lock_of(note, MOST_SECONDS_TO_WAIT):
             pass
-    except ValueError:
-        return False
-    return True
+    for path in folder.rglob("*"):
+        if ENTRY.fullmatch(path.relative_to(folder).as_posix()):
+            _remove(path)
+    for note in notes:
+        _remove(note)
+        _remove(note.with_suffix(".lock"))
 
 
-def _remove_unless_being_built(path: Path, folder: Path) -> None:
-    """Another run holds this lock while it builds the library, which is then rightly incomplete."""
-    key = path.name.partition(".")[0]
-    with contextlib.suppress(Timeout), FileLock(folder / "locks" / f"{key}.lock", timeout=0):
-        library = path.with_suffix(".so")
-        was_just_finished = library.exists() and _is_whole_library(library)
-        if not was_just_finished:
-            # The source too. If one of Inductor's probes of the CPU fails to build, it says nothing.
-            for suffix in (".so", ".cpp"):
-                path.with_suffix(suffix).unlink(missing_ok=True)
+def _is_abandoned(note: Path) -> bool:
+    with contextlib.suppress(Timeout), _lock_of(note, timeout=0):
+        return note.exists()
+    return False
+
+
+def _lock_of(note: Path, timeout: float) -> FileLock:
+    return FileLock(note.with_suffix(".lock"), timeout=timeout)
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()

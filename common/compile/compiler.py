@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.fx import GraphModule
 from tqdm import tqdm
 
-from sotarl.common.compile.cache import remove_damaged_entries, remove_precompiled_headers
+from sotarl.common.compile.cache import compiling_in, remove_precompiled_headers
 from sotarl.common.compile.check import find_mismatch, undone
 from sotarl.common.compile.cuda_graph import capture
 from sotarl.common.compile.graph_step import GraphStep
@@ -224,7 +224,6 @@ class Compiler:
         """The tuned path where it can be used and works, and otherwise the plain path."""
         from sotarl.common.compile.private import inductor, tuned
 
-        remove_damaged_entries(inductor.cache_folder(), inductor.name_of_source)
         if self.device.type != "cpu":
             return self._compile_and_heal(steps, inductor.PlainInductor)
         why_plain = tuned.why_not_tuned()
@@ -244,14 +243,14 @@ class Compiler:
         from sotarl.common.compile.private import inductor
 
         try:
-            return self._compile(steps, inductor_type)
+            with compiling_in(inductor.cache_folder()):
+                return self._compile(steps, inductor_type)
         except Exception as error:
             inductor.forget_loaded_entries()
-            folder = inductor.cache_folder()
-            remove_damaged_entries(folder, inductor.name_of_source, after_a_failure=True)
             if re.search(r"precompiled header|\bPCH\b", str(error)):
                 remove_precompiled_headers(inductor.precompiled_header_folder())
-        return self._compile(steps, inductor_type)
+        with compiling_in(inductor.cache_folder()):
+            return self._compile(steps, inductor_type)
 
     def _compile(self, steps: list[GraphStep], inductor_type: type) -> list[StepFunction]:
         self.inductor = inductor_type(self.cfg.compile, self.device)

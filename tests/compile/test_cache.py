@@ -1,54 +1,70 @@
-"""A damaged entry of Inductor's cache is built again, and nothing else is touched."""
+"""After a compile that did not finish, Inductor's entries are removed, and nothing else is touched."""
 
+import contextlib
 import os
-import pickle
 import subprocess
 import sys
-from pathlib import Path
+import threading
 
-import numpy as np
 import pytest
-from filelock import FileLock
 from helpers import TESTS, environment
 
-from sotarl.common.compile.cache import remove_damaged_entries
-from sotarl.common.compile.private.inductor import name_of_source
+from sotarl.common.compile.cache import NOTES, compiling_in
 
 KEY = "a" * 51
-SOURCE = b"def call(args):\n    first()\n    second()\n"
-ENTRIES = {
-    f"aa/c{KEY}.main.so": Path(np.random.mtrand.__file__).read_bytes(),
-    f"aa/{name_of_source(SOURCE)}.py": SOURCE,
-    f"fxgraph/aa/f{KEY}/{KEY}": pickle.dumps(list(range(100))),
-    f"aotautograd/a{KEY}/{KEY}": pickle.dumps("." * 100),
-}
+ENTRIES = [f"aa/c{KEY}.main.so", f"aa/c{KEY}.py", f"fxgraph/aa/f{KEY}/{KEY}", f"aotautograd/a{KEY}/{KEY}"]
+OTHERS = ["aa/cat.so", "aa/code.py", "fxgraph/a/b/c", f"mine/aa/c{KEY}.py"]
 
 
-def write(path, contents):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(contents)
-    return path
+@pytest.fixture
+def cache(tmp_path):
+    for name in ENTRIES + OTHERS:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    return tmp_path
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="checks ELF libraries")
-@pytest.mark.parametrize("share", [0, 0.5, 0.9])
-@pytest.mark.parametrize("name", ENTRIES, ids=["library", "python", "graph", "autograd"])
-def test_only_the_truncated_entry_is_removed(name, share, tmp_path):
-    whole = [write(tmp_path / other, contents) for other, contents in ENTRIES.items()]
-    not_inductors = [write(tmp_path / other, b"") for other in ("aa/cat.so", "aa/code.py", "fxgraph/a/b/c")]
-    remove_damaged_entries(tmp_path, name_of_source)
-    assert all(path.exists() for path in whole)
-
-    os.truncate(tmp_path / name, int(share * len(ENTRIES[name])))
-    remove_damaged_entries(tmp_path, name_of_source)
-    assert [path for path in whole + not_inductors if not path.exists()] == [tmp_path / name]
+def left(cache):
+    with compiling_in(cache):
+        return [name for name in ENTRIES + OTHERS if (cache / name).exists()]
 
 
-def test_a_library_that_another_run_is_linking_is_left_alone(tmp_path):
-    library = write(tmp_path / f"aa/c{KEY}.main.so", b"")
-    with FileLock(tmp_path / "locks" / f"c{KEY}.lock"):
-        remove_damaged_entries(tmp_path, name_of_source)
-    assert library.exists()
+def compile_and_raise(cache, error):
+    with contextlib.suppress(type(error)), compiling_in(cache):
+        raise error
+
+
+def test_only_a_killed_compile_wipes_the_cache_and_only_once(cache):
+    with compiling_in(cache):
+        assert left(cache) == ENTRIES + OTHERS  # This other compile is still running.
+    program = (
+        "import os, pathlib, sys; from sotarl.common.compile.cache import compiling_in\n"
+        "with compiling_in(pathlib.Path(sys.argv[1])): os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", program, cache]).returncode == -9
+    assert left(cache) == OTHERS
+    (cache / ENTRIES[0]).touch()
+    assert left(cache) == ENTRIES[:1] + OTHERS
+    assert not list((cache / NOTES).glob("*.unfinished"))
+
+
+def test_an_error_wipes_the_cache_only_if_it_names_a_file_there(cache):
+    compile_and_raise(cache, NotImplementedError("no such operator"))
+    assert left(cache) == ENTRIES + OTHERS
+    compile_and_raise(cache, ImportError(f"{cache / ENTRIES[0]}: file too short"))
+    assert left(cache) == OTHERS
+
+
+def test_the_wipe_waits_for_a_compile_that_is_running(cache):
+    seen = []
+    later = threading.Thread(target=lambda: seen.extend(left(cache)))
+    with compiling_in(cache):
+        compile_and_raise(cache, KeyboardInterrupt())
+        later.start()
+        later.join(0.2)
+        assert later.is_alive() and all((cache / name).exists() for name in ENTRIES)
+    later.join()
+    assert seen == OTHERS
 
 
 @pytest.mark.slow
@@ -67,16 +83,10 @@ def test_a_run_heals_a_cache_whose_files_are_all_cut_in_half(tmp_path):
         assert "Traceback" not in result.stderr and "they failed" not in result.stdout
 
     compile_and_compare()
+    compile_and_raise(tmp_path, KeyboardInterrupt())
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     libraries = {path: path.stat().st_size for path in files if path.suffix == ".so"}
     for path in files:
         os.truncate(path, path.stat().st_size // 2)
     compile_and_compare()
     assert libraries and {path: path.stat().st_size for path in libraries} == libraries
-
-
-def test_a_damaged_librarys_source_goes_with_it(tmp_path):
-    write(tmp_path / f"aa/c{KEY}.main.so", b"")
-    source = write(tmp_path / f"aa/c{KEY}.main.cpp", b"int half(")
-    remove_damaged_entries(tmp_path, name_of_source)
-    assert not source.exists()
