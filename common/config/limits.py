@@ -70,6 +70,11 @@ class Setting(NamedTuple):
         return any(hasattr(rule, "le") or hasattr(rule, "lt") for rule in self.field.metadata)
 
 
+def whole_numbers(value: Any) -> list[int]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item for item in items if type(item) is int]
+
+
 def settings_of(section: BaseModel, prefix: str = "") -> Iterator[Setting]:
     for name, field in type(section).model_fields.items():
         value = getattr(section, name)

@@ -269,8 +269,7 @@ class ReplayBuffer:
     def _count(self, batch_size: int | None) -> int:
         # A graph may be traced ahead of the first extend. torch.compile, though, runs what it traces.
         traced_ahead = torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling()
-        # The meta device holds no values, so a sample there only has to have the right shapes.
-        if self._empty and not traced_ahead and self._device.type != "meta":
+        if self._empty and not traced_ahead:
             raise UserError("The replay buffer is empty. Extend it before sampling.")
         if batch_size is not None:
             check_count("batch_size", batch_size)

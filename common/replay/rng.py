@@ -18,13 +18,10 @@ class RandomStream:
     def __init__(self, seed: int | None, device: torch.device) -> None:
         starts = np.random.default_rng(seed).integers(1, MODULUS, LANES)
         self.lanes = InPlaceTensor(torch.tensor(starts, device=device))
-        self._on_meta = device.type == "meta"
 
     def integers(self, count: int) -> Array:
         """`count` integers in [1, MODULUS)."""
         lanes = self.lanes()
-        if self._on_meta:  # There are no values, and for a huge count the loop below would take minutes.
-            return lanes.new_empty(count)
         draws = [lanes * MULTIPLIER % MODULUS]
         while len(draws) * LANES < count:
             draws.append(draws[-1] * MULTIPLIER % MODULUS)

@@ -1,7 +1,5 @@
 """A run that cannot fit is refused before it allocates, and the check leaves other runs alone."""
 
-import itertools
-import random
 import resource
 import sys
 
@@ -10,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import ALGORITHMS, compose, is_continuous, train
+from helpers import compose, train
 
 from sotarl.algos.sac.sac import SAC
 from sotarl.common import free_memory
@@ -19,15 +17,13 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError
 from sotarl.common.replay import ReplayBuffer
-from sotarl.common.run import memory, memory_probe
+from sotarl.common.run import memory
 from sotarl.scripts import Script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")
 
 STATES = gymnasium.spaces.Box(-1, 1, (10,))
 SPEC = read_spaces(STATES, gymnasium.spaces.Box(-1, 1, (2,)))
-DISCRETE_SPEC = read_spaces(STATES, gymnasium.spaces.Discrete(3))
-ONE_OF_EACH_LOOP = ("sac", "ppo", "td3_bc", "online_dt")
 GPU = torch.device("cuda:0")
 
 
@@ -66,11 +62,17 @@ class HugeObservation(gymnasium.Env):
 @pytest.mark.parametrize(
     ("name", "overrides", "message"),
     [
-        ("sac", "network.hidden_sizes=[100000,100000]", "the agent.*Lower one of network.hidden_sizes"),
+        ("sac", "network.hidden_sizes=[100000,100000]", "memory.*Lower one of network.hidden_sizes"),
+        ("sac", "network.hidden_sizes=[14000,14000]", "the agent.*Lower one of network.hidden_sizes"),
+        ("ppo", "network.recurrent=gru network.recurrent_size=9000", "the agent.*network.recurrent_size"),
         ("sac", "optim.batch_size=10000000", "an update.*Lower one of optim.batch_size=10000000"),
         ("sac", "optim.batch_size=100000 replay_buffer.n_step=10000", "an update.*replay_buffer.n_step"),
         ("sac", "replay_buffer.size=1000000000", "replay buffer.*Lower replay_buffer.size"),
-        ("redq", "loss.num_critics=10000 network.hidden_sizes=[256,256]", "the agent.*loss.num_critics"),
+        (
+            "redq",
+            "loss.num_critics=10000 network.hidden_sizes=[256,256]",
+            "memory.*Lower one of loss.num_critics",
+        ),
         ("cql_offline", "loss.num_random=10000 optim.batch_size=4096", "an update.*loss.num_random"),
         ("dt", "network.context=10000", "an update.*network.context"),
         ("ppo", "collector.frames_per_batch=99999744 optim.batch_size=1024", "rollout.*frames_per_batch"),
@@ -90,84 +92,52 @@ def test_a_run_that_cannot_fit_is_refused_with_the_keys_to_lower(tmp_path, name,
         train(name, tmp_path, "compile.compile=false", *task, *overrides.split())
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name if name in ONE_OF_EACH_LOOP else pytest.param(name, marks=pytest.mark.slow) for name in ALGORITHMS],
-)
-def test_every_algorithm_is_measured_to_its_updates_end(name):
+def check(agent_type, cfg, dataset=None):
+    with memory.within_memory(agent_type, cfg, SPEC, dataset):
+        agent_type(cfg, SPEC)
+
+
+@pytest.mark.parametrize("name", ["sac", "redq", "ppo", "dt"])
+def test_the_sum_for_an_agent_is_not_above_what_it_holds(name, monkeypatch):
     agent_type = Script(name).load()
-    cfg = compose(name, *["env.from_pixels=false"] * (name == "dreamer"))
-    spec = SPEC if is_continuous(name) else DISCRETE_SPEC
-    dataset = zero_dataset(spec, 100) if cfg.needs_dataset else None
-    # In this process, an error is raised and not hidden.
-    peaks = np.zeros(2)
-    with memory_probe.without_autocast():
-        memory_probe.measure_here(agent_type, cfg, spec, dataset, 10**9, peaks)
-    agent = agent_type(cfg, spec)
-    real = sum(tensor.nbytes for tensor in itertools.chain(agent.parameters(), agent.buffers()))
-    assert peaks[0] == pytest.approx(real, rel=0.01)
-    assert 0 < peaks[1] < memory.generous_guess(agent_type, cfg, spec)
+    cfg = compose(name, "network.hidden_sizes=[300,300]")
+    held = sum(tensor.nbytes for tensor in agent_type(cfg, SPEC).state_dict().values())
+    monkeypatch.setattr(memory, "stored_data", lambda *_: [])
+    monkeypatch.setattr(memory, "_update", lambda *_: memory.Need("", 0, memory.HOST, ""))
+    monkeypatch.setattr(memory, "free_host_memory", lambda: 1.01 * held)
+    check(agent_type, cfg)
+    monkeypatch.setattr(memory, "free_host_memory", lambda: held / 2)
+    with pytest.raises(UserError, match="for the agent and its optimisers"):
+        check(agent_type, cfg)
 
 
-def test_an_updates_estimate_grows_with_its_activations():
-    def update_bytes(rows):
-        cfg = compose("sac", f"optim.batch_size={rows}", "network.hidden_sizes=[1000]")
-        return memory_probe.measure(SAC, cfg, SPEC, None, 10**9).update
+def test_a_users_own_layer_is_refused_before_it_is_filled():
+    filled = []
 
-    # For each row, the two critics keep 1,000 floats each, and so does the actor. Gradients add to that.
-    per_row = (update_bytes(200_000) - update_bytes(100_000)) / 100_000
-    assert 3 * 4000 <= per_row <= 12 * 4000
+    class Table(torch.nn.Embedding):
+        def reset_parameters(self):
+            filled.append(self)
 
-
-def test_an_ordinary_run_does_not_build_its_agent_twice(monkeypatch):
-    calls = []
-    monkeypatch.setattr(memory, "measure", lambda *args, **kwargs: calls.append(args))
-    memory.check_run_memory(SAC, compose("sac", "budget=full"), SPEC, None)
-    assert calls == []
-
-
-@pytest.mark.parametrize("fault", ["raises", "exits", "hangs"])
-def test_measuring_has_no_side_effect_and_survives_any_agent(monkeypatch, capfd, tmp_path, fault):
-    built = []
-
-    class Awkward(SAC):
+    class Wide(SAC):
         def __init__(self, cfg, spec):
             super().__init__(cfg, spec)
-            (tmp_path / "was_measured").touch()
-            built.append(self)
-            print("loading weights")
-            np.random.rand()
-            random.random()
-            torch.rand(1, device="cpu")
-            if fault == "exits":
-                sys.exit(1)
-            while fault == "hangs":
-                pass
-            self.log_alpha.item()
+            self.table = Table(250_000, 1_000)
 
-    def generators():
-        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
-
-    if fault == "hangs":
-        monkeypatch.setattr(memory_probe, "MOST_CPU_SECONDS", 0.3)
-    monkeypatch.setattr(memory, "generous_guess", lambda *_: 1e18)
-    cfg = compose("sac")
-    before = generators()
-    memory.check_run_memory(Awkward, cfg, SPEC, None)
-    assert (tmp_path / "was_measured").exists()
-    assert generators() == before
-    assert built == []
-    assert capfd.readouterr() == ("", "")
+    with pytest.raises(UserError, match=r"3\.00 GB of memory for the agent"):
+        check(Wide, compose("sac"))
+    assert filled == []
+    Table(250_000, 1_000)  # Nothing is counted once the agent is built.
+    assert len(filled) == 1
 
 
 def test_parts_that_fit_alone_are_refused_together(monkeypatch):
-    monkeypatch.setattr(memory, "free_host_memory", lambda: 10**9)
-    buffer = "replay_buffer.size=7000000"
-    network = "network.hidden_sizes=[4000,4000]"
-    memory.check_run_memory(SAC, compose("sac", buffer), SPEC, None)
-    memory.check_run_memory(SAC, compose("sac", network), SPEC, None)
-    with pytest.raises(UserError, match=r"0\.71 GB of memory for the agent.*0\.66 GB for the replay buffer"):
-        memory.check_run_memory(SAC, compose("sac", buffer, network), SPEC, None)
+    monkeypatch.setattr(memory, "free_host_memory", lambda: 10**8)
+    buffer = "replay_buffer.size=700000"
+    network = "network.hidden_sizes=[1400,1400]"
+    check(SAC, compose("sac", buffer))
+    check(SAC, compose("sac", network))
+    with pytest.raises(UserError, match=r"0\.07 GB .* the agent.* 0\.07 GB for the replay buffer"):
+        check(SAC, compose("sac", buffer, network))
 
 
 def test_a_buffer_on_disk_takes_no_memory(tmp_path):
@@ -181,21 +151,19 @@ def test_a_dataset_larger_than_the_gpu_is_refused(monkeypatch):
     cfg = compose("td3_bc")
     dataset = zero_dataset(SPEC, 1_000_000)
     monkeypatch.setattr(memory, "free_gpu_memory", lambda device: 50_000_000)
-    memory.check_run_memory(agent_type, cfg, SPEC, dataset)
+    check(agent_type, cfg, dataset)
     monkeypatch.setattr(memory, "choose_device", lambda name: GPU)
     with pytest.raises(UserError, match=r"on cuda:0 for the dataset.*replay_buffer\.device=cpu"):
-        memory.check_run_memory(agent_type, cfg, SPEC, dataset)
-    memory.check_run_memory(agent_type, compose("td3_bc", "replay_buffer.device=cpu"), SPEC, dataset)
+        check(agent_type, cfg, dataset)
+    check(agent_type, compose("td3_bc", "replay_buffer.device=cpu"), dataset)
 
 
 def test_a_buffer_larger_than_the_gpu_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "free_gpu_memory", lambda device: 50_000_000)
     monkeypatch.setattr(memory, "choose_device", lambda name: GPU)
     with pytest.raises(UserError, match=r"on cuda:0 for the replay buffer.*replay_buffer\.device=cpu"):
-        memory.check_run_memory(SAC, compose("sac", "replay_buffer.size=1000000"), SPEC, None)
-    memory.check_run_memory(
-        SAC, compose("sac", "replay_buffer.size=1000000", "replay_buffer.device=cpu"), SPEC, None
-    )
+        check(SAC, compose("sac", "replay_buffer.size=1000000"))
+    check(SAC, compose("sac", "replay_buffer.size=1000000", "replay_buffer.device=cpu"))
 
 
 def test_the_allocators_own_error_names_the_keys():

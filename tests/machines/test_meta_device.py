@@ -6,6 +6,7 @@ an operation on two devices, and a graph that reads from or copies to the host.
 
 import collections
 import contextlib
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -20,7 +21,6 @@ from sotarl.common.compile.compiler import Compiler
 from sotarl.common.config.validation import validate
 from sotarl.common.run import assembly
 from sotarl.common.run.data import with_dataset_resolved
-from sotarl.common.run.memory_probe import without_autocast
 from sotarl.scripts import Script
 
 aten = torch.ops.aten
@@ -45,6 +45,16 @@ SHORT_RUN = {
 }
 # In that run, two random steps go to the buffer, and then the policy takes two.
 ONE_COPY_EACH_WAY = [{"up": 1}] * 2 + [{"up": 1, "down": 1}] * 2
+
+
+@contextlib.contextmanager
+def without_autocast():
+    """PyTorch has no autocast for `meta`, and raises an error even where code only turns it off."""
+    with (
+        mock.patch("torch.autocast", lambda *args, **kwargs: contextlib.nullcontext()),
+        mock.patch("torch.is_autocast_enabled", lambda *args: False),
+    ):
+        yield
 
 
 class DeviceFault(AssertionError):
