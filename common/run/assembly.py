@@ -26,7 +26,7 @@ from sotarl.common.nn.describe import check_network_keys, describe_networks
 from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
 from sotarl.common.run.lockstep import config_of_rank, connect_agent
-from sotarl.common.run.memory import check_env_memory, check_run_memory
+from sotarl.common.run.memory import check_env_memory, within_memory
 from sotarl.common.spec import Spec
 
 
@@ -62,10 +62,10 @@ def assemble(
     source: Any = envs or dataset
     if check_inputs:
         check_inputs(source.spec, dataset)
-    check_run_memory(agent_type, cfg, source.spec, dataset)
 
     names = (dataset and dataset.spec.table) or (options.spec and options.spec.table)
-    agent = agent_type(own_cfg, source.spec.with_names(names)).to(device).eval()
+    with within_memory(agent_type, cfg, source.spec, dataset):
+        agent = agent_type(own_cfg, source.spec.with_names(names)).to(device).eval()
     check_network_keys(agent, cfg.network)
     tqdm.write(f"{agent.spec.describe()}\n{describe_networks(agent)}")
     if dataset is not None:
