@@ -2,8 +2,8 @@
 
 import copy
 import functools
+import itertools
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 # Keys count too, and an alias counts as all that it stands for.
 MAX_VALUES = 20_000
+TOO_MANY = f"a YAML file may hold {MAX_VALUES:,} values, with its aliases written out"
+TOO_DEEP = f"a YAML file may be nested {MAX_DEPTH} levels deep"
 WITH_EXPONENT = re.compile(r"[-+]?(\d[\d_]*(\.\d*)?|\.\d+)[eE][-+]?\d+$")
 # Text copied from a web page has these before or after a key. They look like spaces, but not to YAML.
 NO_BREAK_SPACE = re.compile(rb"^ *([\w.]+:)?\xc2\xa0", re.MULTILINE)
@@ -24,6 +26,14 @@ OTHER_BASE = re.compile(r"[-+]?(0+[1-7][0-7_]+|[1-9][0-9_]*(:[0-5]?[0-9])+(\.[0-
 
 class _Loader(yaml.SafeLoader):
     """Reads as OmegaConf does, which writes a run's config.yaml: 1e-3 is a number, and a date is text."""
+
+    nodes = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.nodes += 1
+        if self.nodes > MAX_VALUES:  # Parsing the rest would take seconds.
+            raise _error(parent, TOO_MANY)
+        return super().compose_node(parent, index)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -37,15 +47,6 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", WITH_EXPONENT, list("-+.0123456789"))
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-
-
-@dataclass
-class _Size:
-    """Of one value, with all that it holds."""
-
-    anchor: str | None = None
-    values: int = 1
-    depth: int = 0
 
 
 def read_yaml(path: Path, allow_empty: bool = False) -> dict[str, Any]:
@@ -66,6 +67,8 @@ def read_yaml(path: Path, allow_empty: bool = False) -> dict[str, Any]:
         raise UserError(_describe(path, error)) from None
     except yaml.YAMLError:
         raise UserError(f"{path} has bytes that are not text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise UserError(f"{path}: {TOO_DEEP}.") from None
     except ValueError as error:
         raise UserError(f"{path} has a value that cannot be read: {error}.") from None
     if not values and not allow_empty:
@@ -75,61 +78,34 @@ def read_yaml(path: Path, allow_empty: bool = False) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=256)  # Hydra asks for each file several times.
 def _parse(content: bytes) -> Any:
-    _check_events(content)
-    documents = [document for document in yaml.load_all(content, _Loader) if document is not None]
-    return documents[0] if documents else {}
+    documents = [node for node in yaml.compose_all(content, _Loader) if node.value != ""]
+    if not documents:
+        return {}
+    if len(documents) > 1:
+        raise _error(documents[1], "a second document starts here. Remove the --- above it")
+    if not isinstance(documents[0], yaml.MappingNode):
+        raise _error(documents[0], "it should hold lines of the form 'key: value', with the space")
+    _check_nodes(documents[0])
+    return _Loader("").construct_document(documents[0])
 
 
-def _check_events(content: bytes) -> None:
-    """Checks the shape and the limits on the parser's events, before anything is built from them."""
-    document = _Size()
-    unfinished = [document]
-    anchors: dict[str, _Size] = {}
-    total = 0
-    for event in yaml.parse(content, yaml.SafeLoader):
-        if isinstance(event, yaml.NodeEvent) and len(unfinished) == 1:
-            if isinstance(event, yaml.ScalarEvent) and not event.value:
-                continue
-            if total:
-                raise _error(event, "a second document starts here. Remove the --- above it")
-            if not isinstance(event, yaml.MappingStartEvent):
-                raise _error(event, "it should hold lines of the form 'key: value', with the space")
-
-        if isinstance(event, yaml.CollectionEndEvent):
-            size = unfinished.pop()
-        elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in anchors:
-                raise _error(event, f"the alias *{event.anchor} needs a finished anchor above it")
-            size = anchors[event.anchor]
-            total += size.values
-        elif isinstance(event, yaml.NodeEvent):
-            size = _Size(event.anchor)
-            total += 1
-        else:
+def _check_nodes(root: yaml.Node) -> None:
+    """An alias is its anchor's node again, so this visits every value that would be written out."""
+    nodes = [(root, 1)]
+    for node, level in nodes:  # The list grows as it is walked.
+        if isinstance(node, yaml.ScalarNode):
+            if not node.style and OTHER_BASE.fullmatch(node.value):
+                fix = "Quote it, or write it plainly"
+                raise _error(node, f"YAML would not read {node.value} as it looks. {fix}")
             continue
-
-        if isinstance(event, yaml.ScalarEvent) and not event.style and OTHER_BASE.fullmatch(event.value):
-            raise _error(
-                event, f"YAML would not read {event.value} as it looks. Quote it, or write it plainly"
-            )
-        if total > MAX_VALUES:
-            raise _error(event, f"a YAML file may hold {MAX_VALUES:,} values, with its aliases written out")
-        if len(unfinished) - 1 + size.depth > MAX_DEPTH:
-            raise _error(event, f"a YAML file may be nested {MAX_DEPTH} levels deep")
-
-        if isinstance(event, yaml.CollectionStartEvent):
-            unfinished.append(size)
-            continue
-        if size.anchor:
-            anchors[size.anchor] = size
-        parent = unfinished[-1]
-        parent.values += size.values
-        parent.depth = max(parent.depth, size.depth + 1)
+        children = itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        nodes += [(child, level + 1) for child in children]
+        if level > MAX_DEPTH or len(nodes) > MAX_VALUES:
+            raise _error(node, TOO_DEEP if level > MAX_DEPTH else TOO_MANY)
 
 
-def _error(place: Any, problem: str) -> yaml.MarkedYAMLError:
-    """`place` is an event or a node."""
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
+def _error(node: yaml.Node | None, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node and node.start_mark)
 
 
 def _describe(path: Path, error: yaml.MarkedYAMLError) -> str:
