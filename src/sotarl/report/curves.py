@@ -12,9 +12,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from sotarl.report import figures
 from sotarl.report.estimates import Curve, align, estimate
+from sotarl.report.figures import count_lines, width_inches, wrap
 from sotarl.report.groups import Group
 from sotarl.report.labels import natural_order
-from sotarl.report.wrapping import count_lines, width_inches, wrap
 
 Style = dict[str, Any]
 

@@ -2,15 +2,18 @@
 
 import math
 import statistics
+import textwrap
 from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.textpath import text_to_path
 
+from sotarl.report.formats import printable
 from sotarl.report.groups import Group
-from sotarl.report.wrapping import count_lines, wrap
 
 COLUMN_INCHES = 3.3
 PAGE_INCHES = 6.9
@@ -18,6 +21,8 @@ DOTS_PER_INCH = 300
 FONT_SIZE = 7
 TITLE_SIZE = 7.5
 LINE_INCHES = 0.125  # The height of a line of text.
+POINTS_IN_INCH = 72
+MAX_LINES = 4  # Of one name.
 MAX_PANELS = 60
 MAX_NAMED_GROUPS = 10  # In one panel.
 # Okabe and Ito's colours less the yellow, then three of Paul Tol's. Both sets are made for colour-blind eyes.
@@ -56,6 +61,32 @@ STYLE: dict[str, Any] = {
 
 def figure_inches(columns: int) -> float:
     return COLUMN_INCHES if columns == 1 else PAGE_INCHES
+
+
+def wrap(text: str, inches: float, font_size: float) -> str:
+    """Breaks a name into lines that fit. One that needs too many keeps its first lines and its end."""
+    text = printable(text)
+    columns = max(len(text), 1)
+    while True:
+        lines = textwrap.wrap(text, columns)
+        if len(lines) > MAX_LINES:
+            lines[MAX_LINES - 1 :] = [f"...{text[-columns:][3:]}"]
+        wrapped = "\n".join(lines)
+        widest = width_inches(wrapped, font_size)
+        if widest <= inches or columns == 1:
+            return wrapped
+        columns = max(int(columns * inches / widest), 1)
+
+
+def width_inches(text: str, font_size: float) -> float:
+    """Of its longest line."""
+    font = FontProperties(size=font_size)
+    sizes = [text_to_path.get_text_width_height_descent(line, font, False) for line in text.split("\n")]
+    return max(width for width, _, _ in sizes) / POINTS_IN_INCH
+
+
+def count_lines(text: str) -> int:
+    return text.count("\n") + 1
 
 
 def make_panels(

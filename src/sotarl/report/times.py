@@ -7,9 +7,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from sotarl.report import figures
+from sotarl.report.figures import count_lines, width_inches, wrap
 from sotarl.report.groups import Group
 from sotarl.report.tables import PHASES, phase_seconds
-from sotarl.report.wrapping import count_lines, width_inches, wrap
 
 PHASE_COLOURS = dict(zip(PHASES, figures.COLOURS, strict=False)) | {"other": "0.75"}
 LABEL_INCHES = 1.4
