@@ -13,14 +13,12 @@ from torch import Tensor
 from sotarl.common.errors import UserError
 from sotarl.common.replay import files
 from sotarl.common.replay.arrays import Array, cast, in_library_of, to_tensor
-from sotarl.common.replay.contents import Contents
+from sotarl.common.replay.contents import ListContents, TensorContents
 from sotarl.common.replay.layout import Batch, Key, Rows
-from sotarl.common.replay.list_contents import ListContents
 from sotarl.common.replay.options import BufferOptions, check_count
 from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.rng import RandomStream
 from sotarl.common.replay.samplers import EpochSampler, Sampler, UniformSampler, WeightedSampler
-from sotarl.common.replay.tensor_contents import TensorContents
 
 ROWS_COPIED_AT_ONCE = 4096
 
@@ -94,7 +92,7 @@ class ReplayBuffer:
             self._sampler = UniformSampler(self._ring, self._random, may_drop_rows=self._options.share_frames)
         else:
             self._sampler = EpochSampler(self._ring, self._random)
-        self._contents: Contents
+        self._contents: TensorContents | ListContents
         if storage == "list":
             self._contents = ListContents(self._ring, self._sampler)
         else:
