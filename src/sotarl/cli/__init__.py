@@ -1,11 +1,11 @@
 """The `sotarl` command. Each command imports what it needs when it runs, so `--help` and `list` are quick."""
 
 import argparse
+import os
 from pathlib import Path
 
 from sotarl.cli import catalogue, collect, estimate, evaluate, export, report, train, video
 from sotarl.common.errors import exit_on_user_error
-from sotarl.settings.paths import expand_home
 
 # Each module has `add_arguments(parser)` and `run(arguments)`.
 COMMANDS = {
@@ -52,6 +52,6 @@ def _parser() -> argparse.ArgumentParser:
 def _expand_home(arguments: argparse.Namespace) -> None:
     for name, value in vars(arguments).items():
         if isinstance(value, Path) or (isinstance(value, str) and name in PATH_ARGUMENTS):
-            setattr(arguments, name, type(value)(expand_home(value)))
+            setattr(arguments, name, type(value)(os.path.expanduser(value)))
         elif name == "folders":
-            arguments.folders = [Path(expand_home(folder)) for folder in value]
+            arguments.folders = [Path(os.path.expanduser(folder)) for folder in value]

@@ -1,6 +1,7 @@
 """A training script's arguments, in any order, as the ones that Hydra needs."""
 
 import argparse
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from sotarl.scripts import Script
 from sotarl.settings.by_type import read_path
 from sotarl.settings.compose import Composer
 from sotarl.settings.overrides import for_hydra, quoted, typed_text, with_plain_groups, without_interpolation
-from sotarl.settings.paths import expand_home
 from sotarl.settings.presets import CONFIGS, values_in
 from sotarl.settings.python_style import rejoined
 from sotarl.settings.resume import check_run_folder
@@ -93,7 +93,7 @@ def _config_folders(flags: argparse.Namespace) -> tuple[Path, ...]:
 def _existing_folder(flag: str, typed: str | None) -> list[Path]:
     if typed is None:
         return []
-    folder = Path(expand_home(typed)).absolute()
+    folder = Path(os.path.expanduser(typed)).absolute()
     if not folder.is_dir():
         raise UserError(
             f"{flag} {typed} is not a folder. Give the one that holds your YAML files or preset/."

@@ -1,5 +1,6 @@
 """What a composed value means, given its key's type. It is the same wherever the value came from."""
 
+import os
 from typing import Any
 
 import pydantic
@@ -9,7 +10,6 @@ from sotarl.common.config import Config
 from sotarl.common.config.validation import keys_of, types_of
 from sotarl.common.errors import UserError
 from sotarl.settings.keys import get_key, set_key
-from sotarl.settings.paths import expand_home, is_existing_path
 
 PATH_KEYS = ("resume", "pretrained", "replay_buffer.dataset", "replay_buffer.scratch_dir")
 # Each of these names one thing out of a known set.
@@ -39,11 +39,11 @@ def read_path(key: str, value: Any) -> Any:
     word = str(value).lower()
     if value in NULL_WORDS:
         return None
-    if word in ("none", "false", "true") and not (isinstance(value, str) and is_existing_path(value)):
+    if word in ("none", "false", "true") and not (isinstance(value, str) and os.path.exists(value)):
         if word == "true":
             raise UserError(f"{key}={word} is not allowed. Give a path, or null for none.")
         return None
-    return expand_home(value) if isinstance(value, str) else value
+    return os.path.expanduser(value) if isinstance(value, str) else value
 
 
 def _means_null(key: str, field: FieldInfo, value: Any) -> bool:

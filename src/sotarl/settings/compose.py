@@ -3,6 +3,7 @@
 Hydra combines the files. `Composer.settings` does the rest, for the command line, for sweeps and for Python.
 """
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,6 @@ from sotarl.settings.by_type import NULL_WORDS, check_sections, read_nulls_and_p
 from sotarl.settings.hydra_errors import file_errors
 from sotarl.settings.keys import dotted, get_key, nested, set_key
 from sotarl.settings.overrides import for_hydra, quoted, typed_keys, typed_text, with_plain_groups
-from sotarl.settings.paths import expand_home
 from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
 from sotarl.settings.pretrained import inherit_settings
 from sotarl.settings.python_values import is_code, plain
@@ -48,7 +48,7 @@ def from_dict(script: Script, values: Mapping[str, Any], *, trust: bool = False)
     for group in GROUPS:
         option = given.pop(group, None)
         if option not in (None, *NULL_WORDS):
-            overrides.append(f"{group}={quoted(expand_home(str(option)))}")
+            overrides.append(f"{group}={quoted(os.path.expanduser(str(option)))}")
     composer = Composer(script, trust)
     composed = composer.compose(overrides)
     return composer.settings(composed, composed.hydra, given, classes)

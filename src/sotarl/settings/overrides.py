@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Collection
 from typing import Any
 
@@ -15,7 +16,6 @@ from sotarl.common.config.yaml_files import MAX_DEPTH
 from sotarl.common.errors import UserError
 from sotarl.settings.by_type import NAME_KEYS, NULL_WORDS, PATH_KEYS
 from sotarl.settings.keys import dotted, is_within
-from sotarl.settings.paths import expand_home, is_existing_path
 from sotarl.settings.presets import GROUPS
 from sotarl.settings.python_style import in_hydras_grammar
 from sotarl.settings.torchrl import is_torchrl_key
@@ -39,7 +39,7 @@ def for_hydra(word: str, config_type: type[Config], in_yaml: Collection[str], sw
     keys = keys_of(config_type)
 
     if key in (*FOLDER_KEYS, *PATH_KEYS, "preset"):
-        value = expand_home(value)
+        value = os.path.expanduser(value)
     if key in FOLDER_KEYS:
         if not value:
             raise UserError(f"{key} is empty. Give a folder, or leave it out.")
@@ -116,14 +116,14 @@ def _as_text(value: str, commas_sweep: bool) -> str:
     override = parse(f"key={value}")
     if override is not None and not override.is_sweep_override() and override.value() is None:
         return value
-    if "${" in value and is_existing_path(value):
+    if "${" in value and os.path.exists(value):
         return quoted(without_interpolation(value))
     if override is not None and not override.is_sweep_override() and isinstance(override.value(), str):
         return value
-    if commas_sweep and not is_existing_path(value):
+    if commas_sweep and not os.path.exists(value):
         if override is not None and override.is_sweep_override():
             return value
-        parts = [expand_home(part) for part in value.split(",")]
+        parts = [os.path.expanduser(part) for part in value.split(",")]
         if len(parts) > 1:
             return ",".join(_as_text(part, commas_sweep=False) for part in parts)
     return quoted(value)
