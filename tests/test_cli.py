@@ -14,7 +14,8 @@ from sotarl.cli.help import meanings
 from sotarl.common.config import OnPolicyConfig, OptimConfig
 from sotarl.common.config.validation import keys_of
 from sotarl.scripts import SCRIPTS, Script
-from sotarl.settings.compose import dotted, from_dict
+from sotarl.settings.compose import from_dict
+from sotarl.settings.keys import dotted
 from sotarl.settings.presets import CONFIGS, values_in
 
 QUICK = """

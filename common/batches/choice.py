@@ -1,38 +1,34 @@
 """The sources of batches that an agent can name in `learns_from`."""
 
+import pkgutil
 from typing import Any
 
 from sotarl.common.agent import OffPolicyAgent
 from sotarl.common.batches.base import Batches, Replay
-from sotarl.common.batches.dataset_share import DatasetShareReplay
-from sotarl.common.batches.episodes import EpisodeReplay, EpisodeWindows
-from sotarl.common.batches.hindsight import HindsightReplay
-from sotarl.common.batches.sequences import SequenceReplay
-from sotarl.common.batches.transitions import (
-    DatasetActions,
-    DatasetTransitions,
-    TransitionReplay,
-    TransitionsWithNextAction,
-)
+from sotarl.common.batches.transitions import TransitionReplay
 from sotarl.common.config import OffPolicyConfig
-from sotarl.common.config.dataset_share import DatasetShareConfig
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.base import Envs
 from sotarl.common.errors import UserError
 
+# Each class is named by its module in this folder, so that a run imports only its own.
 FROM_DATASET = {
-    "transitions": DatasetTransitions,
-    "episodes": EpisodeWindows,
-    "actions": DatasetActions,
-    "transitions_with_next_action": TransitionsWithNextAction,
+    "transitions": "transitions:DatasetTransitions",
+    "episodes": "episodes:EpisodeWindows",
+    "actions": "transitions:DatasetActions",
+    "transitions_with_next_action": "transitions:TransitionsWithNextAction",
 }
-FROM_COLLECTING = {"transitions": TransitionReplay, "sequences": SequenceReplay, "episodes": EpisodeReplay}
+FROM_COLLECTING = {
+    "transitions": "transitions:TransitionReplay",
+    "sequences": "sequences:SequenceReplay",
+    "episodes": "episodes:EpisodeReplay",
+}
 
 
 def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs: Envs | None = None) -> Any:
     """A `Replay` if the run collects, and otherwise any `Batches`. `envs` are the training envs."""
     if isinstance(cfg, OffPolicyConfig) and cfg.relabels_goals:
-        return HindsightReplay(cfg, agent, envs)
+        return _load("hindsight:HindsightReplay")(cfg, agent, envs)
     kind = batches_type(cfg, type(agent), agent.learns_from)
     if dataset is not None and agent.extra_columns(1, 1):
         raise UserError(
@@ -41,8 +37,8 @@ def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs:
         )
     if dataset is not None and not dataset.in_order:
         _refuse_consecutive_rows(cfg, agent)
-    if dataset is not None and kind is TransitionReplay and isinstance(cfg, DatasetShareConfig):
-        return DatasetShareReplay(cfg, agent, dataset)
+    if dataset is not None and kind is TransitionReplay and hasattr(cfg, "dataset_rows"):
+        return _load("dataset_share:DatasetShareReplay")(cfg, agent, dataset)
     return kind(cfg, agent, dataset)  # type: ignore[call-arg]
 
 
@@ -57,12 +53,16 @@ def _refuse_consecutive_rows(cfg: Any, agent: OffPolicyAgent) -> None:
 
 def batches_type(cfg: Any, agent_type: type, chosen: str | type) -> type[Batches]:
     """`chosen` is the agent's `learns_from`."""
-    named: dict[str, Any] = FROM_COLLECTING if cfg.collects else FROM_DATASET
+    named = FROM_COLLECTING if cfg.collects else FROM_DATASET
     base = Replay if cfg.collects else Batches
-    kind = named.get(chosen) if isinstance(chosen, str) else chosen
+    kind = _load(named[chosen]) if isinstance(chosen, str) and chosen in named else chosen
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise UserError(
             f"{agent_type.__name__}.learns_from is {chosen!r}. Give a subclass of {base.__name__}, or one "
             f"of: {', '.join(named)}."
         )
     return kind
+
+
+def _load(name: str) -> Any:
+    return pkgutil.resolve_name(f"{__package__}.{name}")

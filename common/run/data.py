@@ -10,7 +10,6 @@ from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.record import random_dataset
 from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.make import make_envs
 from sotarl.common.envs.randomness import seed_everything
@@ -62,6 +61,7 @@ def open_dataset(
             "without one."
         )
     from sotarl.common.datasets.load import load_dataset
+    from sotarl.common.datasets.record import random_dataset
 
     kinds = agent_type.action_kinds
     discrete = None if "continuous" in kinds and len(kinds) > 1 else "continuous" not in kinds

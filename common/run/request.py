@@ -27,7 +27,7 @@ class RunRequest:
     test_env: GivenEnv | None = None
     # Gets each row of metrics. A true result finishes the run.
     on_log: Callable[[Row], object] | None = None
-    make_videos: Callable[[Config, Path, EnvOptions], Videos] | None = None
+    make_videos: Callable[[Config, Path, EnvOptions], Videos | None] | None = None
     # The command to record. None takes this program's name, as its own arguments may be private.
     command: str | None = None
     # Gives the source of what the running script or notebook defines under these names.

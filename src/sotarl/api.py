@@ -12,7 +12,6 @@ from typing import Any
 
 from sotarl.common.agent import Agent
 from sotarl.common.config.validation import validate
-from sotarl.common.datasets.arrays import store_arrays
 from sotarl.common.envs.base import EnvOptions
 from sotarl.common.envs.given import GivenEnv
 from sotarl.common.errors import UserError
@@ -23,12 +22,11 @@ from sotarl.common.run.signals import Interrupted
 from sotarl.common.run.train import train as train_in_folder
 from sotarl.common.trust import require_trust
 from sotarl.deploy.scoring import for_playing, score
-from sotarl.deploy.video import TrainingVideos
 from sotarl.given_envs import GivenEnvs
-from sotarl.jobs import checked_config
+from sotarl.jobs import checked_config, training_videos
 from sotarl.policy import Policy, build_agent, open_policy_file
 from sotarl.scripts import Script
-from sotarl.settings.compose import dotted
+from sotarl.settings.keys import dotted
 from sotarl.sources import definitions_in_main
 
 
@@ -88,7 +86,7 @@ def train(
         if dataset is not None and not isinstance(dataset, str | os.PathLike):
             settings["replay_buffer"]["dataset"] = str(_store(script, settings, dataset, run_folder, cleanup))
         cfg = checked_config(script, settings, run_folder)
-        request = RunRequest(envs.train, envs.test, on_log, TrainingVideos, main_source=definitions_in_main)
+        request = RunRequest(envs.train, envs.test, on_log, training_videos, main_source=definitions_in_main)
         algorithm_record = script.algorithm(cfg.network.encoder, envs.function_in_main)
         try:
             run_folder, objective = train_in_folder(algorithm_record, cfg, run_folder, request)
@@ -202,6 +200,8 @@ def _store(
     script: Script, settings: dict[str, Any], data: Any, folder: Path, cleanup: contextlib.ExitStack
 ) -> Path:
     """Saves the data in the folder. It stays there only if the run starts."""
+    from sotarl.common.datasets.arrays import store_arrays  # Other runs skip h5py.
+
     cfg: Any = validate(script.load().config_type, settings)
     earlier_files = set(folder.glob("dataset-*"))
     path = store_arrays(data, folder, cfg.needs_rewards, getattr(cfg.replay_buffer, "columns", None), cleanup)

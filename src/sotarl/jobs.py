@@ -6,13 +6,13 @@ from typing import Any
 
 from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
+from sotarl.common.envs.base import EnvOptions
 from sotarl.common.errors import UserError
 from sotarl.common.run.data import with_dataset_resolved
 from sotarl.common.run.folder import read_config
-from sotarl.common.run.request import RunRequest
+from sotarl.common.run.request import RunRequest, Videos
 from sotarl.common.run.signals import Interrupted
 from sotarl.common.run.train import train
-from sotarl.deploy.video import TrainingVideos
 from sotarl.scripts import Script
 from sotarl.sources import definitions_in_main
 
@@ -30,10 +30,18 @@ def _has_this_env(folder: Path, cfg: Config) -> bool:
     return False
 
 
+def training_videos(cfg: Config, folder: Path, options: EnvOptions) -> Videos | None:
+    if not cfg.logger.video:
+        return None
+    from sotarl.deploy.video import TrainingVideos
+
+    return TrainingVideos(cfg, folder, options)
+
+
 def request_for(script: Script, command: str | None = None) -> RunRequest:
     # A user's script that calls `main` counts as a whole, in any process.
     main_source = None if script.file else definitions_in_main
-    return RunRequest(make_videos=TrainingVideos, command=command, main_source=main_source)
+    return RunRequest(make_videos=training_videos, command=command, main_source=main_source)
 
 
 def run_job(script: Script, config: dict[str, Any], folder: Path, command: str | None = None) -> float | None:

@@ -16,7 +16,8 @@ from sotarl import UserError
 from sotarl.common.agent import Agent
 from sotarl.common.config import OfflineConfig, OffPolicyConfig, OnPolicyConfig, Section
 from sotarl.scripts import Script
-from sotarl.settings.compose import dotted, from_dict, from_overrides
+from sotarl.settings.compose import from_dict, from_overrides
+from sotarl.settings.keys import dotted
 
 SAC = Script("sac")
 RING = {}

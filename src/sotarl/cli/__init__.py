@@ -1,22 +1,22 @@
 """The `sotarl` command. Each command imports what it needs when it runs, so `--help` and `list` are quick."""
 
 import argparse
+import importlib
 import os
 from pathlib import Path
 
-from sotarl.cli import catalogue, collect, estimate, evaluate, export, report, train, video
 from sotarl.common.errors import exit_on_user_error
 
-# Each module has `add_arguments(parser)` and `run(arguments)`.
+# Each command's module, which has `add_arguments(parser)` and `run(arguments)`. A script imports none.
 COMMANDS = {
-    "list": (catalogue, "show the scripts, and the presets with their envs"),
-    "train": (train, "run a training script; `sotarl train SCRIPT --help` explains its keys"),
-    "eval": (evaluate, "score a saved policy, and print the result as JSON"),
-    "estimate": (estimate, "score saved policies on logged data, with no env"),
-    "video": (video, "record an episode of a saved policy"),
-    "export": (export, "write a saved policy as a program that runs without sotarl"),
-    "collect": (collect, "record a dataset for offline training"),
-    "report": (report, "compare runs, in tables and figures"),
+    "list": ("catalogue", "show the scripts, and the presets with their envs"),
+    "train": ("train", "run a training script; `sotarl train SCRIPT --help` explains its keys"),
+    "eval": ("evaluate", "score a saved policy, and print the result as JSON"),
+    "estimate": ("estimate", "score saved policies on logged data, with no env"),
+    "video": ("video", "record an episode of a saved policy"),
+    "export": ("export", "write a saved policy as a program that runs without sotarl"),
+    "collect": ("collect", "record a dataset for offline training"),
+    "report": ("report", "compare runs, in tables and figures"),
 }
 # The arguments that are paths, apart from those of type Path.
 PATH_ARGUMENTS = ("policy", "script", "output")
@@ -41,7 +41,8 @@ def _parser() -> argparse.ArgumentParser:
         prog="sotarl", description="Train and use reinforcement-learning agents."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, (module, purpose) in COMMANDS.items():
+    for name, (module_name, purpose) in COMMANDS.items():
+        module = importlib.import_module(f"sotarl.cli.{module_name}")
         sentence = f"{purpose[0].upper()}{purpose[1:]}."
         command = commands.add_parser(name, help=purpose, description=sentence)
         command.set_defaults(run=module.run)

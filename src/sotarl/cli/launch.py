@@ -12,7 +12,6 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from sotarl.cli.arguments import Arguments, read_arguments
-from sotarl.cli.help import describe
 from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import keep_freed_memory
 from sotarl.common.errors import UserError, exit_on_user_error
@@ -39,6 +38,8 @@ def main(agent_type: type[Agent], config_name: str) -> float | None:
         wants_help = not {"-h", "--help"}.isdisjoint(words)
         arguments = read_arguments(script, [word for word in words if word not in ("-h", "--help")])
         if wants_help:
+            from sotarl.cli.help import describe
+
             print(describe(arguments.composer))
             raise SystemExit(0)
         if arguments.shows_settings:

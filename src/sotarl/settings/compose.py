@@ -22,19 +22,17 @@ from sotarl.settings.hydra_errors import file_errors
 from sotarl.settings.keys import dotted, get_key, nested, set_key
 from sotarl.settings.overrides import for_hydra, quoted, typed_keys, typed_text, with_plain_groups
 from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
-from sotarl.settings.pretrained import inherit_settings
-from sotarl.settings.python_values import is_code, plain
 from sotarl.settings.resume import saved_with_changes
 from sotarl.settings.sources import check_preset_file, compose_files
 from sotarl.settings.torchrl import Translation, our_names
-
-__all__ = ["Composer", "dotted", "from_dict", "from_overrides"]
 
 ENV_ARGUMENTS = ("env.kwargs", "env.wrappers", "logger.test_env.kwargs", "logger.test_env.wrappers")
 
 
 def from_dict(script: Script, values: Mapping[str, Any], *, trust: bool = False) -> dict[str, Any]:
     """The checked, nested settings for dotted or nested keys, `preset` and `budget` among them."""
+    from sotarl.settings.python_values import is_code, plain
+
     if not isinstance(values, Mapping):
         raise UserError(
             f"The config is a {type(values).__name__}. Give a dict, such as {{'optim.lr': 1e-3}}."
@@ -112,6 +110,8 @@ class Composer:
         if config.get("resume"):
             config = saved_with_changes(self.script, config, typed | self._keys_of_preset(preset), self.trust)
         elif config.get("pretrained"):
+            from sotarl.settings.pretrained import inherit_settings
+
             config = inherit_settings(self.script, config, typed, self._keys_of_preset(preset), self.trust)
         translation.convert(config)
         for key, value in (classes or {}).items():
