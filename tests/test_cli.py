@@ -45,7 +45,7 @@ def test_help_and_list_import_nothing_heavy():
 
 def test_words_after_a_flag(monkeypatch, capsys):
     seen = []
-    monkeypatch.setattr(cli.report, "run", seen.append)
+    monkeypatch.setattr("sotarl.cli.report.run", seen.append)
     monkeypatch.setattr(sys, "argv", ["sotarl", "report", "a", "--x", "time", "b"])
     cli.main()
     assert [folder.name for folder in seen[0].folders] == ["a", "b"]

@@ -91,6 +91,11 @@ def patch(diff):
         file.write_text(file.read_text().replace(old, new))
 
 
+def write_logs():
+    rows = "".join(f"{n},{n / 2},{n // 5}\n" for n in range(20))
+    Path("logs.csv").write_text(f"obs,action,episode\n{rows}")
+
+
 def statuses():
     folders = [folder for folder, _, files in os.walk(".") if "summary.json" in files]
     return [summary(folder)["status"] for folder in folders]
@@ -127,9 +132,7 @@ CHOICES = re.findall(r"\| `(sotarl train .*)` \|", (ROOT / "docs/choosing.md").r
 @pytest.mark.slow
 @pytest.mark.parametrize("command", CHOICES)
 def test_each_kind_of_task_leads_to_a_command_that_runs(command):
-    Path("logs.csv").write_text(
-        "obs,action,episode\n" + "".join(f"{n},{n / 2},{n // 5}\n" for n in range(20))
-    )
+    write_logs()
     run(shlex.split(command))
     assert statuses() == ["finished"]
 
@@ -140,10 +143,11 @@ def test_python():
 
 
 def test_from_a_csv_file_to_an_onnx_policy(capsys):
-    follow("from-logs.md")
+    write_logs()
+    follow("tables.md")
     lines = capsys.readouterr().out.splitlines()
     from_python, from_onnx = (line for line in lines if line in ("off", "low", "high"))
-    assert from_python == from_onnx and statuses() == ["finished"] * 2
+    assert from_python == from_onnx and statuses() == ["finished"] * 3
     assert "Estimated return" in Path("report/scores.md").read_text()
 
 

@@ -1,4 +1,4 @@
-"""Upper limits on counts, set well above real use. docs/limits.md lists them.
+"""Upper limits on counts, set well above real use. docs/configuration.md lists them.
 
 They catch a mistyped number at once. Whether allowed sizes fit in memory is for common/run/memory.py.
 """

@@ -1,4 +1,4 @@
-"""The replay buffer. See docs/replay-buffer.md."""
+"""The replay buffer. See docs/building-blocks.md."""
 
 from sotarl.common.replay.buffer import ReplayBuffer
 from sotarl.common.replay.files import DamagedSaveError

@@ -24,7 +24,7 @@ ROWS_COPIED_AT_ONCE = 4096
 
 
 class ReplayBuffer:
-    """The last `size` transitions, as TensorDicts. docs/replay-buffer.md describes each option.
+    """The last `size` transitions, as TensorDicts. docs/building-blocks.md describes each option.
 
     Everything that changes lives in tensors that are updated in place, so `extend`, `sample` and
     `update_priority` compile to one graph each and never recompile as the buffer fills and wraps.

@@ -140,7 +140,7 @@ def test_many_small_choices_are_not_multiplied():
 
 
 def test_the_page_states_each_limit():
-    rows = (ROOT / "docs/limits.md").read_text().splitlines()
+    rows = (ROOT / "docs/configuration.md").read_text().splitlines()
     for key, limit in limits.SHARED_KEY_LIMITS.items():
         stated = "none" if limit == float("inf") else f"{limit:,}"
         assert any(f"`{key}`" in row and f"| {stated} |" in row for row in rows), key

@@ -1,6 +1,6 @@
 """TorchRL's collectors and losses work with the buffer as it is."""
 
-import re
+import runpy
 from pathlib import Path
 
 import torch
@@ -11,12 +11,11 @@ from torchrl.objectives import DQNLoss, SoftUpdate
 
 from sotarl.common.replay import ReplayBuffer
 
-PAGE = Path(__file__).parents[2] / "docs" / "torchrl.md"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "torchrl_ppo.py"
 
 
 def test_the_documented_loop_runs_and_learns():
-    example = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1], example)
+    example = runpy.run_path(str(EXAMPLE))
     assert example["returns"][-1] > 1.5 * example["returns"][0]
 
 

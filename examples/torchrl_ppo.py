@@ -1,10 +1,5 @@
-# Using the building blocks with TorchRL
+"""PPO on CartPole in plain TorchRL, with sotarl's replay buffer and GAE in place of TorchRL's own."""
 
-The [replay buffer](replay-buffer.md) and the [value estimators](estimators.md) need nothing else from
-sotarl. This is a plain TorchRL loop, PPO on CartPole, in which they replace TorchRL's own. The collector's
-batches go in unchanged, and the buffer's batches feed the loss unchanged. A test runs it.
-
-```python
 import torch
 from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector
@@ -51,30 +46,3 @@ for rollout in collector:
     returns.append(following["episode_reward"][following["done"]].mean().item())
     print(f"mean return {returns[-1]:.0f}")
 collector.shutdown()
-```
-
-## Off-policy losses
-
-TorchRL's losses read `"priority_weight"` and `"steps_to_next_obs"` from a batch, and write `"td_error"` into it:
-
-```python
-buffer = ReplayBuffer(100_000, 256, prioritized=True, n_step=3, gamma=0.99)  # the loss's gamma
-...
-batch = buffer.sample()
-terms = loss(batch)
-buffer.update_priority(batch["index"], batch["td_error"])
-```
-
-## Moving from TorchRL's buffers
-
-| TorchRL | sotarl |
-|---|---|
-| `LazyTensorStorage(size, device=d)` | `ReplayBuffer(size, device=d)` |
-| `LazyTensorStorage(size, ndim=2)` | `num_envs=...` |
-| `LazyMemmapStorage(size, scratch_dir=p)` | `scratch_dir=p` |
-| `ListStorage(size)` | `storage="list"` |
-| `SamplerWithoutReplacement()` | `replacement=False` |
-| `PrioritizedSampler(size, alpha, beta)` | `prioritized=True, alpha=..., beta=...` |
-| `SliceSampler(slice_len=n)` | `slice_length=n`; `batch_size` counts slices, and a batch is `[batch_size, n]` |
-| `MultiStepTransform(n, gamma)` | `n_step=n, gamma=...` |
-| `dumps`, `loads` | `save`, `load` |
