@@ -61,12 +61,15 @@ def build_within_memory(build: Callable[[int], Built], count: int, advice: str) 
         elif index > unmeasured and index.bit_count() == 1:  # At each power of two.
             growth = process.memory_info().rss - start
             needed = growth / (index - unmeasured) * (count - index)
-            if growth > LEAST_MEASURED_GROWTH and needed > free_host_memory():
-                raise UserError(
-                    f"{count:,} envs need about {gigabytes(needed)} more memory, judging by the first "
-                    f"{index:,}, but {gigabytes(free_host_memory())} is free. {advice}"
-                )
+            if growth > LEAST_MEASURED_GROWTH:
+                who_needs = f"Judging by the first {index:,} of {count:,} envs, the rest need about"
+                require_host_memory(needed, who_needs, advice)
         yield build(index)
+
+
+def require_host_memory(size: float, who_needs: str, advice: str) -> None:
+    if size > (free := free_host_memory()):
+        raise UserError(f"{who_needs} {gigabytes(size)} of memory, but {gigabytes(free)} is free. {advice}")
 
 
 def gigabytes(size: float) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sotarl.common.errors import UserError
-from sotarl.common.free_memory import free_host_memory, gigabytes
+from sotarl.common.free_memory import require_host_memory
 from sotarl.common.spec import ObservationSpec
 
 BLOCK_BYTES = 2**22
@@ -111,9 +111,4 @@ def check_lengths(columns: list[Column]) -> None:
 
 def check_memory(steps: int, observation: ObservationSpec, copies: int, action_width: int) -> None:
     needed = steps * (copies * observation.zeros().nbytes + 8 * action_width + 16)
-    free = free_host_memory()
-    if needed > free:
-        raise UserError(
-            f"its {steps:,} steps need {gigabytes(needed)} of memory, but {gigabytes(free)} is free. "
-            "Use fewer episodes or smaller observations."
-        )
+    require_host_memory(needed, f"its {steps:,} steps need", "Use fewer episodes or smaller observations.")

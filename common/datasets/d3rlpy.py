@@ -15,12 +15,7 @@ import numpy as np
 
 from sotarl.common.datasets.columns import Column, array_column, check_lengths
 from sotarl.common.datasets.files import Arrays, Header
-from sotarl.common.datasets.joined import (
-    JoinedEpisodes,
-    limit_metadata_cache,
-    missing_array,
-    read_small_array,
-)
+from sotarl.common.datasets.joined import JoinedEpisodes, limit_metadata_cache, read_small_array
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
 
@@ -39,10 +34,7 @@ def version_2_arrays(file: h5py.File, request: Request) -> Arrays:
     def read(episode: int, key: str) -> np.ndarray:
         # The arrays of a tuple observation are observations_<episode>_<index>.
         name, _, index = key.partition("/_index")
-        try:
-            return read_small_array(file, f"{name}_{episode}{index}")
-        except KeyError:
-            raise missing_array(episode, key) from None
+        return read_small_array(file, f"{name}_{episode}{index}")
 
     try:
         count = int(file["num_episodes"][()])
@@ -57,7 +49,7 @@ def version_2_arrays(file: h5py.File, request: Request) -> Arrays:
     dones = np.zeros(len(episodes.rewards), bool)
     dones[episodes.last_rows] = True
     terminals = dones.copy()
-    terminals[episodes.last_rows] = [read(episode, "terminated").any() for episode in range(count)]
+    terminals[episodes.last_rows] = [episodes.read(episode, "terminated").any() for episode in range(count)]
     columns = [
         *(episodes.column(key) for key in _observation_keys(file)),
         episodes.column("actions"),

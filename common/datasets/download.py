@@ -68,9 +68,8 @@ def _download(dataset_id: str, folder: Path) -> None:
             set_aside.rename(folder)
         if not was_marked:
             marker.unlink()
-        if not isinstance(
-            error, Exception
-        ):  # Ctrl-C. Otherwise, each of Minari's remotes has its own errors.
+        # Ctrl-C passes. Otherwise, each of Minari's remotes has its own errors.
+        if not isinstance(error, Exception):
             raise
         raise UserError(
             f"it {state} {get_dataset_path()}, and Minari could not download it: {error}"

@@ -7,7 +7,6 @@ import numpy as np
 from sotarl.common.datasets.actions import ActionColumns, read_actions
 from sotarl.common.datasets.columns import Column, array_column, blocks, check_lengths, check_memory
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.end_keys import episode_ends_as_starts, masks_as_terminals
 from sotarl.common.datasets.episode_ends import find_episode_ends
 from sotarl.common.datasets.files import Arrays
 from sotarl.common.datasets.keys import D4RL_KEYS, keys_by_field, nested_key
@@ -85,7 +84,7 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
 def _end_columns(arrays: Arrays, keys: dict[str, str], steps: int) -> dict[str, Column]:
     columns = {field: _column(arrays, keys[field]) for field in END_FIELDS if field in keys}
     if "episode_ends" in keys and "episode_starts" not in keys:
-        if starts := episode_ends_as_starts(arrays, keys["episode_ends"], steps):
+        if starts := _episode_ends_as_starts(arrays, keys["episode_ends"], steps):
             columns["episode_starts"] = starts
         elif not columns.keys() - {"timeouts"}:
             raise UserError(
@@ -93,9 +92,35 @@ def _end_columns(arrays: Arrays, keys: dict[str, str], steps: int) -> dict[str, 
                 "Save that, or save flags as dones."
             )
     may_have_masks = "masks" in keys and "dones" in keys and "terminals" not in keys
-    if may_have_masks and (terminals := masks_as_terminals(arrays, keys["masks"], columns["dones"])):
+    if may_have_masks and (terminals := _masks_as_terminals(arrays, keys["masks"], columns["dones"])):
         columns["terminals"] = terminals
     return columns
+
+
+def _episode_ends_as_starts(arrays: Arrays, key: str, steps: int) -> Column | None:
+    """Diffusion Policy's Zarr layout has the row after each episode's last. None if the values do not fit."""
+    ends = _numbers(arrays, key)
+    if ends is None or ends[-1] != steps or (ends % 1).any() or (np.diff(ends, prepend=0) < 1).any():
+        return None
+    starts = np.zeros(steps, bool)
+    starts[ends[:-1].astype(np.int64)] = True
+    return array_column(key, starts)
+
+
+def _masks_as_terminals(arrays: Arrays, key: str, dones: Column) -> Column | None:
+    """jaxrl's masks multiply the next value, so they are 0 at a terminal and otherwise 1. Or this gives None."""
+    masks = _numbers(arrays, key)
+    if masks is None or len(masks) != len(dones):
+        return None
+    terminals = (masks == 0) & dones.flags()
+    return array_column(key, terminals) if (terminals | (masks == 1)).all() else None
+
+
+def _numbers(arrays: Arrays, key: str) -> np.ndarray | None:
+    header = arrays.headers.get(key)
+    if header is None or header.dtype.kind not in "biuf" or header.shape[1:] not in [(), (1,)]:
+        return None
+    return arrays.column(key).scalars(np.float64) if header.shape and header.shape[0] else None
 
 
 def _is_a_copy(next_observation: np.ndarray, observation: np.ndarray) -> bool:

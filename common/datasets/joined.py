@@ -9,20 +9,28 @@ import numpy as np
 from sotarl.common.datasets.columns import Column
 from sotarl.common.errors import UserError
 
-# Gives one episode's array under a key.
+# Gives one episode's array under a key, or raises KeyError.
 ReadEpisode = Callable[[int, str], np.ndarray]
 
 
 class JoinedEpisodes:
     def __init__(self, read: ReadEpisode, count: int) -> None:
-        self.read = read
-        rewards = [read(episode, "rewards") for episode in range(count)]
+        self._read = read
+        rewards = [self.read(episode, "rewards") for episode in range(count)]
         self.lengths = np.array([len(reward) for reward in rewards], np.int64)
         if count < 1:
             raise UserError("it has no episodes. Record the dataset again.")
         if not self.lengths.all():
             raise UserError(f"episode {self.lengths.argmin()} has no steps. Record the dataset again.")
         self.rewards = self._join("rewards", rewards.__getitem__, self.lengths)
+
+    def read(self, episode: int, key: str) -> np.ndarray:
+        try:
+            return self._read(episode, key)
+        except KeyError:
+            raise UserError(
+                f"episode {episode} has no array '{key}'. Copy or record the dataset again."
+            ) from None
 
     @property
     def last_rows(self) -> np.ndarray:
@@ -86,7 +94,3 @@ def read_small_array(file: h5py.File, path: str) -> np.ndarray:
         return np.atleast_1d(h5py.Dataset(stored)[()])
     stored.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
     return array
-
-
-def missing_array(episode: int, key: str) -> UserError:
-    return UserError(f"episode {episode} has no array '{key}'. Copy or record the dataset again.")

@@ -1,25 +1,18 @@
 """Opens a Minari dataset's episodes. Minari's own reader would load every info as well."""
 
 import contextlib
-import functools
 import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from minari.dataset.minari_storage import MinariStorage
 from PIL import Image
 
 from sotarl.common.datasets.columns import Column
 from sotarl.common.datasets.files import hdf5_headers, open_hdf5, reading
-from sotarl.common.datasets.joined import (
-    JoinedEpisodes,
-    limit_metadata_cache,
-    missing_array,
-    read_small_array,
-)
+from sotarl.common.datasets.joined import JoinedEpisodes, limit_metadata_cache, read_small_array
 from sotarl.common.errors import UserError
 
 
@@ -30,7 +23,9 @@ def open_episodes(folder: Path, data_format: str, count: int) -> Iterator[tuple[
         if data_format == "hdf5":
             with open_hdf5(folder / "main_data.hdf5") as file:
                 limit_metadata_cache(file)
-                episodes = JoinedEpisodes(functools.partial(_read_hdf5, file), count)
+                episodes = JoinedEpisodes(
+                    lambda index, key: read_small_array(file, f"episode_{index}/{key}"), count
+                )
                 yield episodes, [key for key, _ in hdf5_headers(file["episode_0"])]
         else:
             yield _arrow_episodes(folder, count)
@@ -48,13 +43,6 @@ def image_column(episodes: JoinedEpisodes, key: str) -> Column:
     return episodes.column(key, extra_rows=1, read=read)
 
 
-def _read_hdf5(file: h5py.File, episode: int, key: str) -> np.ndarray:
-    try:
-        return read_small_array(file, f"episode_{episode}/{key}")
-    except KeyError:
-        raise missing_array(episode, key) from None
-
-
 def _arrow_episodes(folder: Path, count: int) -> tuple[JoinedEpisodes, list[str]]:
     episodes: list[dict[str, Any]] = []
     keys: list[str] = []
@@ -67,13 +55,7 @@ def _arrow_episodes(folder: Path, count: int) -> tuple[JoinedEpisodes, list[str]
             episodes.append({key: array for key, array in arrays.items() if not key.startswith("infos")})
     except ImportError:
         raise UserError("it is stored with Arrow. Run: pip install 'minari[arrow]'") from None
-
-    def read(episode: int, key: str) -> np.ndarray:
-        if key not in episodes[episode]:
-            raise missing_array(episode, key)
-        return np.asarray(episodes[episode][key])
-
-    return JoinedEpisodes(read, count), keys
+    return JoinedEpisodes(lambda index, key: np.asarray(episodes[index][key]), count), keys
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from sotarl.common.datasets.names import PARQUET_SUFFIXES
 from sotarl.common.errors import UserError
-from sotarl.common.free_memory import free_host_memory, gigabytes
+from sotarl.common.free_memory import require_host_memory
 
 DELIMITERS = ",;\t|"
 FIRST_LINES = 30
@@ -161,12 +161,7 @@ def _in_float32(chunk: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
 
 
 def _check_memory(needed: int) -> None:
-    free = free_host_memory()
-    if needed > free:
-        raise UserError(
-            f"reading it needs at least {gigabytes(needed)} of memory, but {gigabytes(free)} is free. "
-            "Use fewer rows or columns."
-        )
+    require_host_memory(needed, "reading it needs at least", "Use fewer rows or columns.")
 
 
 @contextlib.contextmanager

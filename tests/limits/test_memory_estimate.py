@@ -216,7 +216,7 @@ def test_a_cgroups_limit_counts_but_its_cached_files_do_not(tmp_path, monkeypatc
 
 def test_heavy_envs_are_refused_after_the_first_few():
     built = []
-    with pytest.raises(UserError, match=r"10,000 envs need about .* GB more memory.*Use fewer"):
+    with pytest.raises(UserError, match=r"10,000 envs, the rest need about .* GB of memory.*Use fewer"):
         built.extend(free_memory.build_within_memory(lambda index: np.ones(5_000_000), 10_000, "Use fewer."))
     assert len(built) <= 32
     assert list(free_memory.build_within_memory(str, 1000, "")) == list(map(str, range(1000)))
