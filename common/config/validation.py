@@ -1,5 +1,6 @@
 """Checks composed configs against their types, and words what is wrong."""
 
+import functools
 import types
 import typing
 from collections.abc import Mapping
@@ -10,7 +11,6 @@ from pydantic.fields import FieldInfo
 
 from sotarl.common.config import Config, Section
 from sotarl.common.config.limits import check_limits
-from sotarl.common.config.spellings import SPELLINGS
 from sotarl.common.errors import UserError, did_you_mean
 
 ConfigType = TypeVar("ConfigType", bound=Config)
@@ -18,8 +18,9 @@ ConfigType = TypeVar("ConfigType", bound=Config)
 COLUMNS = "replay_buffer.columns"
 
 
+@functools.cache
 def keys_of(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
-    """Every dotted key of a config type."""
+    """Every dotted key of a config type. Callers share the result, and must not change it."""
     keys: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
@@ -58,6 +59,8 @@ def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def unknown_key(key: str, config_type: type[Config]) -> str:
+    from sotarl.common.config.spellings import SPELLINGS
+
     known = keys_of(config_type)
     if config_type.loop == "on_policy" and key.startswith("replay_buffer"):
         return (

@@ -22,8 +22,7 @@ from sotarl.settings.compose import Composer
 from sotarl.settings.hydra_errors import file_errors, hydra_errors
 from sotarl.settings.overrides import typed_text
 from sotarl.settings.presets import hint_at_preset
-from sotarl.settings.sources import searching
-from sotarl.sweeps.job import output_folder, run_sweep_job
+from sotarl.settings.sources import output_folder, searching
 from sotarl.sweeps.sweep import program_of, watching_for_sweep
 
 
@@ -79,6 +78,8 @@ def _run_through_hydra(arguments: Arguments) -> float | None:
         keep_freed_memory()
         with contextlib.chdir(launch_folder):  # Relative paths start there, whatever hydra.job.chdir says.
             if sweeps:
+                from sotarl.sweeps.job import run_sweep_job
+
                 return run_sweep_job(sweeps[0], composed)
             objectives.append(None)
             with exit_on_user_error():  # Hydra would add its own lines to the message.
@@ -116,7 +117,7 @@ def _run_one(composer: Composer, composed: DictConfig, command: str) -> float | 
         plugins = {hydra_config.runtime.choices[f"hydra/{kind}"] for kind in ("launcher", "sweeper")}
         if plugins != {"basic"}:
             raise UserError("hydra/launcher and hydra/sweeper apply only to a sweep. Add -m.")
-        config = composer.settings(composed, hydra_config)
+        config = composer.unchecked_settings(composed, hydra_config)  # The job checks them.
         hint_at_preset(composer.script.name, config)
         return run_job(composer.script, config, Path(config.get("resume") or folder).absolute(), command)
     finally:

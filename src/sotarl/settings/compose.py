@@ -13,18 +13,17 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from sotarl.common.config.validation import validate
+from sotarl.common.config.validation import keys_of, validate
 from sotarl.common.envs.arguments import VARIABLE
 from sotarl.common.errors import UserError
 from sotarl.scripts import Script
 from sotarl.settings.by_type import NULL_WORDS, check_sections, read_nulls_and_paths
 from sotarl.settings.hydra_errors import file_errors
-from sotarl.settings.keys import dotted, get_key, nested, set_key
+from sotarl.settings.keys import dotted, get_key, is_within, nested, set_key
 from sotarl.settings.overrides import for_hydra, quoted, typed_keys, typed_text, with_plain_groups
 from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
 from sotarl.settings.resume import saved_with_changes
 from sotarl.settings.sources import check_preset_file, compose_files
-from sotarl.settings.torchrl import Translation, our_names
 
 ENV_ARGUMENTS = ("env.kwargs", "env.wrappers", "logger.test_env.kwargs", "logger.test_env.wrappers")
 
@@ -81,7 +80,13 @@ class Composer:
         with file_errors(self.script.name):
             return compose_files(root, overrides, self.folders)
 
-    def settings(
+    def settings(self, composed: DictConfig, hydra_config: Any, *from_python: Any) -> dict[str, Any]:
+        """What `unchecked_settings` gives, for a caller that reads them before a job checks them."""
+        config = self.unchecked_settings(composed, hydra_config, *from_python)
+        validate(self.script.load().config_type, config)
+        return config
+
+    def unchecked_settings(
         self,
         composed: DictConfig,
         hydra_config: Any,
@@ -100,12 +105,16 @@ class Composer:
         if "env.seed" in typed and "seed" not in typed:
             values["seed"] = "${env.seed}"  # A typed key wins over a file's, under either name.
 
-        translation = Translation(config_type, values, typed)
-        translation.rename(values)
+        translation = None
+        if not all(is_within(key, keys_of(config_type)) for key in dotted(values)):
+            from sotarl.settings.torchrl import Translation, our_names
+
+            translation = Translation(config_type, values, typed)
+            translation.rename(values)
+            typed = our_names(typed, config_type)
         config = _resolved(values, composed) | choices
         read_nulls_and_paths(config, config_type)
 
-        typed = our_names(typed, config_type)
         preset = choices["preset"] if "preset" in typed else None
         if config.get("resume"):
             config = saved_with_changes(self.script, config, typed | self._keys_of_preset(preset), self.trust)
@@ -113,11 +122,11 @@ class Composer:
             from sotarl.settings.pretrained import inherit_settings
 
             config = inherit_settings(self.script, config, typed, self._keys_of_preset(preset), self.trust)
-        translation.convert(config)
+        if translation:
+            translation.convert(config)
+            translation.announce()
         for key, value in (classes or {}).items():
             set_key(config, key, value)
-        validate(config_type, config)
-        translation.announce()
         return config
 
     def _check_preset(self, preset: Any, values: dict[str, Any], overrides: list[str], root: str) -> None:
@@ -140,6 +149,8 @@ class Composer:
 
     def _keys_of_preset(self, preset: str | None) -> set[str]:
         """With those of the files that it builds on."""
+        from sotarl.settings.torchrl import our_names
+
         if preset is None:
             return set()
         with file_errors(self.script.name):

@@ -18,7 +18,6 @@ from sotarl.settings.by_type import NAME_KEYS, NULL_WORDS, PATH_KEYS
 from sotarl.settings.keys import dotted, is_within
 from sotarl.settings.presets import GROUPS
 from sotarl.settings.python_style import in_hydras_grammar
-from sotarl.settings.torchrl import is_torchrl_key
 
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 
@@ -60,9 +59,12 @@ def for_hydra(word: str, config_type: type[Config], in_yaml: Collection[str], sw
         return f"{key}={value}"
     if typed_key != key or (key in config_type.model_fields and key not in keys):
         return f"{typed_key}={value}"
-    if key in keys or is_open or is_torchrl_key(key, config_type):
-        return f"++{key}={value}"
-    raise UserError(unknown_key(key, config_type))
+    if key not in keys and not is_open:
+        from sotarl.settings.torchrl import is_torchrl_key
+
+        if not is_torchrl_key(key, config_type):
+            raise UserError(unknown_key(key, config_type))
+    return f"++{key}={value}"
 
 
 def quoted(text: str) -> str:

@@ -117,7 +117,9 @@ def hint_at_preset(script: str, config: dict[str, Any]) -> None:
     is_new_run = not config.get("resume") and not config.get("pretrained")
     if is_new_run and config["preset"] is None and config["budget"] == "full":
         found = presets(script)
-        tuned = [name for name, env in found.items() if env is not None and env == config["env"]["name"]]
+        tuned = [
+            name for name, env in found.items() if env is not None and env == get_key(config, "env.name")
+        ]
         for name in tuned:
             print(f"Hint: preset={name} is tuned for {found[name]}.")
         for name in found:

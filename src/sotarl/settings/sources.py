@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import hydra
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobRuntime
@@ -130,6 +131,12 @@ def compose_files(root: str | None, overrides: list[str], folders: Sequence[Path
     with searching(folders):
         hydra.initialize_config_module("sotarl.configs", version_base="1.3")
         return hydra.compose(root, overrides, return_hydra_config=True)
+
+
+def output_folder() -> Path:
+    """The folder that Hydra has made for the running job."""
+    runtime: Any = OmegaConf.to_container(HydraConfig.get().runtime)  # Unresolved: a name may hold a "${".
+    return Path(runtime["output_dir"])
 
 
 def check_preset_file(name: str, folders: Sequence[Path]) -> None:
