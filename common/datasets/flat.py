@@ -98,7 +98,7 @@ def _end_columns(arrays: Arrays, keys: dict[str, str], steps: int) -> dict[str, 
 
 
 def _episode_ends_as_starts(arrays: Arrays, key: str, steps: int) -> Column | None:
-    """Diffusion Policy's Zarr layout has the row after each episode's last. None if the values do not fit."""
+    """Diffusion Policy's Zarr layout has the row after each episode's last. None if they do not fit."""
     ends = _numbers(arrays, key)
     if ends is None or ends[-1] != steps or (ends % 1).any() or (np.diff(ends, prepend=0) < 1).any():
         return None
@@ -108,7 +108,7 @@ def _episode_ends_as_starts(arrays: Arrays, key: str, steps: int) -> Column | No
 
 
 def _masks_as_terminals(arrays: Arrays, key: str, dones: Column) -> Column | None:
-    """jaxrl's masks multiply the next value, so they are 0 at a terminal and otherwise 1. Or this gives None."""
+    """jaxrl's masks are 0 at a terminal and otherwise 1. None if they do not fit."""
     masks = _numbers(arrays, key)
     if masks is None or len(masks) != len(dones):
         return None
