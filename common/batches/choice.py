@@ -7,6 +7,7 @@ from sotarl.common.agent import OffPolicyAgent
 from sotarl.common.batches.base import Batches, Replay
 from sotarl.common.batches.transitions import TransitionReplay
 from sotarl.common.config import OffPolicyConfig
+from sotarl.common.config.limits import check_period
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.base import Envs
 from sotarl.common.errors import UserError
@@ -27,6 +28,7 @@ FROM_COLLECTING = {
 
 def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs: Envs | None = None) -> Any:
     """A `Replay` if the run collects, and otherwise any `Batches`. `envs` are the training envs."""
+    check_period(cfg, agent.period)
     if isinstance(cfg, OffPolicyConfig) and cfg.relabels_goals:
         return _load("hindsight:HindsightReplay")(cfg, agent, envs)
     kind = batches_type(cfg, type(agent), agent.learns_from)
