@@ -1,5 +1,6 @@
 """The flat layout, as D4RL has it: one array for each key, with a row a step and episodes end to end."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from sotarl.common.datasets.files import Arrays
 from sotarl.common.datasets.keys import D4RL_KEYS, keys_by_field, nested_key
 from sotarl.common.datasets.observations import encoded_blocks, infer_observation
 from sotarl.common.datasets.request import Request
-from sotarl.common.datasets.row_order import check_rows_follow
+from sotarl.common.datasets.row_order import check_flags, check_not_in_turn
 from sotarl.common.errors import UserError
 from sotarl.common.spec import ActionSpec, ObservationSpec, Spec
 
@@ -23,7 +24,9 @@ INDIRECT_FIELDS = ("episode_ends", "masks")
 END_FIELDS = ("terminals", "timeouts", *OTHER_END_FIELDS)
 
 
-def read_flat(arrays: Arrays, request: Request) -> Dataset:
+def read_flat(
+    arrays: Arrays, request: Request, check_order: Callable[[Dataset], None] = check_not_in_turn
+) -> Dataset:
     keys = _choose_keys(arrays, arrays.top_keys(), request.needs_rewards)
     if request.spec:
         observation_spec = request.spec.observation
@@ -77,7 +80,8 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
         has_rewards="rewards" in keys,
     )
     if logged_next is None and request.doubts_order:
-        check_rows_follow(dataset, ends.flagged, ends.boundaries)
+        check_flags(ends.flagged, ends.boundaries)
+        check_order(dataset)
     return dataset
 
 

@@ -8,8 +8,6 @@ from sotarl.common.errors import UserError
 MOST_ENVS = 64
 SAMPLED_ROWS = 1_000
 SAMPLED_VALUES = 128
-# With fewer pairs of rows, a mean distance may be small by chance.
-FEWEST_PAIRS = 20
 AS_SAVED = "If each episode's rows do follow each other as saved, set 'replay_buffer.columns.time=[]'."
 NAME_THE_EPISODE = (
     "Name the columns that together tell episodes apart, as in "
@@ -17,8 +15,8 @@ NAME_THE_EPISODE = (
 )
 
 
-def check_rows_follow(dataset: Dataset, flagged: np.ndarray, boundaries: np.ndarray) -> None:
-    """For data with no next observations. The other arguments are those of `EpisodeEnds`."""
+def check_flags(flagged: np.ndarray, boundaries: np.ndarray) -> None:
+    """For data with no next observations. The arguments are those of `EpisodeEnds`."""
     if _flags_come_first(flagged, boundaries):
         raise UserError(
             "its episodes have their end flag on their first row, as when the newest row is first. Sort the "
@@ -29,18 +27,37 @@ def check_rows_follow(dataset: Dataset, flagged: np.ndarray, boundaries: np.ndar
             f"its end flags always come {count} in a row, as when {count} envs are logged in turn. "
             f"{NAME_THE_EPISODE}"
         )
-    if count := _envs_in_turn(dataset):
-        raise UserError(
-            f"each observation is far from the following row's, and near to the one {count} rows on, as when "
-            f"{count} envs are logged in turn. {NAME_THE_EPISODE}"
-        )
+
+
+def check_not_in_turn(dataset: Dataset) -> None:
+    """With no id, and flags that fall anywhere, only the observations show envs that are logged in turn."""
+    episode = np.cumsum(dataset.done) - dataset.done
+    rows, anywhere = _sample(np.arange(len(dataset))), _anywhere(dataset)
+    distances = []
+    for count in range(1, MOST_ENVS + 1):
+        rows = rows[rows + count < len(dataset)]
+        rows = rows[episode[rows] == episode[rows + count]]
+        near, chance = _distance(dataset, rows, rows + count), 1.5 / np.sqrt(len(rows) + 1)
+        if distances:
+            # Other envs' rows are all as far, unlike a gait's. And unlike a weekly cycle, an env moves on.
+            nearest = np.minimum(np.min(distances, 0), _distance(dataset, *(anywhere // count * count)))
+            is_level = np.max(distances, 0) < (1.3 + chance) * np.min(distances, 0)
+            if 3 * (is_level & (near < (0.65 - chance) * nearest)).sum() > np.count_nonzero(distances[0]):
+                raise UserError(
+                    f"each observation is far from the following row's, and near to the one {count} rows on, "
+                    f"as when {count} envs are logged in turn. {NAME_THE_EPISODE}"
+                )
+        distances.append(near)
 
 
 def moves_smoothly(dataset: Dataset, seams: np.ndarray) -> bool:
     """Whether observations move little in a step, and no more than that after the rows in `seams`."""
-    usual = _distance(dataset, ~dataset.done[:-1] & ~seams, 1)
-    is_smooth = usual < _spread(dataset) / 4
-    return bool(is_smooth.any() and (_distance(dataset, seams, 1) <= 3 * usual)[is_smooth].all())
+    rows, doubtful = (_sample(np.flatnonzero(each)) for each in (~dataset.done[:-1] & ~seams, seams))
+    usual = _distance(dataset, rows, rows + 1)
+    is_smooth = usual < _distance(dataset, *_anywhere(dataset)) / 4
+    return bool(
+        is_smooth.any() and (_distance(dataset, doubtful, doubtful + 1) <= 3 * usual)[is_smooth].all()
+    )
 
 
 def _flags_come_first(flagged: np.ndarray, boundaries: np.ndarray) -> bool:
@@ -58,40 +75,17 @@ def _flags_in_a_row(flagged: np.ndarray) -> int | None:
     return int(counts[0]) if len(counts) > 2 and counts[0] > 1 and (counts == counts[0]).all() else None
 
 
-def _envs_in_turn(dataset: Dataset) -> int | None:
-    spread = _spread(dataset)
-    following = _distance(dataset, ~dataset.done[:-1], 1)
-    is_far = following > spread / 2
-    varying = np.count_nonzero(spread)
-    if 2 * is_far.sum() <= varying:
-        return None
-    episode = np.cumsum(dataset.done) - dataset.done
-    for count in range(2, MOST_ENVS + 1):
-        in_one_episode = episode[:-count] == episode[count:]
-        if in_one_episode.sum() < FEWEST_PAIRS:
-            break
-        later = _distance(dataset, in_one_episode, count)
-        # A value that repeats exactly is a cycle, such as whose turn it is.
-        ratios = later[is_far & (later > 0)] / following[is_far & (later > 0)]
-        if 2 * (ratios < 0.4).sum() > varying or (is_far.sum() == varying and (ratios < 0.25).any()):
-            return count
-    return None
+def _sample(rows: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).choice(rows, min(len(rows), SAMPLED_ROWS), replace=False)
 
 
-def _distance(dataset: Dataset, chosen: np.ndarray, rows_on: int) -> np.ndarray:
-    """For each value of the observation, how far it moves from a chosen row to a later one, on average."""
-    rows = np.flatnonzero(chosen)
-    if len(rows) > SAMPLED_ROWS:
-        rows = np.random.default_rng(0).choice(rows, SAMPLED_ROWS)
-    return abs(_values(dataset, rows + rows_on) - _values(dataset, rows)).sum(0) / max(1, len(rows))
+def _anywhere(dataset: Dataset) -> np.ndarray:
+    """Pairs of rows that have nothing to do with each other."""
+    return np.random.default_rng(0).integers(len(dataset), size=(2, SAMPLED_ROWS))
 
 
-def _spread(dataset: Dataset) -> np.ndarray:
-    """The same, between rows that have nothing to do with each other."""
-    first, second = np.random.default_rng(0).integers(len(dataset), size=(2, SAMPLED_ROWS))
-    return abs(_values(dataset, first) - _values(dataset, second)).mean(0)
-
-
-def _values(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+def _distance(dataset: Dataset, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each value of the observation, how far it is from a row to its other, on average."""
     values = dataset.observation.reshape(len(dataset), -1)
-    return values[:, :: 1 + values.shape[1] // SAMPLED_VALUES][rows].astype(np.float64)
+    values = values[:, :: 1 + values.shape[1] // SAMPLED_VALUES]
+    return abs(values[rows].astype(np.float64) - values[others]).sum(0) / max(1, len(rows))

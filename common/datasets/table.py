@@ -43,29 +43,32 @@ def read_table(path: Path, request: Request) -> Dataset:
     def column(name: str) -> TableColumn:
         return TableColumn(frame[name].iloc[rows], file.counting)
 
-    saved_rows = rows
     episodes = _episode_numbers([column(name) for name in id_names], len(rows))
     if (np.diff(episodes) < 0).any():
         request.notes.append("Brought each episode's rows together.")
     order = np.argsort(episodes, kind="stable")
     if time_names:
         order = order_in_time([column(name) for name in time_names], episodes)
-    rows = saved_rows[order]
+    rows = rows[order]
     arrays = {"episode": episodes[order]} if id_names else {}
     arrays |= _numeric_fields(choice, column)
     arrays["actions"], labels = _actions([column(name) for name in choice.fields["actions"]], request)
     if labels:
         request = replace(request, discrete=True)
 
-    ids = [column(name) for name in id_names]
+    ids, times = ([column(name) for name in names] for names in (id_names, time_names))
+
+    def check(dataset: Dataset) -> None:
+        seams = {} if times else unnumbered_parts(parts, rows)
+        seams |= returning_ids(dataset, order, ids[0]) if ids else {}
+        with reading():
+            unused = (TableColumn(each.iloc[rows], file.counting) for each in others)
+            check_order(dataset, unused, times, ids, seams)
+
     widths = {name: column(name).width for name in choice.fields["observations"]}
     place = column(choice.used[0]).place
     frame = pd.DataFrame()  # Frees the cells before the next copy.
-    dataset = read_flat(memory_arrays(arrays, place), request)
-    if request.doubts_order and not time_names:
-        seams = unnumbered_parts(parts, rows) | (returning_ids(dataset, order, ids[0]) if ids else {})
-        with reading():
-            check_order(dataset, (TableColumn(each.iloc[rows], file.counting) for each in others), ids, seams)
+    dataset = read_flat(memory_arrays(arrays, place), request, check)
     if not request.stored_names:
         check_no_future(dataset, widths, request.columns.observation)
     names = TableNames(
@@ -141,26 +144,21 @@ def _actions(columns: list[TableColumn], request: Request) -> tuple[np.ndarray, 
         trained = stored.labels.get(stored.action[index]) if stored and index < len(stored.action) else None
         known = trained or request.columns.labels
         if not known:
-            column.refuse(
-                column.matches(MISSING), f"which marks a missing value. Fill it in, or {LIST_THE_LABELS}."
-            )
+            why = f"which marks a missing value. Fill it in, or {LIST_THE_LABELS}."
+            column.refuse(column.matches(MISSING), why)
         if not (known and column.has_any_of(known)) and not column.holds_labels:
             why = "a printed tensor, which may be a network's output and not the action that the env got."
             column.refuse(column.matches(r"(?s)tensor\(.*"), f"{why} Save that action as plain numbers.")
             why = f"but most of the column holds labels. Fix it, or {LIST_THE_LABELS}."
             column.refuse(column.numbers_among_labels, why)
-            values.append(
-                column.numbers(np.float64, advice=f"Save plain numbers with no unit, or {LIST_THE_LABELS}.")
-            )
+            advice = f"Save plain numbers with no unit, or {LIST_THE_LABELS}."
+            values.append(column.numbers(np.float64, advice=advice))
             continue
         codes, texts = column.distinct()
         _check_labels(column, codes, texts, request)
         labels[name] = tuple(known or _alphabetical(name, texts, index, request))
-        if (
-            request.has_env
-            and not request.release
-            and list(labels[name]) != (request.columns.labels or [*labels[name]])
-        ):
+        given = request.columns.labels
+        if request.has_env and not request.release and given and list(labels[name]) != given:
             raise UserError(
                 f"the saved networks number the labels as {listed(labels[name])}, unlike "
                 "replay_buffer.columns.labels. Train from the start with that key."

@@ -14,11 +14,12 @@ from sotarl.common.errors import UserError
 
 TRUTH_VALUES = {"true": "1", "false": "0"}
 FLAG_WORDS = TRUTH_VALUES | {"yes": "1", "no": "0"}
-# Also as people show a number: with a decimal comma, groups of digits, a currency, a percent or a unit.
-LIKE_A_NUMBER = re.compile(
-    r"(?i)\W*(\d[\d.,'\s]*(e[-+]?\d+)?((?!(st|nd|rd|th)$)\W?[^\W\d_]{1,3}(\W\w+)?)?|nan|inf)\W*"
-    r"|(.*[^\w.])?\d+\.\d.*"
-)
+# Also as people show a number: with a decimal comma, groups of digits, a currency sign or a percent.
+LIKE_A_NUMBER = re.compile(r"(?i)\W*(\d[\d.,'\s]*(e[-+]?\d+)?|nan|inf)\W*")
+# As in 5mg or USD 12, but not in a name such as item_12, SKU-12 or e4.
+HAS_A_NUMBER = re.compile(r"(?<!\w)(?<!\w-)\d|\d\.\d")
+# A few texts with a number are choices, such as doses. Many, or all with one unit, are measurements.
+MOST_NUMBERED_LABELS = 20
 WITH_A_COMMA = re.compile(r"(?i)\W*[\d.]*\d,\d[\d.,]*(e[-+]?\d+)?")
 
 
@@ -86,9 +87,7 @@ class TableColumn:
         return self.cells.isin(texts)
 
     def has_any_of(self, labels: Collection[str]) -> bool:
-        return not isinstance(self.cells.iloc[0], np.ndarray) and not set(self.distinct()[1]).isdisjoint(
-            labels
-        )
+        return not isinstance(self.cells.iloc[0], np.ndarray) and bool({*self.distinct()[1]} & {*labels})
 
     @property
     def width(self) -> int:
@@ -96,11 +95,15 @@ class TableColumn:
 
     @property
     def holds_labels(self) -> bool:
-        """Whether it is text in which nothing looks like a number. Any other text is a faulty number."""
+        """Whether it is text with no number, and few texts that hold one. Any other is a faulty number."""
         if not self._holds_text:
             return False
         texts = {str(cell).strip().lower() for cell in self.cells.dropna().unique()}
-        return not texts <= TRUTH_VALUES.keys() and not any(map(LIKE_A_NUMBER.fullmatch, texts))
+        if texts <= TRUTH_VALUES.keys() or any(map(LIKE_A_NUMBER.fullmatch, texts)):
+            return False
+        units = {re.sub(r"^[-+]?[\d.,]+", "0", text) for text in texts}
+        few = 0 if len(units) == 1 < len(texts) else np.clip(len(self.cells) // 2, 3, MOST_NUMBERED_LABELS)
+        return bool(sum(bool(HAS_A_NUMBER.search(text)) for text in texts) <= few)
 
     @property
     def numbers_among_labels(self) -> Any:

@@ -26,8 +26,11 @@ FLAG_FIELDS = ("terminals", "timeouts", "dones", "episode_starts")
 NUMBERED = re.compile(r"(?P<stem>.+?)[_.\[]?(?P<number>\d+)\]?")
 NEXT = re.compile(r"(?<![a-z])next(?![a-z])|^next(?=obs)")
 # These are often logged beside an action, but are no part of it.
-ABOUT_AN_ACTION = re.compile(r"actions?_?(log_?)?(p|prob|probs|probability|mask|masks)([_.\[]?\d+\]?)?")
-MAYBE_ABOUT_AN_ACTION = re.compile(r".* (values?|q|logits?|logprob|prob|entropy|std|time|timestamp)( \d+)?")
+ABOUT_AN_ACTION = re.compile(r"actions?_?(log_?p|(log_?)?(prob|probs|probability|masks?))([_.\[]?\d+\]?)?")
+MAYBE_ABOUT_AN_ACTION = re.compile(
+    r".* (p|q|q?val(ue)?s?|logits?|(log)?probs?|probability|likelihood|propensity|conf(idence)?|score|adv|"
+    r"advantage|entropy|uncertainty|std|sigma|var|variance|noise|cost|reward|latency|time|timestamp)( \d+)?"
+)
 # What pandas calls an index that it saved with no name.
 INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
 MAX_LISTED = 30
@@ -61,7 +64,7 @@ def choose_columns(header: list[str], request: Request) -> Choice:
     fields: dict[str, list[str]] = {}
     # Names come first, so that neither a glob nor a usual name takes a column from them.
     for field in sorted(asked, key=lambda field: _has_glob(asked[field], header)):
-        if patterns := _as_list(asked[field]):
+        if patterns := as_list(asked[field]):
             fields[field] = _named(field, patterns, header, _remaining(header, fields))
     for field, matches in keys_by_field(_remaining(header, fields)).items():
         if field in ("rewards", "episode", *FLAG_FIELDS):
@@ -82,12 +85,12 @@ def choose_columns(header: list[str], request: Request) -> Choice:
     return Choice(in_usual_order, _remaining(header, fields))
 
 
-def _as_list(names: ColumnNames) -> list[str]:
+def as_list(names: ColumnNames) -> list[str]:
     return [names] if isinstance(names, str) else names or []
 
 
 def _has_glob(names: ColumnNames, header: list[str]) -> bool:
-    return any(re.search(r"[*?]", name) and name not in header for name in _as_list(names))
+    return any(re.search(r"[*?]", name) and name not in header for name in as_list(names))
 
 
 def _remaining(header: list[str], fields: dict[str, list[str]]) -> list[str]:
@@ -179,8 +182,9 @@ def check_one_action(names: list[str]) -> None:
     for family in families:
         if family and (others := [name for name in names if name not in family]):
             raise UserError(
-                f"beside {listed(family)}, it has {listed(others)}, which may be no part of the action. List "
-                f"the action's columns, as in 'replay_buffer.columns.action=[{','.join(family[:3])}]'."
+                f"beside {listed(family)}, it has {listed(others)}, which may be no part of the action. If "
+                f"all are the action, set 'replay_buffer.columns.action=[{','.join(names)}]'. To leave out "
+                f"{listed(others)}, set 'replay_buffer.columns.action=[{','.join(family)}]'."
             )
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from sotarl.common.config.columns import ColumnNames
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.keys import plain_name
-from sotarl.common.datasets.table_columns import NUMBERED
+from sotarl.common.datasets.table_columns import NUMBERED, as_list
 from sotarl.common.errors import UserError
 
 SAMPLED_ROWS = 256
-PAST = re.compile(r"prev|last|lag|hist|past")
+PAST = re.compile(r"prev|last|lag|hist|past|prior|before|earlier|yesterday|(?<![a-z])(ago|old|tm\d)")
 
 
 def check_no_future(dataset: Dataset, widths: dict[str, int], asked: ColumnNames) -> None:
@@ -26,10 +26,7 @@ def check_no_future(dataset: Dataset, widths: dict[str, int], asked: ColumnNames
     now, following = (
         np.add.reduceat(dataset.observation[at] * weights, starts, 1) for at in (rows, rows + 1)
     )
-    names = list(widths)
-    certain = {
-        plain_name(name) for name in ([asked] if isinstance(asked, str) else asked or []) if "*" not in name
-    }
+    names, certain = list(widths), set(map(plain_name, as_list(asked)))
     for index, name in enumerate(names):
         if len(np.unique(following[:, index])) < 3:
             continue  # A one-hot weekday is the next one's a day early.
@@ -37,11 +34,10 @@ def check_no_future(dataset: Dataset, widths: dict[str, int], asked: ColumnNames
         unlike_now = (abs(now - now[:, [index]]) > rounding).sum(0)
         unlike_following = (abs(now - following[:, [index]]) > rounding).sum(0)
         for other in np.flatnonzero((unlike_now > 2) & (4 * unlike_following < unlike_now)):
-            if plain_name(names[other]) not in certain and not _is_history(
-                name, names[other], widths[name] > 1
-            ):
+            later = names[other]
+            if plain_name(later) not in certain and not _is_history(name, later, widths[name] > 1):
                 raise UserError(
-                    f"'{names[other]}' holds the following row's '{name}', so the policy would see the "
+                    f"'{later}' holds the following row's '{name}', so the policy would see the "
                     "future. Name only what is known before the action in replay_buffer.columns.observation. "
                     "A column that is named in full there, with no glob, is not doubted."
                 )

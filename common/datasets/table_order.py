@@ -2,28 +2,28 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.keys import words_of
-from sotarl.common.datasets.row_order import AS_SAVED, MOST_ENVS, NAME_THE_EPISODE, moves_smoothly
+from sotarl.common.datasets.row_order import AS_SAVED, NAME_THE_EPISODE, check_not_in_turn, moves_smoothly
 from sotarl.common.datasets.table_cells import TableColumn
-from sotarl.common.datasets.table_times import DAY, times_in
+from sotarl.common.datasets.table_times import times_in
 from sotarl.common.errors import UserError
 
 # A date shows what it is, but a number does not: only its name tells a time from a tank that empties.
-# These names never choose how a table is read. They only give cause to refuse it.
 COUNTER = re.compile(r"(time ?|episode )?step( id| idx| index| number)?|frame (id|idx|index|number)")
-TIME = re.compile(r"t|time|time ?stamp|date ?time|date")
-TIME_WORD = re.compile(
-    r"time|stamp|\b(t|ts|steps?|frame|tick|seq|sequence|sample|clock|epoch|elapsed|iter|iteration|date|"
-    r"ms|millis|secs?|seconds?|minutes?|hours?|day|week|month|year)\b"
+# A word for time, and after it only a unit or the like: simTime and Time (s), but not time_to_go.
+TIME = re.compile(
+    r"(?P<plain>t|time|time ?stamp|date ?time|date)|(.+ )?(t|ts|\w*time|\w*stamp|date|steps?|frame|tick|seq|"
+    r"sequence|sample|clock|epoch|elapsed|iter|iteration|ms|millis|^(sec|second|minute|hour)s|sec|second|"
+    r"minute|hour|day|week|month|year)( (in|of|no|id|idx|index|num\w*|count|episode|utc|.?s|h|(sec|min)\w*))*"
 )
-COUNTDOWN = re.compile(r"\b(left|remaining|to|until|countdown)\b")
 SOURCE = re.compile(r"(env|environment|robot|worker|recording)( id| idx| index| name| number)?")
+HOUR = 3600
 SORT_THE_ROWS = "Sort the rows by time, or name the column to sort by in replay_buffer.columns.time."
 
 
@@ -31,14 +31,11 @@ class Clock(NamedTuple):
     column: TableColumn
     # From each row to the following one. 0 where an episode ends.
     changes: np.ndarray
-    # The share of its changes that may be falls, as an hour falls once a day.
-    may_fall: float
+    # Whether it mostly rises, and so may vouch for the order.
+    is_forward: bool
+    # Where a fall is refused. An hour may fall as it wraps, or as the day rises.
+    refused: Literal["anywhere", "unless another rises", "nowhere"]
     counts_steps: bool
-    is_date: bool
-
-    @property
-    def falls(self) -> float:
-        return int((self.changes < 0).sum()) / max(1, int((self.changes != 0).sum()))
 
 
 def order_in_time(columns: list[TableColumn], episodes: np.ndarray) -> np.ndarray:
@@ -62,52 +59,58 @@ def order_in_time(columns: list[TableColumn], episodes: np.ndarray) -> np.ndarra
 
 
 def check_order(
-    dataset: Dataset, others: Iterable[TableColumn], ids: list[TableColumn], seams: dict[str, np.ndarray]
+    dataset: Dataset,
+    others: Iterable[TableColumn],
+    sorted_by: list[TableColumn],
+    ids: list[TableColumn],
+    seams: dict[str, np.ndarray],
 ) -> None:
     """`others` are the columns that are not learnt from.
 
     `seams` marks the rows whose following row was saved elsewhere, under the message that refuses them.
     """
     goes_on = ~dataset.done[:-1]
-    ids_fall = len(ids) == 1 and _ids_fall(ids[0])
-    clocks = []
-    cycles = []
+    clocks = [clock for column in sorted_by if (clock := _as_clock(column, goes_on, "time"))]
+    sources = []
+    # If the ids count down, a number that always falls may be a time, whatever its name.
+    numbers = pd.Series(ids[0].distinct()[1] if len(ids) == 1 else [], dtype=str).str.extract(r"(\d+)$")[0]
+    ids_fall = len(numbers) > 2 and bool((numbers.astype(float).diff()[1:] < 0).all())
     for column in others:
-        if clock := _as_clock(column, goes_on, ids_fall):
+        name = words_of(str(column.cells.name))
+        if SOURCE.fullmatch(name):
+            sources.append(column)
+        elif not re.search("left|remaining", name) and (clock := _as_clock(column, goes_on, name, ids_fall)):
             clocks.append(clock)
-        elif SOURCE.fullmatch(words_of(str(column.cells.name))):
-            codes, values = pd.factorize(column.cells)
-            changes = (np.diff(codes) != 0) & goes_on & (2 * len(values) <= len(codes))
-            column.refuse(np.append(False, changes), f"unlike its episode's row before. {NAME_THE_EPISODE}")
-        elif _takes_turns(column, goes_on):
-            cycles.append(column)
 
-    rises = np.zeros_like(goes_on)
+    still = goes_on & ~np.any([clock.changes > 0 for clock in clocks if clock.is_forward], 0)
     for clock in clocks:
-        rises |= (clock.changes > 0) & (clock.falls < 0.4)
-    for clock in clocks:
-        # An hour may fall as the day rises. A step that falls starts a new episode, whatever the time is.
-        is_decisive = clock.counts_steps or (clock.is_date and clock.falls > 0.75)
-        falls = (clock.changes < 0) & (is_decisive | ~rises) & (clock.falls > clock.may_fall)
+        where = {"anywhere": goes_on, "unless another rises": still, "nowhere": False}[clock.refused]
         why = f"which is before its episode's row before. {SORT_THE_ROWS} If other episodes are mixed in: "
-        clock.column.refuse(np.append(False, falls), why + NAME_THE_EPISODE)
-    stands_still = goes_on & ~rises
-    if rises.any() and stands_still.sum() > 0.4 * goes_on.sum() > rises.sum() / 10:
-        for column in [*cycles, *(clock.column for clock in clocks if clock.counts_steps)]:
-            why = "but no time has passed since the row before, as when several envs are logged in turn."
-            column.refuse(np.append(False, stands_still), f"{why} {NAME_THE_EPISODE}")
+        clock.column.refuse(np.append(False, (clock.changes < 0) & where), why + NAME_THE_EPISODE)
+    for counter in (clock for clock in clocks if clock.counts_steps):
+        if (counter.changes > 0)[goes_on].all() and not counter.column.cells.is_unique:
+            return  # Each episode counts its own rows, so no other's are among them.
+        if still.sum() > 0.4 * goes_on.sum() and counter.changes.mean() > 0.05:
+            why = f"as the row before has, as when several envs are logged in turn. {NAME_THE_EPISODE}"
+            counter.column.refuse(np.append(False, still), why)
 
     for message, rows in seams.items():
-        doubtful = rows & goes_on
-        is_usual = (_ticks_as_usual(clock, doubtful) for clock in clocks)
-        if doubtful.any() and not any(is_usual) and not moves_smoothly(dataset, doubtful):
+        if not _goes_on_at(rows & goes_on, dataset, clocks):
             raise UserError(message)
+    for column in sources:
+        codes, values = pd.factorize(column.cells)
+        changes = (np.diff(codes) != 0) & goes_on
+        # With no id, the time rises from one env's rows to another's too.
+        if 2 * len(values) <= len(codes) and not _goes_on_at(changes, dataset, clocks if ids else []):
+            column.refuse(np.append(False, changes), f"unlike its episode's row before. {NAME_THE_EPISODE}")
+    if sorted_by or not ids or still.any():
+        check_not_in_turn(dataset)
 
 
 def returning_ids(dataset: Dataset, rows: np.ndarray, id_column: TableColumn) -> dict[str, np.ndarray]:
     """Interleaved episodes alternate all the time. An id that seldom comes back may be another episode's."""
     goes_on = ~dataset.done[:-1]
-    returns = (np.diff(rows) != 1) & goes_on
+    returns = (abs(np.diff(rows)) != 1) & goes_on
     if not returns.any() or 3 * returns.sum() > goes_on.sum():
         return {}
     row = int(returns.argmax())
@@ -134,45 +137,36 @@ def unnumbered_parts(parts: dict[str, int], rows: np.ndarray) -> dict[str, np.nd
     return {message: seams}
 
 
-def _as_clock(column: TableColumn, goes_on: np.ndarray, ids_fall: bool) -> Clock | None:
-    name = words_of(str(column.cells.name))
-    times = None if COUNTDOWN.search(name) else times_in(column.cells)
-    if times is None:
+def _as_clock(column: TableColumn, goes_on: np.ndarray, name: str, ids_fall: bool = False) -> Clock | None:
+    if not goes_on.any() or not (times := times_in(column.cells)):
         return None
-    readings = [np.nan_to_num(np.diff(each)) * goes_on for each in times.readings]
-    changes = min(readings, key=lambda each: np.count_nonzero(each < 0))
-    counts_steps = bool(COUNTER.fullmatch(name))
-    if times.kind == "time of day":
-        changes[changes <= -DAY / 2] += DAY
-        may_fall = 0.4
-    elif times.kind == "date" or counts_steps or TIME.fullmatch(name):
-        may_fall = 0
-    elif times.kind == "epoch":  # Or another large number, such as free bytes.
-        may_fall = 0 if TIME_WORD.search(name) else 0.75
-    elif TIME_WORD.search(name) or (ids_fall and name and (changes[goes_on] < 0).all()):
-        may_fall = 0.75
+    reading = min(times.readings, key=lambda each: np.count_nonzero(np.diff(each)[goes_on] < 0))
+    changes = np.nan_to_num(np.diff(reading)) * goes_on
+    counts_steps, named = bool(COUNTER.fullmatch(name)), TIME.fullmatch(name)
+    always_falls = (changes[goes_on] < 0).mean() > 0.75
+    if times.kind == "number" and not (counts_steps or named or (ids_fall and name and always_falls)):
+        return None
+    if times.kind == "date":  # Local time goes back an hour in autumn.
+        tick = np.median(changes)
+        changes[goes_on & (abs(changes + HOUR - tick) < tick / 2)] = tick
+    falls = np.count_nonzero(changes < 0) / max(1, np.count_nonzero(changes))
+    is_date = times.kind == "date" or (times.kind == "epoch" and bool(named))
+    if counts_steps or (is_date and named and always_falls):
+        return Clock(column, changes, falls <= 0.25, "anywhere", counts_steps)
+    if falls > 0.75 or (named and named["plain"] and times.kind != "time of day"):
+        must_rise = True
+    elif falls > 0.25:  # What often rises and often falls is no clock, unless it ticks evenly once sorted.
+        ticks = np.diff(reading[np.lexsort([reading, np.cumsum(np.append(0, ~goes_on))])])[goes_on]
+        must_rise = (abs(ticks - np.median(ticks)) < np.median(ticks) / 2).mean() > 0.75
     else:
-        return None
-    return Clock(column, changes, may_fall, counts_steps, times.kind != "number")
+        must_rise = is_date
+    return Clock(column, changes, falls <= 0.25, "unless another rises" if must_rise else "nowhere", False)
 
 
-def _ids_fall(column: TableColumn) -> bool:
-    """Then the newest episode is first, and a column that always falls may be a time, whatever its name."""
-    numbers = pd.to_numeric(pd.Series(column.distinct()[1]).str.extract(r"(\d+)$")[0])
-    return len(numbers) > 2 and bool((numbers.diff()[1:] < 0).all())
-
-
-def _takes_turns(column: TableColumn, goes_on: np.ndarray) -> bool:
-    """Whether a few values come round in a fixed order."""
-    codes, values = pd.factorize(column.cells)
-    count = len(values)
-    if not 1 < count <= min(MOST_ENVS, len(codes) / 2):
-        return False
-    changes = (np.diff(codes) != 0) & goes_on
-    return bool(changes.sum() > 0.75 * goes_on.sum() and (codes[count:] == codes[:-count]).mean() > 0.75)
-
-
-def _ticks_as_usual(clock: Clock, seams: np.ndarray) -> bool:
-    usual = clock.changes[~seams & (clock.changes > 0)]
-    at_seams = clock.changes[seams]
-    return bool(len(usual) and clock.falls < 0.4 and ((at_seams > 0) & (at_seams < 1.5 * usual.max())).all())
+def _goes_on_at(seams: np.ndarray, dataset: Dataset, clocks: list[Clock]) -> bool:
+    """Whether a clock or the observations move as usual from these rows to the following ones."""
+    for changes in (clock.changes for clock in clocks if clock.is_forward):
+        usual = changes[~seams & (changes > 0)]
+        if len(usual) > 2 * seams.sum() and ((changes > 0) & (changes < 1.5 * usual.max()))[seams].all():
+            return True
+    return not seams.any() or moves_smoothly(dataset, seams)

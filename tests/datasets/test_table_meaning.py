@@ -49,6 +49,10 @@ def assert_reads_as(table, clean, **keys):
         {"Time (s)": STEP / 10},
         {"frameIdx": STEP},
         {"k": STEP},
+        {"timestamp": SECONDS.dt.strftime("%Y%m%dT%H%M%S")},
+        {"created": SECONDS.dt.strftime("%Y-%m-%d_%H-%M-%S")},
+        {"created": SECONDS.dt.strftime("%Y%m%d%H%M%S")},
+        {"image": SECONDS.dt.strftime("img_%Y%m%d_%H%M%S.png")},
     ],
     ids=lambda times: " ".join(times),
 )
@@ -62,6 +66,17 @@ def test_newest_first_rows_are_refused_until_a_key_sorts_them(times):
         rewards = load(backwards, time=list(times)).reward
         assert rewards.reshape(6, 20)[::-1].ravel().tolist() == ROW.tolist()
     assert load(table[::-1], time=[]).reward.tolist() == ROW[::-1].tolist()
+
+
+@pytest.mark.parametrize("name", ["elapsed_ms", "simTime", "step_in_episode", "seq", "seconds", "Time (min)"])
+def test_a_falling_number_is_a_time_by_its_name(name):
+    with pytest.raises(UserError, match="Sort the rows by time"):
+        load(logs().assign(**{name: -STEP}))
+
+
+def test_dates_that_tick_evenly_once_sorted_show_shuffled_rows():
+    with pytest.raises(UserError, match="Sort the rows by time"):
+        load(logs().assign(created=SECONDS).sample(frac=1, random_state=0))
 
 
 def test_a_time_of_day_may_pass_midnight_but_not_run_backwards():
@@ -98,10 +113,34 @@ def test_a_time_that_does_not_settle_the_order_is_refused():
         {"step": STEP, "time": np.sin(ROW), "due": HOURS.sample(frac=1, random_state=0).to_numpy()},
         {"free_bytes": 2e9 + 1e6 * np.sin(ROW)},
         {"date": HOURS.dt.date, "robot": ROW // 40},
+        {"due_date": HOURS[0] + pd.to_timedelta(ROW**3 % 89, "D")},
+        {"best_lap": [f"1:{row**3 % 59:02}" for row in ROW], "battery_minutes": -STEP, "time_to_go": -STEP},
+        {"local": pd.date_range("2025-10-26", periods=120, freq="15min", tz="CET").tz_localize(None)},
+        {"time": [f"{9 + row % 8:02}:00" for row in ROW]},
+        {"step": STEP, "worker": ROW % 3, "environment": STEP // 5},
+        {"timestamp": SECONDS, "worker": STEP // 10},
     ],
 )
 def test_ordinary_columns_raise_no_doubt(others):
     assert_reads_as(logs().assign(**others), logs())
+
+
+def test_a_worker_may_change_where_the_observations_go_on():
+    assert_reads_as(logs(smooth=True).assign(worker=ROW // 3 % 3), logs(smooth=True))
+
+
+@pytest.mark.parametrize("cycle", [[100, 60, 110, 70, 130, 220, 30], [10, 50, 30], [0, 50]])
+@pytest.mark.parametrize(("growth", "others"), [(0, {}), (1, {"step": STEP}), (1, {"date": HOURS})])
+def test_a_cycle_is_not_envs_in_turn(cycle, growth, others):
+    table = logs().drop(columns="obs_y").assign(**others)
+    table["obs_x"] += np.resize(cycle, 120) + growth * ROW
+    assert load(table).lengths.tolist() == [20] * 6
+
+
+def test_a_gait_is_not_envs_in_turn():
+    row = np.arange(600)
+    table = pd.DataFrame({"obs": np.sin(row / 1.13), "action": 0.5, "reward": 0, "truncated": row == 299})
+    assert load(table).lengths.tolist() == [300, 300]
 
 
 @pytest.mark.parametrize("name", ["part-{}.parquet", "day={}/data.parquet", "a/{}/part-0.parquet"])
@@ -143,6 +182,20 @@ def test_two_recordings_with_the_same_ids_are_not_merged(smooth, others):
     assert load(joined[0].assign(truncated=np.tile(STEP == 19, 2))).lengths.tolist() == [20] * 12
 
 
+@pytest.mark.parametrize(
+    ("delay", "smooth", "others"),
+    [(999, False, {"step": STEP}), (999, False, {}), (0.5, False, {"robot": 0}), (0.5, True, {})],
+)
+def test_sorting_by_time_does_not_merge_two_recordings(delay, smooth, others):
+    first = logs(smooth).assign(timestamp=ROW, **others)
+    second = logs(smooth, 1).assign(
+        timestamp=ROW + delay, **others | dict.fromkeys(others.keys() - {"step"}, 1)
+    )
+    with pytest.raises(UserError, match=r"replay_buffer\.columns\.episode"):
+        load(pd.concat([first, second]), time="timestamp")
+    assert len(load(first.sample(frac=1, random_state=0), time="timestamp").lengths) == 6
+
+
 @pytest.mark.parametrize("table", [logs(smooth=True), logs().assign(step=STEP)])
 def test_an_id_may_come_back_where_the_data_shows_that_it_goes_on(table):
     assert_reads_as(table.iloc[np.argsort(STEP // 10, kind="stable")], table)
@@ -172,20 +225,40 @@ def test_the_next_observation_is_no_input(name):
     assert load(table, observation=["obs_x", name]).observation.shape == (120, 2)
 
 
-@pytest.mark.parametrize("names", [("obs_x", "obs_x_old"), ("obs_x", "obs_prev"), ("obs_1", "obs_0")])
+@pytest.mark.parametrize(
+    "names", [("obs_x", "obs_x_old"), ("obs_x", "obs_yesterday"), ("obs_x", "obs_prev"), ("obs_1", "obs_0")]
+)
 def test_a_past_observation_is_an_input(names):
     table = logs().rename(columns={"obs_x": names[0]})
     assert load(table.assign(**{names[1]: table[names[0]].shift().fillna(0)})).observation.shape == (120, 3)
 
 
 @pytest.mark.parametrize(
-    "names", [("action_0", "action_value"), ("action_0", "action_q_0"), ("action_x", "actionTime")]
+    "names",
+    [
+        ("action_0", "action_value"),
+        ("action_0", "action_q_0"),
+        ("action_0", "action_gripper"),
+        ("action_x", "actionTime"),
+        ("action_torque", "action_qvalue"),
+        ("action_torque", "action_confidence"),
+        ("action_d", "action_q"),
+    ],
 )
-def test_what_may_be_no_part_of_the_action_is_refused(names):
-    table = logs().rename(columns={"action": names[0]}).assign(**{names[1]: 0.5})
-    with pytest.raises(UserError, match=rf"{names[1]}, which may be no part.*replay_buffer\.columns\.action"):
+def test_what_may_be_no_part_of_the_action_is_refused_with_both_choices(names):
+    first, second = names
+    table = logs().rename(columns={"action": first}).assign(**{second: 0.5})
+    choices = rf"columns\.action=\[{first},{second}\]'\. To leave out {second}, .*action=\[{first}\]"
+    with pytest.raises(UserError, match=choices):
         load(table)
-    assert_reads_as(table, logs(), action=names[0])
+    assert_reads_as(table, logs(), action=first)
+    assert load(table, action=list(names)).spec.table.action == names
+
+
+@pytest.mark.parametrize("names", [("action_p", "action_q"), ("action_q1", "action_gripper")])
+def test_every_part_of_an_action_is_read(names):
+    table = logs().rename(columns={"action": names[0]}).assign(**{names[1]: 0.5})
+    assert load(table).spec.table.action == names
 
 
 @pytest.mark.parametrize(
@@ -195,6 +268,7 @@ def test_what_may_be_no_part_of_the_action_is_refused(names):
         ("{} kW", "with no unit"),
         ("EUR {}", "with no unit"),
         ("{:.0f} m/s", "with no unit"),
+        ("{0:.2f} watts", "with no unit"),
         ("#REF!", "a missing value"),
         ("#DIV/0!", "a missing value"),
         ("[{} ... 0.5]", "values left out"),
@@ -205,11 +279,28 @@ def test_faulty_numbers_are_not_labels(form, cause):
         load(logs().assign(action=logs()["action"].map(form.format)), discrete=None)
 
 
+@pytest.mark.parametrize("form", ["{} degrees", "USD {}", "{{'steer': {}}}"])
+def test_many_texts_with_a_number_are_not_labels(form):
+    with pytest.raises(UserError, match="with no unit"):
+        load(logs().assign(action=[form.format(row % 30) for row in ROW]), discrete=None)
+
+
 @pytest.mark.parametrize(
-    "labels", [("gear 1", "gear 2"), ("1st", "2nd"), ("dose_0.5", "off"), ("(none)", "[a]")]
+    "labels",
+    [
+        ("gear 1", "gear 2"),
+        ("1st", "2nd"),
+        ("dose_0.5", "off"),
+        ("(none)", "[a]"),
+        ("10mg", "5mg", "none"),
+        ("1x", "2x", "hold"),
+        ("1A", "1B", "2A"),
+        tuple(f"item_{number}" for number in range(10, 50)),
+    ],
 )
 def test_labels_may_hold_digits_and_brackets(labels):
-    assert load(logs().assign(action=labels * 60), discrete=None).spec.table.labels == {"action": labels}
+    table = logs().assign(action=np.resize(labels, 120))
+    assert load(table, discrete=None).spec.table.labels == {"action": labels}
 
 
 @pytest.mark.parametrize(
