@@ -4,6 +4,7 @@ Beside the actions it has some outputs of each layer, which show a change that a
 """
 
 import contextlib
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -35,24 +36,31 @@ ACTIONS = "actions"
 
 
 def record_probe(agent: Agent) -> Probe | None:
-    """None if the agent acts on no observation that is made up."""
+    """None, with a warning, if the agent acts on no observation that is made up."""
     blank = agent.spec.observation.zeros(1)
     count = min(max(MOST_BYTES // blank.nbytes, FEWEST), MOST)
     drawn = draw_observations(agent, count, np.random.default_rng(0))
     # A user's code may take less than its space allows, such as no negative number.
     for rows in (drawn, drawn[::3], blank):
-        with contextlib.suppress(Exception):
-            steps = min(STEPS, len(rows)) if agent.carry_size else 1
-            observations = torch.tensor(rows[: len(rows) // steps * steps]).unflatten(0, (steps, -1))
+        steps = min(STEPS, len(rows)) if agent.carry_size else 1
+        observations = torch.tensor(rows[: len(rows) // steps * steps]).unflatten(0, (steps, -1))
+        try:
             outputs, _ = _act(agent, observations)
-            return {
-                "observations": observations,
-                "actions": outputs.pop(ACTIONS),
-                "layer_names": list(outputs),
-                "layer_outputs": torch.stack(list(outputs.values())) if outputs else [],
-                "rounding": CPU_ROUNDING if agent.device.type == "cpu" else GPU_ROUNDING,
-                "noise": _first_draws(agent.device),
-            }
+        except Exception as error:
+            cause = type(error).__name__
+            continue
+        return {
+            "observations": observations,
+            "actions": outputs.pop(ACTIONS),
+            "layer_names": list(outputs),
+            "layer_outputs": torch.stack(list(outputs.values())) if outputs else [],
+            "rounding": CPU_ROUNDING if agent.device.type == "cpu" else GPU_ROUNDING,
+            "noise": _first_draws(agent.device),
+        }
+    # No error, which would lose what was learnt.
+    warnings.warn(
+        f"The policy will load unchecked: on drawn observations, acting raised {cause}.", stacklevel=1
+    )
     return None
 
 

@@ -2,6 +2,8 @@
 
 import functools
 import sys
+import traceback
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,10 +20,11 @@ from sotarl.common.trust import require_trust
 from sotarl.scripts import Script, hash_of_encoder, import_script, plain_attributes
 
 HOW_TO_GO_ON = (
-    "A run keeps your source code and the weights, but nothing that the code read or computed. Set the same "
-    "environment variables and files as in training. Or give the code as it was, with those values at its "
-    "top level: --script PATH, or load_policy's script=PATH or encoder=ENCODER. A tensor that the network "
-    "holds with register_buffer is saved with the weights."
+    "A run keeps your source code, the weights and the command line's numbers, but no other value that the "
+    "code read or computed. Set the same environment variables and files as in training. Or assign those "
+    f"values at the top level of a copy of the file in {CODE_FOLDER}/, and give it: --script PATH, or "
+    "load_policy's script=PATH or encoder=ENCODER. A tensor that the network holds with register_buffer is "
+    "saved with the weights."
 )
 
 
@@ -33,6 +36,10 @@ class PolicyCode:
     script: Path | None
     trust: bool
     _modules: dict[Path, ModuleType] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.saved.get("probe", "from an earlier release") is None:
+            warnings.warn(f"{self.file} has no probe, so it loads unchecked.", stacklevel=1)
 
     def defined_agent_types(self) -> list[type[Agent]]:
         """This program's classes that may be the policy's. Its probe tells, or an older file's hash."""
@@ -155,7 +162,9 @@ class PolicyCode:
         except UserError:
             raise
         except (Exception, SystemExit) as error:
-            raise UserError(f"Importing {script} failed: {error!r}. {HOW_TO_GO_ON}") from error
+            frames = traceback.extract_tb(error.__traceback__)
+            where = next((f" at `{each.line}`" for each in frames if each.name == "<module>"), "")
+            raise UserError(f"Importing {script} failed{where}: {error!r}. {HOW_TO_GO_ON}") from error
         finally:
             sys.argv = own_arguments
         return self._modules[script]

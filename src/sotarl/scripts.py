@@ -64,7 +64,7 @@ class Script:
         file = file_of(agent_type)
         if file is None:
             return cls._without_script(name, agent_type)
-        if name in SCRIPTS and _is_same_code(agent_type, cls(name).load()):
+        if _is_a_copy(agent_type, name):
             return cls(name, agent_type)
         return cls(name, agent_type, (file.name, _read(file)), file)
 
@@ -72,9 +72,9 @@ class Script:
     def of_class(cls, agent_type: type["Agent"]) -> Self:
         """For `train(agent_type)`. It takes the YAML of the nearest of our algorithms that it builds on."""
         name = _nearest_script(agent_type)
-        if name in SCRIPTS and _is_same_code(agent_type, cls(name).load()):
-            return cls(name, agent_type)
-        return cls._without_script(name, agent_type)
+        return (
+            cls(name, agent_type) if _is_a_copy(agent_type, name) else cls._without_script(name, agent_type)
+        )
 
     @classmethod
     def _without_script(cls, name: str, agent_type: type["Agent"]) -> Self:
@@ -115,17 +115,15 @@ class Script:
         hashed = []
         values = self._source_values()
         attributes = plain_attributes(agent_type) if self.variant else {}
+        in_main = [env_function] if env_function else []
         for_loading: dict[str, Any] = {
             "class_attributes": {name: value for name, value in attributes.items() if values.hold(value)},
-            "unsaved_in_env": saved_definitions([env_function]).unsaved
-            if env_function and not self.file
-            else [],
+            "unsaved_in_env": saved_definitions(in_main).unsaved if in_main and not self.file else [],
         }
         name = encoder if isinstance(encoder, str) and ":" in encoder else None
         if name:
             encoder = resolve(name, "network.encoder")
         encoder_hash = hash_of_encoder(encoder)
-        in_main = [env_function] if env_function else []
         if encoder_hash and not isinstance(encoder, type):
             hashed.append(encoder_hash)
             for_loading |= _how_to_rebuild(encoder, name)
@@ -251,8 +249,7 @@ def _nearest_script(agent_type: type["Agent"]) -> str:
         for name, location in SCRIPTS.items():
             if ancestor.__name__ == location.class_name and _has_the_keys_of(agent_type, name):
                 return name
-    loop = agent_type.config_type.loop
-    return f"generic/{loop}"
+    return f"generic/{agent_type.config_type.loop}"
 
 
 def _has_the_keys_of(agent_type: type["Agent"], name: str) -> bool:
@@ -260,14 +257,13 @@ def _has_the_keys_of(agent_type: type["Agent"], name: str) -> bool:
     return Script(name).load().config_type.model_fields.keys() <= agent_type.config_type.model_fields.keys()
 
 
-def _is_same_code(agent_type: type, ours: type) -> bool:
-    if agent_type is ours:
-        return True
-    file = file_of(agent_type)
-    same_class = agent_type.__name__ == ours.__name__ and plain_attributes(agent_type) == plain_attributes(
-        ours
-    )
-    return same_class and file is not None and _read(file) == _source_of(ours)[1]
+def _is_a_copy(agent_type: type, name: str) -> bool:
+    """Whether it is that script's class, or the same code in another file."""
+    if name not in SCRIPTS:
+        return False
+    ours, file = Script(name).load(), file_of(agent_type)
+    is_alike = agent_type.__name__ == ours.__name__ and plain_attributes(agent_type) == plain_attributes(ours)
+    return agent_type is ours or (is_alike and file is not None and _read(file) == _source_of(ours)[1])
 
 
 def _source_of(agent_type: type) -> tuple[str, str]:

@@ -1,9 +1,12 @@
-"""Which values a user's source code holds. A run stores no others: they may be secrets, or private data."""
+"""The values of a user's source code, and the numbers of its command line. Others may be secrets, or data."""
 
+import argparse
 import ast
 import contextlib
 import functools
 import itertools
+import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -13,10 +16,11 @@ SCALARS = (bool, int, float, str, type(None))
 # The functions that give a loop its numbers, and how many of those count.
 RANGES = ("range", "arange", "linspace", "logspace", "geomspace")
 LONGEST_RANGE = 100
+FROM_ARGV = re.compile(r"(int|float)\((sys\.)?argv\[-?\d+\]\)")
 
 
 class SourceValues:
-    """The numbers and texts that are written in `trees`, or follow from those by arithmetic or a range."""
+    """The numbers and texts that are in `trees` or were typed, or follow by arithmetic or a range."""
 
     def __init__(self, trees: Iterable[ast.AST], namespace: Mapping[str, Any]) -> None:
         self.trees = trees
@@ -39,6 +43,9 @@ class SourceValues:
         known: set[Any] = {None, True, False}
         known |= {node.value for node in nodes if isinstance(node, ast.Constant)}
         known |= {node.arg for node in nodes if isinstance(node, ast.keyword)}  # As in dict(width=3).
+        for word in sys.argv[1:]:
+            with contextlib.suppress(ValueError):
+                known.add(abs(float(word.rpartition("=")[2])))
         for node in nodes:
             if isinstance(node, ast.BinOp | ast.JoinedStr | ast.Call) and self._follows_from(known, node):
                 with contextlib.suppress(Exception):  # The program may never compute it.
@@ -48,13 +55,16 @@ class SourceValues:
         return known
 
     def _follows_from(self, known: set[Any], node: ast.AST) -> bool:
-        if isinstance(node, ast.Name):
-            value = unwrapped(self.namespace.get(node.id, ...))
+        if isinstance(node, ast.Name | ast.Attribute):
+            name, _, option = ast.unparse(node).partition(".")
+            value = self.namespace.get(name, ...)
+            value = unwrapped(options_in(value).get(option, ...) if option else value)
             return type(value) in SCALARS and _size(value) in known
         if isinstance(node, ast.Call):
             arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
             is_range = ast.unparse(node.func).removeprefix("np.").removeprefix("numpy.") in RANGES
-            return is_range and all(self._follows_from(known, each) for each in arguments)
+            is_typed = bool(FROM_ARGV.fullmatch(ast.unparse(node)))
+            return is_typed or (is_range and all(self._follows_from(known, each) for each in arguments))
         operands = [each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
         is_pure = isinstance(
             node, ast.Constant | ast.BinOp | ast.UnaryOp | ast.JoinedStr | ast.FormattedValue
@@ -71,6 +81,11 @@ def literal(value: Any) -> str | None:
         return text if len(text) <= LONGEST_LITERAL and ast.literal_eval(text) == value else None
     except (ValueError, SyntaxError):
         return None
+
+
+def options_in(value: Any) -> dict[str, Any]:
+    """Those that argparse gave."""
+    return vars(value) if isinstance(value, argparse.Namespace) else {}
 
 
 def unwrapped(value: Any) -> Any:

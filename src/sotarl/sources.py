@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from sotarl.source_values import SourceValues, literal, unwrapped
+from sotarl.source_values import SourceValues, literal, options_in, unwrapped
 
 NOTEBOOK_FILE = "notebook.py"
 ASSIGNMENTS = (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign, ast.AugAssign)
@@ -55,7 +55,7 @@ def saved_definitions(names: Sequence[str]) -> Definitions:
 
     It has the latest definition of each name, and of each name that those use. So importing it starts no
     training, and a change to another part of the notebook does not change it. A plain value is written as it
-    is now, since a loop or a function may have set it, but only if the source holds that value.
+    is now, since a loop or a function may have set it, but only if `SourceValues` holds that value.
     """
     return _definitions(names, to_hash=False)
 
@@ -80,6 +80,7 @@ def _definitions(names: Sequence[str], to_hash: bool) -> Definitions:
     source = values_in_main()
     kept: set[int] = set()
     constants: dict[str, str] = {}
+    parsed: dict[str, dict[str, Any]] = {}
     unsaved: set[str] = set()
     wanted = [(name, len(statements)) for name in names]
     while wanted:
@@ -91,13 +92,16 @@ def _definitions(names: Sequence[str], to_hash: bool) -> Definitions:
             constants[name] = text
             continue
         places = list(_defining(name, value, statements[:before]))
+        if options_in(value) and not any("Namespace" in _names_in(statements[index]) for index in places):
+            parsed[name] = options_in(value)
+            continue
         is_lost = not all(_can_be_kept(statements[index]) for index in places)
         is_lost = is_lost or bool(text and _is_set_by_a_function(name, statements))
         if text and to_hash:
             constants[name] = text if is_lost else repr(source.without_other_texts(value))
             if constants[name] == text:
                 continue
-        if is_lost or any(_reads_command_line(statements[index]) for index in places):
+        if is_lost or any(COMMAND_LINE & _names_in(statements[index]) for index in places):
             unsaved.add(name)
         for index in places:
             statement = statements[index]
@@ -109,13 +113,20 @@ def _definitions(names: Sequence[str], to_hash: bool) -> Definitions:
                 is_earlier = used in _bound_by(statement)
                 if not (is_earlier and isinstance(statement, BLOCKS)):
                     wanted.append((used, index if is_earlier else len(statements)))
-    assignments = [f"{name} = {text}\n" for name, text in sorted(constants.items())]
     code = [ast.unparse(statements[index]) + "\n" for index in sorted(kept)]
+    read = {getattr(node, "attr", "") for index in kept for node in ast.walk(statements[index])}
+    for name, options in parsed.items():
+        held = {key: value for key, value in options.items() if source.hold(value)}
+        unsaved |= {f"{name}.{key}" for key in read & options.keys() - held.keys()}
+        if to_hash:  # An option that this code does not read, such as the run's length, may change.
+            held = source.without_other_texts(
+                {key: value for key, value in options.items() if key in read and literal(value)}
+            )
+        constants[name] = f"__import__('argparse').Namespace(**{held!r})"
+    assignments = [f"{name} = {text}\n" for name, text in sorted(constants.items())]
     # A kept statement, such as `size, env = 3, Env()`, may set a constant to an older value.
     is_set_again = any(constants.keys() & _bound_by(statements[index]) for index in kept)
-    return Definitions(
-        "".join([*assignments, *code, *(assignments if is_set_again else [])]), sorted(unsaved)
-    )
+    return Definitions("".join(assignments + code + assignments * is_set_again), sorted(unsaved))
 
 
 def _inline_encoder(statements: list[ast.stmt]) -> list[ast.stmt]:
@@ -206,10 +217,6 @@ def _can_be_kept(statement: ast.stmt) -> bool:
 def _is_set_by_a_function(name: str, statements: list[ast.stmt]) -> bool:
     nodes = (node for statement in statements for node in ast.walk(statement))
     return any(isinstance(node, ast.Global) and name in node.names for node in nodes)
-
-
-def _reads_command_line(statement: ast.stmt) -> bool:
-    return not COMMAND_LINE.isdisjoint(_names_in(statement))
 
 
 def _names_in(statement: ast.stmt) -> set[str]:

@@ -18,7 +18,7 @@ SHORT = SMOKE | {"collector.total_frames": 64, "collector.frames_per_batch": 64,
 # A text that this file held would be no secret.
 SECRET, PIN = "made-up-secret".upper(), "86420975"
 HEADER = """
-import functools, os, sys
+import argparse, functools, os, sys
 import numpy as np, sotarl, torch
 from python_envs import Walk
 from sotarl.algos.ppo.ppo import PPO
@@ -37,6 +37,13 @@ def make():
     return Walk(pay=PAY)
 
 PAY = 1
+"""
+PARSER = """
+parser = argparse.ArgumentParser()
+parser.add_argument("word")
+parser.add_argument("--gain", type=int)
+parser.add_argument("--pin", type=int, default=os.environ["PIN"])
+args, _ = parser.parse_known_args()
 """
 
 
@@ -58,7 +65,7 @@ def script(tmp_path, monkeypatch):
         vars(main).update(__file__=str(file), SHORT=SHORT, train=train, Script=Script)
         with monkeypatch.context() as running:
             running.setitem(sys.modules, "__main__", main)
-            running.setattr(sys, "argv", [str(file), SECRET, PIN])
+            running.setattr(sys, "argv", [str(file), SECRET, str(len(SECRET)), f"--gain={len(PIN) + 29}"])
             exec(compile(HEADER + text, file, "exec"), vars(main))
         # As in another process, whose classes these are not.
         for value in vars(main).values():
@@ -81,12 +88,17 @@ def assert_no_secret():
         "SCALE = torch.ones(1)\nSCALE[0] = 1 / 8\nSCALE *= 3\nrun = train(Scaled)",
         "for power in range(3, 5):\n    SCALE = 2**-power\nrun = train(Scaled)",
         "def main():\n    gain = 7\n    return train(functools.partial(Scaled, gain=gain))\nrun = main()",
+        "SCALE = 1 / float(sys.argv[2])\nrun = train(Scaled)",
+        PARSER + "SCALE = 1 / args.gain\nrun = train(functools.partial(Scaled, gain=args.gain))",
+        PARSER
+        + "class Net(Scaled):\n    def forward(self, x):\n        return x / args.gain\nrun = train(Net)",
         "net = nn.Sequential(Scaled(gain=7), nn.Linear(1, 4))\nrun = train(net)",
         "run = sotarl.train('ppo', SHORT | {'network.encoder': Scaled(gain=7)}, env=make, folder='run')",
     ],
 )
 def test_the_saved_code_gives_the_same_actions(text, script):
     run = script(text).run
+    assert_no_secret()
     assert sotarl.load_policy("run", trust=True)([0.5]) == run.policy([0.5])
 
 
@@ -94,7 +106,8 @@ def test_the_saved_code_gives_the_same_actions(text, script):
     ("text", "message"),
     [
         ("SCALE = torch.ones(1)\nSCALE.mul_(8)\ntrain(Scaled)", "would not act as it did"),
-        ("SCALE = 1 / float(sys.argv[2])\ntrain(Scaled)", "IndexError.*--script PATH"),
+        ("SCALE = 1 / len(sys.argv[1])\ntrain(Scaled)", "at `SCALE = 1 / len.*IndexError.*--script PATH"),
+        (PARSER + "SCALE = 1 / args.pin\ntrain(Scaled)", "at `SCALE = 1 / args.pin`.*--script PATH"),
         ("train(functools.partial(Scaled, token=os.environ['TOKEN']))", "encoder=ENCODER"),
     ],
 )
@@ -135,11 +148,28 @@ def test_a_value_from_outside_is_read_again_and_never_stored(script, monkeypatch
         sotarl.load_policy("run", trust=True)
 
 
-def test_an_env_is_not_built_with_another_value(script):
-    script("for word in sys.argv[2:]:\n    PAY = int(word)\ntrain('auto', env=make)")
-    assert PIN not in Path("run/saved_code/script.py").read_text()
-    with pytest.raises(sotarl.UserError, match="depends on PAY"):
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("for word in [os.environ['PIN']]:\n    PAY = int(word)\n", "PAY"),
+        (PARSER + "PAY = len(args.word) / 9\n", "args.word"),
+    ],
+)
+def test_an_env_is_not_built_with_another_value(text, name, script):
+    script(text + "train('auto', env=make)")
+    code = Path("run/saved_code/script.py").read_text()
+    assert PIN not in code and SECRET not in code
+    with pytest.raises(sotarl.UserError, match=f"depends on {name}"):
         score_policy("run", [], None, True)
+
+
+@pytest.mark.filterwarnings("ignore:.*has no probe")
+def test_a_policy_with_no_probe_says_so(script, monkeypatch):
+    monkeypatch.setattr("sotarl.common.run.probe._act", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="will load unchecked.*ZeroDivisionError"):
+        script("train('auto')")
+    with pytest.warns(UserWarning, match="has no probe"):
+        sotarl.load_policy("run")
 
 
 def test_a_hash_follows_numbers_but_no_password(script, monkeypatch):
@@ -151,6 +181,15 @@ def test_a_hash_follows_numbers_but_no_password(script, monkeypatch):
     assert script(text.replace("pay=3", "pay=4")).hashed != first
     monkeypatch.setenv("PIN", "1357")
     assert script(text).hashed != first
+
+
+def test_a_hash_follows_only_the_options_that_the_code_reads(script, monkeypatch):
+    def hashed(pin, option):
+        monkeypatch.setenv("PIN", pin)
+        text = f"{PARSER}PAY = args.{option}\nhashed = Script('ppo').algorithm('auto', 'make').script_hash"
+        return script(text).hashed
+
+    assert hashed("1357", "gain") == hashed("2468", "gain") and hashed("1357", "pin") != hashed("2468", "pin")
 
 
 class Tuned(nn.Module):
