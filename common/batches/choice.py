@@ -3,6 +3,7 @@
 import pkgutil
 from typing import Any
 
+from sotarl.common.acting import extra_columns
 from sotarl.common.agent import OffPolicyAgent
 from sotarl.common.batches.base import Batches, Replay
 from sotarl.common.batches.transitions import TransitionReplay
@@ -32,7 +33,7 @@ def make_batches(cfg: Any, agent: OffPolicyAgent, dataset: Dataset | None, envs:
     if isinstance(cfg, OffPolicyConfig) and cfg.relabels_goals:
         return _load("hindsight:HindsightReplay")(cfg, agent, envs)
     kind = batches_type(cfg, type(agent), agent.learns_from)
-    if dataset is not None and agent.extra_columns(1, 1):
+    if dataset is not None and extra_columns(agent, 1, 1):
         raise UserError(
             f"{type(agent).__name__} stores extras with each step, which a dataset does not have. Train it "
             "without one."
