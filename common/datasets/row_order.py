@@ -33,7 +33,7 @@ def check_not_in_turn(dataset: Dataset) -> None:
     """With no id, and flags that fall anywhere, only the observations show envs that are logged in turn."""
     episode = np.cumsum(dataset.done) - dataset.done
     rows, anywhere = _sample(np.arange(len(dataset))), _anywhere(dataset)
-    distances = []
+    distances: list[np.ndarray] = []
     for count in range(1, MOST_ENVS + 1):
         rows = rows[rows + count < len(dataset)]
         rows = rows[episode[rows] == episode[rows + count]]

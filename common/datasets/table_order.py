@@ -149,7 +149,7 @@ def _as_clock(column: TableColumn, goes_on: np.ndarray, name: str, ids_fall: boo
     if times.kind == "date":  # Local time goes back an hour in autumn.
         tick = np.median(changes)
         changes[goes_on & (abs(changes + HOUR - tick) < tick / 2)] = tick
-    falls = np.count_nonzero(changes < 0) / max(1, np.count_nonzero(changes))
+    falls = int((changes < 0).sum()) / max(1, int((changes != 0).sum()))
     is_date = times.kind == "date" or (times.kind == "epoch" and bool(named))
     if counts_steps or (is_date and named and always_falls):
         return Clock(column, changes, falls <= 0.25, "anywhere", counts_steps)
