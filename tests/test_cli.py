@@ -14,7 +14,8 @@ from sotarl.cli.help import meanings
 from sotarl.common.config import OnPolicyConfig, OptimConfig
 from sotarl.common.config.validation import keys_of
 from sotarl.scripts import SCRIPTS, Script
-from sotarl.settings.compose import dotted, from_dict
+from sotarl.settings.compose import from_dict
+from sotarl.settings.keys import dotted
 from sotarl.settings.presets import CONFIGS, values_in
 
 QUICK = """
@@ -44,7 +45,7 @@ def test_help_and_list_import_nothing_heavy():
 
 def test_words_after_a_flag(monkeypatch, capsys):
     seen = []
-    monkeypatch.setattr(cli.report, "run", seen.append)
+    monkeypatch.setattr("sotarl.cli.report.run", seen.append)
     monkeypatch.setattr(sys, "argv", ["sotarl", "report", "a", "--x", "time", "b"])
     cli.main()
     assert [folder.name for folder in seen[0].folders] == ["a", "b"]

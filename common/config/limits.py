@@ -1,4 +1,4 @@
-"""Upper limits on counts, set well above real use. docs/limits.md lists them.
+"""Upper limits on counts, set well above real use. docs/configuration.md lists them.
 
 They catch a mistyped number at once. Whether allowed sizes fit in memory is for common/run/memory.py.
 """
@@ -73,6 +73,11 @@ class Setting(NamedTuple):
     def has_own_limit(self) -> bool:
         """Whether its class gives it an upper bound, as with `Field(le=100)`."""
         return any(hasattr(rule, "le") or hasattr(rule, "lt") for rule in self.field.metadata)
+
+
+def whole_numbers(value: Any) -> list[int]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item for item in items if type(item) is int]
 
 
 def settings_of(section: BaseModel, prefix: str = "") -> Iterator[Setting]:

@@ -13,20 +13,18 @@ from torch import Tensor
 from sotarl.common.errors import UserError
 from sotarl.common.replay import files
 from sotarl.common.replay.arrays import Array, cast, in_library_of, to_tensor
-from sotarl.common.replay.contents import Contents
+from sotarl.common.replay.contents import ListContents, TensorContents
 from sotarl.common.replay.layout import Batch, Key, Rows
-from sotarl.common.replay.list_contents import ListContents
 from sotarl.common.replay.options import BufferOptions, check_count
 from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.rng import RandomStream
 from sotarl.common.replay.samplers import EpochSampler, Sampler, UniformSampler, WeightedSampler
-from sotarl.common.replay.tensor_contents import TensorContents
 
 ROWS_COPIED_AT_ONCE = 4096
 
 
 class ReplayBuffer:
-    """The last `size` transitions, as TensorDicts. docs/replay-buffer.md describes each option.
+    """The last `size` transitions, as TensorDicts. docs/building-blocks.md describes each option.
 
     Everything that changes lives in tensors that are updated in place, so `extend`, `sample` and
     `update_priority` compile to one graph each and never recompile as the buffer fills and wraps.
@@ -94,7 +92,7 @@ class ReplayBuffer:
             self._sampler = UniformSampler(self._ring, self._random, may_drop_rows=self._options.share_frames)
         else:
             self._sampler = EpochSampler(self._ring, self._random)
-        self._contents: Contents
+        self._contents: TensorContents | ListContents
         if storage == "list":
             self._contents = ListContents(self._ring, self._sampler)
         else:
@@ -269,8 +267,7 @@ class ReplayBuffer:
     def _count(self, batch_size: int | None) -> int:
         # A graph may be traced ahead of the first extend. torch.compile, though, runs what it traces.
         traced_ahead = torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling()
-        # The meta device holds no values, so a sample there only has to have the right shapes.
-        if self._empty and not traced_ahead and self._device.type != "meta":
+        if self._empty and not traced_ahead:
             raise UserError("The replay buffer is empty. Extend it before sampling.")
         if batch_size is not None:
             check_count("batch_size", batch_size)

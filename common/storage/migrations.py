@@ -64,7 +64,7 @@ def _policy(old: Content) -> Content:
     config = old["config"]
     is_first_release = "source_files" not in old
     added: Content = {
-        "probe": None,
+        "probe": {},  # None would say that recording one failed.
         "class_hash": None,
         "class_attributes": {},
         "encoder_hash": None,

@@ -3,6 +3,7 @@
 Hydra combines the files. `Composer.settings` does the rest, for the command line, for sweeps and for Python.
 """
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,23 +20,19 @@ from sotarl.common.errors import UserError
 from sotarl.scripts import SCRIPTS, Script
 from sotarl.settings.by_type import NULL_WORDS, check_sections, read_nulls_and_paths
 from sotarl.settings.hydra_errors import file_errors
-from sotarl.settings.keys import dotted, get_key, nested, set_key
+from sotarl.settings.keys import dotted, get_key, is_within, nested, set_key
 from sotarl.settings.overrides import for_hydra, quoted, typed_keys, typed_text, with_plain_groups
-from sotarl.settings.paths import expand_home
 from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
-from sotarl.settings.pretrained import inherit_settings
-from sotarl.settings.python_values import is_code, plain
 from sotarl.settings.resume import saved_with_changes
 from sotarl.settings.sources import check_preset_file, compose_files
-from sotarl.settings.torchrl import Translation, our_names
-
-__all__ = ["Composer", "dotted", "from_dict", "from_overrides"]
 
 ENV_ARGUMENTS = ("env.kwargs", "env.wrappers", "logger.test_env.kwargs", "logger.test_env.wrappers")
 
 
 def from_dict(script: Script, values: Mapping[str, Any], *, trust: bool = False) -> dict[str, Any]:
     """The checked, nested settings for dotted or nested keys, `preset` and `budget` among them."""
+    from sotarl.settings.python_values import is_code, plain
+
     if not isinstance(values, Mapping):
         raise UserError(
             f"The config is a {type(values).__name__}. Give a dict, such as {{'optim.lr': 1e-3}}."
@@ -49,7 +46,7 @@ def from_dict(script: Script, values: Mapping[str, Any], *, trust: bool = False)
     for group in GROUPS:
         option = given.pop(group, None)
         if option not in (None, *NULL_WORDS):
-            overrides.append(f"{group}={quoted(expand_home(str(option)))}")
+            overrides.append(f"{group}={quoted(os.path.expanduser(str(option)))}")
     composer = Composer(script, trust)
     composed = composer.compose(overrides)
     return composer.settings(composed, composed.hydra, given, classes)
@@ -84,7 +81,13 @@ class Composer:
         with file_errors(self.script.name):
             return compose_files(root, overrides, self.folders)
 
-    def settings(
+    def settings(self, composed: DictConfig, hydra_config: Any, *from_python: Any) -> dict[str, Any]:
+        """What `unchecked_settings` gives, for a caller that reads them before a job checks them."""
+        config = self.unchecked_settings(composed, hydra_config, *from_python)
+        validate(self.script.load().config_type, config)
+        return config
+
+    def unchecked_settings(
         self,
         composed: DictConfig,
         hydra_config: Any,
@@ -109,22 +112,28 @@ class Composer:
         if "env.seed" in typed and "seed" not in typed:
             values["seed"] = "${env.seed}"  # A typed key wins over a file's, under either name.
 
-        translation = Translation(config_type, values, typed)
-        translation.rename(values)
+        translation = None
+        if not all(is_within(key, keys_of(config_type)) for key in dotted(values)):
+            from sotarl.settings.torchrl import Translation, our_names
+
+            translation = Translation(config_type, values, typed)
+            translation.rename(values)
+            typed = our_names(typed, config_type)
         config = _resolved(values, composed) | choices
         read_nulls_and_paths(config, config_type)
 
-        typed = our_names(typed, config_type)
         preset = choices["preset"] if "preset" in typed else None
         if config.get("resume"):
             config = saved_with_changes(self.script, config, typed | self._keys_of_preset(preset), self.trust)
         elif config.get("pretrained"):
+            from sotarl.settings.pretrained import inherit_settings
+
             config = inherit_settings(self.script, config, typed, self._keys_of_preset(preset), self.trust)
-        translation.convert(config)
+        if translation:
+            translation.convert(config)
+            translation.announce()
         for key, value in (classes or {}).items():
             set_key(config, key, value)
-        validate(config_type, config)
-        translation.announce()
         return config
 
     def _check_preset(self, preset: Any, values: dict[str, Any], overrides: list[str], root: str) -> None:
@@ -147,6 +156,8 @@ class Composer:
 
     def _keys_of_preset(self, preset: str | None) -> set[str]:
         """With those of the files that it builds on."""
+        from sotarl.settings.torchrl import our_names
+
         if preset is None:
             return set()
         with file_errors(self.script.name):
