@@ -20,6 +20,7 @@ from sotarl.common.spec import Spec
 
 class A2COptim(SequenceOptim):
     batch_size: PositiveInt | None = Field(
+        le=20_000_000,
         default=None,
         description="The frames in a minibatch, each of which gives one step. null takes the whole rollout.",
     )

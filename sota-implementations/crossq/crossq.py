@@ -26,7 +26,7 @@ class CrossQOptim(OffPolicyOptim, ActorOptim):
 
 class CrossQNetworkConfig(ActorCriticNetworkConfig):
     renorm_warmup: NonNegativeInt = Field(
-        description="How many of a network's own updates use plain batch norm."
+        lt=2**63, description="How many of a network's own updates use plain batch norm."
     )
 
 

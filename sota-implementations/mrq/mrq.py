@@ -27,7 +27,9 @@ LEAST_PRIORITY = 1.0
 class MRQReplayConfig(BufferConfig):
     prb: bool = Field(description="Prioritised replay, with priorities of at least 1 and no weights.")
     alpha: NonNegativeFloat = Field(description="The priority exponent.")
-    n_step: PositiveInt = Field(description="Steps of reward in a target. There is no off-policy correction.")
+    n_step: PositiveInt = Field(
+        le=10_000, description="Steps of reward in a target. There is no off-policy correction."
+    )
 
 
 class MRQOptim(OffPolicyOptim, ActorOptim):

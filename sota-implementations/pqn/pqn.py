@@ -39,7 +39,8 @@ from sotarl.common.spec import Spec
 
 class PQNOptim(MemoryOptim):
     batch_size: PositiveInt = Field(
-        description="The frames in a minibatch. collector.frames_per_batch must be a multiple of it."
+        le=20_000_000,
+        description="The frames in a minibatch. collector.frames_per_batch must be a multiple of it.",
     )
     epochs: PositiveInt = Field(le=1_000, description="The passes over each rollout.")
 
