@@ -32,8 +32,9 @@ class Config(Section, ABC):
         "convolutions, with weights, last layers and losses in float32."
     )
     threads: PositiveInt = Field(
+        le=1_024,
         description="PyTorch's CPU threads. With 1, parallel jobs do not compete. Other counts round "
-        "differently."
+        "differently.",
     )
     preset: str | None = Field(
         default=None, description="Settings tuned for one task. `sotarl list` shows them."

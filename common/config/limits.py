@@ -1,11 +1,11 @@
-"""Upper limits on counts, set well above real use. docs/configuration.md lists them.
+"""The limits that no one field can state, set well above real use. docs/configuration.md lists them all.
 
 They catch a mistyped number at once. Whether allowed sizes fit in memory is for common/run/memory.py.
 """
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -13,36 +13,14 @@ from pydantic.fields import FieldInfo
 from sotarl.common.config.base import Config
 from sotarl.common.config.offline import EpisodicConfig
 from sotarl.common.config.online import OnPolicyConfig
-from sotarl.common.config.sections import NetworkConfig
 from sotarl.common.errors import UserError
 from sotarl.common.spec import Spec
 
-SHARED_KEY_LIMITS: dict[str, float] = {
-    "threads": 1_024,
-    "env.image_size": 4_096,
-    "env.frame_skip": 10_000,
-    "env.frame_stack": 1_024,
-    "collector.env_per_collector": 524_288,
-    "collector.frames_per_batch": 100_000_000,
-    "replay_buffer.size": 2**31 - 1,
-    "replay_buffer.num_episodes": 2**31 - 1,
-    "replay_buffer.n_step": 10_000,
-    "replay_buffer.example_frames": 5_000_000,
-    "optim.batch_size": 20_000_000,
-    "optim.utd_ratio": 10_000,
-    "optim.updates_per_episode": 100_000,
-    "logger.num_test_episodes": 524_288,
-    "logger.num_test_envs": 524_288,
-    "logger.log_iter": math.inf,
-    "logger.eval_iter": math.inf,
-    "checkpoint.interval": math.inf,
-}
-# A key with one of these words in its name is a budget, an interval or a seed, so it takes no memory.
-STEP_WORDS = frozenset(
-    {"frames", "steps", "interval", "every", "period", "freq", "delay", "warmup", "patience", "seed"}
-)
-MAX_STEPS = 2**63 - 1
-MAX_WHOLE_NUMBER = 10_000_000
+ENV_LIMITS = {"image_size": 4_096, "frame_skip": 10_000, "frame_stack": 1_024}
+# For a whole number whose field has no upper bound. Any but these three keys may end up in a tensor.
+UNLIMITED_KEYS = ("logger.log_iter", "logger.eval_iter", "checkpoint.interval")
+MAX_WHOLE_NUMBER = 2**63 - 1
+MAX_NETWORK_SIZE = 10_000_000
 MAX_LIST_LENGTH = 2_048
 MAX_WORKER_PROCESSES = 1_024
 # A run cannot log, save or stop during a round of updates.
@@ -54,50 +32,34 @@ MAX_ACTION_CHOICES = 10_000_000
 MAX_OBSERVATION_VALUES = 100_000_000
 
 
-class Setting(NamedTuple):
-    key: str
-    value: Any
-    field: FieldInfo
-
-    @property
-    def whole_numbers(self) -> list[int]:
-        items = self.value if isinstance(self.value, list | tuple) else [self.value]
-        return [item for item in items if type(item) is int]
-
-    @property
-    def counts_steps(self) -> bool:
-        name = self.key.rpartition(".")[2]
-        return self.key not in SHARED_KEY_LIMITS and not STEP_WORDS.isdisjoint(name.split("_"))
-
-    @property
-    def has_own_limit(self) -> bool:
-        """Whether its class gives it an upper bound, as with `Field(le=100)`."""
-        return any(hasattr(rule, "le") or hasattr(rule, "lt") for rule in self.field.metadata)
-
-
 def whole_numbers(value: Any) -> list[int]:
     items = value if isinstance(value, list | tuple) else [value]
     return [item for item in items if type(item) is int]
 
 
-def settings_of(section: BaseModel, prefix: str = "") -> Iterator[Setting]:
+def settings_of(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any, FieldInfo]]:
+    """Each dotted key, with its value and its field."""
     for name, field in type(section).model_fields.items():
         value = getattr(section, name)
         if isinstance(value, BaseModel):
             yield from settings_of(value, f"{prefix}{name}.")
         else:
-            yield Setting(prefix + name, value, field)
+            yield prefix + name, value, field
+
+
+def too_large(key: str, value: float, limit: float) -> str:
+    value_text, limit_text = (f"{number:,}".removesuffix(".0") for number in (value, limit))
+    return f"{key} is too large: it has {value_text}, and the limit is {limit_text}. Lower it."
 
 
 def check_limits(cfg: Config) -> None:
-    settings = list(settings_of(cfg))
-    for setting in settings:
-        _check_setting(setting, cfg.total_steps)
-    for key, value in cfg.logger.test_env.items():
-        limit = SHARED_KEY_LIMITS.get(f"env.{key}")
-        if limit is not None and value is not None:
-            _check(f"logger.test_env.{key}", getattr(cfg.evaluation_env, key), limit)
-    values = {setting.key: setting.value for setting in settings}
+    for section, env in (("env", cfg.env), ("logger.test_env", cfg.evaluation_env)):
+        for name, limit in ENV_LIMITS.items():
+            _check(f"{section}.{name}", getattr(env, name) or 0, limit)
+    values = {}
+    for key, value, field in settings_of(cfg):
+        _check_whole_numbers(key, value, field)
+        values[key] = value
     _check_worker_processes(values)
     _check_round_of_updates(cfg, values)
     if isinstance(cfg, OnPolicyConfig):
@@ -108,7 +70,11 @@ def check_period(cfg: Config, period: int | None) -> None:
     """An agent's periodic updates run `period` times in a row, however short the run is."""
     limit = min(max(round(cfg.planned_updates), MAX_UPDATES_OVER_BUDGET), MAX_UPDATES_IN_A_ROUND)
     if period and period > limit:
-        keys = [each.key for each in settings_of(cfg) if each.counts_steps and each.value == period]
+        keys = [
+            key
+            for key, value, _ in settings_of(cfg)
+            if key.startswith(("optim.", "loss.")) and value == period
+        ]
         raise UserError(
             f"The agent would make {period:,} periodic updates in a row, and the limit is {limit:,} in a run "
             f"of {cfg.planned_updates:,.0f} updates. Lower {' or '.join(keys) or 'its period'}."
@@ -132,32 +98,21 @@ def check_spaces(spec: Spec) -> None:
         )
 
 
-def _check_setting(setting: Setting, total_steps: int) -> None:
-    key = setting.key
-    numbers = setting.whole_numbers
+def _check_whole_numbers(key: str, value: Any, field: FieldInfo) -> None:
+    numbers = whole_numbers(value)
     if len(numbers) > MAX_LIST_LENGTH:
         raise UserError(
             f"{key} has {len(numbers):,} entries, and the limit is {MAX_LIST_LENGTH:,}. Shorten it."
         )
-    if setting.has_own_limit or setting.value is None:
-        return
-    if key in SHARED_KEY_LIMITS:
-        _check(key, setting.value, SHARED_KEY_LIMITS[key])
-    elif setting.counts_steps:
-        _check(key, max(numbers, default=0), MAX_STEPS)
-    elif numbers and setting.value != setting.field.default:
-        # A number within the budget may count steps, whatever its name.
-        could_be_steps = not key.startswith("network.")
-        limit = max(MAX_WHOLE_NUMBER, total_steps) if could_be_steps else MAX_WHOLE_NUMBER
-        advice = " A key of your own can state another limit in its config class, with Field(le=...)."
-        is_shared = key.removeprefix("network.") in NetworkConfig.model_fields
-        _check(key, max(numbers), limit, "" if is_shared else advice)
+    has_own_bound = any(hasattr(rule, "le") or hasattr(rule, "lt") for rule in field.metadata)
+    if numbers and not has_own_bound and value != field.default and key not in UNLIMITED_KEYS:
+        limit = MAX_NETWORK_SIZE if key.startswith("network.") else MAX_WHOLE_NUMBER
+        _check(key, max(numbers), limit, " A key of your own can state another limit, with Field(le=...).")
 
 
 def _check(key: str, value: float, limit: float, advice: str = "") -> None:
     if value > limit:
-        shown = f"{value:,}".removesuffix(".0")
-        raise UserError(f"{key} is too large: it has {shown}, and the limit is {limit:,}. Lower it.{advice}")
+        raise UserError(too_large(key, value, limit) + advice)
 
 
 def _check_worker_processes(values: dict[str, Any]) -> None:

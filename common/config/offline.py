@@ -6,7 +6,7 @@ from sotarl.common.config.base import Config
 from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.config.env import EnvConfig
 from sotarl.common.config.online import CollectorConfig, OnlineConfig, StorageConfig
-from sotarl.common.config.sections import SampledOptim, TargetOptim
+from sotarl.common.config.sections import MAX_ROWS, SampledOptim, TargetOptim
 
 USUAL_EPISODE_STEPS = 1_000
 
@@ -24,7 +24,7 @@ class DatasetConfig(StorageConfig):
         "script needs one, but for budget=smoke, where null makes an example from random actions."
     )
     columns: ColumnsConfig = ColumnsConfig()
-    example_frames: PositiveInt = Field(description="The steps in that example dataset.")
+    example_frames: PositiveInt = Field(le=5_000_000, description="The steps in that example dataset.")
 
 
 class OfflineOptim(SampledOptim):
@@ -61,12 +61,14 @@ class EpisodicCollector(CollectorConfig):
 
 
 class EpisodicReplayConfig(DatasetConfig):
-    size: PositiveInt = Field(description="The most steps kept.")
-    num_episodes: PositiveInt = Field(description="The most episodes kept, once it collects.")
+    size: PositiveInt = Field(le=MAX_ROWS, description="The most steps kept.")
+    num_episodes: PositiveInt = Field(le=MAX_ROWS, description="The most episodes kept, once it collects.")
 
 
 class EpisodicOptim(OfflineOptim):
-    updates_per_episode: PositiveInt = Field(description="Updates after each episode that it collects.")
+    updates_per_episode: PositiveInt = Field(
+        le=100_000, description="Updates after each episode that it collects."
+    )
 
 
 class EpisodicConfig(OnlineConfig):

@@ -7,7 +7,15 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from sotarl.common.config.base import Config
 from sotarl.common.config.columns import ColumnsConfig
-from sotarl.common.config.sections import CheckpointConfig, Fraction, SampledOptim, Section, TargetOptim
+from sotarl.common.config.sections import (
+    MAX_ENVS,
+    MAX_ROWS,
+    CheckpointConfig,
+    Fraction,
+    SampledOptim,
+    Section,
+    TargetOptim,
+)
 
 
 class CollectorConfig(Section):
@@ -15,7 +23,7 @@ class CollectorConfig(Section):
         description="The budget. It is rounded up to a whole step of every env or, on-policy, to a whole "
         "rollout."
     )
-    env_per_collector: PositiveInt = Field(description="How many envs step together.")
+    env_per_collector: PositiveInt = Field(le=MAX_ENVS, description="How many envs step together.")
     mode: Literal["inline", "parallel", "async"] = Field(
         description="inline, parallel (workers share the envs) or async (collection overlaps learning)."
     )
@@ -27,8 +35,9 @@ class CollectorConfig(Section):
 
 class BatchedCollector(CollectorConfig):
     frames_per_batch: PositiveInt = Field(
+        le=100_000_000,
         description="Frames between rounds of updates: on-policy, the rollout. A multiple of "
-        "env_per_collector."
+        "env_per_collector.",
     )
 
     @model_validator(mode="after")
@@ -113,7 +122,7 @@ class OffPolicyCollector(BatchedCollector):
 
 class OffPolicyOptim(SampledOptim):
     utd_ratio: PositiveFloat = Field(
-        description="Updates for each frame after the random ones. It may be a fraction."
+        le=10_000, description="Updates for each frame after the random ones. It may be a fraction."
     )
 
 
@@ -136,7 +145,9 @@ class StorageConfig(Section):
 
 
 class BufferConfig(StorageConfig):
-    size: PositiveInt = Field(description="Transitions kept. A size that does not fit in memory is refused.")
+    size: PositiveInt = Field(
+        le=MAX_ROWS, description="Transitions kept. A size that does not fit in memory is refused."
+    )
     scratch_dir: str | None = Field(description="Keeps the buffer in memory-mapped files there.")
 
 
@@ -145,8 +156,9 @@ class ReplayConfig(BufferConfig):
     alpha: NonNegativeFloat = Field(description="The priority exponent.")
     beta: Fraction = Field(description="The first importance exponent. It rises to 1 over the budget.")
     n_step: PositiveInt = Field(
+        le=10_000,
         description="Steps of reward in a target. There is no off-policy correction, and SAC's entropy "
-        "counts only at the last step."
+        "counts only at the last step.",
     )
     her: bool = Field(
         default=False,

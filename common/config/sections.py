@@ -18,6 +18,8 @@ from sotarl.common.imports import name_of
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+MAX_ENVS = 524_288
+MAX_ROWS = 2**31 - 1  # Of a replay buffer.
 BUILT_IN_ENCODERS = ("auto", "mlp", "cnn", "impala")
 
 
@@ -44,7 +46,7 @@ class OptimConfig(Section):
 
 
 class SampledOptim(OptimConfig):
-    batch_size: PositiveInt = Field(description="Transitions in an update.")
+    batch_size: PositiveInt = Field(le=20_000_000, description="Transitions in an update.")
 
 
 class ActorOptim(OptimConfig):
@@ -118,11 +120,12 @@ class LoggerConfig(Section):
     log_iter: PositiveInt = Field(description="Steps between rows of metrics. There is also one at the end.")
     eval_iter: PositiveInt = Field(description="Steps between evaluations. There is also one at the end.")
     num_test_episodes: NonNegativeInt = Field(
-        description="Episodes in an evaluation. 0 turns evaluation off."
+        le=MAX_ENVS, description="Episodes in an evaluation. 0 turns evaluation off."
     )
     num_test_envs: NonNegativeInt = Field(
+        le=MAX_ENVS,
         description="How many envs share those episodes. 0 evaluates on the training env, between its "
-        "episodes."
+        "episodes.",
     )
     max_test_steps: PositiveInt = Field(description="An evaluation episode is cut here, and the run says so.")
     test_epsilon: Fraction = Field(description="The chance of a random action in evaluation.")

@@ -10,7 +10,7 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from sotarl.common.config import Config, Section
-from sotarl.common.config.limits import check_limits
+from sotarl.common.config.limits import check_limits, too_large
 from sotarl.common.errors import UserError, did_you_mean
 
 ConfigType = TypeVar("ConfigType", bound=Config)
@@ -111,5 +111,8 @@ def _describe(key: str, problem: Mapping[str, Any], config_type: type[Config]) -
         return f"{key} has no value. Set it, or give it a default in its config class."
     if problem["type"] == "value_error":
         return f"{problem['ctx']['error']}."
+    is_number = isinstance(problem["input"], int | float)
+    if problem["type"] == "less_than_equal" and is_number and problem["ctx"]["le"] > 1:  # Not a share.
+        return too_large(key, problem["input"], problem["ctx"]["le"])
     value = "null" if problem["input"] is None else repr(problem["input"])
     return f"{key}={value} is not allowed. {problem['msg'].replace('Input', 'It', 1)}."

@@ -7,9 +7,9 @@ from pydantic import Field
 
 import sotarl
 from sotarl.algos.sac.sac import SACConfig, SACLossConfig
-from sotarl.common.config import limits
-from sotarl.common.config.limits import check_limits, check_period, check_spaces, settings_of
-from sotarl.common.config.validation import validate
+from sotarl.common.config import EpisodicConfig, OffPolicyConfig, limits
+from sotarl.common.config.limits import check_limits, check_period, check_spaces, settings_of, whole_numbers
+from sotarl.common.config.validation import keys_of, validate
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError
 
@@ -43,15 +43,14 @@ def sac():
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_whole_number_is_limited_unless_it_counts_steps(name):
     cfg = compose(name)
-    for setting in settings_of(cfg):
-        if not setting.whole_numbers or setting.key in CAPACITIES:
+    for key, value, _ in settings_of(cfg):
+        if not whole_numbers(value) or key in CAPACITIES:
             continue
-        is_list = not isinstance(setting.value, int)
-        keys = {setting.key.replace(".", "__"): [10**9] * len(setting.value) if is_list else 10**9}
-        if setting.key in STEP_COUNTS and (name, setting.key) != ("mrq", "optim.target_update_interval"):
+        keys = {key.replace(".", "__"): 10**9 if isinstance(value, int) else [10**9] * len(value)}
+        if key in STEP_COUNTS and (name, key) != ("mrq", "optim.target_update_interval"):
             changed(cfg, **keys)
         else:
-            with pytest.raises(UserError, match=setting.key.rpartition(".")[2]):
+            with pytest.raises(UserError, match=key.rpartition(".")[2]):
                 changed(cfg, **keys)
 
 
@@ -117,23 +116,27 @@ def test_the_sizes_of_a_gpu_simulator_and_of_a_long_run_are_allowed(sac):
 
 
 class OwnLoss(SACLossConfig):
-    members: int = 2
     reset_every: int = 100
     switch_at: int = 100
-    never: int = 10**12
     table: int = Field(default=100, le=10**11)
 
 
+class OwnNetwork(SACConfig.model_fields["network"].annotation):
+    experts: int = 2
+    rows: int = 10**12
+
+
 class OwnConfig(SACConfig):
+    network: OwnNetwork
     loss: OwnLoss
 
 
 def test_a_users_own_whole_numbers_follow_the_general_rule(sac):
     own = validate(OwnConfig, sac.model_dump())
     check_limits(changed(own, loss__reset_every=10**12, loss__table=10**11))
-    check_limits(changed(own, loss__switch_at=10**8, collector__total_frames=10**9))
-    with pytest.raises(UserError, match=r"loss\.members.*limit is 10,000,000.*Field\(le="):
-        changed(own, loss__members=10**9)
+    check_limits(changed(own, loss__switch_at=10**12))
+    with pytest.raises(UserError, match=r"network\.experts.*limit is 10,000,000.*Field\(le="):
+        changed(own, network__experts=10**9)
     with pytest.raises(UserError, match=r"loss\.reset_every"):
         changed(own, loss__reset_every=10**19)  # It would not fit in a tensor.
 
@@ -156,8 +159,12 @@ def test_many_small_choices_are_not_multiplied():
     assert check_spaces(spec) is None
 
 
-def test_the_page_states_each_limit():
+def test_the_page_states_each_shared_limit():
     rows = (ROOT / "docs/configuration.md").read_text().splitlines()
-    for key, limit in limits.SHARED_KEY_LIMITS.items():
-        stated = "none" if limit == float("inf") else f"{limit:,}"
-        assert any(f"`{key}`" in row and f"| {stated} |" in row for row in rows), key
+    bounds = {f"env.{name}": limit for name, limit in limits.ENV_LIMITS.items()}
+    for config_type in (OffPolicyConfig, EpisodicConfig):
+        for key, field in keys_of(config_type).items():
+            bounds.update((key, rule.le) for rule in field.metadata if getattr(rule, "le", 0) > 1)
+    assert len(bounds) == 15
+    for key, limit in bounds.items():
+        assert any(f"`{key}`" in row and f"| {limit:,} |" in row for row in rows), key
