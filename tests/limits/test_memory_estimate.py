@@ -88,6 +88,8 @@ class HugeObservation(gymnasium.Env):
 )
 def test_a_run_that_cannot_fit_is_refused_with_the_keys_to_lower(tmp_path, name, overrides, message):
     task = [] if "env.name" in overrides else ["env.name=Pendulum-v1"]
+    if name == "ppo":  # A rollout may not be longer than the run.
+        task.append("collector.total_frames=100000000")
     with pytest.raises(UserError, match=message):
         train(name, tmp_path, "compile.compile=false", *task, *overrides.split())
 
