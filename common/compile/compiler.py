@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.fx import GraphModule
 from tqdm import tqdm
 
-from sotarl.common.compile.cache import compiling_in, remove_precompiled_headers
 from sotarl.common.compile.check import find_mismatch, undone
 from sotarl.common.compile.cuda_graph import capture
 from sotarl.common.compile.graph_step import GraphStep
@@ -227,6 +226,7 @@ class Compiler:
 
     def _compile_and_heal(self, steps: list[GraphStep], inductor_type: type) -> list[StepFunction]:
         """Tries once more after a failure, which may have come from a damaged entry in the cache."""
+        from sotarl.common.compile.cache import compiling_in, remove_precompiled_headers
         from sotarl.common.compile.private import inductor
 
         try:

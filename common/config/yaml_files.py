@@ -105,7 +105,7 @@ def _check_nodes(root: yaml.Node) -> None:
 
 
 def _error(node: yaml.Node | None, problem: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=node and node.start_mark)
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark if node else None)
 
 
 def _describe(path: Path, error: yaml.MarkedYAMLError) -> str:

@@ -13,8 +13,8 @@ from torch import Tensor
 from sotarl.common.errors import UserError
 from sotarl.common.replay.arrays import Array, InPlaceTensor, arange, in_library_of, library, take, to_tensor
 from sotarl.common.replay.layout import NUMPY_DTYPES, Key, Layout, LeafType, Leaves, Rows, as_tensor, path_of
-from sotarl.common.replay.memory import BlockPlan
 from sotarl.common.replay.ring import Ring
+from sotarl.common.replay.storage import BlockPlan
 
 # An episode's first stack takes extra frames. The ring has 4% to spare for them, and at least this many.
 MIN_SPARE_FRAMES = 4096

@@ -13,7 +13,6 @@ from sotarl.settings.compose import Composer
 from sotarl.settings.overrides import for_hydra, quoted, typed_text, with_plain_groups, without_interpolation
 from sotarl.settings.presets import CONFIGS, values_in
 from sotarl.settings.python_style import rejoined
-from sotarl.settings.resume import check_run_folder
 from sotarl.sweeps.plugins import PLUGIN_GROUPS, choose_plugin
 
 # Hydra's flags that only Hydra needs to see.
@@ -123,6 +122,8 @@ def _with_resumed_folder(overrides: list[str], sweeping: bool) -> list[str]:
     folder = read_path("resume", typed_text(overrides, "resume"))
     if folder is None:
         return overrides
+    from sotarl.settings.resume import check_run_folder
+
     if sweeping:
         raise UserError("resume=FOLDER continues one run. Leave out -m.")
     check_run_folder(folder)

@@ -22,7 +22,6 @@ from sotarl.settings.hydra_errors import file_errors
 from sotarl.settings.keys import dotted, get_key, is_within, nested, set_key
 from sotarl.settings.overrides import for_hydra, quoted, typed_keys, typed_text, with_plain_groups
 from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
-from sotarl.settings.resume import saved_with_changes
 from sotarl.settings.sources import check_preset_file, compose_files
 
 ENV_ARGUMENTS = ("env.kwargs", "env.wrappers", "logger.test_env.kwargs", "logger.test_env.wrappers")
@@ -117,6 +116,8 @@ class Composer:
 
         preset = choices["preset"] if "preset" in typed else None
         if config.get("resume"):
+            from sotarl.settings.resume import saved_with_changes
+
             config = saved_with_changes(self.script, config, typed | self._keys_of_preset(preset), self.trust)
         elif config.get("pretrained"):
             from sotarl.settings.pretrained import inherit_settings
