@@ -1,6 +1,7 @@
 """The look that both figures share: one panel for each task, at the width of a paper's column or page."""
 
 import math
+import re
 import statistics
 import textwrap
 from pathlib import Path
@@ -23,6 +24,8 @@ TITLE_SIZE = 7.5
 LINE_INCHES = 0.125  # The height of a line of text.
 POINTS_IN_INCH = 72
 MAX_LINES = 4  # Of one name.
+# A line may break at a space, after a slash or a colon, and between the words of a class's name.
+BREAKS = re.compile(r"( )|(?<=[/:])|(?<=[a-z])(?=[A-Z])")
 MAX_PANELS = 60
 MAX_NAMED_GROUPS = 10  # In one panel.
 # Okabe and Ito's colours less the yellow, then three of Paul Tol's. Both sets are made for colour-blind eyes.
@@ -68,7 +71,9 @@ def wrap(text: str, inches: float, font_size: float) -> str:
     text = printable(text)
     columns = max(len(text), 1)
     while True:
-        lines = textwrap.wrap(text, columns)
+        wrapper = textwrap.TextWrapper(columns)
+        wrapper.wordsep_re = BREAKS
+        lines = wrapper.wrap(text)
         if len(lines) > MAX_LINES:
             lines[MAX_LINES - 1 :] = [f"...{text[-columns:][3:]}"]
         wrapped = "\n".join(lines)
