@@ -1,8 +1,10 @@
-"""A plain run imports only what it uses."""
+"""A plain run imports only what it uses, and no files import each other in a circle."""
 
+import graphlib
 import subprocess
 import sys
 
+import grimp
 from helpers import environment, script_path
 
 MOST_MODULES = 210
@@ -28,3 +30,11 @@ def test_a_sac_run_imports_only_what_it_uses(tmp_path):
     assert "sotarl.common.run.train" in modules
     assert modules & {*HEAVY_PACKAGES, *UNUSED_PARTS} == set()
     assert sum(name.startswith("sotarl.") for name in modules) <= MOST_MODULES
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside a function, and those for type checking, count too."""
+    graph = grimp.build_graph("sotarl", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    # This raises CycleError, which lists the circle.
+    assert "sotarl.common.run.train" in graphlib.TopologicalSorter(imports).static_order()
