@@ -16,6 +16,7 @@ from sotarl.common.errors import UserError
 from sotarl.common.run import folder as files
 from sotarl.common.run.signals import requeue_signal
 from sotarl.jobs import run_job
+from sotarl.settings.sources import output_folder
 from sotarl.sweeps.identity import JobIdentity
 from sotarl.sweeps.index import Index
 from sotarl.sweeps.parallel import Crash, free_gpu, in_own_process, is_stopping
@@ -80,12 +81,6 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
         if sweep.direction:
             raise RuntimeError(outcome.error)
     return outcome.objective
-
-
-def output_folder() -> Path:
-    """The folder that Hydra has made for the running job."""
-    runtime: Any = OmegaConf.to_container(HydraConfig.get().runtime)  # Unresolved: a name may hold a "${".
-    return Path(runtime["output_dir"])
 
 
 def _settings(sweep: Sweep, composed: DictConfig) -> dict[str, Any]:

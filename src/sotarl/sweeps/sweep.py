@@ -22,9 +22,6 @@ from sotarl.common.compile.machine import usable_gpu_count
 from sotarl.common.errors import UserError, exit_on_user_error
 from sotarl.scripts import Script
 from sotarl.settings.compose import Composer
-from sotarl.settings.torchrl import our_names
-from sotarl.sweeps.index import Index
-from sotarl.sweeps.results import report_jobs, report_winner
 
 CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 MAX_JOBS = 10_000
@@ -54,6 +51,8 @@ class Sweep:
 
     @classmethod
     def of(cls, composer: Composer, program: list[str], config: DictConfig) -> Self:
+        from sotarl.settings.torchrl import our_names
+
         hydra = config.hydra
         folder = Path(hydra.sweep.dir).absolute()
         typed = _unresolved(hydra.overrides)
@@ -110,6 +109,8 @@ def watching_for_sweep(composer: Composer, flags: list[str]) -> Iterator[list[Sw
     sweeps: list[Sweep] = []
 
     def start(config: DictConfig) -> None:
+        from sotarl.sweeps.index import Index
+
         launcher = config.hydra.launcher
         try:
             if launcher._target_.endswith("JoblibLauncher"):
@@ -137,6 +138,9 @@ def watching_for_sweep(composer: Composer, flags: list[str]) -> Iterator[list[Sw
 
 @contextlib.contextmanager
 def _reporting(sweep: Sweep) -> Iterator[None]:
+    from sotarl.sweeps.index import Index
+    from sotarl.sweeps.results import report_jobs, report_winner
+
     def jobs() -> dict[str, dict[str, Any]]:
         return {
             name: job for name, job in Index(sweep.folder).read().items() if job.get("launch") == sweep.id
@@ -194,6 +198,8 @@ def _value_count(value: Any) -> int:
 
 
 def _check_nothing_is_overwritten(folder: Path) -> None:
+    from sotarl.sweeps.index import Index
+
     if Index(folder).path.exists():
         return
     for name in HYDRAS_FILES:
