@@ -39,7 +39,7 @@ loss:
   reward_coeff: 100.0  # Or the observation's error drowns it, and a cue for a later reward is never used.
   free_nats: 0.0
   horizon: 8
-  last_steps: 12  # Imagining is the dearest part of an update.
+  last_steps: 12  # Imagining is the slowest part of an update.
   lmbda: 0.9
   entropy_coeff: 1.0e-3
 logger:
