@@ -97,10 +97,10 @@ class Agent(nn.Module, ABC):
             raise UserError(
                 f"{cfg.env.name} is a PettingZoo env, but {cls.__name__} trains one agent. Use mappo."
             )
-        if cfg.env.action_mask and not cls.obeys_masks:
+        if (cfg.env.action_mask or spec.observation.mask) and not cls.obeys_masks:
             raise UserError(
-                f"{cls.__name__} cannot obey env.action_mask=true. Use ppo, a2c, reinforce, mappo, pqn, dqn, "
-                "rainbow, discrete_sac or mrq."
+                f"{cls.__name__} cannot obey the env's action mask. Use ppo, a2c, reinforce, mappo, pqn, "
+                "dqn, rainbow, discrete_sac or mrq. To allow illegal actions, set env.action_mask=false."
             )
         if spec.action.kind not in cls.action_kinds:
             others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS)[spec.action.kind]

@@ -27,6 +27,8 @@ def code_named_by(config: Mapping[str, Any]) -> list[NamedCode]:
         library = env.get("library", config.get("env", {}).get("library"))
         if name and library != "python" and (":" in str(name) or library == "torchrl"):
             named.append(NamedCode(f"{prefix}.name", str(name)))
+        if ":" in str(env.get("library")):
+            named.append(NamedCode(f"{prefix}.library", env["library"]))
         for entry in env.get("wrappers") or []:
             wrappers = entry if isinstance(entry, dict) else [entry]
             outside = [str(each) for each in wrappers if not HARMLESS_WRAPPER.fullmatch(str(each))]

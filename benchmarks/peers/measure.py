@@ -16,16 +16,16 @@ from benchmarks.peers.stopwatch import Stopwatch
 
 def count_atari_frames() -> None:
     """sotarl's Atari envs take no wrappers."""
-    from sotarl.common.envs.atari import AtariEnvs
+    from sotarl.common.envs.backends.atari import AtariBackend
 
-    plain_step = AtariEnvs.step
+    plain_step = AtariBackend.step
 
-    def step(envs: AtariEnvs, actions: Any) -> Any:
+    def step(envs: AtariBackend, actions: Any) -> Any:
         for _ in range(envs.count):
             Stopwatch.count_frame()
         return plain_step(envs, actions)
 
-    AtariEnvs.step = step
+    AtariBackend.step = step
 
 
 def train_sotarl(case: Case, library: str) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from sotarl.common.batches.transitions import (
 from sotarl.common.config import OffPolicyConfig
 from sotarl.common.config.dataset_share import DatasetShareConfig
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.envs.base import Envs
+from sotarl.common.envs.steps import Envs
 from sotarl.common.errors import UserError
 
 FROM_DATASET = {

@@ -16,7 +16,7 @@ from sotarl.common.batches.base import storage_device
 from sotarl.common.batches.goal_history import GoalHistory
 from sotarl.common.batches.transitions import BufferReplay, prepare_for_learning
 from sotarl.common.config import OffPolicyConfig
-from sotarl.common.envs.base import Envs, all_finite
+from sotarl.common.envs.steps import Envs, all_finite
 from sotarl.common.errors import UserError
 from sotarl.common.spec import TransitionArrays
 from sotarl.common.spec.goals import GoalLayout
@@ -45,8 +45,17 @@ class HindsightReplay(BufferReplay):
         no_goals = np.zeros((self.relabelled, self.layout.width), self.layout.dtype)
         self.goals = torch.tensor(no_goals, device=agent.device)
         self.rewards = torch.zeros(self.relabelled, 1, device=agent.device)
-        if envs is not None:
-            self._check_steps(np.arange(0))  # An env without compute_reward is refused before it moves.
+        # With `compute_terminated`: whether the new goal ends the episode, and whether the old did.
+        self.goal_ends: torch.Tensor | None = None
+        nothing = self.layout.decode(no_goals[:0])
+        if envs is not None and envs.judge_goals("compute_reward", nothing, nothing, {}) is None:
+            raise UserError(
+                "replay_buffer.her=true needs the reward for other goals, but the env has no "
+                "compute_reward(achieved_goal, desired_goal, info). Define it, or set "
+                "replay_buffer.her=false."
+            )
+        if envs is not None and envs.judge_goals("compute_terminated", nothing, nothing, {}) is not None:
+            self.goal_ends = torch.zeros(2, self.relabelled, 1, dtype=torch.bool, device=agent.device)
 
     def add(self, transitions: TransitionArrays) -> None:
         self.buffer.extend({key: x for key, x in transitions.items() if key not in self.only_for_rewards})
@@ -86,21 +95,41 @@ class HindsightReplay(BufferReplay):
         self.slots.copy_(torch.from_numpy(slots), non_blocking=True)
         self.goals.copy_(torch.from_numpy(goals[:split]), non_blocking=True)
         self.rewards.copy_(torch.from_numpy(rewards[:split, None]), non_blocking=True)
+        if self.goal_ends is not None:
+            ends = self._goal_ends(slots[:split], goals[:split])
+            self.goal_ends.copy_(torch.from_numpy(ends[..., None]), non_blocking=True)
+
+    def _goal_ends(self, slots: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        ends = np.zeros((2, len(slots)), bool)
+        ends[0] = self._judge("compute_terminated", slots, self.layout.decode(goals))
+        last = self.history.steps_left[slots] == 0  # No other step can have terminated.
+        old_goals = self.layout.decode(self.history.desired[slots[last]])
+        ends[1, last] = self._judge("compute_terminated", slots[last], old_goals)
+        return ends
 
     def sample(self) -> TensorDict:
         batch: Any = self.buffer.read(self.slots)
         batch["observation"][: self.relabelled, self.layout.desired] = self.goals
         batch["next", "observation"][: self.relabelled, self.layout.desired] = self.goals
         batch["next", "reward"][: self.relabelled] = self.rewards
+        if self.goal_ends is not None:
+            # A termination that the old goal does not explain, such as a fall, stays.
+            by_new_goal, by_old_goal = self.goal_ends
+            terminated = by_new_goal | (batch["next", "terminated"][: self.relabelled] & ~by_old_goal)
+            batch["next", "terminated"][: self.relabelled] = terminated
+            batch["next", "done"][: self.relabelled] |= terminated
         prepare_for_learning(batch, self.normalizer, self.cfg.optim.gamma)
         return batch
 
     def _rewards(self, slots: np.ndarray, goals: np.ndarray) -> np.ndarray:
         """What the steps in `slots` would have paid for these decoded goals."""
+        return self._judge("compute_reward", slots, goals)
+
+    def _judge(self, method: str, slots: np.ndarray, goals: np.ndarray) -> np.ndarray:
         assert self.envs is not None
         achieved = self.layout.decode(self.history.achieved.take(slots, 0))
         info = {name: column[slots] for name, column in self.history.info.items()}
-        return self.envs.compute_rewards(achieved, goals, info)
+        return self.envs.judge_goals(method, achieved, goals, info)
 
     def _check_steps(self, slots: np.ndarray) -> None:
         self._compare(slots, self._rewards(slots, self.layout.decode(self.history.desired[slots])))

@@ -1,14 +1,20 @@
 """The `env` section."""
 
-from typing import Any, Literal, Self
+import functools
+import pkgutil
+from pathlib import Path
+from typing import Any, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from sotarl.common.config.sections import Section, Seed
+from sotarl.common.errors import did_you_mean
 
-EnvLibrary = Literal[
-    "gymnasium", "gym", "dm_control", "torchrl", "vector", "envpool", "tensor", "pettingzoo", "python"
-]
+
+@functools.cache
+def built_in_libraries() -> list[str]:
+    """The files in common/envs/backends, none of which this imports."""
+    return [file.name for file in pkgutil.iter_modules([str(Path(__file__).parents[1] / "envs/backends")])]
 
 
 class EnvConfig(Section):
@@ -16,10 +22,10 @@ class EnvConfig(Section):
         description="A Gymnasium id, module:ID, module:function, a DeepMind Control domain, or a TorchRL "
         "module:ClassOrFunction."
     )
-    library: EnvLibrary = Field(
+    library: str = Field(
         description="gymnasium (or gym), dm_control, torchrl, vector for a Gymnasium VectorEnv, envpool, "
-        "tensor for envs written in torch, or pettingzoo for several agents. python marks an env "
-        "that was given to sotarl.train."
+        "tensor for envs written in torch, pettingzoo for several agents, or your own backend as "
+        "module:Class. python marks an env that was given to sotarl.train."
     )
     task: str | None = Field(description="The DeepMind Control task.")
     from_pixels: bool | None = Field(description="true replaces the observations with rendered frames.")
@@ -46,11 +52,22 @@ class EnvConfig(Section):
         description="Standardises each value, or each pixel. Where an observation has both, only the vectors."
     )
     normalize_reward: bool = Field(description="Divides rewards by the spread of their discounted sum.")
-    action_mask: bool = Field(
-        default=False,
+    action_mask: bool | None = Field(
+        default=None,
         description="Obeys the mask of legal actions in the observation's action_mask, in "
-        "info['action_mask'] or from env.action_masks().",
+        "info['action_mask'] or from env.action_masks(). null obeys one if the env offers it.",
     )
+
+    @field_validator("library")
+    @classmethod
+    def _library_exists(cls, library: str) -> str:
+        known = [*built_in_libraries(), "gym", "python"]
+        if library not in known and ":" not in library:
+            raise ValueError(
+                f"env.library={library} is not known.{did_you_mean(library, known)} Choose from "
+                f"{', '.join(known)}, or name your own backend as module:Class"
+            )
+        return library
 
     @model_validator(mode="after")
     def _task_fits_library(self) -> Self:

@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.datasets.minari_reader import malformed
-from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_envs
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
 from sotarl.common.trust import code_named_by, require_trust
 
@@ -158,7 +158,9 @@ def _why_unavailable(recorded: RecordedEnv, typed: dict[str, Any], build: bool) 
     if build and not typed.keys() & {"kwargs", "wrappers"}:
         keys = UNSET_KEYS | recorded.keys
         try:
-            cfg = EnvConfig(**keys, seed=0, normalize_observation=False, normalize_reward=False)
+            cfg = EnvConfig(
+                **keys, seed=0, normalize_observation=False, normalize_reward=False, action_mask=False
+            )
             make_envs(cfg, 1, EnvSeeding(0)).close()
         except Exception as error:  # An env may raise anything.
             return f"it cannot be built ({type(error).__name__}: {error})."

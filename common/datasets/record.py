@@ -8,7 +8,7 @@ import numpy as np
 
 from sotarl.common.datasets.columns import check_memory
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.envs.base import Envs, check_finite
+from sotarl.common.envs.steps import Envs
 from sotarl.common.errors import UserError
 from sotarl.common.spec import ActionSpec
 
@@ -35,9 +35,11 @@ def random_dataset(envs: Envs, steps: int) -> Dataset:
     episode_steps = 0
     while episode_steps or len(rows["reward"]) < max(steps, 1):
         action = np.stack([random_action(envs.spec.action, generator) for _ in range(envs.count)])
-        step = envs.step(action)
-        where = f"at random step {len(rows['reward']) + 1}"
-        check_finite(envs.spec, step.next_observation, step.reward, where)
+        step = envs.checked_step(observation, action, len(rows["reward"]), "at random step {}")
+        if envs.skipped is not None and envs.skipped[0]:  # It is no transition, and ends the episode.
+            rows["done"][-1:] = [True] * bool(rows["done"])
+            observation, episode_steps = step.observation, 0
+            continue
         episode_steps += 1
         done = step.done[0, 0] or episode_steps >= max(steps, LONGEST_EPISODE)
         rows["observation"].append(observation[0])

@@ -1,1 +1,1 @@
-"""Environments, behind one batched interface."""
+"""Environments. A backend (base.py) steps one library's envs, and episodes.py does the rest."""

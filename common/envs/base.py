@@ -1,145 +1,158 @@
-"""The interface that every kind of env is brought to."""
+"""The interface between an env library and sotarl: see "Adding a backend" in docs/envs.md."""
 
-import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
+import gymnasium
 import numpy as np
 
-from sotarl.common.envs.notices import Notices
-from sotarl.common.errors import NonFiniteError, UserError
-from sotarl.common.spec import Spec
-
-if TYPE_CHECKING:
-    from sotarl.common.envs.given import GivenEnv
+from sotarl.common.config import EnvConfig
+from sotarl.common.envs.functions import call_named_function
 
 
-@dataclass(frozen=True)
-class EnvSeeding:
-    """What a set of envs is for. Envs that differ in seed or purpose share no random stream."""
+class Backend(ABC):
+    """Steps `count` envs. It knows nothing of scores, our time limits or episode numbers.
 
-    seed: int
-    evaluation: bool = False
-    # Episodes are truncated here, if nothing ends them sooner.
-    step_limit: int | None = None
+    Observations are a batch (arrays with a first axis for the rows, in the structure of the space), or a list
+    with one for each row. An info is likewise a dict of such arrays, or a list of dicts.
+    """
 
-    def episode_seed(self, env: int, episode: int) -> int:
-        entropy = np.random.SeedSequence([self.seed, int(self.evaluation), env, episode])
-        return int(entropy.generate_state(1)[0] >> 1)  # Some simulators take only 31 bits.
+    # Both describe one env.
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
 
-    def constructor_seed(self, env: int) -> int:
-        """For what an env draws from the global generators as it is built."""
-        return self.episode_seed(env, 2**63)  # No episode has this number.
+    def __init__(self, env: Any, cfg: EnvConfig, count: int) -> None:
+        """`env` is one that it `accepts`, and `count` is how many envs the run wants."""
+        self.env = env
+        self.count = self.count_of(env) or count
+        self.layers = self.layers_of(env)
+        # Episodes are cut here for it. None if the env has been given this limit, and ends them itself.
+        self.max_episode_steps = cfg.max_episode_steps
 
-
-@dataclass(frozen=True)
-class EnvOptions:
-    """What a run asks of its envs, beyond the `env` section."""
-
-    # If set, the envs come from it, and `env.name` and `env.library` are ignored.
-    given: "GivenEnv | None" = None
-    # Numbers to take from each episode's last `info`.
-    info_keys: tuple[str, ...] = ()
-    # Entries to take from every step's `info`, with their shapes.
-    extras: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    # A stored run's reading of the spaces. It is used if the env still has the same ones.
-    spec: Spec | None = None
-    # Share one among all of a run's envs, so that each notice is printed once.
-    notices: Notices = field(default_factory=Notices, compare=False)
-
-
-class Episode(NamedTuple):
-    """A whole episode, in the env's own rewards."""
-
-    env: int
-    reward: float
-    length: int
-    # The `info_keys` that its last info had, and `success`.
-    info: dict[str, float] = {}  # noqa: RUF012
-
-
-class EnvStep(NamedTuple):
-    """One step of every env. Observations are encoded; `reward` and the flags are [envs, 1]."""
-
-    next_observation: np.ndarray  # Where the action led, even if the episode ended there.
-    reward: np.ndarray
-    terminated: np.ndarray
-    done: np.ndarray  # Terminated or truncated.
-    observation: np.ndarray  # What to act on next: a new episode's first, where one ended.
-    episodes: list[Episode]
-    extras: dict[str, np.ndarray] = {}  # Each is float32 [envs, *shape].  # noqa: RUF012
-
-
-class Envs(ABC):
-    """`count` envs that step together and reset themselves. Returned arrays are never written again."""
-
-    spec: Spec
-    count: int
-    # Whether a row may spend a step on something other than an episode, such as its reset.
-    may_skip = False
-    # Marks the rows, if any, that did so in the last step. They are `done`, but made no transition.
-    skipped: np.ndarray | None = None
-
-    @property
-    def step_limit(self) -> int | None:
-        """The env's own time limit in agent steps, where that is known."""
-        return None
-
-    @property
-    def next_skipped(self) -> np.ndarray | None:
-        """The rows whose next action the env will ignore."""
-        return None
+    @classmethod
+    @abstractmethod
+    def accepts(cls, env: Any) -> bool:
+        """Whether this object is one of its library's envs."""
 
     @abstractmethod
-    def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
-        """Starts new episodes, seeded by their number, and returns the observations.
+    def reset(self, rows: Any, seeds: list[int] | None) -> tuple[Any, Any]:
+        """Starts new episodes where `rows` is true. Gives the observations and info of those rows, or of all.
 
-        A given `seeding` replaces the envs' own from now on.
+        A reset of all the envs comes with a seed for each. Later, `seeds` is None unless `replays` is "seed".
         """
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> EnvStep:
-        """`actions` is [count, size], in the agent's terms: see `ActionSpec`."""
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
+        """(observations, reward, terminated, truncated, info), for a batch of actions in the env's own units.
 
-    @abstractmethod
-    def close(self) -> None: ...
+        Where an episode ends, the observation is its last. A library that resets inside its step keeps the
+        next episode's first observation for the `reset` that follows.
+        """
 
-    def compute_rewards(
-        self, achieved: np.ndarray, desired: np.ndarray, info: dict[str, np.ndarray]
-    ) -> np.ndarray:
-        """A goal env's `compute_reward` for each row of the arrays, as float32 [rows]."""
-        raise UserError(
-            "replay_buffer.her=true needs a single Gymnasium env with compute_reward, not a batch of envs. "
-            "Give one such env, and set collector.env_per_collector."
-        )
+    # The rest is optional. First, how an env is built and described.
 
-    def state_dict(self) -> dict[str, Any]:
-        """Tensors and plain values from which `restore` can continue the running episodes."""
-        return {}
+    @classmethod
+    def build(cls, cfg: EnvConfig, count: int, seed: int) -> Any:
+        """The env that `cfg.name` names. By default, that is `module:function`."""
+        return call_named_function(cfg, count)
 
-    def state_between_episodes(self) -> dict[str, Any]:
-        """Only the envs' own state, such as a curriculum's. `restore` takes it, and replays nothing."""
-        return {}
+    @classmethod
+    def count_of(cls, env: Any) -> int | None:
+        """How many envs the object holds. None if it serves any number."""
+        return getattr(env, "num_envs", 1)
 
-    def restore(self, state: dict[str, Any]) -> np.ndarray | None:
-        """The observations that the running episodes have reached, or None if they are lost."""
+    @classmethod
+    def layers_of(cls, env: Any) -> list[Any]:
+        """The wrappers, outermost first, and the env. Each may have a `state_dict`, which is saved."""
+        found = [env]
+        while isinstance(found[-1], gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+            found.append(found[-1].env)
+        return found
+
+    @classmethod
+    def is_shareable(cls, env: Any) -> bool:
+        """Whether the object holds only constants, so that training and evaluation may both use it."""
+        return False
+
+    @classmethod
+    def close_env(cls, env: Any) -> None:
+        if hasattr(env, "close"):
+            env.close()
+
+    def close(self) -> None:
+        """It is not called for an env object that the user gave."""
+        self.close_env(self.env)
+
+    # What a message says that `env.library` needs, if `build` gives something else. None takes any env.
+    needs: ClassVar[str | None] = "an env that its backend accepts"
+    # The env classes that `env.name` may name by an id.
+    ids: ClassVar[dict[str, Any]] = {}
+    # The preprocessing keys that it applies, such as "frame_skip". The others are refused, with this advice.
+    env_keys: ClassVar[tuple[str, ...]] = ()
+    key_advice: ClassVar[str] = "name a function that wraps the env"
+    # The env's own time limit, where it is known.
+    step_limit: int | None = None
+    # Each observation holds this many of the latest ones of `observation_space`.
+    frame_stack: int | None = None
+    # What the user should be told about this env.
+    notices: tuple[str, ...] = ()
+    # The entries of an info that the run reads. The others may be left out.
+    info_keys: tuple[str, ...] = ()
+
+    # Next, a resume. With neither `state_dict` nor `replays`, the running episodes restart.
+
+    # An episode follows from its actions, and from its "seed" or the "count" of its row's resets.
+    # A resume then plays it again, with `step(actions, rows)`, which moves only the chosen rows.
+    replays: str | None = None
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """All that the running episodes depend on, as numbers and arrays."""
         return None
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Takes what `state_dict` gave."""
 
-def all_finite(values: np.ndarray) -> bool:
-    if values.size <= 64:  # Python is quicker on so few. A sum of float32 values cannot overflow a double.
-        return math.isfinite(sum(values.ravel().tolist()))
-    return bool(np.isfinite(values).all())
+    # Last, for unusual libraries.
 
+    # If set, actions and `rows` are tensors there, and `reset` follows every step, so the host reads nothing.
+    device: Any = None
+    # Whether a graph may hold `step` and `reset`. All of its state is then in `state_tensors()`.
+    traceable = False
+    # Whether each row is an env of its own, with its own seed. Worker processes can then share them out.
+    separate_envs: ClassVar[bool] = False
+    # If each row has an object of its own: their layers.
+    copies: Sequence[list[Any]] = ()
+    # Whether it may use the global random generators. It then gets its own states of them.
+    draws_globally = True
+    # Whether `reset` is known to leave the other rows alone. If not, that is tried before training.
+    trusted_resets = False
+    # Whether it ever sets `idle`, and `lost`. Such steps are left out of what the agent learns from.
+    may_idle = False
+    may_lose = False
+    # The rows, or None, that will ignore their next action, as they spend that step on a reset.
+    idle: np.ndarray | None = None
+    # The rows, or None, whose episode ended in the last step, but whose last observation the library lost.
+    lost: np.ndarray | None = None
 
-def check_finite(spec: Spec, observations: np.ndarray, rewards: np.ndarray | None, where: str) -> None:
-    if rewards is not None and not all_finite(rewards):
-        culprit = "reward"
-    elif spec.observation.state_size and not all_finite(spec.observation.state(observations)):
-        culprit = "observation"
-    else:
-        return
-    raise NonFiniteError(
-        f"The env gave a non-finite {culprit} {where}. Make it return finite values that fit in float32."
-    )
+    def to(self, device: Any) -> None:  # noqa: B027
+        """Tells a backend with a `device` where training runs, before its first reset."""
+
+    def state_tensors(self) -> list[Any]:
+        return []
+
+    def add(self, env: Any) -> None:
+        """For a backend with `copies`: takes the env of one more row."""
+        raise NotImplementedError
+
+    def offers(self, attribute: str) -> bool:
+        """Whether an env or a wrapper has it."""
+        return any(hasattr(layer, attribute) for layer in self.layers)
+
+    def action_masks(self, rows: list[int]) -> list[Any] | None:
+        """What each of these rows' `action_masks()` gives, if the envs have that method."""
+        return None
+
+    def for_learning(self, reward: np.ndarray, terminated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The last step as the agent is to see it. Scores and resets follow the step itself."""
+        return reward, terminated

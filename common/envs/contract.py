@@ -1,4 +1,4 @@
-"""Checks that an env follows Gymnasium's API: as it is built, and on its first reset and step.
+"""Checks that a single env follows Gymnasium's API: as it is built, and on its first reset and step.
 
 The checks only look at calls that the run makes anyway, so a robot moves no more than it would.
 """
@@ -6,10 +6,8 @@ The checks only look at calls that the run makes anyway, so a robot moves no mor
 import contextlib
 import functools
 import inspect
-import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -17,9 +15,10 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.utils import passive_env_checker
 
+from sotarl.common.envs.base import Backend
+from sotarl.common.envs.info import as_number
 from sotarl.common.envs.spaces import leaf_spaces
 from sotarl.common.errors import UserError
-from sotarl.common.spec import Spec
 from sotarl.common.spec.paths import path_name
 
 # What `gymnasium.make` puts around every env.
@@ -27,42 +26,38 @@ STANDARD_WRAPPERS = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappe
 STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 
 
-def layers(env: Any) -> list[Any]:
-    """The wrappers, outermost first, and then the env itself."""
-    found = [env]
-    while isinstance(found[-1], gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
-        found.append(found[-1].env)
-    return found
+class CheckedEnv(gymnasium.Wrapper):
+    """A Gymnasium env whose first reset and first step are checked."""
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        """This wrapper changes nothing about the env, so datasets do not record it."""
+        return self.env.spec
+
+    def reset(self, **arguments: Any) -> Any:
+        result = _checked_call(self.env, "reset", **arguments)
+        self.reset = self.env.reset  # type: ignore[method-assign,assignment]  # Later calls skip this.
+        return result
+
+    def step(self, action: Any) -> Any:
+        result = _checked_call(self.env, "step", action)
+        self.step = self.env.step  # type: ignore[method-assign]  # Later calls skip this wrapper.
+        return result
 
 
-def is_envbase(env: Any) -> bool:
-    torchrl_envs = sys.modules.get("torchrl.envs")  # If it is not imported, nothing is an instance.
-    return torchrl_envs is not None and isinstance(env, torchrl_envs.EnvBase)
+def is_standard(layers: list[Any]) -> bool:
+    """Whether all of it is Gymnasium's code or ours, which neither draws globally nor remembers episodes."""
+    for layer in layers:
+        module = type(layer).__module__
+        if module.startswith("sotarl.common.envs."):
+            continue
+        from_gymnasium = type(layer) in STANDARD_WRAPPERS or module.startswith("gymnasium.envs.")
+        if not from_gymnasium or vars(layer).keys() & {"reset", "step"}:
+            return False
+    return True
 
 
-def is_vector(env: Any) -> bool:
-    return isinstance(env, gymnasium.vector.VectorEnv)
-
-
-def is_pettingzoo(env: Any) -> bool:
-    return not isinstance(env, gymnasium.Env | type) and hasattr(env, "possible_agents")
-
-
-def check_kind(env: Any, name: str, may_be_vector: bool = True) -> None:
-    """`env` must be a Gymnasium env, or a TorchRL one."""
-    if is_envbase(env):
-        return
-    if is_vector(env) and not may_be_vector:
-        raise needs_vector_library(name)
-    if is_pettingzoo(env):
-        raise UserError(f"{name} is a PettingZoo env. Train it with mappo, and env.library=pettingzoo.")
-    if not isinstance(env, gymnasium.Env) and not is_vector(env):
-        raise wrong_kind_of_env(name, _describe_kind(env))
-    if is_vector(env) and not (isinstance(getattr(env, "num_envs", None), Integral) and env.num_envs > 0):
-        raise UserError(
-            f"{name} has no num_envs. Set self.num_envs in its constructor to its number of envs."
-        )
-    prefix = "single_" if is_vector(env) else ""
+def check_has_spaces(env: Any, name: str, prefix: str = "") -> None:
     for attribute in (f"{prefix}observation_space", f"{prefix}action_space"):
         space = getattr(env, attribute, None)
         if not isinstance(space, gymnasium.Space):
@@ -71,44 +66,6 @@ def check_kind(env: Any, name: str, may_be_vector: bool = True) -> None:
                 f"The {attribute} of {name} is {found}. Set self.{attribute} in its constructor to a space "
                 "from gymnasium.spaces."
             )
-
-
-def _describe_kind(env: Any) -> str:
-    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
-    if hasattr(env, "num_envs"):
-        return "a vector env of another API"
-    if "gym" in packages:
-        return "an env of the old gym package"
-    return "None" if env is None else f"a {type(env).__name__}"
-
-
-def wrong_kind_of_env(name: str, found: str) -> UserError:
-    return UserError(
-        f"{name} must be one gymnasium.Env, but it is {found}. Inherit from gymnasium.Env, or for a batch "
-        "of envs from gymnasium.vector.VectorEnv, with env.library=vector. For an old gym env, use "
-        "shimmy.GymV21CompatibilityV0."
-    )
-
-
-def needs_vector_library(name: str) -> UserError:
-    return UserError(f"{name} must be one gymnasium.Env, but it is a vector env. Set env.library=vector.")
-
-
-def check_same_spaces(first: Spec, other: Spec) -> None:
-    if differences := first.differences(other):
-        raise UserError(
-            f"Two copies of the env have different spaces. {' '.join(differences)} Give every copy the same."
-        )
-
-
-def as_number(value: Any) -> float | None:
-    """A number, or an array or tensor that holds one. None for anything else."""
-    if isinstance(value, str | bytes):
-        return None
-    try:
-        return float(value.item() if isinstance(value, np.ndarray) else value)
-    except (TypeError, ValueError, RuntimeError):
-        return None
 
 
 def read_reward(reward: Any) -> float:
@@ -157,14 +114,6 @@ def check_flags(reward: Any, terminated: Any, truncated: Any) -> None:
         )
 
 
-def refuse_quiet_exit(stop: SystemExit) -> None:
-    """For an env's `sys.exit()`, which would end the run as if it had finished."""
-    if not stop.code:
-        raise UserError(
-            "The env called sys.exit(). To end an episode, return terminated or truncated from step()."
-        ) from stop
-
-
 def _check_entries(observation: Any, space: gymnasium.Space) -> None:
     """Shapes are checked later, after the wrappers, which may mend them."""
     for path, _ in leaf_spaces(space):
@@ -179,7 +128,7 @@ def _check_entries(observation: Any, space: gymnasium.Space) -> None:
             ) from None
 
 
-def checked_call(env: gymnasium.Env, method: str, *arguments: Any, **keywords: Any) -> Any:
+def _checked_call(env: gymnasium.Env, method: str, *arguments: Any, **keywords: Any) -> Any:
     """Calls `reset` or `step`."""
     try:
         with _checking_inside(env, method):
@@ -218,7 +167,7 @@ def _check_reset_arguments(reset: Callable, keywords: dict[str, Any]) -> None:
 @contextlib.contextmanager
 def _checking_inside(env: gymnasium.Env, method: str) -> Iterator[None]:
     """Also checks what lies under Gymnasium's own wrappers, which would fail on a wrong result first."""
-    standard = [layer for layer in layers(env) if isinstance(layer, STANDARD_WRAPPERS)]
+    standard = [layer for layer in Backend.layers_of(env) if isinstance(layer, STANDARD_WRAPPERS)]
     if not standard or method in vars(standard[-1].env):
         yield
         return

@@ -11,7 +11,7 @@ import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from sotarl.common.envs.gym import import_entry_point
+from sotarl.common.envs.registry import import_entry_point
 from sotarl.common.errors import UserError
 
 

@@ -4,7 +4,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from sotarl.common.config import EnvConfig
 from sotarl.common.errors import UserError
+from sotarl.common.imports import resolve
 
 
 def count_parameter(function: Any) -> inspect.Parameter | None:
@@ -15,9 +17,21 @@ def count_parameter(function: Any) -> inspect.Parameter | None:
         return None
 
 
+def call_named_function(cfg: EnvConfig, count: int) -> Any:
+    """Calls `env.name`, which is `module:function`, with `env.kwargs`, and `num_envs` if it takes that."""
+    if ":" not in cfg.name:  # The colon is how a file shows that it names code, which needs trust.
+        raise UserError(f"env.library={cfg.library} needs env.name=module:function, not {cfg.name}.")
+    function = resolve(cfg.name, "env.name")
+    size = {"num_envs": count} if count_parameter(function) else {}
+    return call_env_function(function, size | cfg.kwargs, cfg.name)
+
+
 def call_env_function(function: Callable, kwargs: dict[str, Any], name: str) -> Any:
     if not callable(function):
         raise UserError(f"env.name={name} must be an env class, or a function that returns an env.")
+    if inspect.isabstract(function):
+        missing = " and ".join(sorted(function.__abstractmethods__))  # type: ignore[attr-defined]
+        raise UserError(f"The env {function.__name__} must define {missing}.")
     try:
         if isinstance(function, type) and inspect.isfunction(function.__init__):  # type: ignore[misc]
             # A metaclass, such as that of TorchRL's envs, hides the signature.

@@ -1,11 +1,11 @@
-"""Calls a goal env's `compute_reward` on many goals."""
+"""Calls a goal env's `compute_reward` or `compute_terminated` on many goals."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-import gymnasium
 import numpy as np
 
-from sotarl.common.envs.contract import as_number
+from sotarl.common.envs.info import as_number
 from sotarl.common.errors import UserError
 
 # A call on a whole batch is trusted once it has agreed this often with one call for each row.
@@ -17,23 +17,15 @@ class StoredInfo(dict):
 
     def __missing__(self, key: str) -> NoReturn:
         raise UserError(
-            f"The env's compute_reward reads info[{key!r}], which is not stored. If it does not depend on "
-            f"the goal, add it to replay_buffer.her_info, as in replay_buffer.her_info=[{key}]. Otherwise "
-            "compute it from the two goals."
+            f"The env's compute_reward or compute_terminated reads info[{key!r}], which is not stored. If it "
+            "does not depend on the goal, add it to replay_buffer.her_info, as in "
+            f"replay_buffer.her_info=[{key}]. Otherwise compute it from the two goals."
         )
 
 
-class GoalRewards:
-    """The outermost `compute_reward` counts, so a wrapper that changes rewards can bring its own."""
-
-    def __init__(self, env: gymnasium.Env) -> None:
-        if not env.has_wrapper_attr("compute_reward"):
-            raise UserError(
-                "replay_buffer.her=true needs the reward for other goals, but the env has no "
-                "compute_reward(achieved_goal, desired_goal, info). Define it, or set "
-                "replay_buffer.her=false."
-            )
-        self.compute_reward = env.get_wrapper_attr("compute_reward")
+class GoalFunction:
+    def __init__(self, function: Callable) -> None:
+        self.function = function
         self.takes_batches = True
         self.trials_left = TRIAL_BATCHES
 
@@ -59,14 +51,16 @@ class GoalRewards:
         return rewards if self.takes_batches else expected
 
     def _at_once(self, achieved: np.ndarray, desired: np.ndarray, infos: list[StoredInfo]) -> np.ndarray:
-        return np.asarray(self.compute_reward(achieved, desired, infos), np.float32).reshape(len(achieved))
+        return np.asarray(self.function(achieved, desired, infos), np.float32).reshape(len(achieved))
 
     def _row_by_row(self, achieved: np.ndarray, desired: np.ndarray, infos: list[StoredInfo]) -> np.ndarray:
-        results = map(self.compute_reward, achieved, desired, infos)
+        results = map(self.function, achieved, desired, infos)
         return np.array([_one_number(result) for result in results], np.float32)
 
 
 def _one_number(reward: Any) -> float:
+    if type(reward) is bool:
+        return reward
     number = as_number(reward)
     if number is None:
         raise UserError(

@@ -1,19 +1,48 @@
 """Takes numbers out of an env's `info`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from sotarl.common.envs.base import EnvOptions
-from sotarl.common.envs.contract import as_number
 from sotarl.common.errors import UserError, did_you_mean
 
 SUCCESS_KEYS = ("is_success", "success")
 
 
-def wanted_info(options: EnvOptions) -> tuple[str, ...]:
-    return (*SUCCESS_KEYS, *options.info_keys, *options.extras)
+def as_number(value: Any) -> float | None:
+    """A number, or an array or tensor that holds one. None for anything else."""
+    if isinstance(value, str | bytes):
+        return None
+    try:
+        return float(value.item() if isinstance(value, np.ndarray) else value)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+
+
+def row_info(info: Any, row: int, names: Iterable[str]) -> dict[str, Any]:
+    """One env's entries. `info["_name"]` marks the envs that gave `name`. Or `info` is a list of dicts."""
+    if not isinstance(info, Mapping):
+        return {name: info[row][name] for name in names if name in (info[row] or ())}
+    entries = {}
+    for name in names:
+        if name in info and (f"_{name}" not in info or info[f"_{name}"][row]):
+            entries[name] = row_of(info[name], row)
+    return entries
+
+
+def row_of(values: Any, row: int) -> Any:
+    """One env's part of a batch of arrays, which may be held in dicts and tuples."""
+    if isinstance(values, Mapping):
+        return {key: row_of(value, row) for key, value in values.items()}
+    if isinstance(values, tuple):
+        return tuple(row_of(value, row) for value in values)
+    return values[row] if isinstance(values, list) or getattr(values, "ndim", 0) else values
+
+
+def as_array(values: Any, dtype: Any = None) -> np.ndarray:
+    """A copy on the host, also of a tensor."""
+    return np.array(values.numpy(force=True) if hasattr(values, "requires_grad") else values, dtype)
 
 
 def read_episode_info(info: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, float]:
@@ -56,7 +85,7 @@ def _read_extra(info: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> n
     value = info[name]
     if type(value) is np.ndarray and value.shape == shape and value.dtype.kind in "biuf":
         return value
-    value = np.asarray(info[name], object if isinstance(info[name], list | tuple) else None)
+    value = as_array(value, object if isinstance(value, list | tuple) else None)
     # Axes of length 1 may be added or left out.
     fits = value.squeeze().shape == tuple(length for length in shape if length != 1)
     try:

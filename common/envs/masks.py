@@ -1,7 +1,4 @@
-"""Finds an env's mask of legal actions, and checks actions against it."""
-
-from collections.abc import Mapping
-from typing import Any
+"""Checks actions against the mask of legal ones."""
 
 import numpy as np
 
@@ -10,38 +7,13 @@ from sotarl.common.spec import Spec
 from sotarl.common.spec.masks import MASK_KEY
 
 
-def find_mask(
-    env: Any, info: Mapping[str, Any], spec: Spec, terminated: bool = False, done: bool = False
-) -> Any:
-    """The mask that goes with the env's latest observation. None if the observation itself holds it."""
-    mask = spec.observation.mask
-    if mask is None or mask.parts:
-        return None
-    if MASK_KEY in info:
-        return info[MASK_KEY]
-    if not terminated and env.has_wrapper_attr("action_masks"):
-        return env.get_wrapper_attr("action_masks")()
-    if terminated or done:  # No action follows this observation.
-        return np.ones(mask.size, bool)
+def no_mask(spec: Spec) -> UserError:
+    places = f"observation['{MASK_KEY}'], info['{MASK_KEY}'] from reset() and step(), or action_masks()"
     if spec.action.agents:
-        raise no_mask(f"info['{MASK_KEY}'], for every agent in env.agents")
-    raise no_mask(f"a Gymnasium env's info['{MASK_KEY}'] from reset() and step(), or its action_masks()")
-
-
-def with_mask_in_observation(spec: Spec, wanted: bool) -> Spec:
-    """For envs that have no other place for a mask."""
-    if not wanted:
-        return spec
-    spec = spec.masked()
-    if spec.observation.mask is None or not spec.observation.mask.parts:
-        raise no_mask()
-    return spec
-
-
-def no_mask(other_places: str | None = None) -> UserError:
-    places = f", or in {other_places}" if other_places else ""
+        places = f"each observation or info, as '{MASK_KEY}', for every agent in env.agents"
     return UserError(
-        f"env.action_mask=true, but the env gave no mask. Give one in the observation's '{MASK_KEY}'{places}."
+        f"The run obeys an action mask, but the env gave no mask. Give one in {places}. A tensor env has "
+        "only the first. To train without masks, set env.action_mask=false."
     )
 
 

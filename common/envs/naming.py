@@ -11,13 +11,14 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from sotarl.common.envs.contract import STANDARD_WRAPPERS, is_envbase, is_vector, layers
+from sotarl.common.envs.base import Backend
+from sotarl.common.envs.contract import STANDARD_WRAPPERS
 from sotarl.common.envs.definitions import is_importable
-from sotarl.common.envs.instances import innermost
 
 
 def registered_id(env: Any) -> str | None:
-    spec = None if is_envbase(env) else getattr(innermost(env), "spec", None)
+    """Here and in `label_of`, `env` has no wrappers."""
+    spec = env.spec if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv) else None
     return spec.id if isinstance(spec, EnvSpec) else None
 
 
@@ -25,7 +26,7 @@ def label_of(env: Any) -> str:
     """A name for tables and messages. It is never a registered id, because this may be another task."""
     if name := registered_id(env):
         return f"custom-{name}".replace("/", "-").replace(":", "-")
-    return type(innermost(env)).__name__
+    return type(env).__name__
 
 
 def function_name(function: Any) -> str | None:
@@ -41,11 +42,11 @@ def function_name(function: Any) -> str | None:
 
 def registered_keys(env: Any, typed: dict[str, Any]) -> dict[str, Any] | None:
     """The id, arguments and time limit that make the same env, with the `typed` env keys on top."""
-    if is_vector(env):
+    if isinstance(env, gymnasium.vector.VectorEnv):
         return _vector_keys(env, typed)
-    if not isinstance(env, gymnasium.Env):
+    if not isinstance(env, gymnasium.Env) or hasattr(env.unwrapped, "single_action_space"):
         return None
-    *wrappers, inner = layers(env)
+    *wrappers, inner = Backend.layers_of(env)
     built = inner.spec
     if built is None or any(type(wrapper) not in STANDARD_WRAPPERS for wrapper in wrappers):
         return None

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep, Episode
-from sotarl.common.envs.contract import check_same_spaces
-from sotarl.common.envs.instances import explaining_second_opening, mark_closed, mark_open
 from sotarl.common.envs.notices import Notices
+from sotarl.common.envs.open_envs import OpenEnv, explaining_second_opening
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.envs.spaces import check_same_spaces
+from sotarl.common.envs.steps import Envs, EnvStep, Episode
 from sotarl.common.envs.workers import Worker, WorkerError, close_workers, usable_cores
 from sotarl.common.spec import Spec
 
@@ -88,6 +90,7 @@ class ParallelEnvs(Envs):
     def __init__(self, make: MakeShare, shares: list[range], name: str, options: EnvOptions) -> None:
         self.count = shares[-1].stop
         self.workers: list[Worker] = []
+        self.opened: OpenEnv | None = None
         try:
             for rows in shares:
                 self.workers.append(Worker(functools.partial(Share, make, rows), options.notices))
@@ -95,7 +98,7 @@ class ParallelEnvs(Envs):
             self.spec, *others = self._call("spec")
             for other in others:
                 check_same_spaces(self.spec, other)
-            self._step_limit = self._call("step_limit")[0]
+            self.step_limit = self._call("step_limit")[0]
             extras = options.extras | self.spec.extras
             with tempfile.NamedTemporaryFile(prefix="sotarl-step-") as file:
                 self.shared = SharedStep(file.name, self.spec, extras, self.count, range(self.count))
@@ -110,16 +113,12 @@ class ParallelEnvs(Envs):
         for worker in self.workers:
             try:
                 worker.receive()
-                mark_open(self, name)
+                self.opened = self.opened or OpenEnv(name)
             except WorkerError as error:
                 failures.append(error)
         if failures:
             with explaining_second_opening(name, several_to_train=self.count > 1):
                 raise failures[0]
-
-    @property
-    def step_limit(self) -> int | None:
-        return self._step_limit
 
     def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
         return np.concatenate(self._call("reset", first_episode, seeding))
@@ -144,10 +143,8 @@ class ParallelEnvs(Envs):
             extras={name: value.copy() for name, value in shared.extras.items()},
         )
 
-    def compute_rewards(
-        self, achieved: np.ndarray, desired: np.ndarray, info: dict[str, np.ndarray]
-    ) -> np.ndarray:
-        self.workers[0].call("compute_rewards", achieved, desired, info)
+    def judge_goals(self, method: str, achieved: np.ndarray, desired: np.ndarray, info: dict) -> Any:
+        self.workers[0].call("judge_goals", method, achieved, desired, info)
         return self.workers[0].receive()
 
     def state_dict(self) -> dict[str, Any]:
@@ -162,7 +159,8 @@ class ParallelEnvs(Envs):
 
     def close(self) -> None:
         close_workers(self.workers)
-        mark_closed(self)
+        if self.opened:
+            self.opened.release()
 
     def _merged(self, method: str) -> dict[str, Any]:
         """Each worker's dict has an entry under the index of each of its envs."""

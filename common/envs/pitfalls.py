@@ -1,19 +1,15 @@
 """Notices about envs that run, but would train worse than their authors expect."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.envs.contract import is_envbase
+from sotarl.common.envs.base import Backend
 from sotarl.common.envs.notices import Notices
-from sotarl.common.envs.own_generators import has_unseeded_np_random
 from sotarl.common.envs.randomness import PrivateRandomness, torch_modes
+from sotarl.common.envs.seeding import has_unseeded_np_random
+from sotarl.common.errors import UserError
 from sotarl.common.spec import Spec
 
-# Where normalising wrappers keep their running statistics, and the key that does the same job.
-STATISTICS = {"obs_rms": "env.normalize_observation", "return_rms": "env.normalize_reward"}
 # An "image" with no value above this is taken to hold codes, such as a board's pieces.
 LARGEST_CODE = 31
 # How many of the first observations, in which something shows, must all be that dark.
@@ -43,43 +39,51 @@ def inspect_constructor(randomness: PrivateRandomness, seed: int, notices: Notic
         )
 
 
-class Pitfalls:
+def inspect_statistics(backend: Backend, notices: Notices, may_refuse: bool) -> None:
+    """Running statistics inside an env are neither in checkpoints and policies nor in the evaluation envs."""
+    problem = "keeps running statistics inside each env, which evaluation envs and saved policies lack"
+    if backend.offers("return_rms"):
+        notices.show(
+            f"Warning: a wrapper such as NormalizeReward {problem}, so the reported returns are not the "
+            "task's. Remove it, and set env.normalize_reward=true."
+        )
+    # Statistics that have been frozen are the same in every copy.
+    frozen = any(
+        hasattr(type(x), "update_running_mean") and not x.update_running_mean for x in backend.layers
+    )
+    if backend.offers("obs_rms") and not frozen:
+        text = (
+            f"A wrapper such as NormalizeObservation or VecNorm {problem}, so the policy would act on other "
+            "inputs there. Remove it, and set env.normalize_observation=true."
+        )
+        if may_refuse:
+            raise UserError(text)
+        notices.show(text)
+
+
+def inspect_seeding(backend: Backend, notices: Notices) -> None:
+    if backend.copies and any(map(has_unseeded_np_random, backend.layers)):
+        notices.show(
+            "The env uses self.np_random, but its reset() does not seed it, so runs will not repeat. "
+            "Start reset() with super().reset(seed=seed)."
+        )
+
+
+class DarkImages:
+    """Watches the first images for values that are not pixels from 0 to 255."""
+
     def __init__(self, cfg: EnvConfig, spec: Spec, notices: Notices) -> None:
         self.spec = spec
         self.notices = notices
-        self.obeys_mask = cfg.action_mask
         observation = spec.observation
         pixels_are_normalized = cfg.normalize_observation and not observation.state_size
-        # Whether `inspect_observations` still has something to find out.
+        # Whether `inspect` still has something to find out.
         self.watching = observation.image_shape is not None and not (cfg.from_pixels or pixels_are_normalized)
         self.observations = 0
         self.dark_observations = 0
         self.brightest = {part.name: 0 for part in observation.parts if part.is_image}
 
-    def inspect_env(self, layers: list[Any]) -> None:
-        for layer in layers:
-            for attribute, key in STATISTICS.items():
-                if attribute in vars(layer):
-                    self._warn_of_statistics(type(layer).__name__, f"{key}=true")
-            if is_envbase(layer):
-                self._inspect_transforms(layer)
-            elif hasattr(layer, "action_masks"):
-                self._tell_of_mask("action_masks()")
-        for part in self.spec.observation.parts:
-            if part.path[-1:] == ("action_mask",):
-                self._tell_of_mask(part.name)
-
-    def _inspect_transforms(self, env: Any) -> None:
-        for module in env.modules():
-            if type(module).__name__.startswith("VecNorm"):
-                keys = " or ".join(f"{key}=true" for key in STATISTICS.values())
-                self._warn_of_statistics(type(module).__name__, keys)
-
-    def inspect_info(self, info: Mapping[str, Any]) -> None:
-        if "action_mask" in info:
-            self._tell_of_mask("info['action_mask']")
-
-    def inspect_observations(self, encoded: np.ndarray) -> None:
+    def inspect(self, encoded: np.ndarray) -> None:
         if not self.watching:
             return
         images = self.spec.observation.images(encoded)
@@ -102,27 +106,6 @@ class Pitfalls:
             )
         may_hold_codes = bool(dark or black) and self.dark_observations < DARK_OBSERVATIONS
         self.watching = may_hold_codes or (bool(black) and self.observations < BLACK_OBSERVATIONS)
-
-    def inspect_seeding(self, env: Any) -> None:
-        if has_unseeded_np_random(env.unwrapped):
-            self.notices.show(
-                "The env uses self.np_random, but its reset() does not seed it, so runs will not repeat. "
-                "Start reset() with super().reset(seed=seed)."
-            )
-
-    def _warn_of_statistics(self, wrapper: str, keys: str) -> None:
-        self.notices.show(
-            f"Warning: {wrapper} keeps running statistics inside each env. Evaluation envs start with their "
-            f"own, and checkpoints and saved policies have none, so scores will be wrong. Remove it, and set "
-            f"{keys}."
-        )
-
-    def _tell_of_mask(self, where: str) -> None:
-        if not self.obeys_mask:
-            self.notices.show(
-                f"The env offers an action mask in {where}. Set env.action_mask=true to obey it. Until then "
-                "the agent also chooses illegal actions."
-            )
 
     def _tell_of_codes(self, name: str) -> None:
         self.notices.show(

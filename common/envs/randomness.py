@@ -4,39 +4,20 @@ An env that draws from them, or seeds them, then neither disturbs the agent nor 
 torch's generators come with its gradient mode and its default dtype, which an env may also change.
 """
 
+import collections
 import contextlib
-import ctypes
 import random
-import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 ALL_GENERATORS = frozenset({"python", "numpy", "torch"})
+# An env has its own states of all three in this many first steps, and later once in every `WATCH_INTERVAL`.
+WATCHED_STEPS = 2000
+WATCH_INTERVAL = 64
 _NUMPY: Any = np.random  # Its type stubs leave out two public functions.
-
-_PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]  # The object behind `random.random()`.
-
-
-def _view_of_pythons_state() -> memoryview | None:
-    """The C fields that hold it, if they are laid out as expected.
-
-    Copying them takes 0.2 µs. `random.getstate` and `random.setstate` take 24 µs, or two steps of CartPole.
-    """
-    if sys.implementation.name != "cpython":
-        return None
-    *words, position = random.getstate()[1]
-    expected = struct.pack(f"i{len(words)}I", position, *words)
-    size = random.Random.__mro__[1].__basicsize__ - object.__basicsize__
-    if not 0 <= size - len(expected) < 8:  # The rest is padding.
-        return None
-    fields = (ctypes.c_ubyte * len(expected)).from_address(id(_PYTHON) + object.__basicsize__)
-    return memoryview(fields).cast("B") if bytes(fields) == expected else None
-
-
-_PYTHON_STATE = _view_of_pythons_state()
 
 
 def _torch_generators() -> tuple[Any, ...]:
@@ -61,34 +42,48 @@ def torch_modes() -> TorchModes | None:
 
 
 class GeneratorStates:
-    """The states of the named global generators, as they were when this was made or last captured."""
+    """One user's states of the global generators."""
 
-    def __init__(self, names: frozenset[str] = ALL_GENERATORS) -> None:
-        self.has_python = "python" in names
-        self.has_numpy = "numpy" in names
-        self.has_torch = "torch" in names
-        self.capture()
+    def __init__(self) -> None:
+        self.python: Any = None
+        self.next_python_word: int | None = None
+        self.torch: list[tuple[Any, Any]] = []
+        self.torch_modes: TorchModes | None = None
+        # Those that `capture` has found changed.
+        self.moved: set[str] = set()
 
-    def capture(self) -> None:
-        if self.has_python:
-            self.python: Any = random.getstate() if _PYTHON_STATE is None else _PYTHON_STATE.tobytes()
-            self.python_gaussian = _PYTHON.gauss_next
-        if self.has_numpy:
-            self.numpy = _NUMPY.get_bit_generator()  # NumPy's is swapped, not copied.
-        if self.has_torch:
+    def capture(self, names: Collection[str] = ALL_GENERATORS, compare: bool = False) -> None:
+        """Takes the global states. Other states must be installed, or seeded, before the next draw."""
+        self.numpy = _NUMPY.get_bit_generator()  # NumPy's is swapped, not copied.
+        if "python" in names:
+            self._capture_python()
+        if "torch" in names:
+            before, modes = self.torch, self.torch_modes
             self.torch = [(generator, generator.get_state()) for generator in _torch_generators()]
             self.torch_modes = torch_modes()
+            if compare and (
+                modes != self.torch_modes
+                or not all(old.equal(new) for (_, old), (_, new) in zip(before, self.torch, strict=False))
+            ):
+                self.moved.add("torch")
 
-    def install(self) -> None:
-        if self.has_python:
-            if _PYTHON_STATE is None:
-                random.setstate(self.python)
-            else:
-                _PYTHON_STATE[:] = self.python
-            _PYTHON.gauss_next = self.python_gaussian
-        if self.has_numpy:
-            _NUMPY.set_bit_generator(self.numpy)
-        if self.has_torch:
+    def _capture_python(self) -> None:
+        """`getstate` takes as long as a step of CartPole, so one draw first shows whether it is needed."""
+        word = random.getrandbits(32)
+        if word == self.next_python_word and self.python[2] is None:
+            return
+        version, (*words, position), gaussian = random.getstate()
+        state = (version, (*words, position - 1), gaussian)  # As it was before that draw.
+        if state != self.python:
+            self.moved.add("python")
+        self.python = state
+        self.next_python_word = word
+
+    def install(self, names: Collection[str] = ALL_GENERATORS) -> None:
+        _NUMPY.set_bit_generator(self.numpy)
+        if "python" in names:
+            random.setstate(self.python)
+        if "torch" in names:
             for generator, state in self.torch:
                 generator.set_state(state)
             if self.torch_modes and self.torch_modes != torch_modes():
@@ -96,34 +91,29 @@ class GeneratorStates:
 
 
 class PrivateRandomness(GeneratorStates):
-    """One user's states of the named global generators. The first use must give a seed."""
+    """The first use must give a seed."""
 
-    def __init__(self, names: frozenset[str] = ALL_GENERATORS) -> None:
-        super().__init__(names)
-        self.names = names
+    def __init__(self) -> None:
+        super().__init__()
         self.own_numpy = np.random.MT19937(0)
-        self.is_seeded = False
 
-    def enter(self, seed: int | None = None) -> None:
+    def seed(self, seed: int | None) -> None:
         """Overwrites the global states. The caller keeps those that were there, and calls `capture` after."""
-        if seed is None and self.is_seeded:
-            self.install()
-            return
-        self.is_seeded = True
-        if self.has_python:
-            random.seed(seed)
-        if self.has_numpy:
-            _NUMPY.set_bit_generator(self.own_numpy)
-            np.random.seed(seed)
-        if self.has_torch:
-            for generator in _torch_generators():
-                generator.manual_seed(seed or 0)
+        random.seed(seed)
+        _NUMPY.set_bit_generator(self.own_numpy)
+        np.random.seed(seed)
+        for generator in _torch_generators():
+            generator.manual_seed(seed or 0)
 
     @contextlib.contextmanager
     def active(self, seed: int | None = None) -> Iterator[None]:
         """Inside, the global generators are this object's. Afterwards they are as they were."""
-        outer = GeneratorStates(self.names)
-        self.enter(seed)
+        outer = GeneratorStates()
+        outer.capture()
+        if seed is None and self.python is not None:
+            self.install()
+        else:
+            self.seed(seed)
         try:
             yield
         finally:
@@ -137,6 +127,56 @@ class PrivateRandomness(GeneratorStates):
             expected = _next_draws()
         with self.active():
             return _next_draws() != expected
+
+
+class EnvRandomness:
+    """Calls the methods of several envs, each with its own states.
+
+    Swapping Python's and torch's takes longer than a quick env's step. So after the first steps, they are
+    swapped only if a watched step has moved them. NumPy's is quick to swap, and always is.
+    """
+
+    def __init__(self) -> None:
+        self.own: dict[int, PrivateRandomness] = collections.defaultdict(PrivateRandomness)
+        self.callers = GeneratorStates()
+        self.used: set[str] = set()
+        self.steps = 0
+
+    def reset(self, call: Callable[[int], Any], rows: Iterable[int], seeds: Iterable[int | None]) -> list:
+        """`call(row)` for each row. A row without a seed goes on with the states that it has."""
+        results = []
+        self.callers.capture()
+        try:
+            for row, seed in zip(rows, seeds, strict=True):
+                own = self.own[row]
+                if seed is None:
+                    own.install()
+                else:
+                    own.seed(seed)
+                results.append(call(row))
+                own.capture()
+        finally:
+            self.callers.install()
+        return results
+
+    def step(self, call: Callable[[int], Any], rows: Iterable[int]) -> list:
+        self.steps += 1
+        is_watched = self.steps <= WATCHED_STEPS or self.steps % WATCH_INTERVAL == 0
+        names = ALL_GENERATORS if is_watched else frozenset(self.used)
+        results = []
+        self.callers.capture(names)
+        try:
+            for row in rows:
+                own = self.own[row]
+                own.install(names)
+                results.append(call(row))
+                if names:
+                    own.moved.clear()
+                    own.capture(names, compare="torch" not in self.used)
+                    self.used |= own.moved
+        finally:
+            self.callers.install(names)
+        return results
 
 
 def _next_draws() -> list[Any]:

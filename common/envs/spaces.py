@@ -25,6 +25,23 @@ def read_spaces(observation_space: Space, action_space: Space) -> Spec:
     return Spec(observation=read_observation_space(observation_space), action=read_action_space(action_space))
 
 
+def check_same_spaces(first: Spec, other: Spec) -> None:
+    if differences := first.differences(other):
+        raise UserError(
+            f"Two copies of the env have different spaces. {' '.join(differences)} Give every copy the same."
+        )
+
+
+def own_order(space: Space, path: SpacePath = ()) -> list[SpacePath]:
+    """The paths of the arrays, with each Dict's keys in the order that it has them."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return [path]
+    items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+    # Several agents are always listed in sorted order.
+    items = sorted(items) if isinstance(space, AgentActions) else items  # type: ignore[assignment]
+    return [leaf for key, item in items for leaf in own_order(item, (*path, key))]
+
+
 def leaf_spaces(space: Space, path: SpacePath = ()) -> Iterator[tuple[SpacePath, Any]]:
     """What the Dict and Tuple spaces hold, in the order that specs use."""
     if isinstance(space, spaces.Dict):

@@ -4,20 +4,23 @@ The worker fills one chunk of steps while the learner works through the chunk be
 still takes one step at a time, so its updates follow the same schedule as inline.
 """
 
+import dataclasses
 import functools
 import math
 import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+from tensordict import TensorDict
+
 from sotarl.common.agent import Agent
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.definitions import Definitions
-from sotarl.common.envs.instances import explaining_second_opening, mark_closed, mark_open
 from sotarl.common.envs.make import EnvRecipe
+from sotarl.common.envs.open_envs import OpenEnv, explaining_second_opening
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.workers import Worker, close_workers
-from sotarl.common.loops.async_weights import acting_state, layout_of, map_tensors
-from sotarl.common.loops.async_worker import Chunk, ChunkCollector
+from sotarl.common.loops.async_worker import Chunk, ChunkCollector, acting_state
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.spec import TransitionArrays
 
@@ -36,6 +39,7 @@ class OverlappedCollector(BaseCollector):
         chunk_frames = max(getattr(cfg.collector, "frames_per_batch", 0), FEWEST_CHUNK_FRAMES)
         self.chunk_steps = math.ceil(chunk_frames / self.count)
         self.notices = options.notices
+        options = dataclasses.replace(options, spec=agent.spec)  # The worker reads the spaces as we did.
         self.recipe = EnvRecipe(cfg.env, EnvSeeding(cfg.seed), options, "async")
         config = cfg.model_dump()
         encoder = Definitions(None, [str(config.get("network", {}).get("encoder"))])
@@ -43,17 +47,18 @@ class OverlappedCollector(BaseCollector):
         self.state = acting_state(agent)
         self.env_state: dict[str, Any] = {}
         self.worker: Worker | None = None
+        self.opened: OpenEnv | None = None
         self.steps = self._steps()
 
     def start(self) -> None:
         self.worker = Worker(self.build, self.notices)
         with explaining_second_opening(self.recipe.name, several_to_train=self.count > 1):
             self.worker.receive()
-        mark_open(self, self.recipe.name)
-        layout = layout_of(self.state)
-        with tempfile.NamedTemporaryFile(prefix="sotarl-weights-") as file:
-            self.shared = map_tensors(file.name, layout)
-            self.worker.call("make_agent", file.name, layout)
+        self.opened = OpenEnv(self.recipe.name)
+        with tempfile.TemporaryDirectory(prefix="sotarl-weights-") as folder:  # The maps outlive the files.
+            on_host = TensorDict({name: value.cpu() for name, value in self.state.items()})
+            self.shared = dict(on_host.memmap(folder))
+            self.worker.call("make_agent", folder)
             self.worker.receive()
 
     def step(self) -> TransitionArrays:
@@ -91,4 +96,5 @@ class OverlappedCollector(BaseCollector):
     def close(self) -> None:
         if self.worker is not None:
             close_workers([self.worker])
-        mark_closed(self)
+        if self.opened:
+            self.opened.release()

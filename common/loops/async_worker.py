@@ -1,21 +1,26 @@
 """The worker's side of `collector.mode=async`: a CPU copy of the agent that fills chunks of steps."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from tensordict import TensorDict
+from torch import Tensor
 
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.compile.machine import tune_process
-from sotarl.common.envs.base import EnvSeeding, Episode
 from sotarl.common.envs.definitions import Definitions
 from sotarl.common.envs.make import EnvRecipe
 from sotarl.common.envs.notices import Notices
 from sotarl.common.envs.randomness import seed_everything
-from sotarl.common.loops.async_weights import Layout, acting_state, map_tensors
-from sotarl.common.loops.gapless import collector_for
+from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.envs.steps import Episode
+from sotarl.common.loops.collector import Collector
+from sotarl.common.nn.optim import Optimizer
 from sotarl.common.spec import TransitionArrays
+from sotarl.common.storage.env_migration import migrate_env_state
 
 # Most CPUs are slow at bf16, and compiling would take longer than it saves.
 EAGER_ON_CPU = {
@@ -23,6 +28,15 @@ EAGER_ON_CPU = {
     "precision": "fp32",
     "compile": {"compile": False, "compile_mode": None, "cudagraphs": False},
 }
+
+
+def acting_state(agent: Agent) -> dict[str, Tensor]:
+    """Every tensor that `explore` could read: all of the agent's but its optimisers'."""
+    optimizers = tuple(f"{name}." for name, module in agent.named_modules() if isinstance(module, Optimizer))
+    tensors = itertools.chain(agent.named_parameters(remove_duplicate=False), agent.named_buffers())
+    return {
+        name: value.detach() for name, value in tensors if value.numel() and not name.startswith(optimizers)
+    }
 
 
 class Chunk(NamedTuple):
@@ -46,19 +60,19 @@ class ChunkCollector:
         tune_process(1, torch.device("cpu"))
         self.envs = recipe.make(range(self.cfg.env_count), notices)
 
-    def make_agent(self, weights_path: str, layout: Layout) -> None:
+    def make_agent(self, weights_folder: str) -> None:
         seed_everything(self.cfg.seed)
         self.agent = self.agent_type(self.cfg, self.envs.spec).eval()
         self.state = acting_state(self.agent)
-        self.shared = map_tensors(weights_path, layout)
+        self.shared = dict(TensorDict.load_memmap(weights_folder))
 
     def start(self, frames: int, env_state: dict[str, Any]) -> None:
         """`frames` and `env_state` come from a checkpoint, if the run resumes."""
         compiler = Compiler(self.cfg, self.agent)
-        self.collector = collector_for(self.agent, self.envs, compiler, self.cfg.random_frames)
+        self.collector = Collector(self.agent, self.envs, compiler, self.cfg.random_frames)
         self.collector.frames = frames
         if frames:
-            self.envs.restore(env_state)
+            self.envs.restore(migrate_env_state(env_state))
             self.collector.restart()
         # No env has this index, so neither the envs nor the learner share the stream.
         seed_everything(EnvSeeding(self.cfg.seed).episode_seed(self.envs.count, frames))

@@ -12,8 +12,8 @@ from tqdm import tqdm
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.envs.base import Episode
-from sotarl.common.errors import UserError
+from sotarl.common.envs.steps import Episode
+from sotarl.common.errors import NonFiniteError, UserError
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.divergence import Divergence
 from sotarl.common.loops.updates import SampledUpdates
@@ -81,11 +81,16 @@ class Loop(ABC):
             optimizer.schedule(progress)
 
     def record(self, metrics: dict[str, float]) -> None:
-        for name, value in metrics.items():
-            if not math.isfinite(value):
-                self.divergence.check(self.step, f"{name} is non-finite ({value})")
-        if metrics:
-            self.divergence.check(self.step)
+        try:
+            for name, value in metrics.items():
+                if not math.isfinite(value):
+                    self.divergence.check(self.step, f"{name} is non-finite ({value})")
+            if metrics:
+                self.divergence.check(self.step)
+        except NonFiniteError:
+            if self.collector:
+                self.collector.check()  # The env may be the cause.
+            raise
         self._metrics |= metrics
 
     def run_updates(self, count: int) -> None:
@@ -108,13 +113,17 @@ class Loop(ABC):
 
     def pop_metrics(self) -> dict[str, float]:
         """The latest update's metrics, and the means of the episodes that ended since the last call."""
+        device_means = {}
+        if self.collector and self.collector.totals:
+            self.collector.check()
+            device_means = self.collector.totals.pop_means()
         own_episodes = self.collector.pop_episodes() if self.collector else []
         latest, episodes = zip(*self.agent.ranks.gather((self.latest_metrics, own_episodes)), strict=True)
         metrics = {name: statistics.fmean(each[name] for each in latest) for name in self.latest_metrics}
         metrics["updates"] = self.updates
         if any(episodes):
             metrics = with_episode_means(metrics, list(itertools.chain(*episodes)))
-        return {f"train/{name}": value for name, value in metrics.items()}
+        return {f"train/{name}": value for name, value in (metrics | device_means).items()}
 
     def restart_episodes(self) -> None:
         """Starts new training episodes, after an evaluation has used their envs."""

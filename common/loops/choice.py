@@ -8,7 +8,6 @@ from sotarl.common.agent import Agent
 from sotarl.common.batches.lookahead import LookaheadReplay
 from sotarl.common.errors import UserError
 from sotarl.common.loops.base import Loop
-from sotarl.common.loops.device_loops import DeviceOffPolicyLoop, DeviceOnPolicyLoop
 from sotarl.common.loops.off_policy import EpisodicLoop, OffPolicyLoop
 from sotarl.common.loops.offline import OfflineLoop
 from sotarl.common.loops.on_policy import OnPolicyLoop
@@ -32,17 +31,17 @@ def loop_type(agent_type: type[Agent]) -> type[Loop]:
     return LOOPS[chosen]
 
 
-def device_loop_type(agent_type: type[Agent], cfg: Any, device: torch.device) -> type[Loop] | None:
-    """The loop that keeps the steps of tensor envs on the device. None if this run needs them on the host."""
+def steps_may_stay_on_device(agent_type: type[Agent], cfg: Any, device: torch.device) -> bool:
+    """For envs that give tensors. False if this run needs their steps on the host."""
     if not cfg.collects or cfg.collector.mode != "inline":
-        return None
+        return False
     if cfg.evaluates_on_training_envs and cfg.env_count == 1:
-        return None  # Evaluation waits for the end of an episode, so every step is read.
+        return False  # Evaluation waits for the end of an episode, so every step is read.
     chosen = loop_type(agent_type)
     if chosen is OnPolicyLoop:
-        return DeviceOnPolicyLoop
+        return True
     # A user's own loop or replay is promised NumPy arrays.
     has_buffer = getattr(agent_type, "learns_from", None) in ("transitions", "sequences", LookaheadReplay)
     if chosen is not OffPolicyLoop or not has_buffer:
-        return None
-    return None if cfg.samples_on_host and device.type != "cpu" else DeviceOffPolicyLoop
+        return False
+    return not cfg.samples_on_host or device.type == "cpu"

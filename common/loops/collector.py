@@ -1,6 +1,7 @@
-"""Steps the training envs with the agent's exploration policy."""
+"""Steps the training envs with the agent's exploration policy, and stores the steps."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,26 @@ from torch import Tensor
 
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
-from sotarl.common.envs.base import Envs, EnvSeeding, Episode, all_finite, check_finite
-from sotarl.common.envs.masks import check_legal
-from sotarl.common.errors import NonFiniteError
+from sotarl.common.compile.graph_step import GraphStep
+from sotarl.common.compile.trace import StepFunction
+from sotarl.common.config import OnPolicyConfig
+from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.envs.steps import Episode, all_finite, non_finite_env, non_finite_part
+from sotarl.common.loops.device_totals import DeviceTotals, non_finite_action
+from sotarl.common.loops.skipped_steps import RowQueues, WholeRollouts
 from sotarl.common.loops.transfer import Download, Upload
 from sotarl.common.spec import TransitionArrays, empty_transitions
+from sotarl.common.storage.env_migration import migrate_env_state
+
+LARGEST_UNDONE_TENSOR = 2**24  # bytes
 
 
 class BaseCollector(ABC):
+    """What a loop needs. `connect` says where `collect` stores steps. A loop may also call `step` itself."""
+
     what_restarts = "the running episodes cannot be replayed, so they restart"
+    # Set if the steps never leave the device. `store` then gets tensors, and is a part of the graph.
+    totals: DeviceTotals | None = None
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -32,6 +44,16 @@ class BaseCollector(ABC):
     def step(self) -> TransitionArrays:
         """One step of every env."""
 
+    def connect(self, store: Callable[[Any], None], wants_tensors: bool = False) -> None:
+        self.store = store
+        self.stores_tensors = wants_tensors
+
+    def collect(self) -> TransitionArrays:
+        """Steps every env once, and stores that. Steps that stay on the device are not returned."""
+        transitions = self.step()
+        self.store(self.to_device(transitions) if self.stores_tensors else transitions)
+        return transitions
+
     def to_device(self, transitions: TransitionArrays) -> dict[Any, Tensor]:
         """The latest step on the device, in one copy. The next call overwrites these tensors."""
         if self.step_upload is None:
@@ -39,7 +61,14 @@ class BaseCollector(ABC):
         self.step_upload.send(transitions)
         return self.step_upload.tensors
 
+    def check(self) -> None:
+        """Raises if a step on the device has met a non-finite value or an illegal action."""
+        if self.totals:
+            self.totals.check(self.frames)
+
     def pop_episodes(self) -> list[Episode]:
+        if self.totals:
+            self.totals.clear()
         episodes = self.episodes
         self.episodes = []
         return episodes
@@ -59,50 +88,80 @@ class BaseCollector(ABC):
 
 
 class Collector(BaseCollector):
-    """The first `random_frames` frames take uniformly random actions."""
+    """The first `random_frames` frames take uniformly random actions.
 
-    def __init__(self, agent: Agent, envs: Envs, compiler: Compiler, random_frames: int = 0) -> None:
+    `on_device` is for envs that give tensors. Acting, their step and storing are then one graph, if they can
+    be traced, and the host reads nothing.
+    """
+
+    def __init__(
+        self, agent: Agent, envs: Any, compiler: Compiler, random_frames: int = 0, on_device: bool = False
+    ) -> None:
         super().__init__(compiler.device)
         self.agent = agent
         self.envs = envs
+        self.compiler = compiler
         self.random_frames = random_frames
+        if on_device:
+            envs.place_on(self.device)
+        envs.check_resets()
         self.observation = envs.reset()
-        check_finite(envs.spec, self.observation, None, "at step 0")
+        if culprit := non_finite_part(envs.spec, self.observation):
+            raise non_finite_env(culprit, "at step 0")
+        # What `_act` writes: the action, the carry, and the agent's `acting_extras`.
+        self.action = torch.from_numpy(envs.spec.action.zeros(envs.count)).to(self.device)
+        self.carry = agent.first_carry(envs.count)
+        columns = agent.extra_columns(envs.count, 1)
+        self.extras: dict[Any, Tensor] = {
+            key: torch.tensor(x, device=self.device) for key, x in columns.items() if isinstance(key, str)
+        }
+        self.without_skips: WholeRollouts | RowQueues | None = None
+        if on_device:
+            self.totals = DeviceTotals(agent, envs.count, envs.options.info_keys)
+            self.policy_input = envs.observation
+            self.last_reward = torch.zeros(envs.count, 1, device=self.device)
+        else:
+            self._prepare_host(columns)
+
+    @torch.no_grad()
+    def _act(self, at_random: bool) -> Tensor:
+        agent = self.agent
+        if at_random:
+            action = agent.spec.random_actions(self.policy_input)
+        else:
+            action, carry = agent.step(self.policy_input, self.last_reward, self.carry, exploring=True)
+        self.action.copy_(action)
+        if self.extras:
+            extras = agent.acting_extras(agent.normalizer(self.policy_input), self.action, self.carry)
+            for name, value in extras.items():
+                self.extras[name][:, 0] = value
+        if agent.carry_size and not at_random:
+            self.carry.copy_(carry)
+        return action
+
+    # With the envs on the host.
+
+    def _prepare_host(self, extra_columns: TransitionArrays) -> None:
+        envs = self.envs
         self.reward = np.zeros((envs.count, 1), np.float32)
         # The envs whose carry is still that of an episode that has ended.
         self.ended = np.zeros((envs.count, 1), bool)
-        extras = agent.extra_columns(envs.count, 1)
         # What acting needs and the step that led to it cross to the device together.
-        one_step = empty_transitions(envs.spec, envs.count, 1) | extras
+        one_step = empty_transitions(envs.spec, envs.count, 1) | extra_columns
         self.upload = Upload(self._acting_inputs() | one_step, self.device)
         self.inputs_are_sent = False
         self.policy_input = self.upload.tensors["acting", "observation"]
         self.last_reward = self.upload.tensors["acting", "reward"]
-        self.action = torch.from_numpy(envs.spec.action.zeros(envs.count)).to(self.device)
-        self.carry = agent.first_carry(envs.count)
-        self.explore = compiler(self._explore)
-        # The tensors that `acting_extras` is written to, and the carry that it is given.
-        self.extras = {
-            key: torch.tensor(x, device=self.device) for key, x in extras.items() if isinstance(key, str)
-        }
-        self.acting_carry = self.carry.clone()
-        self.compute_extras = compiler(self._compute_extras) if self.extras else None
         self.download = Download({"action": self.action[:, None], **self.extras})
-
-    @torch.no_grad()
-    def _explore(self) -> Tensor:
-        action, carry = self.agent.step(self.policy_input, self.last_reward, self.carry, exploring=True)
-        self.action.copy_(action)
-        if self.agent.carry_size:
-            self.carry.copy_(carry)
-        return action
-
-    @torch.no_grad()
-    def _compute_extras(self) -> Tensor:
-        observation = self.agent.normalizer(self.policy_input)
-        for name, value in self.agent.acting_extras(observation, self.action, self.acting_carry).items():
-            self.extras[name][:, 0] = value
-        return self.action.clone()  # A step returns a tensor.
+        self.policy_step = self.compiler(lambda: self._act(at_random=False))
+        if self.extras and self.random_frames:
+            self.random_step = self.compiler(lambda: self._act(at_random=True))
+        if envs.may_skip and isinstance(cfg := self.agent.cfg, OnPolicyConfig):
+            self.without_skips = WholeRollouts(
+                self._play_marked, cfg.collector.frames_per_batch // envs.count
+            )
+        elif envs.may_skip:
+            self.without_skips = RowQueues(self._play_marked, self.observation, envs.may_lose)
 
     def _acting_inputs(self) -> TransitionArrays:
         return {
@@ -122,49 +181,34 @@ class Collector(BaseCollector):
         self._send(transitions)
         return {key: self.upload.tensors[key] for key in transitions}
 
-    def _act(self) -> TransitionArrays:
-        """The action and the agent's extras."""
+    def step(self) -> TransitionArrays:
+        transitions = self._play() if self.without_skips is None else self.without_skips.take()
+        self.frames += self.envs.count
+        return transitions
+
+    def _play(self) -> TransitionArrays:
+        envs = self.envs
         at_random = self.frames < self.random_frames
         if at_random and not self.extras:
-            return {"action": self._random_actions().numpy()[:, None]}
-        if not self.inputs_are_sent:
-            self._send({})
-        if self.extras:
-            self.acting_carry.copy_(self.carry)
-        if at_random:
-            self.action.copy_(self._random_actions())
+            random = envs.spec.random_actions(torch.from_numpy(self.observation))
+            transitions: TransitionArrays = {"action": random.numpy()[:, None]}
         else:
-            self.explore()
-        if self.compute_extras is not None:
-            self.compute_extras()
-        return self.download.fetch()
-
-    def _random_actions(self) -> Tensor:
-        return self.envs.spec.random_actions(torch.from_numpy(self.observation))
-
-    def step(self) -> TransitionArrays:
-        transitions = self._act()
+            if not self.inputs_are_sent:
+                self._send({})
+            (self.random_step if at_random else self.policy_step)()
+            transitions = self.download.fetch()
         actions = transitions["action"][:, 0]
-        if not all_finite(actions):
-            raise NonFiniteError(
-                f"The policy gave a non-finite action at step {self.frames}. Lower optim.lr."
-            )
-        if self.envs.spec.observation.mask is not None:
-            where = f"at step {self.frames}"
-            check_legal(self.envs.spec, self.observation, actions, self.envs.next_skipped, where)
+        if actions.dtype.kind == "f" and not all_finite(actions):
+            raise non_finite_action(f"at step {self.frames}")
         transitions["observation"] = self.observation[:, None]
-        step = self.envs.step(actions)
-        self.frames += self.envs.count
-        check_finite(self.envs.spec, step.next_observation, step.reward, f"at step {self.frames}")
-        if step.episodes:
-            check_finite(self.envs.spec, step.observation, None, f"on its reset at step {self.frames}")
-            self.episodes += step.episodes
+        step = envs.checked_step(self.observation, actions, self.frames, "at step {}")
+        self.episodes += step.episodes
         if self.agent.carry_size:
             self.reward = np.where(step.done, 0, step.reward)
             self.ended = self.ended | step.done
         self.observation = step.observation
         self.inputs_are_sent = False
-        self.between_episodes = len(step.episodes) == self.envs.count
+        self.between_episodes = len(step.episodes) == envs.count and self.without_skips is None
         transitions["next", "observation"] = step.next_observation[:, None]
         transitions["next", "reward"] = step.reward[:, None]
         transitions["next", "terminated"] = step.terminated[:, None]
@@ -173,34 +217,121 @@ class Collector(BaseCollector):
             transitions["next", name] = value[:, None]
         return transitions
 
-    def state_dict(self) -> dict[str, Any]:
-        self._send({})
-        return super().state_dict() | {
-            "observation": torch.tensor(self.observation),
-            "envs": self.envs.state_dict(),
-            "carry": self.carry,
-            "last_reward": self.last_reward,
-            "between_episodes": self.between_episodes,
+    def _play_marked(self) -> tuple[TransitionArrays, np.ndarray]:
+        transitions = self._play()
+        skipped = self.envs.skipped
+        return transitions, np.zeros(self.envs.count, bool) if skipped is None else skipped
+
+    # With the envs on the device.
+
+    def connect(self, store: Callable[[Any], None], wants_tensors: bool = False) -> None:
+        super().connect(store, wants_tensors)
+        if self.totals:
+            self.policy_step = self._whole_step(at_random=False)
+            self.random_step = self._whole_step(at_random=True) if self.random_frames else self.policy_step
+
+    def _whole_step(self, at_random: bool) -> StepFunction:
+        envs = self.envs
+        if not envs.backend.traceable:
+            act = self.compiler(lambda: self._act(at_random))
+
+            def act_then_simulate() -> Tensor:
+                act()
+                return envs.call(self._advance)  # A simulator may seed the global generators.
+
+            return act_then_simulate
+
+        def whole_step() -> Tensor:
+            self._act(at_random)
+            return self._advance()
+
+        self.compiler.owners["env"] = envs.backend.env
+        step = self.compiler(whole_step)
+        if isinstance(step, GraphStep):
+            # A check is undone from copies. A buffer needs none: the next step writes the same rows again.
+            step.written = [tensor for tensor in step.written if tensor.nbytes <= LARGEST_UNDONE_TENSOR]
+        return step
+
+    @torch.no_grad()
+    def _advance(self) -> Tensor:
+        observation = self.envs.observation.clone()
+        step = self.envs.advance(self.action)
+        reward = step.reward[:, None]
+        done = step.done[:, None]
+        if self.agent.carry_size:
+            self.carry.masked_fill_(done, 0)
+            self.last_reward.copy_(reward.masked_fill(done, 0))
+        self.totals.add(observation, self.action, step)  # type: ignore[union-attr]
+        columns: dict[Any, Tensor] = {
+            "observation": observation,
+            "action": self.action,
+            ("next", "observation"): step.next_observation,
+            ("next", "reward"): reward,
+            ("next", "terminated"): step.terminated[:, None],
+            ("next", "done"): done,
         }
+        columns.update({("next", name): value for name, value in step.extras.items()})
+        self.store({**self.extras, **{key: column[:, None] for key, column in columns.items()}})
+        return step.reward  # A step returns a tensor.
+
+    def collect(self) -> TransitionArrays:
+        if not self.totals:
+            return super().collect()
+        (self.random_step if self.frames < self.random_frames else self.policy_step)()
+        self.frames += self.envs.count
+        self.between_episodes = False  # The host does not know, and this is the safe answer.
+        return {}
+
+    # Either way.
+
+    def state_dict(self) -> dict[str, Any]:
+        self.check()
+        if self.totals:
+            own = {"totals": self.totals.totals}
+        else:
+            self._send({})
+            own = self.without_skips.state_dict() if self.without_skips else {}
+        return (
+            super().state_dict()
+            | own
+            | {
+                "observation": self.policy_input.to("cpu", copy=True),
+                "envs": self.envs.state_dict(),
+                "carry": self.carry,
+                "last_reward": self.last_reward,
+                "between_episodes": self.between_episodes,
+            }
+        )
 
     def restore(self, state: dict[str, Any]) -> bool:
         super().restore(state)
-        replayed = self.envs.restore(state["envs"])
-        if replayed is not None and np.array_equal(replayed, state["observation"].numpy()):
-            self.observation = replayed
-            self.between_episodes = state.get("between_episodes", False)
-            self.carry.copy_(state["carry"])
-            self.reward = state["last_reward"].numpy(force=True).copy()
-            self.ended = np.zeros_like(self.ended)
-            self.inputs_are_sent = False
-            return True
-        self.restart()
-        return False
+        if self.totals:
+            self.totals.checked_frames = self.frames
+            for name, saved in state.get("totals", {}).items():
+                if name in self.totals.totals:
+                    self.totals.totals[name].copy_(saved)
+        replayed = self.envs.restore(migrate_env_state(state["envs"]))
+        if replayed is None or not np.array_equal(replayed, state["observation"].numpy(force=True)):
+            self.restart()
+            return False
+        self._go_on_from(replayed, state["carry"], state["last_reward"])
+        self.between_episodes = state.get("between_episodes", False)
+        if self.without_skips:
+            self.without_skips.restore(state)
+        return True
 
     def restart(self) -> None:
         # No env has played as many episodes as frames, so these seeds are new.
-        self.observation = self.envs.reset(self.frames + 1, EnvSeeding(self.agent.cfg.seed))
+        observation = self.envs.reset(self.frames + 1, EnvSeeding(self.agent.cfg.seed))
+        self._go_on_from(observation, torch.zeros_like(self.carry), torch.zeros(self.envs.count, 1))
         self.between_episodes = True
-        self.carry.zero_()
-        self.reward = np.zeros_like(self.reward)
+        if self.without_skips:
+            self.without_skips.clear()
+
+    def _go_on_from(self, observation: np.ndarray, carry: Tensor, reward: Tensor) -> None:
+        self.observation = observation
+        self.carry.copy_(carry)
+        self.last_reward.copy_(reward)
+        self.reward = reward.numpy(force=True).copy()
+        self.ended = np.zeros((self.envs.count, 1), bool)
         self.inputs_are_sent = False

@@ -36,6 +36,8 @@ class OffPolicyLoop(Loop):
         # Updates are owed for the frames after this one.
         self.learn_from = cfg.random_frames
         self.learner = SampledUpdates(agent, self.replay, compiler)
+        if collector is not None:  # The estimate of memory builds a loop without one.
+            collector.connect(self.replay.add, self.replay.wants_tensors)
         self.collect_timer = timeit("collect")
         self.update_timer = timeit("update")
 
@@ -54,10 +56,7 @@ class OffPolicyLoop(Loop):
 
     def collect(self) -> TransitionArrays:
         """Steps every env once, and stores that."""
-        transitions = self.collector.step()
-        stored: Any = self.collector.to_device(transitions) if self.replay.wants_tensors else transitions
-        self.replay.add(stored)
-        return transitions
+        return self.collector.collect()
 
     def updates_owed(self, transitions: TransitionArrays) -> int:
         batch_frames = self.cfg.collector.frames_per_batch

@@ -20,7 +20,7 @@ from sotarl.common.errors import UserError
 from sotarl.common.loops.base import Loop
 from sotarl.common.loops.collector import BaseCollector
 from sotarl.common.loops.updates import MetricsStep, after_update_of, checked_metrics
-from sotarl.common.spec import empty_transitions
+from sotarl.common.spec import TransitionArrays, empty_transitions
 from sotarl.common.timing import timeit
 
 STEPS_JOINED_AT_ONCE = 32
@@ -53,8 +53,23 @@ class OnPolicyLoop(Loop):
         # On a CPU these two share their memory with `collected`.
         self.rollout_on_host = TensorDict(self.collected, [cfg.env_count, self.steps])
         self.rollout = self.rollout_on_host.to(device)
+        self.on_device = collector is not None and collector.totals is not None
+        if self.on_device:
+            # The step of the rollout that is written next.
+            self.position = torch.zeros(1, dtype=torch.long, device=device)
+            self.discounted_returns = torch.zeros_like(self.rollout["next", "reward"])
+            self.columns = {key: self.rollout[key] for key in self.collected}
+        # On the host, steps wait here to be joined, which is quicker than writing each one.
+        self.unjoined: list[TransitionArrays] = []
         self.after_update = after_update_of(agent, compiler)
         self.train_mode = agent.train_mode()
+        self._make_updates(compiler)
+        if collector is not None:  # The estimate of memory builds a loop without one.
+            collector.connect(self._store_on_device if self.on_device else self.unjoined.append)
+
+    def _make_updates(self, compiler: Compiler) -> None:
+        frames = self.cfg.collector.frames_per_batch
+        device = compiler.device
         if self.epochs == self.minibatches == 1:
             self.prepare = None
             self.update = MetricsStep(self._learn_at_once, compiler)
@@ -80,13 +95,18 @@ class OnPolicyLoop(Loop):
             if self.filled < self.steps:
                 return
             self.filled = 0
-            normalizer.observe_rewards(self.collected["next", "reward"], self.collected["next", "done"])
+            if not self.on_device:
+                normalizer.observe_rewards(self.collected["next", "reward"], self.collected["next", "done"])
+            elif normalizer.returns is not None:
+                normalizer.returns.observe(self.discounted_returns)
         with timeit("update"):
-            if self.collector.device.type != "cpu":
+            if self.collector.device.type != "cpu" and not self.on_device:
                 self.rollout.update_(self.rollout_on_host)
             self.learn()
             # Only now, so that the policy learnt from the very inputs that it acted on.
-            normalizer.observe_observations(self.collected["observation"])
+            normalizer.observe_observations(
+                (self.rollout if self.on_device else self.collected)["observation"]
+            )
 
     def advance_schedules(self, step: int) -> None:
         super().advance_schedules(step)
@@ -109,14 +129,32 @@ class OnPolicyLoop(Loop):
             self.cut_episodes()
         return continued
 
+    def _store_on_device(self, transitions: dict[Any, Tensor]) -> None:
+        for key, value in transitions.items():
+            self.columns[key].index_copy_(1, self.position, value)
+        normalizer = self.agent.normalizer
+        if normalizer.returns is not None:
+            reward, done = transitions["next", "reward"], transitions["next", "done"]
+            self.discounted_returns.index_copy_(1, self.position, normalizer.discounted_returns(reward, done))
+        self.position.copy_((self.position + 1) % self.steps)
+
     def _collect(self) -> None:
+        collect = self.collector.collect
+        if self.on_device:
+            for _ in range(self.steps):
+                collect()
+            self.filled = self.steps
+            self.collector.check()
+            return
         may_pause = self.pause_between_episodes
         at_once = 1 if may_pause else STEPS_JOINED_AT_ONCE
         while self.filled < self.steps:
             end = min(self.filled + at_once, self.steps)
-            steps = [self.collector.step() for _ in range(self.filled, end)]
+            for _ in range(self.filled, end):
+                collect()
             for key, column in self.collected.items():
-                np.concatenate([step[key] for step in steps], 1, out=column[:, self.filled : end])
+                np.concatenate([step[key] for step in self.unjoined], 1, out=column[:, self.filled : end])
+            self.unjoined.clear()
             self.filled = end
             if may_pause and self.collector.between_episodes:
                 return

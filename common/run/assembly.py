@@ -12,16 +12,15 @@ from sotarl.common.compile.compiler import Compiler
 from sotarl.common.compile.machine import choose_device, resolve_auto, torch_settings
 from sotarl.common.config import Config
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding
 from sotarl.common.envs.make import make_envs, make_parallel_envs
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.randomness import seed_everything
-from sotarl.common.envs.tensor.make import as_tensor_envs
+from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.envs.steps import Envs
 from sotarl.common.loops.async_collector import OverlappedCollector
 from sotarl.common.loops.base import Loop
-from sotarl.common.loops.choice import device_loop_type, loop_type
-from sotarl.common.loops.collector import BaseCollector
-from sotarl.common.loops.device_collector import DeviceCollector
-from sotarl.common.loops.gapless import collector_for
+from sotarl.common.loops.choice import loop_type, steps_may_stay_on_device
+from sotarl.common.loops.collector import BaseCollector, Collector
 from sotarl.common.nn.describe import check_network_keys, describe_networks
 from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
@@ -60,6 +59,10 @@ def assemble(
     seed_everything(cfg.seed)
     envs = _make_training_envs(own_cfg, options, cleanup) if cfg.collects else None
     source: Any = envs or dataset
+    if source.spec.observation.mask is not None:  # The env offers one.
+        cfg, own_cfg = (
+            x.model_copy(update={"env": x.env.with_keys({"action_mask": True})}) for x in (cfg, own_cfg)
+        )
     if check_inputs:
         check_inputs(source.spec, dataset)
     check_run_memory(agent_type, cfg, source.spec, dataset)
@@ -75,20 +78,20 @@ def assemble(
     obstacle = None
     if agent.torch_optimizers():
         obstacle = "a graph cannot replay a torch.optim optimiser (those of sotarl.common.nn.optim compile)"
-    device_loop = device_loop_type(agent_type, own_cfg, device)
-    tensor_envs = as_tensor_envs(envs, cleanup) if envs and device_loop else None
-    is_traced = tensor_envs is not None and tensor_envs.env.traceable
+    backend: Any = getattr(envs, "backend", None)
+    on_device = bool(backend and backend.device) and steps_may_stay_on_device(agent_type, own_cfg, device)
+    is_traced = on_device and backend.traceable
     traced_env_steps = cfg.total_steps // (cfg.env_count * ranks.count) if is_traced else 0
     resolved: Any = resolve_auto(own_cfg, earlier_choice, obstacle, traced_env_steps)
     compiler = Compiler(resolved, agent, own_cfg.compile)
-    collector: BaseCollector | None
-    if device_loop and tensor_envs:
-        envs = tensor_envs
-        collector = DeviceCollector(agent, tensor_envs, compiler, resolved.random_frames)
-        loop = device_loop(resolved, agent, compiler, collector, dataset)
-    else:
-        collector = _make_collector(resolved, agent, envs, options, compiler, cleanup) if envs else None
-        loop = loop_type(agent_type)(resolved, agent, compiler, collector, dataset)
+    collector: BaseCollector | None = None
+    if envs and resolved.collector.mode == "async":
+        collector = OverlappedCollector(resolved, agent, options)
+        cleanup.callback(collector.close)
+        collector.start()
+    elif envs:
+        collector = Collector(agent, envs, compiler, resolved.random_frames, on_device)
+    loop = loop_type(agent_type)(resolved, agent, compiler, collector, dataset)
     cleanup.callback(loop.close)
     compiler.finish()
     cfg = cfg.model_copy(update={"device": compiler.cfg.device, "compile": compiler.cfg.compile})
@@ -122,14 +125,3 @@ def _make_training_envs(cfg: Any, options: EnvOptions, cleanup: contextlib.ExitS
     else:
         cleanup.callback(envs.close)
     return envs
-
-
-def _make_collector(
-    cfg: Any, agent: Agent, envs: Envs, options: EnvOptions, compiler: Compiler, cleanup: contextlib.ExitStack
-) -> BaseCollector:
-    if cfg.collector.mode != "async":
-        return collector_for(agent, envs, compiler, cfg.random_frames)
-    collector = OverlappedCollector(cfg, agent, options)
-    cleanup.callback(collector.close)
-    collector.start()
-    return collector

@@ -11,9 +11,10 @@ from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.record import random_dataset
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.make import make_envs
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.randomness import seed_everything
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
 from sotarl.common.numbers import number
 
@@ -85,6 +86,8 @@ def open_dataset(
     with contextlib.closing(
         make_envs(cfg.env, count, seeding, dataclasses.replace(options, extras={}))
     ) as envs:
+        if envs.spec.observation.mask is not None:
+            agent_type.check_actions(cfg, envs.spec)  # It refuses the mask, if it cannot obey one.
         if name is not None:
             return load_dataset(name, envs.spec, discrete, limit or envs.step_limit, **reading)
         agent_type.check_actions(cfg, envs.spec)

@@ -11,9 +11,10 @@ from tqdm import tqdm
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
-from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, Episode, check_finite
 from sotarl.common.envs.make import make_envs
-from sotarl.common.envs.masks import check_legal
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.envs.steps import Envs, Episode
 from sotarl.common.errors import UserError
 from sotarl.common.loops.base import with_episode_means
 from sotarl.common.spec import Spec
@@ -92,19 +93,17 @@ def _play_episodes(
     observation = envs.reset(0, plan.seeding)
     carry = agent.first_carry(envs.count)
     reward = torch.zeros(envs.count, 1, device=device)
-    steps = 0
+    frames = 0
     while owed.any():
         if stop():
             return None
         actions, carry = act(torch.from_numpy(observation).to(device), reward, carry)
         env_actions = _for_envs(actions.cpu(), observation, agent, envs, plan.epsilon)
-        if envs.spec.observation.mask is not None:
-            place = f"at step {steps} of the evaluation{where}"
-            check_legal(envs.spec, observation, env_actions, envs.next_skipped, place)
-        step = envs.step(env_actions)
-        steps += 1
+        step = envs.checked_step(
+            observation, env_actions, frames, f"after {{}} frames in the evaluation{where}"
+        )
+        frames += envs.count
         observation = step.observation
-        check_finite(envs.spec, observation, step.reward, f"in the evaluation{where}")
         if agent.carry_size:
             goes_on = torch.from_numpy(~step.done).to(device)
             carry = carry * goes_on

@@ -39,7 +39,8 @@ class Evaluator:
     def must_wait(self) -> bool:
         """Whether a training episode is under way on the one env. Several envs seldom end theirs together."""
         collector = self.loop.collector
-        if not self.borrows_envs or self.envs.count > 1 or (collector and collector.between_episodes):
+        may_wait = self.borrows_envs and self.envs.count == 1 and not self.envs.may_skip
+        if not may_wait or (collector and collector.between_episodes):
             self.due_since = None
             return False
         if self.due_since is None:

@@ -124,6 +124,8 @@ class Identity:
     def _changed_settings(self, now: Self) -> list[Difference]:
         before, after = (flatten(each.cfg.model_dump(mode="json")) for each in (self, now))
         changed = [key for key in after if not is_same_value(before[key], after[key])]
+        if None in (self.cfg.env.action_mask, now.cfg.env.action_mask):  # The spaces say what it came to.
+            changed = [key for key in changed if key != "env.action_mask"]
         # A file that has moved is the same input. Its content is compared.
         if self.cfg.dataset_name and now.cfg.dataset_name and "data" in self.parts:
             changed = [key for key in changed if key != "replay_buffer.dataset"]

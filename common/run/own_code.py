@@ -57,6 +57,8 @@ def agent_modules(algorithm: Algorithm, network: NetworkConfig) -> tuple[str, st
 def env_code(cfg: EnvConfig, given: GivenEnv | None, main_source: MainSource | None) -> dict[str, str]:
     """Of an env and its wrappers. An env that has a name gives the same whether or not it was given."""
     names = [name for name, _ in resolved(cfg).wrapper_calls]
+    if ":" in cfg.library:
+        names.append(cfg.library)
     if cfg.library == "python":
         names += given.origins if given else []
     elif cfg.name and (":" in cfg.name or cfg.library == "torchrl"):

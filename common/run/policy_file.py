@@ -1,5 +1,6 @@
 """A saved policy: one file with the weights that act, the normaliser, the spaces and the config."""
 
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,11 @@ def save_policy(path: Path, algorithm: Algorithm, cfg: Config, agent: Agent, ste
 def read_policy(file: Path) -> dict[str, Any]:
     if not file.is_file():
         raise UserError(f"{file} does not exist. Give a run folder, or its policy.pt or best_policy.pt.")
+    if zipfile.is_zipfile(file) and zipfile.Path(file, "policy.pth").exists():
+        raise UserError(
+            f"{file} is a model of Stable-Baselines3, which only that library can load. To use it here, "
+            "record its episodes as a dataset, and train bc or an offline script on that. Or train anew."
+        )
     saved = load_tensors(file, "Use the run's other policy file, or resume the run to write it again.")
     if "weights" not in saved:
         raise UserError(f"{file} is not a policy. Give a run folder, or its policy.pt or best_policy.pt.")

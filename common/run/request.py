@@ -7,9 +7,9 @@ from typing import Protocol
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
-from sotarl.common.envs.base import EnvOptions
 from sotarl.common.envs.given import GivenEnv
 from sotarl.common.envs.notices import Notices
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.spec import Spec
 
 Row = dict[str, float]

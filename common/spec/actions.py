@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from sotarl.common.errors import counted
-from sotarl.common.spec.paths import SpacePath, listed, nest, path_name
+from sotarl.common.spec.paths import SpacePath, listed, nest, path_name, value_at
 
 if TYPE_CHECKING:
     import torch
@@ -80,9 +80,9 @@ class ActionSpec(BaseModel, frozen=True):
         return torch.stack([part.argmax(-1) for part in scores.split(self.counts, -1)], -1)
 
     def decode(self, action: np.ndarray) -> Any:
-        """The env's form of one action of shape [size]."""
+        """The env's form of one action [size], or of a batch [count, size]. Its arrays keep that axis."""
         if self.kind == "discrete" and not self.shape:
-            return self._choices[action.item()]
+            return self._choices[action.item() if action.ndim < 2 else action[:, 0]]
         centre, scale, low, high = self.affine
         if self.kind == "continuous":
             values = np.minimum(np.maximum(centre + scale * action, low), high)
@@ -90,7 +90,7 @@ class ActionSpec(BaseModel, frozen=True):
             values = low + action
         if self.parts:
             return self.unflatten(values)
-        return values.astype(self.dtype).reshape(self.shape)[()]
+        return values.astype(self.dtype).reshape(action.shape[:-1] + self.shape)[()]
 
     def unflatten(self, values: np.ndarray) -> Any:
         """The env's values [..., size] of a Dict or Tuple action, in that structure."""
@@ -106,13 +106,8 @@ class ActionSpec(BaseModel, frozen=True):
         """One action in the env's form, as its values [size]."""
         if not self.parts:
             return np.asarray(action, self.dtype).reshape(self.size)
-        columns = []
-        for part in self.parts:
-            value = action
-            for key in part.path:
-                value = value[key]
-            columns.append(np.asarray(value, self.dtype).reshape(part.size))
-        return np.concatenate(columns)
+        arrays = [np.asarray(value_at(action, x.path), self.dtype).reshape(x.size) for x in self.parts]
+        return np.concatenate(arrays)
 
     def in_terms_of(self, other: "ActionSpec", actions: np.ndarray) -> np.ndarray:
         """The same env actions, for an agent that acts within the other's bounds."""

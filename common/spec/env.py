@@ -1,6 +1,8 @@
 """An env's observations and actions together."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,6 +12,7 @@ from sotarl.common.errors import UserError, counted
 from sotarl.common.spec.actions import ActionSpec
 from sotarl.common.spec.masks import MASK_KEY, ActionMask
 from sotarl.common.spec.observations import ObservationSpec
+from sotarl.common.spec.paths import SpacePath
 from sotarl.common.spec.table import TableNames
 
 if TYPE_CHECKING:
@@ -38,19 +41,24 @@ class Spec(BaseModel, frozen=True):
         )
         return Spec(observation=observation, action=self.action)
 
-    def masked(self) -> "Spec":
-        """For `env.action_mask=true`. It comes before `stacked`."""
+    def masked(self, own_order: Sequence[SpacePath] = ()) -> "Spec":
+        """It comes before `stacked`. `own_order` has the action's parts as its space lists them."""
         if self.action.kind == "continuous":
             raise UserError(
                 "env.action_mask=true needs discrete actions, but these are continuous. Remove it."
             )
         parts = tuple(part for part in self.observation.parts if part.path[:1] == (MASK_KEY,))
         mask = ActionMask(counts=tuple(self.action.counts), parts=parts)
+        if self.action.parts and own_order and list(own_order) != [part.path for part in self.action.parts]:
+            counts = iter(self.action.counts)
+            sizes = {part.path: sum(itertools.islice(counts, part.size)) for part in self.action.parts}
+            listed = tuple((path, sizes[path]) for path in own_order)
+            mask = ActionMask(counts=mask.counts, parts=parts, own_order=listed)
         flags = sum(math.prod(part.shape) for part in parts)
         if parts and flags != mask.size:
             raise UserError(
                 f"observation['{MASK_KEY}'] has {counted(flags, 'value')}, but the action has "
-                f"{counted(mask.size, 'choice')}. Give it one flag for each."
+                f"{counted(mask.size, 'choice')}. Give it one flag for each, or set env.action_mask=false."
             )
         observation = ObservationSpec(
             parts=self.observation.parts, left_out=self.observation.left_out, mask=mask
@@ -94,7 +102,8 @@ class Spec(BaseModel, frozen=True):
         """With a stored run's reading of the observations, if that run had the same space."""
         if stored is None or not stored.observation.has_same_space(self.observation):
             return self
-        if stored.observation.mask != self.observation.mask:
+        masks = [each.observation.mask for each in (stored, self)]
+        if len({mask and (mask.counts, mask.parts) for mask in masks}) > 1:
             return self
         return Spec(observation=stored.observation, action=self.action)
 

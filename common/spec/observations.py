@@ -50,7 +50,7 @@ class ObservationSpec(BaseModel, frozen=True):
     def zeros(self, *batch: int) -> np.ndarray:
         """With a mask, every action is legal."""
         zeros = self._zeros(batch)
-        return zeros if self.mask is None else _add_mask(zeros, np.ones((*batch, self.mask.size)))
+        return zeros if self.mask is None else add_mask(zeros, np.ones((*batch, self.mask.size)))
 
     def _zeros(self, batch: tuple[int, ...]) -> np.ndarray:
         if self.image_shape is None:
@@ -66,18 +66,18 @@ class ObservationSpec(BaseModel, frozen=True):
             encoded = _join([part.encode(observation) for part in self.parts], ())
         if self.mask is None:
             return encoded
-        return _add_mask(encoded, self.mask.read(observation, action_mask, 1)[0])
+        return add_mask(encoded, self.mask.read(observation, action_mask, 1)[0])
 
     def encode_rows(self, observations: Any, count: int, action_masks: Any = None) -> np.ndarray:
         """`encode` for `count` observations whose arrays are stacked on a first axis."""
         columns = [
-            part.repeated(count).encode(observations).reshape(count, *part.encoded_shape)
+            _batch_of(part, count).encode(observations).reshape(count, *part.encoded_shape)
             for part in self.parts
         ]
-        encoded = _join(columns, (count,))
+        encoded = columns[0] if len(columns) == 1 else _join(columns, (count,))
         if self.mask is None:
             return encoded
-        return _add_mask(encoded, self.mask.read(observations, action_masks, count))
+        return add_mask(encoded, self.mask.read(observations, action_masks, count))
 
     def legal_actions(self, encoded: Any) -> Any:
         """The mask [..., choices] in encoded or normalised observations, as arrays or tensors, or None."""
@@ -135,7 +135,13 @@ class ObservationSpec(BaseModel, frozen=True):
         return sentences
 
 
-def _add_mask(encoded: np.ndarray, flags: np.ndarray) -> np.ndarray:
+def _batch_of(part: Part, count: int) -> Part:
+    """`part.repeated` without the bounds, which encoding does not read, and which are slow to copy."""
+    grown = {"shape": (count, *part.shape), "counts": part.counts * count, "starts": part.starts * count}
+    return part.model_copy(update=grown)
+
+
+def add_mask(encoded: np.ndarray, flags: np.ndarray) -> np.ndarray:
     flat = encoded.reshape(*flags.shape[:-1], -1)
     return np.concatenate([flat, flags], -1, dtype=encoded.dtype, casting="unsafe")
 

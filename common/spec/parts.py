@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from sotarl.common.errors import UserError, counted
-from sotarl.common.spec.paths import SpacePath, listed, path_name
+from sotarl.common.spec.paths import SpacePath, listed, path_name, value_at
 
 if TYPE_CHECKING:
     import gymnasium
@@ -70,8 +70,7 @@ class Part(BaseModel, frozen=True):
     def find(self, observation: Any) -> np.ndarray:
         """This part's array in an observation. One that does not fit the space is refused."""
         try:
-            for key in self.path:
-                observation = observation[key]
+            observation = value_at(observation, self.path)
             if hasattr(observation, "requires_grad"):  # A tensor, perhaps with a gradient or on a GPU.
                 observation = observation.numpy(force=True)
             value = np.asarray(observation)

@@ -12,6 +12,12 @@ def path_name(root: str, path: SpacePath) -> str:
     return root + "".join(f"[{key!r}]" for key in path)
 
 
+def value_at(values: Any, path: SpacePath) -> Any:
+    for key in path:
+        values = values[key]
+    return values
+
+
 def nest(leaves: Mapping[SpacePath, Any], make_dict: Callable = dict, make_tuple: Callable = tuple) -> Any:
     """The structure in which each path leads to its leaf. Keys that count from 0 make a tuple."""
     if () in leaves:

@@ -13,8 +13,8 @@ from typing import Any
 from sotarl.common.agent import Agent
 from sotarl.common.config.validation import validate
 from sotarl.common.datasets.arrays import store_arrays
-from sotarl.common.envs.base import EnvOptions
 from sotarl.common.envs.given import GivenEnv
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import LOCK, locked, read_config, remove_if_unused
 from sotarl.common.run.metrics import read_rows

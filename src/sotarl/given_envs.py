@@ -6,7 +6,6 @@ from typing import Any
 
 from sotarl.common.envs.arguments import storable
 from sotarl.common.envs.given import GivenEnv
-from sotarl.common.envs.tensor.protocol import TensorEnv
 from sotarl.common.errors import UserError
 from sotarl.scripts import Script
 from sotarl.settings.compose import ENV_ARGUMENTS, from_dict
@@ -89,14 +88,11 @@ class GivenEnvs:
             return defaults
         if env.own_batch_size is not None:
             defaults["collector.env_per_collector"] = env.own_batch_size
-        is_simulator = isinstance(env.tensor_env, TensorEnv) and not env.tensor_env.traceable
-        if is_simulator and self.arguments["logger.test_env"] is None:
+        if env.exists_once and self.arguments["logger.test_env"] is None:
             defaults["logger.num_test_envs"] = 0
         if env.count is None:
             return defaults
         defaults["collector.env_per_collector"] = env.count
-        if self.arguments["logger.test_env"] is None:
-            defaults["logger.num_test_envs"] = 0
         for key in ("collector.env_per_collector", "logger.num_test_envs"):
             if key in defaults and values.get(key, defaults[key]) != defaults[key]:
                 raise UserError(

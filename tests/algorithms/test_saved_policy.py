@@ -7,7 +7,7 @@ import torch
 from helpers import ALGORITHMS, small_task, train
 
 import sotarl
-from sotarl.common.envs.base import EnvSeeding
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.run.probe import find_difference
 from sotarl.deploy.scoring import score_policy
 

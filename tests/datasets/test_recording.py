@@ -18,8 +18,8 @@ import sotarl
 from sotarl.cli import collect as command
 from sotarl.common.datasets.load import dataset_env, load_dataset
 from sotarl.common.datasets.record import LONGEST_EPISODE, random_dataset
-from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_envs
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
 
 ID = "made/here-v0"

@@ -13,8 +13,8 @@ from helpers import assert_same_training, compose, train, untimed_metrics
 from PIL import Image
 
 import sotarl
-from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_envs
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.run.evaluation import EvaluationPlan, evaluate
 from sotarl.common.run.metrics import MetricsLog
 from sotarl.deploy import predictions, video

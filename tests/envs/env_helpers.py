@@ -7,9 +7,10 @@ from helpers import ROOT
 from omegaconf import OmegaConf
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.given import GivenEnv
 from sotarl.common.envs.make import make_envs, make_parallel_envs
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
 
 DEFAULTS = dict(OmegaConf.load(ROOT / "configs/shared/base.yaml").env.items_ex(resolve=False))
 COUNTER = "probe_envs:ProbeCounter-v0"

@@ -3,7 +3,7 @@ import pytest
 from env_helpers import assert_same_steps, open_envs, play
 from helpers import metrics, open_loop, train
 
-from sotarl.common.envs.base import EnvSeeding
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
 
 BREAKOUT = "ALE/Breakout-v5"
@@ -18,7 +18,8 @@ def test_frames_are_skipped_once(name, skip, expected):
     with open_envs(name, frame_skip=skip, frame_stack=2, image_size=42) as envs:
         assert envs.reset().shape == (1, 2, 42, 42)
         assert envs.spec.observation.frame_stack == 2
-        first, second = (envs.env.step(np.zeros(1, np.int64))[-1]["frame_number"].item() for _ in range(2))
+        game = envs.backend.env
+        first, second = (game.step(np.zeros(1, np.int64))[-1]["frame_number"].item() for _ in range(2))
     assert second - first == expected
 
 

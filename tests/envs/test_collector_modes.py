@@ -16,9 +16,9 @@ from probe_agents import Echo
 
 import sotarl
 from sotarl.algos.sac.sac import SAC
-from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_parallel_envs
 from sotarl.common.envs.parallel import shares_of
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.workers import WorkerError
 from sotarl.common.errors import UserError
 from sotarl.common.loops.async_collector import FEWEST_CHUNK_FRAMES as CHUNK

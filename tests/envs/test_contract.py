@@ -8,10 +8,10 @@ from env_helpers import TRAINING, open_envs, open_given, open_parallel, play
 from gymnasium import spaces
 from odd_envs import Plain, Scripted
 
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
 
-SCRIPTED = "odd_envs:OddScripted-v0"
 EVALUATION = EnvSeeding(0, evaluation=True)
 PAIR = spaces.Dict(a=Plain.observation_space, b=Plain.observation_space)
 IMAGE = spaces.Box(0, 255, (6, 6, 3), np.uint8)
@@ -139,18 +139,7 @@ def test_an_env_that_never_opens_keeps_its_own_error(tmp_path):
 @pytest.mark.parametrize(
     ("name", "keys", "notice"),
     [
-        (
-            "Pendulum-v1",
-            {"wrappers": ["gymnasium.wrappers.NormalizeObservation"]},
-            "env.normalize_observation",
-        ),
         ("Pendulum-v1", {"wrappers": ["gymnasium.wrappers.NormalizeReward"]}, "env.normalize_reward"),
-        ("Taxi-v4", {}, "env.action_mask"),
-        (
-            SCRIPTED,
-            {"kwargs": {"observation_space": spaces.Dict(action_mask=spaces.MultiBinary(2))}},
-            "env.action_mask",
-        ),
         ("odd_envs:OddBoard-v0", {}, "CodesAsValues"),
     ],
 )
@@ -165,9 +154,9 @@ def test_a_notice_is_printed_once_a_run(name, keys, notice, capsys):
 
 
 def test_workers_hand_their_notices_to_the_main_process(capsys):
-    with open_parallel("Taxi-v4", 1) as envs:
+    with open_parallel("Pendulum-v1", 1, wrappers=["gymnasium.wrappers.NormalizeReward"]) as envs:
         envs.reset()
-    assert capsys.readouterr().out.count("env.action_mask") == 1
+    assert capsys.readouterr().out.count("env.normalize_reward") == 1
 
 
 def test_a_real_image_gets_no_notice(capsys):

@@ -6,7 +6,8 @@ from env_helpers import assert_same_steps, open_envs, play
 from helpers import train, untimed_metrics
 
 import sotarl
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
 
 envpool = pytest.importorskip("envpool")
@@ -57,9 +58,7 @@ def test_the_running_episodes_resume_exactly(name):
         observation = play(envs, 70)[-1].observation
         resumed.reset()
         np.testing.assert_array_equal(resumed.restore(envs.state_dict()), observation)
-        np.testing.assert_equal(
-            resumed.state_dict()["vector"]["resets"], envs.state_dict()["vector"]["resets"]
-        )
+        assert resumed.state_dict() == envs.state_dict()
         assert_same_steps(play(envs, 50), play(resumed, 50))
 
 

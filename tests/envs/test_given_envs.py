@@ -11,8 +11,9 @@ from env_helpers import TRAINING, assert_same_steps, open_envs, open_given, open
 from gymnasium.wrappers import ClipReward
 from probe_envbases import Noisy
 
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.given import GivenEnv
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
 
 
@@ -103,7 +104,7 @@ def test_an_object_is_never_copied_shared_or_closed():
     with pytest.raises(UserError, match=r"env\.kwargs\.size cannot reach an env object"):
         options.given.config_keys({"size": 3})
     with open_given(env) as envs:
-        assert envs.runners[0].env.unwrapped is env
+        assert envs.backend.envs[0].unwrapped is env
     assert not env.closed
 
 

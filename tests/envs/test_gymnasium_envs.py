@@ -10,7 +10,7 @@ from helpers import compose, metrics, open_loop, train
 from probe_envs import SPACES
 
 import sotarl
-from sotarl.common.envs.base import EnvSeeding
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.spaces import read_observation_space
 from sotarl.common.errors import UserError
 
@@ -88,7 +88,7 @@ def test_the_env_gets_its_own_values_and_dtype(space, action, expected):
     with open_envs(SPACES_ENV, kwargs={"action": space}) as envs:
         envs.reset()
         envs.step(np.array([action], envs.spec.action.zeros().dtype))
-        received = envs.runners[0].env.unwrapped.action
+        received = envs.backend.envs[0].unwrapped.action
     assert (received.tolist(), received.dtype) == (expected, SPACES[space].dtype)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from env_helpers import TRAINING, open_envs, play
 
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
 
 NOISE = "odd_envs:OddGlobalNoise-v0"

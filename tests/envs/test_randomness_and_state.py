@@ -1,11 +1,8 @@
 """The global generators that an env draws from, and what it remembers between episodes."""
 
 import collections
-import functools
 import io
 import random
-import statistics
-import sys
 
 import gymnasium
 import numpy as np
@@ -23,14 +20,14 @@ from env_helpers import (
 )
 from odd_envs import Plain
 
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
-from sotarl.common.envs.code_scan import generators_in_reach
-from sotarl.common.envs.own_state import from_plain, to_plain
-from sotarl.common.envs.randomness import ALL_GENERATORS, PrivateRandomness, seed_everything
+from sotarl.common.envs import randomness
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.randomness import PrivateRandomness, seed_everything
+from sotarl.common.envs.saved_state import from_plain, to_plain
+from sotarl.common.envs.seeding import EnvSeeding
 
 NOISE = "odd_envs:OddGlobalNoise-v0"
 SAVED = "odd_envs:OddSavedCurriculum-v0"
-normal = np.random.normal
 
 
 def draw():
@@ -100,47 +97,28 @@ def test_global_noise_follows_the_seed_and_resumes_exactly():
     assert_resumes_exactly(NOISE, kwargs={"period": 2})
 
 
-def through_a_helper():
-    return normal()
-
-
-def imports_inside():
-    import random
-
-    return random.random()
-
-
-class Sensor:
-    @property
-    def noise(self):
-        return [torch.rand(1) for _ in range(2)]
+DRAWS = {"python": random.random, "numpy": np.random.random, "torch": lambda: torch.rand(1).item()}
 
 
 @pytest.mark.parametrize(
-    ("held", "reached"),
-    [
-        (through_a_helper, ALL_GENERATORS),
-        (imports_inside, ALL_GENERATORS),
-        (Sensor(), ALL_GENERATORS),
-        (np, ALL_GENERATORS),
-        (np.random.seed, ALL_GENERATORS),
-        ({"noise": [functools.partial(random.uniform, 0, 1)]}, ALL_GENERATORS),
-        (lambda: statistics.NormalDist().samples(1), ALL_GENERATORS),
-        (lambda: np.random, ALL_GENERATORS),
-        (lambda: sys.modules["random"].random(), ALL_GENERATORS),
-        (lambda: np.random.rand(), {"numpy"}),
-        (lambda: random.random(), {"python"}),
-        (lambda: random.random() + np.random.rand(), {"python", "numpy"}),
-        (lambda: print("step", file=sys.stderr), set()),
-        (lambda: np.random.default_rng(0).random() + np.tanh(1), set()),
-        (np.random.default_rng(0), set()),
-        (collections.deque([np.zeros(2)]), set()),
-    ],
+    ("name", "swapped"), [("python", {"python"}), ("numpy", set()), ("torch", {"torch"})]
 )
-def test_only_the_generators_that_an_env_can_reach_are_swapped(held, reached):
-    env = Plain()
-    env.held = held
-    assert generators_in_reach(env) == reached
+def test_a_generator_that_has_moved_once_stays_the_envs_own(name, swapped, monkeypatch):
+    """NumPy's always is. The envs draw in a watched step, and again long after the watching."""
+    monkeypatch.setattr(randomness, "WATCHED_STEPS", 3)
+
+    class Rare(Plain):
+        def pay(self):
+            return DRAWS[name]() if self.steps in (2, 9) else 0.0
+
+    expected = []
+    for row in range(2):
+        with PrivateRandomness().active(EnvSeeding(0).episode_seed(row, 0)):
+            expected.append([DRAWS[name](), DRAWS[name]()])
+    with open_given(Rare, 2) as envs:
+        envs.reset()
+        np.testing.assert_allclose(rewards(envs, 9)[[1, 8]].T, expected, rtol=1e-6)
+        assert envs.backend.randomness.used == swapped
 
 
 def test_noise_in_a_wrappers_function_belongs_to_the_env():

@@ -11,8 +11,7 @@ from env_helpers import assert_resumes_exactly, open_envs, play, rewards
 from gymnasium import spaces
 
 import sotarl
-from sotarl.common.envs import randomness
-from sotarl.common.envs.base import EnvSeeding
+from sotarl.common.envs.seeding import EnvSeeding
 
 
 class Slip(gymnasium.Env):
@@ -116,12 +115,7 @@ def test_an_observation_may_require_a_gradient(slip):
     assert steps[0].observation.tolist() == [[0.5]]
 
 
-@pytest.mark.parametrize("has_view", [True, False])
-def test_pythons_generator_is_kept_apart_with_or_without_the_quick_view(has_view, slip, monkeypatch):
-    if has_view:
-        assert randomness._PYTHON_STATE is not None
-    else:
-        monkeypatch.setattr(randomness, "_PYTHON_STATE", None)
+def test_pythons_generator_is_kept_apart(slip):
     before = random.getstate()
     steps = run(slip(pay=lambda env: (random.random(), False)))
     expected = random.Random(EnvSeeding(0, evaluation=True).episode_seed(0, 0))

@@ -8,7 +8,7 @@ from gymnasium.vector.utils import batch_space
 from odd_envs import Scripted
 from probe_envs import SPACES
 
-from sotarl.common.envs.base import EnvOptions
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.spaces import read_action_space, read_observation_space, read_spaces
 from sotarl.common.errors import UserError
 from sotarl.common.spec import Spec

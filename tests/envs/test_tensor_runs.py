@@ -26,9 +26,7 @@ import sotarl
 from sotarl import cli
 from sotarl.algos.ppo.ppo import PPO
 from sotarl.algos.sac.sac import SAC
-from sotarl.common.envs.tensor import make
 from sotarl.common.envs.tensor.classic import CartPole
-from sotarl.common.loops.device_collector import DeviceCollector
 from sotarl.common.run import assembly
 
 TENSOR = "env.library=tensor"
@@ -49,7 +47,7 @@ def test_a_rollout_has_true_last_observations_and_tells_endings_from_cuts(env):
     ) as loop:
         loop.iterate()
         metrics = loop.pop_metrics()
-    assert isinstance(loop.collector, DeviceCollector)
+    assert loop.on_device
     time = torch.arange(16) % torch.tensor([[3], [5]])
     after = loop.rollout["next"]
     assert torch.equal(loop.rollout["observation"][..., 0], time)
@@ -86,12 +84,12 @@ def test_the_device_stores_and_normalises_what_the_host_would(name, monkeypatch)
         with open_loop(name, *CLOCK, *normalized(name), "collector.env_per_collector=2") as loop:
             while loop.step < 160:
                 loop.iterate()
-            return type(loop.collector), loop.pop_metrics(), loop.agent.state_dict()
+            return loop.collector.totals, loop.pop_metrics(), loop.agent.state_dict()
 
     device, *on_device = trained()
-    monkeypatch.setattr(assembly, "device_loop_type", lambda *args: None)
+    monkeypatch.setattr(assembly, "steps_may_stay_on_device", lambda *args: False)
     host, *on_host = trained()
-    assert device is DeviceCollector and host is not DeviceCollector
+    assert device and not host
     torch.testing.assert_close(on_device, on_host, rtol=1e-4, atol=1e-5)
 
 
@@ -175,7 +173,7 @@ def test_the_carry_and_the_extras_reach_the_batch_in_their_own_rows(parent, comp
 def test_structured_observations_and_actions_are_coded_as_on_the_host():
     with open_given(Mixed, 3) as envs:
         encoded = envs.reset()
-        rows = [{name: value[row].numpy() for name, value in envs.state.items()} for row in range(3)]
+        rows = [{name: value[row].numpy() for name, value in envs.backend.state.items()} for row in range(3)]
         np.testing.assert_array_equal(encoded, [envs.spec.observation.encode(row) for row in rows])
         step = envs.step(np.array([[0, 0], [1, 1], [0, 2]]))
     assert step.reward[:, 0].tolist() == [49, 60, 51]
@@ -217,12 +215,12 @@ def test_a_torchrl_env_gives_the_same_rollout_on_the_device_as_through_the_host(
         overrides = ["env.library=torchrl", "env.name=probe_envbases:Noisy", f"+env.kwargs.action={action}"]
         with open_loop("ppo", *overrides, "+env.kwargs.rows=2", "env.max_episode_steps=2") as loop:
             loop.iterate()
-            return type(loop.collector), loop.rollout, loop.pop_metrics()["train/reward"]
+            return loop.collector.totals, loop.rollout, loop.pop_metrics()["train/reward"]
 
-    host, expected, expected_return = rollout()
-    monkeypatch.setattr(make, "_is_torchrl_env_off_the_host", lambda env: True)
     device, found, found_return = rollout()
-    assert device is DeviceCollector and host is not DeviceCollector
+    monkeypatch.setattr(assembly, "steps_may_stay_on_device", lambda *args: False)
+    host, expected, expected_return = rollout()
+    assert device and not host
     assert (found == expected).all() and found_return == expected_return
 
 

@@ -4,7 +4,7 @@ import torch
 from env_helpers import assert_resumes_exactly, assert_same_steps, open_envs, play
 from helpers import metrics, train, untimed_metrics
 
-from sotarl.common.envs.base import EnvSeeding
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
 from sotarl.deploy.scoring import score_policy
 
@@ -73,7 +73,7 @@ def test_actions_arrive_in_the_envs_own_spec(kind, action, expected, rows):
     with open_noisy(rows, action=kind) as envs:
         envs.reset()
         envs.step(np.array([action] * envs.count, envs.spec.action.zeros().dtype))
-        env = envs.env if rows else envs.runners[0].env.unwrapped.env
+        env = envs.backend.env
     assert env.last_action.tolist() == ([expected] * rows if rows else expected)
 
 

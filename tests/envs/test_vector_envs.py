@@ -9,10 +9,11 @@ from helpers import compose, train, untimed_metrics
 from probe_vector_envs import MODES, Countdown, three_countdowns
 
 import sotarl
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
-from sotarl.common.envs.vector import snapshots
+from sotarl.common.envs import resume
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
-from sotarl.common.loops import gapless
+from sotarl.common.loops import skipped_steps
 from sotarl.common.run.assembly import assemble
 from sotarl.scripts import Script
 
@@ -73,7 +74,7 @@ def test_a_rollout_holds_nothing_that_an_earlier_policy_played():
 
 
 def test_a_row_that_gets_too_far_ahead_is_truncated_at_the_gap(monkeypatch):
-    monkeypatch.setattr(gapless, "LONGEST_LEAD", 4)
+    monkeypatch.setattr(skipped_steps, "LONGEST_LEAD", 4)
     columns = collect("sac", 60, "env.kwargs.endless_row=0")
     assert_real_transitions(columns)
     jumps = np.diff(columns["observation"][0, :, 2]) > 1
@@ -149,7 +150,7 @@ def test_gymnasiums_vectorisers_give_true_last_observations(kind, mode):
     ],
 )
 def test_an_env_whose_state_is_known_resumes_exactly(name, kwargs, steps, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_STEPS", 8)
+    monkeypatch.setattr(resume, "MOST_STEPS", 8)
     with open_vector(name, 3, kwargs=kwargs) as envs, open_vector(name, 3, kwargs=kwargs) as resumed:
         observations = [envs.reset(7), *(step.observation for step in play(envs, steps))]
         resumed.reset()
@@ -170,7 +171,7 @@ def test_a_run_on_the_vector_cartpole_resumes_exactly(script, batch, tmp_path):
 
 @pytest.mark.parametrize("name", ["Countdown", "HalfSavedCountdown"])
 def test_a_resume_without_the_whole_state_says_that_episodes_restart(name, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_STEPS", 8)
+    monkeypatch.setattr(resume, "MOST_STEPS", 8)
     keys = "env.library=vector", f"env.name=probe_vector_envs:{name}", "collector.env_per_collector=2"
     for frames in (64, 96):
         train("a2c", tmp_path, *keys, "collector.frames_per_batch=32", f"collector.total_frames={frames}")

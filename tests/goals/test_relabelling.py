@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import open_loop
 
-from sotarl.common.envs.goal_rewards import GoalRewards
+from sotarl.common.envs.goal_rewards import GoalFunction
 
 HER = ["replay_buffer.her=true", "optim.batch_size=200", "collector.init_random_frames=100000"]
 ACHIEVED = slice(1, 3)
@@ -142,7 +142,7 @@ def test_a_wrappers_own_compute_reward_counts():
 )
 def test_a_batch_is_one_call_only_where_that_gives_the_same_rewards(kind, takes_batches):
     env = getattr(goal_envs, kind)()
-    rewards = GoalRewards(env)
+    rewards = GoalFunction(env.compute_reward)
     for achieved, desired in np.random.default_rng(0).normal(size=(6, 2, 8, 2)):
         expected = [env.compute_reward(*goals, {}) for goals in zip(achieved, desired, strict=True)]
         assert rewards(achieved, desired, {}) == pytest.approx(expected)

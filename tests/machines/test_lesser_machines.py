@@ -5,15 +5,16 @@ import contextlib
 import pytest
 import torch
 from helpers import compose, main
+from tensordict import TensorDict
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sotarl.common.compile.private import tuned
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.definitions import Definitions
 from sotarl.common.envs.make import EnvRecipe
 from sotarl.common.envs.notices import Notices
-from sotarl.common.loops.async_weights import acting_state, layout_of
-from sotarl.common.loops.async_worker import ChunkCollector
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.loops.async_worker import ChunkCollector, acting_state
 from sotarl.scripts import Script
 
 
@@ -84,9 +85,8 @@ def test_the_async_worker_acts_in_fp32_under_bf16(tmp_path):
     agent_type = Script("sac").load()
     worker = ChunkCollector(agent_type, cfg.model_dump(), recipe, Definitions(None, []), notices)
     with contextlib.closing(worker), ProductDtypes() as products:
-        weights = tmp_path / "weights"
-        weights.touch()
-        worker.make_agent(str(weights), layout_of(acting_state(agent_type(cfg, worker.envs.spec))))
+        TensorDict(acting_state(agent_type(cfg, worker.envs.spec))).memmap(tmp_path)
+        worker.make_agent(str(tmp_path))
         products.seen.clear()
         worker.start(0, {})
         worker.fill(2)

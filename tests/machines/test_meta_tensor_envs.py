@@ -9,7 +9,7 @@ from test_meta_device import parameters_keep_their_identity, run_on_meta  # noqa
 from torchrl import data
 from torchrl.envs import EnvBase
 
-from sotarl.common.loops.device_collector import DeviceCollector
+from sotarl.common.loops.collector import Collector
 
 TENSOR = "env.library=tensor"
 # Online DT updates after each episode, so its loop reads every step.
@@ -20,16 +20,16 @@ ON_THE_DEVICE = [name for name in ALGORITHMS if not is_offline(name) and name !=
 def env_steps(monkeypatch):
     """Holds each step of the envs to a graph's rules, even where it is outside one."""
     monkeypatch.syspath_prepend(ROOT / "tests/envs")
-    plain_step = DeviceCollector._step_envs
+    plain_step = Collector._advance
     steps = []
 
     def step(collector):
         steps.append(collector.frames)
-        if collector.envs.env.traceable:
+        if collector.envs.backend.traceable:
             return plain_step(collector)
         return collector.compiler(lambda: plain_step(collector))()
 
-    monkeypatch.setattr(DeviceCollector, "_step_envs", step)
+    monkeypatch.setattr(Collector, "_advance", step)
     yield
     assert steps
 

@@ -6,7 +6,7 @@ import torch
 from helpers import assert_same_training, budget, compose, metrics, open_loop, train
 
 import sotarl
-from sotarl.common.envs.base import EnvSeeding
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.tasks import Doors
 from sotarl.common.errors import UserError
 from sotarl.common.nn.recurrent import Memory

@@ -208,7 +208,7 @@ def test_the_presets_env_plays_as_mpes_own_does():
         ("mappo", ["network.shared=true"], "central_critic=false"),
         ("mappo", ["env.action_mask=true"], "gave no mask"),
         ("mappo", ["env.name=task_envs:Relay", "env.action_mask=true"], "for every agent in env.agents"),
-        ("ppo", ["env.name=task_envs:Team"], "mappo, and env.library=pettingzoo"),
+        ("ppo", ["env.name=task_envs:Team"], "Use mappo"),
         ("ppo", ["env.name=task_envs:Team", "env.library=pettingzoo"], "Use mappo"),
     ],
 )

@@ -1,17 +1,15 @@
 """Tries a tensor env once, so that a mistake in it is one clear error before training."""
 
-import math
 from typing import Any
 
 import torch
 from gymnasium import Space
 from torch import Tensor
 
-from sotarl.common.envs.base import EnvOptions
-from sotarl.common.envs.tensor.coding import find_part
 from sotarl.common.envs.tensor.protocol import TensorEnv
-from sotarl.common.errors import UserError, did_you_mean
+from sotarl.common.errors import UserError
 from sotarl.common.spec import ObservationSpec
+from sotarl.common.spec.paths import value_at
 
 
 def check_attributes(env: TensorEnv) -> None:
@@ -38,7 +36,7 @@ def check_state(env: TensorEnv, state: Any, count: int) -> None:
 def check_observation(env: TensorEnv, spec: ObservationSpec, observation: Any, count: int) -> None:
     for part in spec.parts:
         try:
-            value = find_part(part, observation)
+            value = value_at(observation, part.path)
         except (LookupError, TypeError):
             raise _mistake(
                 env, f"gave no {part.name}, but its space has it. Make observe() return it"
@@ -53,7 +51,7 @@ def check_observation(env: TensorEnv, spec: ObservationSpec, observation: Any, c
             raise _mistake(env, f"gave {part.name} as {value.dtype}. Make observe() return uint8 pixels")
 
 
-def check_step(env: TensorEnv, state: Any, result: Any, count: int, options: EnvOptions) -> None:
+def check_step(env: TensorEnv, state: Any, result: Any, count: int) -> None:
     """`result` is what `step` gave for `state`."""
     if not isinstance(result, tuple) or len(result) not in (3, 4):
         raise _mistake(env, "must return (state, reward, terminated) from step(), or those and an info dict")
@@ -65,31 +63,12 @@ def check_step(env: TensorEnv, state: Any, result: Any, count: int, options: Env
             "Keep its keys, shapes and dtypes",
         )
     for name, value in (("reward", reward), ("terminated", terminated)):
-        if not _has_rows(value, count, 1):
+        if not isinstance(value, Tensor) or value.shape[:1] != (count,) or value.numel() != count:
             raise _mistake(env, f"gave {name} as {_describe(value)}. Make it a tensor of shape [{count}]")
     if terminated.dtype != torch.bool:
         raise _mistake(env, f"gave terminated as {terminated.dtype}. Make it torch.bool")
-    _check_info(env, rest[0] if rest else {}, count, options)
-
-
-def _check_info(env: TensorEnv, info: Any, count: int, options: EnvOptions) -> None:
-    if not isinstance(info, dict):
-        raise _mistake(env, f"gave info as {_describe(info)}. Make it a dict of tensors")
-    for name in options.extras:
-        if name not in info:
-            raise _mistake(
-                env,
-                f"gave no info['{name}'], which the algorithm needs.{did_you_mean(name, map(str, info))} "
-                "Make step() return it, or remove it from env_extras",
-            )
-    shapes = {name: () for name in options.info_keys if name in info} | options.extras
-    for name, shape in shapes.items():
-        if not _has_rows(info[name], count, math.prod(shape)):
-            raise _mistake(
-                env,
-                f"gave info['{name}'] as {_describe(info[name])}. Make it a tensor of shape "
-                f"{[count, *shape]}",
-            )
+    if rest and not isinstance(rest[0], dict):
+        raise _mistake(env, f"gave info as {_describe(rest[0])}. Make it a dict of tensors")
 
 
 def check_unchanged(env: TensorEnv, attributes_before: dict[str, Any]) -> None:
@@ -129,10 +108,6 @@ def check_repeatable(env: TensorEnv, first: list[Tensor], second: list[Tensor]) 
                 "repeat it. Draw with torch.rand or torch.randn, and keep whatever changes in the state, "
                 "or set traceable = False",
             )
-
-
-def _has_rows(value: Any, count: int, size: int) -> bool:
-    return isinstance(value, Tensor) and value.shape[:1] == (count,) and value.numel() == count * size
 
 
 def _describe(value: Any) -> str:

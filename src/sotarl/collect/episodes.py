@@ -21,14 +21,17 @@ from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import Config
 from sotarl.common.datasets.minari_writer import RecordedEpisode, destination, new_dataset
 from sotarl.common.datasets.record import LONGEST_EPISODE
-from sotarl.common.envs.base import EnvOptions, EnvSeeding, check_finite
-from sotarl.common.envs.make import make_envs, make_single_runner
-from sotarl.common.envs.masks import find_mask, no_legal_action
+from sotarl.common.envs.make import make_envs, single_env_of
+from sotarl.common.envs.masks import no_legal_action, no_mask
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.randomness import PrivateRandomness
+from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.envs.steps import non_finite_env, non_finite_part
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.run.evaluation import check_spaces
 from sotarl.common.spec import Spec
+from sotarl.common.spec.masks import MASK_KEY
 from sotarl.deploy.scoring import open_policy, with_overrides
 from sotarl.policy import Policy
 
@@ -78,17 +81,18 @@ def collect(name: str, plan: Plan, overrides: list[str], script: str | None, tru
     total = plan.steps or plan.episodes or 0
     returns = []
     steps = 0
-    runner = make_single_runner(cfg.env, options)
-    if runner.spec.action.agents:
-        runner.env.close()
+    envs = make_envs(cfg.env, 1, EnvSeeding(0), options)
+    env = single_env_of(envs)
+    if envs.spec.action.agents:
+        envs.close()
         raise UserError("sotarl collect records one agent, as no offline script trains several.")
     with (
-        contextlib.closing(runner.env) as env,
+        contextlib.closing(envs),
         torch_settings(1, torch.device("cpu")),
         new_dataset(name, folder, env, cfg.env, recipe) as add_episode,
         tqdm(total=total, unit="step" if plan.steps else "episode", leave=False, disable=None) as progress,
     ):
-        for episode in _episodes(env, runner.spec, policy, plan, cfg):
+        for episode in _episodes(env, envs.spec, policy, plan, cfg):
             add_episode(episode)
             returns.append(episode.rewards.sum())
             steps += len(episode.rewards)
@@ -136,8 +140,18 @@ def _episodes(
         # Encoding refuses an observation that does not fit its space.
         anything = spec.observation.mask and np.ones(spec.observation.mask.size, bool)
         encoded = np.stack([spec.observation.encode(each, anything) for each in episode.observations])
-        check_finite(spec, encoded, episode.rewards, f"in episode {index}")
+        if culprit := non_finite_part(spec, encoded, episode.rewards):
+            raise non_finite_env(culprit, f"in episode {index}")
         yield episode
+
+
+def _find_mask(env: gymnasium.Env, info: dict[str, Any], spec: Spec) -> Any:
+    """None if the run has no mask, or the observation holds it."""
+    if spec.observation.mask is None or spec.observation.mask.parts:
+        return None
+    if MASK_KEY not in info and not env.has_wrapper_attr("action_masks"):
+        raise no_mask(spec)
+    return info[MASK_KEY] if MASK_KEY in info else env.get_wrapper_attr("action_masks")()
 
 
 def _play(env: gymnasium.Env, spec: Spec, behaviour: Behaviour, seed: int, limit: int) -> RecordedEpisode:
@@ -151,7 +165,7 @@ def _play(env: gymnasium.Env, spec: Spec, behaviour: Behaviour, seed: int, limit
     terminated = False
     truncated = False
     while not (terminated or truncated):
-        action_mask = find_mask(env, info, spec)
+        action_mask = _find_mask(env, info, spec)
         mask = spec.observation.mask
         if mask is not None and not mask.has_choice(mask.read(observation, action_mask, 1)).all():
             raise no_legal_action(f"at step {len(actions)} of an episode")

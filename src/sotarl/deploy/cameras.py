@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.envs.atari import AtariEnvs
-from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding
-from sotarl.common.envs.control import ControlEnv
-from sotarl.common.envs.inline import InlineEnvs
+from sotarl.common.envs.backends import library_of
+from sotarl.common.envs.backends.dm_control import ControlEnv
 from sotarl.common.envs.make import make_envs
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.pixels import needing_opengl, simplify_scene
+from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.envs.steps import Envs
 from sotarl.common.errors import UserError
 from sotarl.common.spec import ObservationSpec
 
@@ -49,12 +50,12 @@ def open_camera(
     # render_mode=human would open a window.
     kwargs = {key: value for key, value in cfg.kwargs.items() if key != "render_mode"}
     envs = reopen(kwargs)
-    if isinstance(envs, AtariEnvs):
+    if library_of(type(envs.backend)) == "atari":
         return _observation_camera(cfg, envs, ATARI_FPS / (cfg.frame_skip or ATARI_FRAME_SKIP))
-    if not isinstance(envs, InlineEnvs):
+    if not envs.backend.copies:
         return _observation_camera(cfg, envs, DEFAULT_FPS)
 
-    env = envs.runners[0].env
+    env = envs.backend.envs[0]
     simulator = env.unwrapped
     frame_skip = cfg.frame_skip or 1
     fps = (env.metadata.get("render_fps") or DEFAULT_FPS) / frame_skip
@@ -73,7 +74,7 @@ def open_camera(
                 f"A video needs {cfg.name} to be made with render_mode='rgb_array'. Let its function or "
                 f"class take a render_mode argument. ({error})"
             ) from None
-        env = envs.runners[0].env
+        env = envs.backend.envs[0]
     return Camera(envs, lambda _: env.render(), fps)
 
 

@@ -66,13 +66,19 @@ class Standalone(nn.Module):
 
     def legal_actions(self, inputs: dict[str, Tensor]) -> Tensor | None:
         if self.mask is None or self.takes_mask:
-            return inputs.get(MASK_KEY)
+            flags = inputs.get(MASK_KEY)
+            return (
+                flags[:, self.mask.columns]
+                if flags is not None and self.mask and self.mask.own_order
+                else flags
+            )
         names = {part.path: name for name, part in self.parts.items()}
         # The last of any stacked frames.
         latest = [
             inputs[names[part.path]].flatten(1)[:, -math.prod(part.shape) :] for part in self.mask.parts
         ]
-        return torch.cat(latest, 1) != 0
+        flags = torch.cat(latest, 1) != 0
+        return flags[:, self.mask.observed_columns] if self.mask.own_order else flags
 
     def _action_outputs(self, action: Tensor) -> dict[str, Tensor]:
         """A Dict or Tuple action has one output for each of its arrays."""

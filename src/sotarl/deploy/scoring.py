@@ -14,8 +14,8 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
-from sotarl.common.envs.base import EnvOptions
 from sotarl.common.envs.given import GivenEnv
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import UserError
 from sotarl.common.run.evaluation import EvaluationPlan, check_spaces, evaluate, make_evaluation_envs

@@ -13,8 +13,10 @@ from tqdm import tqdm
 from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import Config
-from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.randomness import PrivateRandomness
+from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.envs.steps import Envs, EnvStep
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.run.evaluation import EvaluationPlan, check_spaces, evaluate
@@ -32,12 +34,9 @@ class FilmedEnvs(Envs):
         self.movie = movie
         self.spec = camera.envs.spec
         self.count = camera.envs.count
+        self.step_limit = camera.envs.step_limit
         self.observations: list[np.ndarray] = []
         self.actions: list[np.ndarray] = []
-
-    @property
-    def step_limit(self) -> int | None:
-        return self.camera.envs.step_limit
 
     def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
         self.observation = self.camera.envs.reset(first_episode, seeding)
@@ -51,6 +50,7 @@ class FilmedEnvs(Envs):
             self.actions.append(actions[0])
         step = self.camera.envs.step(actions)
         self.observation = step.observation
+        self.idle = self.camera.envs.idle
         return step
 
     def close(self) -> None:
@@ -127,7 +127,7 @@ class TrainingVideos:
 
     def _why_no_second_env(self) -> str | None:
         given = self.options.given
-        if given is not None and given.function is None:
+        if given is not None and given.exists_once:
             return "but an env object is never copied. Give a function that makes the env."
         if self.cfg.evaluates_on_training_envs:
             return "but logger.num_test_envs=0 allows no second env. Run `sotarl video` after training."

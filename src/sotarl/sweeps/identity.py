@@ -100,6 +100,8 @@ def _fixed_settings(cfg: Config) -> dict[str, Any]:
     defaults = _class_defaults(type(cfg))
     with contextlib.suppress(UserError):
         cfg = cfg.model_copy(update={"env": resolved(cfg.env)})
+    if cfg.env.action_mask is False:  # That was the default when older sweeps stored their digests.
+        defaults["env.action_mask"] = False
     return {
         key: value
         for key, value in flatten(cfg.model_dump(mode="json")).items()

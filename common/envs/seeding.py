@@ -1,5 +1,6 @@
-"""The generators that Gymnasium gives an env and its spaces."""
+"""The seed of each episode, and the random generators that Gymnasium gives an env and its spaces."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,24 @@ from sotarl.common.envs.spaces import ARRAY_SPACES, leaf_spaces
 
 # Any large odd number spreads small seeds over PCG64's 128 bits.
 SPREAD = 0x9E3779B97F4A7C15F39CC0605CEDC835
+
+
+@dataclass(frozen=True)
+class EnvSeeding:
+    """What a set of envs is for. Envs that differ in seed or purpose share no random stream."""
+
+    seed: int
+    evaluation: bool = False
+    # Episodes are truncated here, if nothing ends them sooner.
+    step_limit: int | None = None
+
+    def episode_seed(self, env: int, episode: int) -> int:
+        entropy = np.random.SeedSequence([self.seed, int(self.evaluation), env, episode])
+        return int(entropy.generate_state(1)[0] >> 1)  # Some simulators take only 31 bits.
+
+    def constructor_seed(self, env: int) -> int:
+        """For what an env draws from the global generators as it is built."""
+        return self.episode_seed(env, 2**63)  # No episode has this number.
 
 
 class SpaceGenerators:

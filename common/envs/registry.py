@@ -1,4 +1,4 @@
-"""Builds one Gymnasium env from the `env` section."""
+"""Builds the env of a Gymnasium id, and puts `env.wrappers` around it."""
 
 import contextlib
 import inspect
@@ -13,16 +13,28 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.envs.contract import needs_vector_library, wrong_kind_of_env
 from sotarl.common.envs.minatar import register_games
 from sotarl.common.envs.pixels import MujocoRendering
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 from sotarl.common.imports import import_user_module, resolve
 
 
+def is_atari(name: str) -> bool:
+    entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+    return entry_point.startswith("ale_py") or bool(
+        re.fullmatch(r"ale_py:.*|ALE/.*|\w+NoFrameskip-v\d", name)
+    )
+
+
+def needs_vector_library(name: str) -> UserError:
+    return UserError(f"{name} must be one gymnasium.Env, but it is a vector env. Set env.library=vector.")
+
+
 def import_env_code(cfg: EnvConfig) -> None:
     """Imports the module that `env.name` gives, and the one that its id was registered with."""
     module, _, name = cfg.name.rpartition(":")
+    if module.startswith(("mpe2.", "pettingzoo.")):
+        require_extra(module.partition(".")[0], "pettingzoo", cfg.name)
     if module:
         import_user_module(module, f"env.name={cfg.name}")
     elif cfg.library == "torchrl" and "." in name:
@@ -112,7 +124,7 @@ def explaining_make(cfg: EnvConfig, name: str) -> Iterator[None]:
         ) from None
     except TypeError as error:
         if "gymnasium.Env" in str(error) and error.__cause__ is None:
-            raise wrong_kind_of_env(cfg.name, f"something else (Gymnasium: {error})") from None
+            raise UserError(f"{cfg.name} must be one gymnasium.Env. (Gymnasium: {error})") from None
         for key in cfg.kwargs:
             if f"unexpected keyword argument '{key}'" in str(error):
                 raise UserError(f"{cfg.name} takes no argument '{key}'. Remove env.kwargs.{key}.") from None

@@ -8,26 +8,44 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers.utils import create_zero_array
 
-from sotarl.common.config import EnvConfig
-from sotarl.common.envs.contract import as_number, is_pettingzoo, read_reward
+from sotarl.common.envs.backends.gymnasium import GymnasiumBackend
+from sotarl.common.envs.contract import read_reward
+from sotarl.common.envs.info import as_number
 from sotarl.common.envs.spaces import AgentActions, read_spaces
 from sotarl.common.errors import UserError
 from sotarl.common.spec.masks import MASK_KEY, mask_in
 
 
-def as_gymnasium(env: Any, name: str) -> Any:
-    """Anything but a PettingZoo env comes back as it is."""
-    return TeamEnv(env, name) if is_pettingzoo(env) else env
+class PettingZooBackend(GymnasiumBackend):
+    # The others would change the mean reward, or the joint observation, and not each agent's own.
+    env_keys = ("frame_stack",)
+    key_advice = "name a function that wraps the env, as SuperSuit does"
 
-
-def check_team_keys(cfg: EnvConfig) -> None:
-    """These would change the mean reward, or the joint observation, and not each agent's own."""
-    used = {"wrappers": cfg.wrappers, "frame_skip": (cfg.frame_skip or 1) > 1, "from_pixels": cfg.from_pixels}
-    for key, is_used in used.items():
-        if is_used:
+    @classmethod
+    def accepts(cls, env: Any) -> bool:
+        if isinstance(env, gymnasium.Env | type) or not hasattr(env, "possible_agents"):
+            return False
+        if hasattr(env, "agent_iter"):
             raise UserError(
-                f"A PettingZoo env takes no env.{key}. Name a function that wraps it, as SuperSuit does."
+                "This is a turn-based (AEC) PettingZoo env, which no script trains as it is. For a game with "
+                "real turns, write a gymnasium.Env that plays one side against an opponent, with the legal "
+                "moves in info['action_mask']. If the agents can act at the same time, give the module's "
+                "parallel_env to mappo."
             )
+        if not all(callable(getattr(env, method, None)) for method in ("observation_space", "action_space")):
+            raise UserError(
+                f"{type(env).__name__} looks like a PettingZoo env, but it lacks observation_space(agent) "
+                "and action_space(agent). Inherit from pettingzoo.ParallelEnv, and define them."
+            )
+        return True
+
+    @classmethod
+    def layers_of(cls, env: Any) -> list[Any]:
+        inner = getattr(env, "unwrapped", env)
+        return [env] if inner is env else [env, inner]
+
+    def as_gymnasium(self, env: Any) -> gymnasium.Env:
+        return TeamEnv(env, self.cfg.name)
 
 
 class TeamEnv(gymnasium.Env):
@@ -37,20 +55,7 @@ class TeamEnv(gymnasium.Env):
     """
 
     def __init__(self, env: Any, name: str) -> None:
-        if hasattr(env, "agent_iter"):
-            raise UserError(
-                f"{name} is a turn-based (AEC) PettingZoo env, but the agents must act at the same time. If "
-                "they can, name the module's parallel_env. For a game with real turns, write a gymnasium.Env "
-                "that plays one side against an opponent, and train it with env.action_mask=true."
-            )
-        if not all(callable(getattr(env, method, None)) for method in ("observation_space", "action_space")):
-            raise UserError(
-                f"{name} looks like a PettingZoo env, but it lacks the methods observation_space(agent) and "
-                "action_space(agent). Inherit from pettingzoo.ParallelEnv, and define them."
-            )
         self.env = env
-        inner = getattr(env, "unwrapped", env)
-        self.layers = [env] if inner is env else [env, inner]
         # In the order that specs give to a Dict's keys.
         self.agents = dict(sorted((str(agent), agent) for agent in env.possible_agents))
         if not self.agents:
@@ -102,6 +107,11 @@ class TeamEnv(gymnasium.Env):
         observation = self._joint(observations)
         info = {"agent_reward": reward, "agent_terminated": done & ~cut, "agent_done": done}
         over = bool(done.all())
+        if not over and (left := [x for x in staying if terminations.get(x) or truncations.get(x)]):
+            raise UserError(
+                f"The PettingZoo env says that {left[0]} has terminated or is truncated, but it is still in "
+                "env.agents, and so would go on acting and being paid. Remove it from agents in that step."
+            )
         info = _mean_numbers(infos) | info | self._masks(observations, infos)
         truncated = over and bool((cut & acted).any())
         return observation, float(reward.mean()), over and not truncated, truncated, info
@@ -121,7 +131,7 @@ class TeamEnv(gymnasium.Env):
     def _masks(self, observations: Mapping, infos: Mapping) -> dict:
         """The joint mask, if the agents have masks. Anything is legal for an agent that is not there."""
         masks = {agent: mask_in(observations[agent], infos.get(agent)) for agent in self.env.agents}
-        # A mask that only some agents have is none, and env.action_mask=true then refuses the step.
+        # A mask that only some agents have is none, and a run that obeys masks then refuses the step.
         if not self.mask_size or not masks or any(mask is None for mask in masks.values()):
             return {}
         anything = np.ones(self.mask_size, bool)

@@ -12,16 +12,18 @@ from sotarl.common.errors import UserError
 CONTAINERS = {"list": list, "tuple": tuple, "set": set}
 
 
-class OwnState:
+class SavedState:
     """Covers each of `layers`, an env and its wrappers, that has `state_dict` and `load_state_dict`."""
 
     def __init__(self, layers: list[Any], notices: Notices) -> None:
         self.notices = notices
+        self.has_saved = False
         self.layers = [layer for layer in layers if _has_own_state(layer)]
 
     def save(self) -> list[Any] | None:
         """A copy, which later steps do not change."""
         states = [layer.state_dict() for layer in self.layers]
+        self.has_saved = True
         try:
             return [to_plain(state) for state in states] or None
         except TypeError as error:
@@ -30,6 +32,15 @@ class OwnState:
                 "arrays and tensors, in dicts, lists and tuples."
             )
             self.layers = []
+            return None
+
+    def save_if_ready(self) -> list[Any] | None:
+        """Before the env's first reset, its `state_dict` may fail on what only a reset sets."""
+        try:
+            return self.save()
+        except Exception:
+            if self.has_saved:
+                raise
             return None
 
     def load(self, states: list[Any] | None) -> None:

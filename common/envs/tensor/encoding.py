@@ -6,13 +6,7 @@ import torch
 from torch import Tensor
 
 from sotarl.common.spec import ActionSpec, ObservationSpec, Part
-from sotarl.common.spec.paths import nest
-
-
-def find_part(part: Part, observation: Any) -> Any:
-    for key in part.path:
-        observation = observation[key]
-    return observation
+from sotarl.common.spec.paths import nest, value_at
 
 
 class ObservationEncoder:
@@ -20,6 +14,9 @@ class ObservationEncoder:
         self.parts = spec.parts
         self.mask_parts = spec.mask.parts if spec.mask else ()
         self.device = device
+        # Where the mask has the action's parts in another order: the column of each flag.
+        order = spec.mask and spec.mask.observed_columns
+        self.mask_columns = torch.tensor(order).to(device) if order else None
         # For each column of a one-hot code: which of the part's values it reads, and the choice that sets it.
         self.one_hot_columns = {}
         for part in self.parts:
@@ -35,11 +32,15 @@ class ObservationEncoder:
         encoded = self._encode_parts(observation)
         if not self.mask_parts:
             return encoded
-        flags = [find_part(part, observation).to(self.device).flatten(1) != 0 for part in self.mask_parts]
+        flags = [value_at(observation, part.path).to(self.device).flatten(1) != 0 for part in self.mask_parts]
+        if self.mask_columns is not None:
+            flags = [torch.cat(flags, 1).index_select(1, self.mask_columns)]
         return torch.cat([encoded.flatten(1), *(part.to(encoded.dtype) for part in flags)], 1)
 
     def _encode_parts(self, observation: Any) -> Tensor:
-        encoded = [self._encode(part, find_part(part, observation).to(self.device)) for part in self.parts]
+        encoded = [
+            self._encode(part, value_at(observation, part.path).to(self.device)) for part in self.parts
+        ]
         states = [part for part in encoded if part.dtype == torch.float32]
         images = [part for part in encoded if part.dtype == torch.uint8]
         if not states or not images:

@@ -11,10 +11,21 @@ import numpy as np
 from gymnasium import spaces
 
 from sotarl.common.config import EnvConfig
+from sotarl.common.envs.backends.gymnasium import GymnasiumBackend
 from sotarl.common.envs.pixels import needing_opengl, simplify_scene
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 
 NO_LIMIT = 1e10  # How the suite writes an unbounded action.
+
+
+class ControlBackend(GymnasiumBackend):
+    @classmethod
+    def accepts(cls, env: Any) -> bool:
+        return isinstance(env, ControlEnv)
+
+    @classmethod
+    def build(cls, cfg: EnvConfig, count: int, seed: int) -> Any:
+        return ControlEnv(cfg)
 
 
 class ControlEnv(gymnasium.Env):
@@ -33,6 +44,7 @@ class ControlEnv(gymnasium.Env):
         high = np.where(action.maximum < NO_LIMIT, action.maximum, np.inf)
         self.action_space = spaces.Box(low, high, action.shape, np.float64)
         if cfg.from_pixels:
+            self.render_mode = "rgb_array"
             self.start_rendering()
 
     def start_rendering(self) -> None:

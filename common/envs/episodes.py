@@ -1,0 +1,361 @@
+"""The one layer around every backend: seeds, time limits, scores, info, masks and checks."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from sotarl.common.config import EnvConfig
+from sotarl.common.config.limits import check_spaces
+from sotarl.common.envs import info as infos
+from sotarl.common.envs.base import Backend
+from sotarl.common.envs.encoding import Encoder
+from sotarl.common.envs.goal_rewards import GoalFunction
+from sotarl.common.envs.masks import no_mask
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.pitfalls import DarkImages, inspect_seeding, inspect_statistics
+from sotarl.common.envs.randomness import EnvRandomness, PrivateRandomness
+from sotarl.common.envs.resume import history_for
+from sotarl.common.envs.saved_state import SavedState
+from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.envs.spaces import own_order, read_spaces
+from sotarl.common.envs.steps import Envs, EnvStep, Episode
+from sotarl.common.errors import UserError
+from sotarl.common.spec import Spec
+from sotarl.common.spec.masks import MASK_KEY
+from sotarl.common.spec.paths import value_at
+
+# How often `check_resets` must see the fault. Two rows of a small, noisy env may agree by chance.
+RESET_TRIALS = 16
+NEVER = 2**62  # A time limit that no episode reaches.
+
+
+class Episodes(Envs):
+    """`indices` number the envs among all of the run's, for their seeds. `closing` frees the backend."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        cfg: EnvConfig,
+        indices: range,
+        seeding: EnvSeeding,
+        options: EnvOptions,
+    ) -> None:
+        self.backend = backend
+        self.indices = indices
+        self.seeding = seeding
+        self.options = options
+        self.closing = contextlib.ExitStack()
+        self.count = backend.count
+        self.rows = range(self.count)
+        self.step_limit = backend.step_limit
+        self.may_skip = backend.may_idle or backend.may_lose
+        self.may_lose = backend.may_lose
+        self.randomness = EnvRandomness() if backend.draws_globally else None
+        has_one_state = not (backend.copies or backend.traceable)
+        self.saved_state = SavedState(backend.layers if has_one_state else [], options.notices)
+        self.history = history_for(self)
+        # Each row's running episode: its number, and its return and length so far.
+        self.first_episode = 0
+        self.numbers = [0] * self.count
+        self.returns: Any = np.zeros(self.count)
+        self.lengths: Any = np.zeros(self.count, int)
+        # The arguments and the result of a reset that was made to look for a mask.
+        self.early_reset: tuple[tuple, tuple] | None = None
+        self.overlooked_mask = False
+        self.limit = NEVER
+        # A stored run goes on as it began.
+        inspect_statistics(backend, options.notices, may_refuse=options.spec is None)
+        backend.info_keys = (*infos.SUCCESS_KEYS, MASK_KEY, *options.info_keys, *options.extras)
+        self.spec = self._read_spaces(cfg)
+        self.extras = options.extras | self.spec.extras
+        self.encode: Any = Encoder(self.spec, backend)
+        self.dark_images = DarkImages(cfg, self.spec, options.notices)
+
+    def _read_spaces(self, cfg: EnvConfig) -> Spec:
+        backend = self.backend
+        spec = read_spaces(backend.observation_space, backend.action_space)
+        check_spaces(spec)
+        masked = cfg.action_mask
+        if masked is None and self.options.spec is not None:
+            masked = self.options.spec.observation.mask is not None and spec.action.kind != "continuous"
+        elif masked is None:
+            masked = spec.action.kind != "continuous" and self._offers_mask(spec)
+        if masked and (cfg.frame_skip or 1) > 1:
+            raise UserError(
+                "env.frame_skip could repeat an action that the env's action mask no longer allows. Remove "
+                "it, or set env.action_mask=false."
+            )
+        if masked:
+            spec = spec.masked(own_order(backend.action_space))
+            if backend.device is not None and not spec.observation.mask.parts:  # type: ignore[union-attr]
+                raise no_mask(spec)
+        if backend.frame_stack:
+            spec = spec.stacked(backend.frame_stack)
+        return spec.read_as(self.options.spec)
+
+    def _offers_mask(self, spec: Spec) -> bool:
+        if any(part.path[:1] == (MASK_KEY,) for part in spec.observation.parts):
+            return True
+        if self.backend.device is not None:
+            return False
+        if self.backend.offers("action_masks"):
+            return True
+        # Only a reset shows the info. The run's first reset then uses this one's result.
+        self.early_reset = (0, self.seeding), self._start(self._all_rows(), seeded=True)
+        found = MASK_KEY in infos.row_info(self.early_reset[1][1], 0, [MASK_KEY])
+        self.overlooked_mask = not found
+        return found
+
+    def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
+        observations, info = self._reset_all(first_episode, seeding)
+        self.observation = self.encode(observations, info, self.rows)
+        inspect_seeding(self.backend, self.options.notices)
+        self.dark_images.inspect(self.observation)
+        return self.observation
+
+    def _reset_all(self, first_episode: int, seeding: EnvSeeding | None) -> tuple[Any, Any]:
+        self.seeding = seeding or self.seeding
+        self.limit = min(self.backend.max_episode_steps or NEVER, self.seeding.step_limit or NEVER)
+        self.first_episode = first_episode
+        self.numbers = [first_episode] * self.count
+        self.returns[...] = 0
+        self.lengths[...] = 0
+        self.history.clear()
+        early, self.early_reset = self.early_reset, None
+        if early is not None and early[0] == (first_episode, self.seeding):
+            return early[1]
+        return self._start(self._all_rows(), seeded=True)
+
+    def _all_rows(self) -> Any:
+        return np.ones(self.count, bool)
+
+    def _start(self, rows: Any, seeded: bool) -> tuple[Any, Any]:
+        """Has the backend start the episodes in `numbers`."""
+        seeds = None
+        if seeded:
+            chosen = self.rows if self.backend.device is not None else rows.nonzero()[0].tolist()
+            seeds = [self.seeding.episode_seed(self.indices[row], self.numbers[row]) for row in chosen]
+            self.history.note_start(chosen)
+        result = self.call(self.backend.reset, rows, seeds, seed=seeds and seeds[0], always=True)
+        self.idle = self.backend.idle
+        if not self.seeding.evaluation or seeded:
+            for text in self.backend.notices:
+                self.options.notices.show(text)
+        return result
+
+    def call(self, method: Callable, *arguments: Any, seed: Any = None, always: bool = False) -> Any:
+        """Calls the backend, with its own states of the global generators if it may use those.
+
+        `always` swaps them all, and not only those that its steps are known to use.
+        """
+        try:
+            if self.randomness is None:
+                return method(*arguments)
+            if seed is None and not always:
+                return self.randomness.step(lambda _: method(*arguments), [0])[0]
+            return self.randomness.reset(lambda _: method(*arguments), [0], [seed])[0]
+        except SystemExit as stop:
+            if stop.code:
+                raise
+            raise UserError(  # It would end the run as if that had finished.
+                "The env called sys.exit(). To end an episode, return terminated or truncated from step()."
+            ) from stop
+
+    def count_step(self, reward: Any, terminated: Any, truncated: Any) -> Any:
+        """Adds a step to the running episodes, and gives the rows that end. For arrays or tensors."""
+        self.returns += reward
+        self.lengths += 1
+        ended = terminated | truncated
+        return ended if self.limit == NEVER else ended | (self.lengths >= self.limit)
+
+    def step(self, actions: np.ndarray) -> EnvStep:
+        backend = self.backend
+        self.history.record(actions)
+        skipped = self.idle
+        observations, *values, info = self.call(backend.step, self.spec.action.decode(actions))
+        reward, terminated, truncated = self.read_values(*values)
+        self.idle = backend.idle
+        if skipped is not None:
+            reward[skipped] = terminated[skipped] = truncated[skipped] = 0
+            self.lengths[skipped] = -1
+        done = ended = self.count_step(reward, terminated, truncated)
+        if skipped is not None:
+            done = ended | skipped
+        self.skipped = skipped
+        next_observation = self.encode(observations, info, self.rows, (terminated, done))
+        extras = self._read_extras(info) if self.extras else {}
+        observation = next_observation
+        episodes = []
+        if True in ended.tolist():  # It is quicker than `any`.
+            if backend.lost is not None:
+                self._replace_lost(next_observation, backend.lost, terminated)
+            episodes = [self._finish(row, info) for row in ended.nonzero()[0].tolist()]
+            observation = self._restart(next_observation, ended, done)
+        if self.dark_images.watching:
+            self.dark_images.inspect(next_observation)
+        self.observation = observation
+        seen_reward, seen_end = backend.for_learning(reward, terminated)
+        if seen_end is not terminated:
+            done = done | seen_end
+        seen_reward = seen_reward.astype(np.float32)[:, None]
+        return EnvStep(
+            next_observation, seen_reward, seen_end[:, None], done[:, None], observation, episodes, extras
+        )
+
+    def read_values(self, reward: Any, terminated: Any, truncated: Any, count: int = 0) -> tuple[Any, ...]:
+        """As new arrays with one axis."""
+        count = count or self.count
+        if type(reward) is tuple and len(reward) == count:  # A number from each of several single envs.
+            return np.array(reward, float), np.array(terminated, bool), np.array(truncated, bool)
+        try:
+            values = zip((reward, terminated, truncated), (float, bool, bool), strict=True)
+            return tuple(infos.as_array(x, dtype).reshape(count) for x, dtype in values)
+        except (TypeError, ValueError):
+            raise UserError(
+                f"The env's step() gave reward={reward!r:.40}, terminated={terminated!r:.40} and "
+                f"truncated={truncated!r:.40}. Make each an array with a number for each of its {count} envs."
+            ) from None
+
+    def _read_extras(self, info: Any) -> dict[str, np.ndarray]:
+        is_batch = isinstance(info, Mapping)
+        rows = [infos.row_info(info, row, self.extras) if is_batch else info[row] for row in self.rows]
+        if self.skipped is not None:
+            for row in self.skipped.nonzero()[0]:
+                rows[row] = {name: np.zeros(shape) for name, shape in self.extras.items()}
+        return infos.read_extras(rows, self.extras)
+
+    def _finish(self, row: int, info: Any) -> Episode:
+        last_info = infos.row_info(info, row, self.backend.info_keys)
+        if self.overlooked_mask and MASK_KEY in last_info:
+            raise UserError(
+                f"The env gives info['{MASK_KEY}'] from step(), but not from reset(). Give it from both, or "
+                "set env.action_mask=false."
+            )
+        if self.numbers[row] == 0:
+            inspect_seeding(self.backend, self.options.notices)
+        numbers = infos.read_episode_info(last_info, self.options.info_keys) if last_info else {}
+        episode = Episode(self.indices[row], self.returns.item(row), self.lengths.item(row), numbers)
+        self.history.note_end(row)
+        self.numbers[row] += 1
+        self.returns[row] = self.lengths[row] = 0
+        return episode
+
+    def _restart(self, last: np.ndarray, ended: np.ndarray, done: np.ndarray) -> np.ndarray:
+        """What to act on next. A row that goes on keeps its own observation, whatever the reset shows."""
+        observations, info = self._start(ended, seeded=self.backend.replays == "seed")
+        observation = last.copy()
+        if self._count_rows(observations) == self.count:
+            # The rows that waited may have been reset too, and those that are idle now need no mask.
+            chosen = done if self.idle is None else done & ~self.idle
+            first = self.encode(observations, info, self.rows, (~chosen, ~chosen))
+            observation[chosen] = first[chosen]
+        else:
+            observation[ended] = self.encode(observations, info, ended.nonzero()[0].tolist())
+        return observation
+
+    def start_episodes(self, rows: np.ndarray, numbers: np.ndarray, observation: np.ndarray) -> np.ndarray:
+        """For a resume: `observation`, with those rows at the start of the episodes of these numbers."""
+        self.numbers = np.where(rows, numbers, self.numbers).tolist()
+        self.returns[rows] = self.lengths[rows] = 0
+        return self._restart(observation, rows, rows)
+
+    def _count_rows(self, observations: Any) -> int:
+        if type(observations) is list:
+            return len(observations)
+        return len(value_at(observations, self.spec.observation.parts[0].path))
+
+    def _replace_lost(self, last: np.ndarray, lost: np.ndarray, terminated: np.ndarray) -> None:
+        """No value is read after a termination. A truncated step needs one, and so is no transition."""
+        last[lost] = self.observation[lost]
+        cut = lost & ~terminated
+        if (cut & (self.lengths == 1) & (np.array(self.numbers) > self.first_episode)).any():
+            raise UserError(
+                "The batched env truncated an episode on its first step, as one does that has not reset "
+                "itself. Make step() reset the rows that end, or set metadata['autoreset_mode']."
+            )
+        if cut.any():
+            self.skipped = cut if self.skipped is None else cut | self.skipped
+
+    def check_resets(self) -> None:
+        """A row that has been reset forgets its past. So the others must not, when only the first is cut."""
+        if self.backend.trusted_resets or self.count == 1:
+            return
+        state = self.saved_state.save_if_ready()
+        remembered = 0
+        for trial in range(RESET_TRIALS):
+            if self._past_shows(trial, cut=True):
+                break
+            remembered += self._past_shows(trial, cut=False)
+        else:
+            if remembered >= RESET_TRIALS // 2:
+                raise UserError(
+                    "When one of its envs is reset, this batched env starts the others again too, so their "
+                    "episodes would jump. Make it reset only the rows that it is given: TorchRL's '_reset', "
+                    "Gymnasium's options['reset_mask'], or `ended` in reset_where."
+                )
+        self.saved_state.load(state)
+
+    def _past_shows(self, trial: int, cut: bool) -> bool:
+        """Whether the other rows' next observations tell a past of one step from a past of two."""
+        results = []
+        for past in (1, 2):
+            observation = self.reset(trial)
+            self.limit = NEVER - 1
+            for steps in range(past + 1):
+                if steps == past - 1:
+                    self.lengths[:1] += NEVER * cut
+                self.call(lambda: None, seed=trial)  # Both plays then draw the same noise.
+                step = self.step(self._any_actions(observation))
+                observation = step.observation
+            results.append(step.next_observation[1:])
+        return not np.array_equal(*results)
+
+    def _any_actions(self, observation: np.ndarray) -> np.ndarray:
+        action = self.spec.action
+        legal = self.spec.observation.legal_actions(observation)
+        if legal is None:
+            return action.zeros(self.count) + (0.5 if action.kind == "continuous" else 0)
+        return np.stack([x.argmax(1) for x in np.split(legal, np.cumsum(action.counts)[:-1], 1)], 1)
+
+    def judge_goals(self, method: str, achieved: np.ndarray, desired: np.ndarray, info: dict) -> Any:
+        function = self._goal_functions.get(method)
+        return function and function(achieved, desired, info)
+
+    @functools.cached_property
+    def _goal_functions(self) -> dict[str, GoalFunction]:
+        """The outermost ones count, so a wrapper that changes rewards can bring its own."""
+        if not self.backend.copies:
+            raise UserError(
+                "replay_buffer.her=true needs a single Gymnasium env with compute_reward, not a batch of "
+                "envs. Give one such env, and set collector.env_per_collector."
+            )
+        return {
+            name: GoalFunction(getattr(layer, name))
+            for layer in reversed(self.backend.layers)
+            for name in ("compute_reward", "compute_terminated")
+            if inspect.getattr_static(layer, name, None)
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        self.saved_state.has_saved = True  # The env has been reset, so a failure is a fault.
+        return self.state_between_episodes() | self.history.state_dict()
+
+    def state_between_episodes(self) -> dict[str, Any]:
+        own = self.saved_state.save_if_ready()
+        return ({"own_state": own} if own else {}) | self.history.state_between_episodes()
+
+    def restore(self, state: dict[str, Any]) -> np.ndarray | None:
+        self.saved_state.load(state.get("own_state"))
+        observation = self.history.replay(state)
+        self.saved_state.load(state.get("own_state"))
+        if observation is not None:
+            self.observation = observation
+        return observation
+
+    def close(self) -> None:
+        with PrivateRandomness().active(seed=0):
+            self.closing.close()

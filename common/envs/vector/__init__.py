@@ -1,1 +1,0 @@
-"""Envs that are natively a batch: Gymnasium's `VectorEnv`, and EnvPool."""
