@@ -25,8 +25,8 @@ def open_envs(name, count=1, seeding=TRAINING, options=None, **keys):
     return contextlib.closing(make_envs(env_config(name, **keys), count, seeding, options))
 
 
-def open_parallel(name, count=2, options=None, **keys):
-    return contextlib.closing(make_parallel_envs(env_config(name, **keys), count, TRAINING, options=options))
+def open_parallel(name, count=2, options=None, seeding=TRAINING, **keys):
+    return contextlib.closing(make_parallel_envs(env_config(name, **keys), count, seeding, options=options))
 
 
 def open_given(env, count=1, **keys):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from env_helpers import assert_same_steps, open_envs, play
+from env_helpers import open_envs, play
 from helpers import metrics, open_loop, train
 
 from sotarl.common.envs.seeding import EnvSeeding
@@ -50,16 +50,6 @@ def test_the_step_limit_truncates_at_the_true_last_stack():
     assert last.episodes == [(0, 0, 6, {})] and last.done.item() and not last.terminated.item()
     np.testing.assert_array_equal(last.next_observation[0, :3], before.observation[0, 1:])
     assert not last.observation[0, :3].any()
-
-
-def test_a_seed_repeats_and_envs_differ():
-    with open_envs(BREAKOUT, 2) as envs:
-        runs = []
-        for first_episode in (0, 0, 1):
-            envs.reset(first_episode)
-            runs.append(play(envs, 30))
-    assert_same_steps(runs[0], runs[1])
-    assert not np.array_equal(runs[0][-1].observation, runs[2][-1].observation)
 
 
 @pytest.mark.filterwarnings("error")

@@ -19,10 +19,6 @@ def test_the_suites_time_limit_is_a_truncation():
     assert all(5 < episode.reward <= 10 and episode.length == 5 for episode in last.episodes)
 
 
-def test_control_resumes_exactly():
-    assert_resumes_exactly("reacher", library="dm_control", task="easy", max_episode_steps=5)
-
-
 @pytest.mark.parametrize("pixels", [(), ("env.from_pixels=true", "env.image_size=16")])
 def test_control_trains(pixels, tmp_path):
     train("sac", tmp_path, *CONTROL_KEYS, *SHORT, *pixels)

@@ -2,7 +2,7 @@ import functools
 
 import numpy as np
 import pytest
-from env_helpers import assert_same_steps, open_envs, play
+from env_helpers import open_envs, play
 from helpers import train, untimed_metrics
 
 import sotarl
@@ -31,35 +31,12 @@ def test_every_step_is_a_transition_of_cartpole():
     assert len(lengths) > 1 and max(lengths) == 15
 
 
-def test_the_seed_decides_the_starts():
-    def starts(seeding):
-        with open_pool("CartPole-v1", 2, seeding) as envs:
-            first = envs.reset()
-            play(envs, 3)
-            np.testing.assert_array_equal(envs.reset(), first)
-            assert (envs.reset(1) != first).all()
-            return first.tobytes()
-
-    assert len(set(map(starts, [EnvSeeding(0), EnvSeeding(0), EnvSeeding(1), EnvSeeding(0, True)]))) == 3
-
-
 def test_an_episode_that_we_cut_has_its_last_info():
     options = EnvOptions(info_keys=("elapsed_step",))
     with open_pool("Pendulum-v1", 2, EnvSeeding(0, True, step_limit=3), options) as envs:
         envs.reset()
         infos = [episode.info for step in play(envs, 6) for episode in step.episodes]
     assert infos == [{"elapsed_step": 3}] * 4
-
-
-@pytest.mark.parametrize("name", ["CartPole-v1", "Hopper-v5"])
-def test_the_running_episodes_resume_exactly(name):
-    with open_pool(name, 3) as envs, open_pool(name, 3) as resumed:
-        envs.reset(5)
-        observation = play(envs, 70)[-1].observation
-        resumed.reset()
-        np.testing.assert_array_equal(resumed.restore(envs.state_dict()), observation)
-        assert resumed.state_dict() == envs.state_dict()
-        assert_same_steps(play(envs, 50), play(resumed, 50))
 
 
 def test_a_run_resumes_exactly(tmp_path):

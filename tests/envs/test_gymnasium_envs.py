@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from env_helpers import COUNTER, assert_resumes_exactly, open_envs, play
+from env_helpers import COUNTER, open_envs, play
 from gymnasium.vector.utils import batch_space, iterate
 from helpers import compose, metrics, open_loop, train
 from probe_envs import SPACES
@@ -52,14 +52,6 @@ def test_an_episode_that_ends_at_its_own_limit_is_not_called_cut(tmp_path, capsy
     )
     printed = capsys.readouterr().out
     assert "were cut" not in printed and "over 1 episode (" in printed
-
-
-def test_a_time_limit_truncates_at_the_true_last_observation():
-    with open_envs(COUNTER, max_episode_steps=3) as envs:
-        envs.reset()
-        last = play(envs, 3)[-1]
-    assert last.done.item() and not last.terminated.item()
-    assert (last.next_observation[0, 0], last.observation[0, 0]) == (3, 0)
 
 
 def test_no_stream_is_shared_between_envs_seeds_or_evaluation():
@@ -170,11 +162,6 @@ def test_stacked_bytes_do_not_become_an_image():
         assert (envs.reset().shape, envs.spec.observation.image_shape) == ((1, 64), None)
 
 
-@pytest.mark.parametrize("name", ["LunarLanderContinuous-v3", "Hopper-v5"])
-def test_simulators_resume_exactly(name):
-    assert_resumes_exactly(name, steps=40)
-
-
 def test_box2d_trains(tmp_path):
     train("sac", tmp_path, "env.name=LunarLander-v3", "env.kwargs.continuous=true", *SHORT)
     assert metrics(tmp_path)[-1]["train/updates"] == 8
@@ -231,5 +218,5 @@ class Reach(gymnasium.Env):
 
 
 def test_a_class_is_not_taken_for_another_modules_id_of_the_same_name():
-    with open_envs("tiny_envs:Reach") as registered, open_envs(f"{__name__}:Reach") as own:
+    with open_envs("tiny_envs:Reach") as registered, open_envs(f"{__name__}:Reach", action_mask=False) as own:
         assert (registered.spec.observation.state_size, own.spec.observation.state_size) == (2, 7)

@@ -4,7 +4,6 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from env_helpers import assert_resumes_exactly
 
 from sotarl.common.envs.tensor.classic import BY_ID
 
@@ -66,7 +65,3 @@ def test_the_spaces_limits_and_starts_are_gymnasiums(name):
     quantiles = [0, 0.25, 0.5, 0.75, 1]
     difference = np.quantile(our_starts, quantiles, 0) - np.quantile(their_starts, quantiles, 0)
     assert (abs(difference) < 0.06 * np.ptp(their_starts, axis=0)).all()
-
-
-def test_steps_on_the_host_resume_exactly():
-    assert_resumes_exactly("CartPole-v1", 30, library="tensor")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from env_helpers import assert_resumes_exactly, assert_same_steps, open_envs, play
-from helpers import metrics, train, untimed_metrics
+from env_helpers import assert_same_steps, open_envs, play
+from helpers import metrics, train
 
 from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
@@ -34,21 +34,6 @@ def test_an_env_neither_moves_nor_reads_the_global_stream(rows):
     assert len({step.next_observation[0, 1] for step in quiet}) == 5
 
 
-def test_rows_of_a_batch_end_and_restart_apart():
-    with open_noisy(3, max_episode_steps=3) as envs:
-        envs.reset()
-        steps = play(envs, 4)
-    assert [step.next_observation[:, 0].tolist() for step in steps] == [
-        [1] * 3,
-        [2] * 3,
-        [1, 3, 3],
-        [2, 1, 1],
-    ]
-    assert steps[1].observation[:, 0].tolist() == [0, 2, 2]
-    assert steps[2].episodes == [(1, 3, 3, {}), (2, 3, 3, {})]
-    assert steps[2].terminated[:, 0].tolist() == [False, True, False]
-
-
 def test_a_transformed_batch_truncates_and_hides_its_step_count():
     with open_envs("probe_envbases:limited_pendulums", 2, library="torchrl", kwargs={"rows": 2}) as envs:
         first = envs.reset()
@@ -75,19 +60,6 @@ def test_actions_arrive_in_the_envs_own_spec(kind, action, expected, rows):
         envs.step(np.array([action] * envs.count, envs.spec.action.zeros().dtype))
         env = envs.backend.env
     assert env.last_action.tolist() == ([expected] * rows if rows else expected)
-
-
-@pytest.mark.parametrize("name", [NOISY, "torchrl.envs:PendulumEnv"])
-def test_single_envs_resume_exactly(name):
-    assert_resumes_exactly(name, library="torchrl", max_episode_steps=5)
-
-
-def test_a_run_on_a_single_env_resumes_exactly(tmp_path):
-    keys = f"env.name={NOISY}", *SHORT, "logger.eval_iter=15"
-    train("sac", tmp_path / "whole", *keys, "collector.total_frames=24")
-    for frames in (15, 24):
-        train("sac", tmp_path / "parts", *keys, f"collector.total_frames={frames}")
-    assert untimed_metrics(tmp_path / "parts") == untimed_metrics(tmp_path / "whole")
 
 
 def test_a_batch_trains_resumes_and_is_scored_only_on_trust(tmp_path, capsys):

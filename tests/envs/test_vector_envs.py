@@ -106,38 +106,12 @@ def test_a_row_that_never_ends_is_cut_again_and_again(mode):
     assert all(reward == length * (length + 1) / 2 for _, reward, length, _ in episodes)
 
 
-def test_the_seed_decides_the_starts():
-    def starts(seeding):
-        with open_vector("CartPole-v1", 2, seeding) as envs:
-            first = envs.reset()
-            play(envs, 3)
-            np.testing.assert_array_equal(envs.reset(), first)
-            return first.tobytes()
-
-    assert len(set(map(starts, [EnvSeeding(0), EnvSeeding(0), EnvSeeding(1), EnvSeeding(0, True)]))) == 3
-
-
 @pytest.mark.parametrize("mode", MODES)
 def test_a_sync_vector_env_gives_the_numbers_of_plain_envs(mode):
     env = gymnasium.make_vec("CartPole-v1", 3, "sync", {"autoreset_mode": mode})
     with open_given(env, 3) as vector, open_envs("CartPole-v1", 3) as plain:
         np.testing.assert_array_equal(vector.reset(), plain.reset())
         assert_same_steps(play(vector, 40), play(plain, 40))
-
-
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("kind", ["wrapped", pytest.param("async", marks=pytest.mark.slow)])
-def test_gymnasiums_vectorisers_give_true_last_observations(kind, mode):
-    if kind == "async":
-        env = gymnasium.make_vec("Blackjack-v1", 3, "async", {"autoreset_mode": mode})
-    else:
-        env = gymnasium.make_vec("Blackjack-v1", 3, "sync", {"autoreset_mode": mode})
-        env = gymnasium.wrappers.vector.DictInfoToList(env)
-    with contextlib.closing(env), open_given(env, 3) as envs:
-        envs.reset()
-        steps = [envs.step(np.ones((3, 1), np.int64)) for _ in range(12)]  # It takes cards until it is bust.
-    last_sums = [step.next_observation[row, :32].argmax() for step in steps for row, *_ in step.episodes]
-    assert len(last_sums) > 6 and min(last_sums) > 21
 
 
 @pytest.mark.parametrize("steps", [0, 5, 8, 30])

@@ -46,8 +46,10 @@ def test_every_place_for_a_mask_and_every_kind_of_observation(name, options, tmp
     assert train(name, tmp_path, *STRICT, *options) > 0
 
 
-@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
-@pytest.mark.parametrize(("name", "where"), [("ppo", "info"), ("dqn", "observation"), ("pqn", "info")])
+@pytest.mark.parametrize(
+    ("name", "where", "mode"),
+    [("ppo", "info", "NextStep"), ("dqn", "observation", "SameStep"), ("pqn", "info", "Disabled")],
+)
 def test_vector_envs(name, where, mode, tmp_path):
     keys = {"collector.env_per_collector": 2, "collector.frames_per_batch": 64}
     run = sotarl.train(

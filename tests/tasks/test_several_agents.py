@@ -10,6 +10,7 @@ import sotarl
 from sotarl.common.errors import UserError
 
 TEAM = ["env.name=task_envs:Team", "env.action_mask=true", "network.recurrent_size=16"]
+RELAY = ["env.name=task_envs:Relay", "env.action_mask=false"]  # Only one of its agents has a mask.
 PLAIN = ["env.normalize_observation=false", "network.recurrent=null"]
 
 
@@ -24,14 +25,14 @@ def test_each_agent_sees_its_own_and_the_critic_sees_all_with_its_own_first():
 
 
 def test_the_agents_that_are_there_share_the_normalisers_statistics():
-    with open_loop("mappo", "env.name=task_envs:Relay", "env.frame_stack=2") as loop:
+    with open_loop("mappo", *RELAY, "env.frame_stack=2") as loop:
         loop.iterate()
         # Each sees 1, and its role. Role 0 acts for two steps, and role 1 for three.
         assert loop.agent.normalizer.states.mean[2:].tolist() == pytest.approx([1, 0.6], abs=0.01)
 
 
 def test_an_agent_joins_with_an_empty_memory_and_is_credited_with_what_it_is_paid_after_leaving():
-    with open_loop("mappo", "env.name=task_envs:Relay", "optim.lr=0", "optim.gamma=0.5") as loop:
+    with open_loop("mappo", *RELAY, "optim.lr=0", "optim.gamma=0.5") as loop:
         loop.iterate()
         rows = loop._training_data()[0]
     assert rows["carry"][:5].unflatten(1, (2, -1)).any(-1).T.tolist() == [[0, 1, 1, 0, 0], [0, 0, 1, 1, 0]]
@@ -58,7 +59,8 @@ def test_an_own_encoder_is_built_from_one_agents_space(tmp_path):
         def __init__(self, space):
             super().__init__(space.shape[0], 3)
 
-    run = sotarl.train("mappo", {"budget": "smoke", "network.encoder": Encoder}, env=Relay, folder=tmp_path)
+    config = {"budget": "smoke", "network.encoder": Encoder, "env.action_mask": False}
+    run = sotarl.train("mappo", config, env=Relay, folder=tmp_path)
     assert run.objective == 8
 
 
