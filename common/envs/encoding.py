@@ -1,6 +1,6 @@
 """Turns what a backend gives into the arrays that agents see, each row with its action mask."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ class Encoder:
             return np.concatenate([mask.read(row, None, 1) for row in observations])
         if mask.parts:
             return mask.read(observations, None, len(rows))
-        if isinstance(info, Mapping) and MASK_KEY in info and np.all(info.get(f"_{MASK_KEY}", True)):
+        if type(info) not in (list, tuple) and MASK_KEY in info and np.all(info.get(f"_{MASK_KEY}", True)):
             return mask.read(None, info[MASK_KEY], len(rows))
         given = [row_info(info, place, [MASK_KEY]).get(MASK_KEY) for place in range(len(rows))]
         # An env may be unable to give a mask after a termination. No action follows any last observation.
@@ -63,5 +63,5 @@ class Encoder:
                 given[place] = flags
         elif any(not (ends and ends[1][place]) for place in lacking):
             raise no_mask(self.spec)
-        anything = np.ones((1, mask.size), bool)
-        return np.concatenate([anything if x is None else mask.read(None, x, 1) for x in given])
+        each = [np.ones((1, mask.size), bool) if x is None else mask.read(None, x, 1) for x in given]
+        return each[0] if len(each) == 1 else np.concatenate(each)

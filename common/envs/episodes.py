@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,7 @@ class Episodes(Envs):
         self.spec = self._read_spaces(cfg)
         self.extras = options.extras | self.spec.extras
         self.encode: Any = Encoder(self.spec, backend)
+        self.decode: Any = self.spec.action.decode
         self.dark_images = DarkImages(cfg, self.spec, options.notices)
 
     def _read_spaces(self, cfg: EnvConfig) -> Spec:
@@ -165,26 +166,28 @@ class Episodes(Envs):
                 "The env called sys.exit(). To end an episode, return terminated or truncated from step()."
             ) from stop
 
-    def count_step(self, reward: Any, terminated: Any, truncated: Any) -> Any:
-        """Adds a step to the running episodes, and gives the rows that end. For arrays or tensors."""
-        self.returns += reward
-        self.lengths += 1
+    def count_step(self, reward: Any, terminated: Any, truncated: Any) -> tuple[Any, Any, Any]:
+        """The returns and lengths after a step, and the rows that it ends. For arrays or tensors."""
+        lengths = self.lengths + 1
         ended = terminated | truncated
-        return ended if self.limit == NEVER else ended | (self.lengths >= self.limit)
+        return (
+            self.returns + reward,
+            lengths,
+            ended if self.limit == NEVER else ended | (lengths >= self.limit),
+        )
 
     def step(self, actions: np.ndarray) -> EnvStep:
         backend = self.backend
         self.history.record(actions)
         skipped = self.idle
-        observations, *values, info = self.call(backend.step, self.spec.action.decode(actions))
-        reward, terminated, truncated = self.read_values(*values)
+        observations, reward, terminated, truncated, info = self.call(backend.step, self.decode(actions))
+        reward, terminated, truncated = self.read_values(reward, terminated, truncated)
         self.idle = backend.idle
         if skipped is not None:
             reward[skipped] = terminated[skipped] = truncated[skipped] = 0
             self.lengths[skipped] = -1
-        done = ended = self.count_step(reward, terminated, truncated)
-        if skipped is not None:
-            done = ended | skipped
+        self.returns, self.lengths, ended = self.count_step(reward, terminated, truncated)
+        done = ended if skipped is None else ended | skipped
         self.skipped = skipped
         next_observation = self.encode(observations, info, self.rows, (terminated, done))
         extras = self._read_extras(info) if self.extras else {}
@@ -212,8 +215,11 @@ class Episodes(Envs):
         if type(reward) is tuple and len(reward) == count:  # A number from each of several single envs.
             return np.array(reward, float), np.array(terminated, bool), np.array(truncated, bool)
         try:
-            values = zip((reward, terminated, truncated), (float, bool, bool), strict=True)
-            return tuple(infos.as_array(x, dtype).reshape(count) for x, dtype in values)
+            return (
+                infos.as_array(reward, float).reshape(count),
+                infos.as_array(terminated, bool).reshape(count),
+                infos.as_array(truncated, bool).reshape(count),
+            )
         except (TypeError, ValueError):
             raise UserError(
                 f"The env's step() gave reward={reward!r:.40}, terminated={terminated!r:.40} and "
@@ -221,7 +227,7 @@ class Episodes(Envs):
             ) from None
 
     def _read_extras(self, info: Any) -> dict[str, np.ndarray]:
-        is_batch = isinstance(info, Mapping)
+        is_batch = type(info) not in (list, tuple)
         rows = [infos.row_info(info, row, self.extras) if is_batch else info[row] for row in self.rows]
         if self.skipped is not None:
             for row in self.skipped.nonzero()[0]:
@@ -229,7 +235,7 @@ class Episodes(Envs):
         return infos.read_extras(rows, self.extras)
 
     def _finish(self, row: int, info: Any) -> Episode:
-        last_info = infos.row_info(info, row, self.backend.info_keys)
+        last_info = infos.row_info(info, row, self.backend.info_keys) if info else {}
         if self.overlooked_mask and MASK_KEY in last_info:
             raise UserError(
                 f"The env gives info['{MASK_KEY}'] from step(), but not from reset(). Give it from both, or "
@@ -247,14 +253,18 @@ class Episodes(Envs):
     def _restart(self, last: np.ndarray, ended: np.ndarray, done: np.ndarray) -> np.ndarray:
         """What to act on next. A row that goes on keeps its own observation, whatever the reset shows."""
         observations, info = self._start(ended, seeded=self.backend.replays == "seed")
+        # The rows that waited may have been reset too. Those that are idle now have not started yet.
+        started = done if self.idle is None else done & ~self.idle
+        rows = started.nonzero()[0].tolist()
+        if not rows:
+            return last
+        if len(rows) == self.count:
+            return self.encode(observations, info, rows)
         observation = last.copy()
         if self._count_rows(observations) == self.count:
-            # The rows that waited may have been reset too, and those that are idle now need no mask.
-            chosen = done if self.idle is None else done & ~self.idle
-            first = self.encode(observations, info, self.rows, (~chosen, ~chosen))
-            observation[chosen] = first[chosen]
+            observation[started] = self.encode(observations, info, self.rows, (~started, ~started))[started]
         else:
-            observation[ended] = self.encode(observations, info, ended.nonzero()[0].tolist())
+            observation[started] = self.encode(observations, info, rows)
         return observation
 
     def start_episodes(self, rows: np.ndarray, numbers: np.ndarray, observation: np.ndarray) -> np.ndarray:

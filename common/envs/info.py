@@ -22,8 +22,9 @@ def as_number(value: Any) -> float | None:
 
 def row_info(info: Any, row: int, names: Iterable[str]) -> dict[str, Any]:
     """One env's entries. `info["_name"]` marks the envs that gave `name`. Or `info` is a list of dicts."""
-    if not isinstance(info, Mapping):
-        return {name: info[row][name] for name in names if name in (info[row] or ())}
+    if type(info) in (list, tuple):
+        own = info[row]
+        return {name: own[name] for name in names if name in own} if own else {}
     entries = {}
     for name in names:
         if name in info and (f"_{name}" not in info or info[f"_{name}"][row]):

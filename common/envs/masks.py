@@ -40,6 +40,6 @@ def check_legal(
     legal = spec.observation.legal_actions(observation)
     if ignored is not None:
         legal = legal | ignored[:, None]
-    if np.take_along_axis(legal, mask.starts + actions, 1).all():
+    if False not in legal[np.arange(len(legal))[:, None], mask.starts + actions].ravel().tolist():
         return
     raise illegal_action(where) if mask.has_choice(legal).all() else no_legal_action(where)

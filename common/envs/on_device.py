@@ -52,15 +52,14 @@ class DeviceEpisodes(Episodes):
             next_observation = self.encode(observed)
             reward = self._copy(reward, torch.float32)
             terminated = self._copy(terminated, torch.bool)
-            done = self.count_step(reward, terminated, self._copy(truncated, torch.bool))
-            statistics = {"reward": self.returns.clone(), "episode_length": self.lengths.clone()}
-            statistics |= self._episode_numbers(info)
+            returns, lengths, done = self.count_step(reward, terminated, self._copy(truncated, torch.bool))
+            statistics = {"reward": returns, "episode_length": lengths} | self._episode_numbers(info)
             extras = {
                 name: self._entry(info, name, torch.float32, shape) for name, shape in self.extras.items()
             }
             self.observation.copy_(self.encode(backend.reset(done.to(backend.device), None)[0]))
-            self.returns.masked_fill_(done, 0)
-            self.lengths.masked_fill_(done, 0)
+            self.returns.copy_(returns.masked_fill(done, 0))
+            self.lengths.copy_(lengths.masked_fill(done, 0))
         return TensorStep(next_observation, reward, terminated, done, statistics, extras)
 
     def _episode_numbers(self, info: dict[str, Any]) -> dict[str, Tensor]:

@@ -117,6 +117,8 @@ def all_finite(values: np.ndarray) -> bool:
 def non_finite_part(spec: Spec, observations: np.ndarray, rewards: np.ndarray | None = None) -> str | None:
     if rewards is not None and not all_finite(rewards):
         return "reward"
+    if observations.itemsize > 1:  # It holds no image.
+        return None if all_finite(observations) else "observation"
     if spec.observation.state_size and not all_finite(spec.observation.state(observations)):
         return "observation"
     return None

@@ -171,7 +171,11 @@ class Collector(BaseCollector):
         }
 
     def _send(self, transitions: TransitionArrays) -> None:
-        self.upload.send(self._acting_inputs() | transitions)
+        # Only an agent with a memory reads the rest.
+        inputs = (
+            self._acting_inputs() if self.agent.carry_size else {("acting", "observation"): self.observation}
+        )
+        self.upload.send(inputs | transitions)
         self.inputs_are_sent = True
         if self.agent.carry_size and self.ended.any():
             self.carry.masked_fill_(self.upload.tensors["acting", "ended"], 0)
@@ -275,7 +279,7 @@ class Collector(BaseCollector):
         return step.reward  # A step returns a tensor.
 
     def collect(self) -> TransitionArrays:
-        if not self.totals:
+        if self.totals is None:
             return super().collect()
         (self.random_step if self.frames < self.random_frames else self.policy_step)()
         self.frames += self.envs.count

@@ -50,7 +50,9 @@ def draw_mask(mask: ActionMask, count: int, random: np.random.Generator) -> np.n
 
 def encode_parts(spec: ObservationSpec, batches: list[np.ndarray], legal: Any) -> np.ndarray:
     by_index = tuple(part.model_copy(update={"path": (index,)}) for index, part in enumerate(spec.parts))
-    return spec.model_copy(update={"parts": by_index}).encode_rows(batches, len(batches[0]), legal)
+    mask = spec.mask and ActionMask(counts=spec.mask.counts)  # `legal` is in the agent's order already.
+    indexed = spec.model_copy(update={"parts": by_index, "mask": mask})
+    return indexed.encode_rows(batches, len(batches[0]), legal)
 
 
 def _bounds(spec: ObservationSpec) -> np.ndarray:

@@ -11,8 +11,8 @@ import torch
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
-from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.randomness import seed_everything
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError, counted
 from sotarl.common.ranks import Ranks
 

@@ -82,10 +82,12 @@ class ActionSpec(BaseModel, frozen=True):
     def decode(self, action: np.ndarray) -> Any:
         """The env's form of one action [size], or of a batch [count, size]. Its arrays keep that axis."""
         if self.kind == "discrete" and not self.shape:
-            return self._choices[action.item() if action.ndim < 2 else action[:, 0]]
+            return self._choices[action.item() if action.ndim < 2 else action.ravel()]
         centre, scale, low, high = self.affine
         if self.kind == "continuous":
-            values = np.minimum(np.maximum(centre + scale * action, low), high)
+            # NumPy is several times as quick where the shapes and the dtypes are the same.
+            flat = action.astype(float).reshape(-1) if action.size == len(low) else action
+            values = np.minimum(np.maximum(centre + scale * flat, low), high).reshape(action.shape)
         else:
             values = low + action
         if self.parts:

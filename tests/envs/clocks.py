@@ -1,7 +1,7 @@
 """One small task, written for each env library. No torch here, so workers start quickly.
 
-An episode draws a length from 2 to 5, and a tag. It shows [time, length, tag], and pays the time. An even length
-terminates, and an odd one is truncated. The only legal action is `time % 2`, and the other costs 100.
+An episode draws a length from 2 to 5, and a tag. It shows [time, length, tag], and pays the time. An even
+length terminates, and an odd one is truncated. Only the action `time % 2` is legal, and the other costs 100.
 """
 
 import gymnasium

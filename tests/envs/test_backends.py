@@ -77,7 +77,10 @@ if importlib.util.find_spec("envpool"):
 
 
 def cases(table):
-    return pytest.mark.parametrize("case", table.values(), ids=table)
+    """Those that start processes or emulators are slow, but for one."""
+    slow = {name for name in table if name.startswith("async") or name == "atari"} - {"async unshared"}
+    rows = [pytest.param(x, id=name, marks=[pytest.mark.slow] * (name in slow)) for name, x in table.items()]
+    return pytest.mark.parametrize("case", rows)
 
 
 def play(envs, observation, steps):

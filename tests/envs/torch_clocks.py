@@ -90,7 +90,7 @@ class RLClock(EnvBase):
         self.resets_in_step = resets_in_step
 
     def _shaped(self, values):
-        return TensorDict(values, [len(self.state)]).reshape(self.batch_size)
+        return TensorDict(values, [len(self.state)]).reshape(self.batch_size).clone()
 
     def _reset(self, tensordict, **kwargs):
         rows = None if tensordict is None else tensordict.get("_reset", None)

@@ -182,3 +182,15 @@ class MaskedBits(Bits):
     def step(self, action):
         *outcome, _ = super().step(action)
         return *outcome, {"action_mask": np.arange(self.bits) > 0}
+
+
+class EndsAtTheGoal(Reach):
+    """Reaching the goal terminates, and so does a fall, which no goal explains."""
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.5
+
+    def step(self, action):
+        observation, reward, _, truncated, info = super().step(action)
+        is_there = self.compute_terminated(self.position, self.goal, info)
+        return observation, reward, is_there or self.steps == 4, truncated, info

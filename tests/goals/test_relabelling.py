@@ -137,6 +137,24 @@ def test_a_wrappers_own_compute_reward_counts():
         played.check_batch(lambda step, goal: -2 * np.linalg.norm(step.next_observation[ACHIEVED] - goal))
 
 
+def test_terminations_are_relabelled_where_the_env_can_compute_them():
+    def is_there(observation):
+        return np.linalg.norm(observation[ACHIEVED] - observation[DESIRED]) < 0.5
+
+    with reach(env="EndsAtTheGoal") as loop:
+        played = Played(loop)
+        played.collect(100)
+        batch = draw(loop)
+    seen = set()
+    for row in batch:
+        step = played.steps[row["action"].numpy().tobytes()]
+        fell = step.terminated.item() and not is_there(step.next_observation)
+        ends = fell or is_there(row["next", "observation"].numpy())
+        assert row["next", "terminated"].item() == (row["discount"].item() == 0) == ends
+        seen.add((step.terminated.item(), bool(ends)))
+    assert seen == {(False, False), (False, True), (True, True)}
+
+
 @pytest.mark.parametrize(
     ("kind", "takes_batches"), [("Reach", True), ("QuietlyTolled", False), ("MixesRows", False)]
 )

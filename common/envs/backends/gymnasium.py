@@ -146,15 +146,16 @@ class GymnasiumBackend(Backend):
     def _read(result: Any) -> tuple[Any, float, bool, bool, dict]:
         try:
             observation, reward, terminated, truncated, info = result
-            ends = bool(terminated), bool(truncated)
+            ends = bool(terminated or truncated)
         except (TypeError, ValueError, RuntimeError):
             contract.check_step_result(result)
             raise
-        if True in ends:  # A reward that is swapped with a flag may be 0 in the first step.
+        if ends and (type(terminated), type(truncated)) != (bool, bool):
+            # A reward that is swapped with a flag may be 0 in the first step.
             contract.check_flags(reward, terminated, truncated)
         if not isinstance(reward, float):
             reward = contract.read_reward(reward)
-        return observation, reward, *ends, info
+        return observation, reward, bool(terminated), bool(truncated), info
 
     def offers(self, attribute: str) -> bool:
         return self.envs[0].has_wrapper_attr(attribute)

@@ -108,7 +108,7 @@ class VectorBackend(Backend):
                 return self.env.reset(options={"reset_mask": rows.copy()})
             if cut.any():
                 return self._merge(self.latest, self.env.reset(options={"reset_mask": cut.copy()}), cut)
-        elif self.waiting is not None or cut.any():
+        elif self.waiting is not None or np.count_nonzero(cut):
             self.idle = self.waiting = rows if self.waiting is None else rows | self.waiting
             if self.waiting.all():
                 return self._reset_all(None)
@@ -119,7 +119,7 @@ class VectorBackend(Backend):
             )
         elif self.mode is AutoresetMode.NEXT_STEP:
             self.idle = self.resetting = rows
-            if rows.all():  # No row needs an action for this step.
+            if np.count_nonzero(rows) == self.count:  # No row needs an action for this step.
                 self.step(self.actions)
         return self.latest
 
@@ -149,21 +149,21 @@ class VectorBackend(Backend):
         if self.keeps_resets:
             _pending_resets[self.inner] = self.ended
         if self.resetting is not None:
-            self._check_was_reset(self.resetting, as_array(reward).reshape(-1))
+            self._check_was_reset(self.resetting, reward)
             self.idle, self.resetting = self.waiting, None
         self.lost = None
-        self.shows_last = self.mode is AutoresetMode.SAME_STEP and bool(self.ended.any())
+        self.shows_last = self.mode is AutoresetMode.SAME_STEP and bool(np.count_nonzero(self.ended))
         if self.shows_last:
             observations, info = self._last_of_episodes(observations, info)
-        elif isinstance(info, Mapping) and "final_obs" in info and self.ended.any():
+        elif type(info) is not list and "final_obs" in info and self.ended.any():
             raise self._wrong_mode("its info has 'final_obs', as under SAME_STEP")
         return observations, reward, terminated, truncated, info
 
-    def _check_was_reset(self, rows: np.ndarray, reward: np.ndarray) -> None:
+    def _check_was_reset(self, rows: np.ndarray, reward: Any) -> None:
         if np.count_nonzero(self.ended & rows):
             raise self._wrong_mode("an episode ended in the step that should have reset it")
         # Where the mode is declared, a wrapper may well add to that step's reward.
-        if "autoreset_mode" not in self.env.metadata and reward[rows].any():
+        if "autoreset_mode" not in self.env.metadata and as_array(reward)[rows].any():
             raise self._wrong_mode("the step after an episode's end gave a reward")
 
     def _wrong_mode(self, finding: str) -> UserError:

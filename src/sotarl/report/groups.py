@@ -160,6 +160,8 @@ def _settings(config: Settings, telling_keys: set[str], ignored: list[str]) -> S
         settings["device"] = str(settings["device"]).partition(":")[0]
     if settings.get("env.library") == "gym":
         settings["env.library"] = "gymnasium"
+    if settings.get("env.action_mask") is False:  # A run that obeyed a mask records true.
+        del settings["env.action_mask"]
     if EVALUATION not in ignored:
         settings[EVALUATION] = "separate"
         for key, kind in (("logger.num_test_envs", "training env"), ("logger.num_test_episodes", "off")):
