@@ -241,17 +241,17 @@ class Episodes(Envs):
                 f"The env gives info['{MASK_KEY}'] from step(), but not from reset(). Give it from both, or "
                 "set env.action_mask=false."
             )
-        if self.numbers[row] == 0:
+        if row == 0 and self.numbers[0] == 0:
             inspect_seeding(self.backend, self.options.notices)
         numbers = infos.read_episode_info(last_info, self.options.info_keys) if last_info else {}
         episode = Episode(self.indices[row], self.returns.item(row), self.lengths.item(row), numbers)
         self.history.note_end(row)
         self.numbers[row] += 1
-        self.returns[row] = self.lengths[row] = 0
         return episode
 
     def _restart(self, last: np.ndarray, ended: np.ndarray, done: np.ndarray) -> np.ndarray:
         """What to act on next. A row that goes on keeps its own observation, whatever the reset shows."""
+        self.returns[ended] = self.lengths[ended] = 0
         observations, info = self._start(ended, seeded=self.backend.replays == "seed")
         # The rows that waited may have been reset too. Those that are idle now have not started yet.
         started = done if self.idle is None else done & ~self.idle
@@ -270,7 +270,6 @@ class Episodes(Envs):
     def start_episodes(self, rows: np.ndarray, numbers: np.ndarray, observation: np.ndarray) -> np.ndarray:
         """For a resume: `observation`, with those rows at the start of the episodes of these numbers."""
         self.numbers = np.where(rows, numbers, self.numbers).tolist()
-        self.returns[rows] = self.lengths[rows] = 0
         return self._restart(observation, rows, rows)
 
     def _count_rows(self, observations: Any) -> int:

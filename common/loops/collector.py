@@ -175,7 +175,7 @@ class Collector(BaseCollector):
         inputs = (
             self._acting_inputs() if self.agent.carry_size else {("acting", "observation"): self.observation}
         )
-        self.upload.send(inputs | transitions)
+        self.upload.send(inputs | transitions if transitions else inputs)
         self.inputs_are_sent = True
         if self.agent.carry_size and self.ended.any():
             self.carry.masked_fill_(self.upload.tensors["acting", "ended"], 0)
