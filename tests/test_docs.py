@@ -115,7 +115,7 @@ def test_the_examples_of_extending_are_short():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["memory.md", "masks.md", "several-agents.md"])
+@pytest.mark.parametrize("page", ["memory.md", "tasks.md"])
 def test_the_pages_on_kinds_of_task(page):
     follow(page)
     assert set(statuses()) == {"finished"}
@@ -190,7 +190,7 @@ def test_tensor_envs():
 @pytest.mark.slow
 def test_envs():
     follow("envs.md")
-    assert statuses() == ["finished"] * (8 + HAS_ENVPOOL) and -50 < summary("slide")["objective"] < 0
+    assert statuses() == ["finished"] * (9 + HAS_ENVPOOL) and -50 < summary("slide")["objective"] < 0
 
 
 @pytest.mark.slow
@@ -211,12 +211,6 @@ def test_policies():
         "pendulum/videos/episode_000000128.mp4",
     ):
         assert Path(file).stat().st_size > 1000
-
-
-@pytest.mark.slow
-def test_goals():
-    follow("goals.md")
-    assert statuses() == ["finished"] * 3
 
 
 @pytest.mark.slow
