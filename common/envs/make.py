@@ -51,14 +51,17 @@ def make_parallel_envs(
 
 def make_single_env(cfg: EnvConfig, options: EnvOptions | None = None) -> gymnasium.Env:
     """One Gymnasium env whose observations and actions are those of a saved policy. The caller closes it."""
-    return single_env_of(make_envs(cfg.model_copy(update={"action_mask": False}), 1, EnvSeeding(0), options))
+    with contextlib.ExitStack() as closing:
+        builder = _BackendBuilder(resolved(cfg), EnvSeeding(0), options or EnvOptions(), range(1), closing)
+        env = single_env_of(builder.build(is_share=False))
+        closing.pop_all()
+    return env
 
 
-def single_env_of(envs: Episodes) -> gymnasium.Env:
-    if not envs.backend.copies:
-        envs.close()
+def single_env_of(backend: Any) -> gymnasium.Env:
+    if not backend.copies:
         raise UserError("This env runs only as a batch of envs, and a single Gymnasium env is needed here.")
-    return envs.backend.envs[0]  # type: ignore[attr-defined]
+    return backend.envs[0]
 
 
 class EnvRecipe:

@@ -69,6 +69,10 @@ class GeneratorStates:
 
     def _capture_python(self) -> None:
         """`getstate` takes as long as a step of CartPole, so one draw first shows whether it is needed."""
+        if self.python is None:
+            self.python = random.getstate()
+            self.next_python_word = random.getrandbits(32)
+            return
         word = random.getrandbits(32)
         if word == self.next_python_word and self.python[2] is None:
             return

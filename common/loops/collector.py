@@ -44,14 +44,13 @@ class BaseCollector(ABC):
     def step(self) -> TransitionArrays:
         """One step of every env."""
 
-    def connect(self, store: Callable[[Any], None], wants_tensors: bool = False) -> None:
+    def connect(self, store: Callable[[Any], None]) -> None:
         self.store = store
-        self.stores_tensors = wants_tensors
 
     def collect(self) -> TransitionArrays:
         """Steps every env once, and stores that. Steps that stay on the device are not returned."""
         transitions = self.step()
-        self.store(self.to_device(transitions) if self.stores_tensors else transitions)
+        self.store(transitions)
         return transitions
 
     def to_device(self, transitions: TransitionArrays) -> dict[Any, Tensor]:
@@ -228,8 +227,8 @@ class Collector(BaseCollector):
 
     # With the envs on the device.
 
-    def connect(self, store: Callable[[Any], None], wants_tensors: bool = False) -> None:
-        super().connect(store, wants_tensors)
+    def connect(self, store: Callable[[Any], None]) -> None:
+        super().connect(store)
         if self.totals:
             self.policy_step = self._whole_step(at_random=False)
             self.random_step = self._whole_step(at_random=True) if self.random_frames else self.policy_step

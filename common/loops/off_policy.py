@@ -37,7 +37,7 @@ class OffPolicyLoop(Loop):
         self.learn_from = cfg.random_frames
         self.learner = SampledUpdates(agent, self.replay, compiler)
         if collector is not None:  # The estimate of memory builds a loop without one.
-            collector.connect(self.replay.add, self.replay.wants_tensors)
+            collector.connect(self._store)
         self.collect_timer = timeit("collect")
         self.update_timer = timeit("update")
 
@@ -57,6 +57,11 @@ class OffPolicyLoop(Loop):
     def collect(self) -> TransitionArrays:
         """Steps every env once, and stores that."""
         return self.collector.collect()
+
+    def _store(self, transitions: Any) -> None:
+        if self.replay.wants_tensors and self.collector.totals is None:
+            transitions = self.collector.to_device(transitions)
+        self.replay.add(transitions)
 
     def updates_owed(self, transitions: TransitionArrays) -> int:
         batch_frames = self.cfg.collector.frames_per_batch

@@ -1,5 +1,6 @@
 """A file for each `env.library`. Each is imported only when it is needed, and no table lists them."""
 
+import contextlib
 import importlib
 import inspect
 from typing import Any
@@ -30,16 +31,18 @@ def library_of(backend: type[Backend]) -> str:
 
 def backend_for(env: Any) -> type[Backend] | None:
     """The user's own backends are asked first, and then the libraries that the env's classes come from."""
-    for backend in Backend.__subclasses__():
-        if ":" in library_of(backend) and not inspect.isabstract(backend) and backend.accepts(env):
+    for backend in reversed(_subclasses(Backend)):
+        is_own = ":" in library_of(backend) and "accepts" in vars(backend)
+        if is_own and backend.accepts(env):
             return backend
-    classes = (env if isinstance(env, type) else type(env)).__mro__
+    classes = type(env).__mro__
     packages = [word for each in classes for word in reversed(each.__module__.split("."))]
     libraries = built_in_libraries()
     for library in dict.fromkeys([*(word for word in packages if word in libraries), *libraries]):
-        for backend in backends_of(library):
-            if backend.accepts(env):
-                return backend
+        with contextlib.suppress(ModuleNotFoundError):  # No env comes from a library that is not installed.
+            for backend in backends_of(library):
+                if backend.accepts(env):
+                    return backend
     return None
 
 
@@ -60,6 +63,10 @@ def unknown_env(env: Any, name: str) -> UserError:
         f"{name} must be one gymnasium.Env, but it is {found}. Inherit from gymnasium.Env or, for a batch of "
         "envs, from gymnasium.vector.VectorEnv. For another library, write a backend: see docs/envs.md."
     )
+
+
+def _subclasses(parent: Any) -> list[type[Backend]]:
+    return [each for child in parent.__subclasses__() for each in (child, *_subclasses(child))]
 
 
 def _is_backend(value: Any) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.base import Backend
+from sotarl.common.envs.registry import is_atari
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 
 # Options that are applied here instead, or that this class's bookkeeping depends on.
@@ -94,7 +95,7 @@ def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int) -> gymnasium.vect
     from ale_py.vector_env import AtariVectorEnv
 
     name = cfg.name.removeprefix("ale_py:")
-    if name not in gymnasium.registry:
+    if name not in gymnasium.registry or not is_atari(name):
         raise UserError(f"env.name={cfg.name} is not an Atari game.{did_you_mean(name, gymnasium.registry)}")
     if cfg.from_pixels is False:
         raise UserError("Atari games are played from pixels. Remove env.from_pixels=false.")

@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.backends.vector import VectorBackend
+from sotarl.common.envs.functions import call_named_function
 from sotarl.common.errors import UserError
 
 
@@ -23,6 +24,10 @@ class BatchedBackend(VectorBackend):
     @classmethod
     def accepts(cls, env: Any) -> bool:
         return isinstance(env, gymnasium.Env) and hasattr(env.unwrapped, "single_action_space")
+
+    @classmethod
+    def build(cls, cfg: EnvConfig, count: int, seed: int) -> Any:
+        return call_named_function(cfg, count)
 
     def autoreset_mode(self) -> AutoresetMode:
         return AutoresetMode(self.env.metadata.get("autoreset_mode") or AutoresetMode.SAME_STEP)

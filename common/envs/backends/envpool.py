@@ -23,7 +23,10 @@ KEYS_FOR_ARGUMENTS = {
 
 
 class EnvPoolBackend(Backend):
-    """A pool takes its seed only as it is built. So one that was given by name is built for each new seed."""
+    """A pool takes its seed only as it is built. So one that was given by name is built for each new seed.
+
+    Until the first reset, a pool of one env stands for it.
+    """
 
     key_advice = "use EnvPool's own arguments in env.kwargs"
     draws_globally = False
@@ -37,19 +40,20 @@ class EnvPoolBackend(Backend):
                 "batch_size and max_num_players."
             )
         self.cfg = cfg
-        self.layers = []  # A pool has no state to save, and must be free to go when it is replaced.
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
         self.step_limit = env.config["max_episode_steps"]
         self.is_named = cfg.library == "envpool" and ":" not in cfg.name
-        if not self.is_named:
+        if self.is_named:
+            self.count = count
+            # Each env has its own random stream. Games also draw from it as they step, and are slow to reset.
+            if read_observation_space(self.observation_space).image_shape is None:
+                self.replays = "count"
+        else:
             self.notices = (
                 "EnvPool takes its seed as it is built, so the run's seed does not reach this pool, and each "
                 "evaluation has other starts. To avoid that, give its id with env.library=envpool.",
             )
-        # Each env has its own random stream. Games also draw from it as they step, and are slow to reset.
-        elif read_observation_space(self.observation_space).image_shape is None:
-            self.replays = "count"
 
     @classmethod
     def accepts(cls, env: Any) -> bool:
@@ -57,7 +61,7 @@ class EnvPoolBackend(Backend):
 
     @classmethod
     def build(cls, cfg: EnvConfig, count: int, seed: int) -> Any:
-        return super().build(cfg, count, seed) if ":" in cfg.name else _make_pool(cfg, count, seed)
+        return super().build(cfg, count, seed) if ":" in cfg.name else _make_pool(cfg, 1, seed)
 
     def reset(self, rows: np.ndarray, seeds: list[int] | None) -> tuple[Any, Any]:
         if seeds is None:

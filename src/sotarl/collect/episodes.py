@@ -21,6 +21,7 @@ from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import Config
 from sotarl.common.datasets.minari_writer import RecordedEpisode, destination, new_dataset
 from sotarl.common.datasets.record import LONGEST_EPISODE
+from sotarl.common.envs.episodes import Episodes
 from sotarl.common.envs.make import make_envs, single_env_of
 from sotarl.common.envs.masks import no_legal_action, no_mask
 from sotarl.common.envs.options import EnvOptions
@@ -81,15 +82,10 @@ def collect(name: str, plan: Plan, overrides: list[str], script: str | None, tru
     total = plan.steps or plan.episodes or 0
     returns = []
     steps = 0
-    envs = make_envs(cfg.env, 1, EnvSeeding(0), options)
-    env = single_env_of(envs)
-    if envs.spec.action.agents:
-        envs.close()
-        raise UserError("sotarl collect records one agent, as no offline script trains several.")
     with (
-        contextlib.closing(envs),
+        contextlib.closing(make_envs(cfg.env, 1, EnvSeeding(0), options)) as envs,
         torch_settings(1, torch.device("cpu")),
-        new_dataset(name, folder, env, cfg.env, recipe) as add_episode,
+        new_dataset(name, folder, env := _one_agents_env(envs), cfg.env, recipe) as add_episode,
         tqdm(total=total, unit="step" if plan.steps else "episode", leave=False, disable=None) as progress,
     ):
         for episode in _episodes(env, envs.spec, policy, plan, cfg):
@@ -101,6 +97,12 @@ def collect(name: str, plan: Plan, overrides: list[str], script: str | None, tru
                 break
     size = f"{counted(len(returns), 'episode')}, {counted(steps, 'step')}"
     tqdm.write(f"Wrote {folder}: {size}, mean return {number(float(np.mean(returns)))}.")
+
+
+def _one_agents_env(envs: Episodes) -> gymnasium.Env:
+    if envs.spec.action.agents:
+        raise UserError("sotarl collect records one agent, as no offline script trains several.")
+    return single_env_of(envs.backend)
 
 
 def _open_policy(
