@@ -141,24 +141,24 @@ class Episodes(Envs):
             chosen = self.rows if self.backend.device is not None else rows.nonzero()[0].tolist()
             seeds = [self.seeding.episode_seed(self.indices[row], self.numbers[row]) for row in chosen]
             self.history.note_start(chosen)
-        result = self.call(self.backend.reset, rows, seeds, seed=seeds and seeds[0], always=True)
+        result = self.call(self.backend.reset, rows, seeds, seed=seeds and seeds[0])
         self.idle = self.backend.idle
         if not self.seeding.evaluation or seeded:
             for text in self.backend.notices:
                 self.options.notices.show(text)
         return result
 
-    def call(self, method: Callable, *arguments: Any, seed: Any = None, always: bool = False) -> Any:
+    def call(self, method: Callable, *arguments: Any, seed: Any = None, swap_all: bool = False) -> Any:
         """Calls the backend, with its own states of the global generators if it may use those.
 
-        `always` swaps them all, and not only those that its steps are known to use.
+        A `seed`, or `swap_all`, swaps them all, and not only those that it is known to use.
         """
         try:
             if self.randomness is None:
                 return method(*arguments)
-            if seed is None and not always:
+            if seed is None and not swap_all:
                 return self.randomness.step(lambda _: method(*arguments), [0])[0]
-            return self.randomness.reset(lambda _: method(*arguments), [0], [seed])[0]
+            return self.randomness.run(lambda _: method(*arguments), [0], [seed], swap_all=True)[0]
         except SystemExit as stop:
             if stop.code:
                 raise

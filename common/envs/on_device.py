@@ -109,7 +109,7 @@ class DeviceEpisodes(Episodes):
         if not self.backend.traceable:
             return self.state_between_episodes()
         tensors = [tensor.clone() for tensor in self._running_tensors()]
-        return {"tensors": tensors, "generator": self.call(torch.get_rng_state, always=True)}
+        return {"tensors": tensors, "generator": self.call(torch.get_rng_state, swap_all=True)}
 
     def restore(self, state: dict[str, Any]) -> np.ndarray | None:
         self.saved_state.load(state.get("own_state"))
@@ -120,5 +120,5 @@ class DeviceEpisodes(Episodes):
             return None
         for tensor, saved in zip(tensors, state["tensors"], strict=True):
             tensor.copy_(saved)
-        self.call(torch.set_rng_state, state["generator"], always=True)
+        self.call(torch.set_rng_state, state["generator"], swap_all=True)
         return self.observation.numpy(force=True).copy()

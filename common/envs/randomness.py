@@ -8,15 +8,16 @@ import collections
 import contextlib
 import random
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-ALL_GENERATORS = frozenset({"python", "numpy", "torch"})
-# An env has its own states of all three in this many first steps, and later once in every `WATCH_INTERVAL`.
-WATCHED_STEPS = 2000
-WATCH_INTERVAL = 64
+SLOW_GENERATORS = ("python", "torch")
+# Envs have their own states of those until both of these have passed, and later once in an interval of steps.
+WATCHED_STEPS = 250
+WATCHED_FRAMES = 2000
+WATCH_INTERVAL = 128
 _NUMPY: Any = np.random  # Its type stubs leave out two public functions.
 
 
@@ -49,23 +50,25 @@ class GeneratorStates:
         self.next_python_word: int | None = None
         self.torch: list[tuple[Any, Any]] = []
         self.torch_modes: TorchModes | None = None
-        # Those that `capture` has found changed.
-        self.moved: set[str] = set()
 
-    def capture(self, names: Collection[str] = ALL_GENERATORS, compare: bool = False) -> None:
-        """Takes the global states. Other states must be installed, or seeded, before the next draw."""
+    def capture(self, names: Collection[str] = SLOW_GENERATORS, compared: Collection[str] = ()) -> set[str]:
+        """Takes the global states, and gives those of `compared` that have moved since the last time.
+
+        States must be installed, or seeded, before the next draw.
+        """
+        python, torch, modes = self.python, self.torch, self.torch_modes
         self.numpy = _NUMPY.get_bit_generator()  # NumPy's is swapped, not copied.
         if "python" in names:
             self._capture_python()
         if "torch" in names:
-            before, modes = self.torch, self.torch_modes
             self.torch = [(generator, generator.get_state()) for generator in _torch_generators()]
             self.torch_modes = torch_modes()
-            if compare and (
-                modes != self.torch_modes
-                or not all(old.equal(new) for (_, old), (_, new) in zip(before, self.torch, strict=False))
-            ):
-                self.moved.add("torch")
+        moved = {"python"} if "python" in compared and python is not self.python else set()
+        if "torch" in compared:
+            pairs = zip(torch, self.torch, strict=False)
+            if modes != self.torch_modes or not all(old.equal(new) for (_, old), (_, new) in pairs):
+                moved.add("torch")
+        return moved
 
     def _capture_python(self) -> None:
         """`getstate` takes as long as a step of CartPole, so one draw first shows whether it is needed."""
@@ -74,16 +77,12 @@ class GeneratorStates:
             self.next_python_word = random.getrandbits(32)
             return
         word = random.getrandbits(32)
-        if word == self.next_python_word and self.python[2] is None:
-            return
-        version, (*words, position), gaussian = random.getstate()
-        state = (version, (*words, position - 1), gaussian)  # As it was before that draw.
-        if state != self.python:
-            self.moved.add("python")
-        self.python = state
-        self.next_python_word = word
+        if word != self.next_python_word or self.python[2] is not None:
+            version, (*words, position), gaussian = random.getstate()
+            self.python = (version, (*words, position - 1), gaussian)  # As it was before that draw.
+            self.next_python_word = word
 
-    def install(self, names: Collection[str] = ALL_GENERATORS) -> None:
+    def install(self, names: Collection[str] = SLOW_GENERATORS) -> None:
         _NUMPY.set_bit_generator(self.numpy)
         if "python" in names:
             random.setstate(self.python)
@@ -101,12 +100,13 @@ class PrivateRandomness(GeneratorStates):
         super().__init__()
         self.own_numpy = np.random.MT19937(0)
 
-    def seed(self, seed: int | None) -> None:
+    def seed(self, seed: int | None, names: Collection[str] = SLOW_GENERATORS) -> None:
         """Overwrites the global states. The caller keeps those that were there, and calls `capture` after."""
-        random.seed(seed)
         _NUMPY.set_bit_generator(self.own_numpy)
         np.random.seed(seed)
-        for generator in _torch_generators():
+        if "python" in names:
+            random.seed(seed)
+        for generator in _torch_generators() if "torch" in names else ():
             generator.manual_seed(seed or 0)
 
     @contextlib.contextmanager
@@ -137,47 +137,60 @@ class EnvRandomness:
     """Calls the methods of several envs, each with its own states.
 
     Swapping Python's and torch's takes longer than a quick env's step. So after the first steps, they are
-    swapped only if a watched step has moved them. NumPy's is quick to swap, and always is.
+    swapped only if a watched step or reset has moved them. NumPy's is quick to swap, and always is.
     """
 
     def __init__(self) -> None:
         self.own: dict[int, PrivateRandomness] = collections.defaultdict(PrivateRandomness)
         self.callers = GeneratorStates()
         self.used: set[str] = set()
+        # Those to swap until the next step.
+        self.names: Collection[str] = SLOW_GENERATORS
         self.steps = 0
+        self.frames = 0
 
-    def reset(self, call: Callable[[int], Any], rows: Iterable[int], seeds: Iterable[int | None]) -> list:
-        """`call(row)` for each row. A row without a seed goes on with the states that it has."""
+    def step(self, call: Callable[[int], Any], rows: Sequence[int]) -> list:
+        """`call(row)` for each row."""
+        self.steps += 1
+        self.frames += len(rows)
+        is_early = self.steps <= WATCHED_STEPS or self.frames <= WATCHED_FRAMES
+        self.names = SLOW_GENERATORS if is_early or self.steps % WATCH_INTERVAL == 0 else self.used
+        if self.names:
+            return self.run(call, rows, [None] * len(rows))
         results = []
-        self.callers.capture()
+        install = _NUMPY.set_bit_generator
+        callers = _NUMPY.get_bit_generator()
         try:
-            for row, seed in zip(rows, seeds, strict=True):
-                own = self.own[row]
-                if seed is None:
-                    own.install()
-                else:
-                    own.seed(seed)
+            for row in rows:
+                install(self.own[row].numpy)
                 results.append(call(row))
-                own.capture()
         finally:
-            self.callers.install()
+            install(callers)
         return results
 
-    def step(self, call: Callable[[int], Any], rows: Iterable[int]) -> list:
-        self.steps += 1
-        is_watched = self.steps <= WATCHED_STEPS or self.steps % WATCH_INTERVAL == 0
-        names = ALL_GENERATORS if is_watched else frozenset(self.used)
+    def run(
+        self,
+        call: Callable[[int], Any],
+        rows: Iterable[int],
+        seeds: Iterable[int | None],
+        swap_all: bool = False,
+    ) -> list:
+        """For what is not a step. A row without a seed goes on with the states that it has."""
+        names = SLOW_GENERATORS if swap_all else tuple(self.names)
         results = []
         self.callers.capture(names)
         try:
-            for row in rows:
+            for row, seed in zip(rows, seeds, strict=True):
                 own = self.own[row]
-                own.install(names)
+                unused = [name for name in names if name not in self.used]
+                if seed is not None:
+                    own.seed(seed, names)
+                if seed is not None and unused:
+                    own.capture(unused)  # To compare with.
+                if seed is None or unused:
+                    own.install(names if seed is None else unused)
                 results.append(call(row))
-                if names:
-                    own.moved.clear()
-                    own.capture(names, compare="torch" not in self.used)
-                    self.used |= own.moved
+                self.used |= own.capture(names, unused)
         finally:
             self.callers.install(names)
         return results

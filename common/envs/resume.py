@@ -93,23 +93,30 @@ class ActionLog(History):
 
     def note_end(self, row: int) -> None:
         if self.may_remember:
-            self.previous[row] = self._record_of(row) if self.envs.lengths[row] <= len(self.steps) else None
+            self.previous[row] = self._record_of(row) if self.envs.lengths.item(row) <= len(self.steps) else None
 
     def _record_of(self, row: int) -> dict[str, Any]:
         envs = self.envs
         length = envs.lengths.item(row)
         steps = self.steps[len(self.steps) - length :] if length <= len(self.steps) else []
-        size = len(steps[0]) // envs.count if steps else 0
-        actions = b"".join([step[row * size : (row + 1) * size] for step in steps]).hex()
         reward = envs.returns.item(row)
-        return {"episode": envs.numbers[row], "length": length, "reward": reward, "actions": actions}
+        return {"episode": envs.numbers[row], "length": length, "reward": reward, "steps": steps}
+
+    def _as_stored(self, row: int, record: Any) -> Any:
+        """With the row's own actions as text. That is slow, so it waits for a checkpoint."""
+        if record is None or "steps" not in record:
+            return record
+        stored = dict(record)
+        steps = stored.pop("steps")
+        size = len(steps[0]) // self.envs.count if steps else 0
+        return stored | {"actions": b"".join([step[row * size : (row + 1) * size] for step in steps]).hex()}
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            str(index): self._record_of(row)
+            str(index): self._as_stored(row, self._record_of(row))
             | {
                 "first_episode": self.envs.first_episode,
-                "previous": self.previous[row],
+                "previous": self._as_stored(row, self.previous[row]),
                 "state_at_start": self.states_at_start[row],
                 "own_state": self.saved_states[row].save(),
             }

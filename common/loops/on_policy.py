@@ -110,7 +110,7 @@ class OnPolicyLoop(Loop):
 
     def advance_schedules(self, step: int) -> None:
         super().advance_schedules(step)
-        self.agent.frames.fill_(step)  # The rollout's first frame, also after a pause.
+        self.frames_seen.fill(step)  # The rollout's first frame, also after a pause.
 
     def cut_episodes(self) -> None:
         if self.filled:

@@ -106,6 +106,7 @@ DRAWS = {"python": random.random, "numpy": np.random.random, "torch": lambda: to
 def test_a_generator_that_has_moved_once_stays_the_envs_own(name, swapped, monkeypatch):
     """NumPy's always is. The envs draw in a watched step, and again long after the watching."""
     monkeypatch.setattr(randomness, "WATCHED_STEPS", 3)
+    monkeypatch.setattr(randomness, "WATCHED_FRAMES", 0)
 
     class Rare(Plain):
         def pay(self):

@@ -124,26 +124,21 @@ class GymnasiumBackend(Backend):
         if self.randomness is None:
             results = [reset_one(row) for row in seed_of]
         else:
-            results = self.randomness.reset(reset_one, seed_of, seeds)
+            results = self.randomness.run(reset_one, seed_of, seeds)
         self.has_started = True
         return [result[0] for result in results], [result[1] for result in results]
 
     def step(self, actions: Any, rows: np.ndarray | None = None) -> tuple[Any, Any, Any, Any, Any]:
-        envs = self.envs
         chosen: Any = range(self.count) if rows is None else rows.nonzero()[0].tolist()
         if type(actions) is not np.ndarray:
             actions = [row_of(actions, place) for place in range(len(chosen))]
-        if rows is not None:
-            actions = dict(zip(chosen, actions, strict=True))
-        if self.randomness is None:
-            results = [self._read(envs[row].step(actions[row])) for row in chosen]
-        else:
-            results = self.randomness.step(lambda row: self._read(envs[row].step(actions[row])), chosen)
+        self.actions = actions if rows is None else dict(zip(chosen, actions, strict=True))
+        results = (self.randomness.step if self.randomness else map)(self._step_one, chosen)
         observations, reward, terminated, truncated, info = zip(*results, strict=True)
         return list(observations), reward, terminated, truncated, info
 
-    @staticmethod
-    def _read(result: Any) -> tuple[Any, float, bool, bool, dict]:
+    def _step_one(self, row: int) -> tuple[Any, float, bool, bool, dict]:
+        result = self.envs[row].step(self.actions[row])
         try:
             observation, reward, terminated, truncated, info = result
             ends = bool(terminated or truncated)
