@@ -1,5 +1,6 @@
 """The flat layout, as D4RL has it: one array for each key, with a row a step and episodes end to end."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,13 +8,12 @@ import numpy as np
 from sotarl.common.datasets.actions import ActionColumns, read_actions
 from sotarl.common.datasets.columns import Column, array_column, blocks, check_lengths, check_memory
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.end_keys import episode_ends_as_starts, masks_as_terminals
 from sotarl.common.datasets.episode_ends import find_episode_ends
 from sotarl.common.datasets.files import Arrays
 from sotarl.common.datasets.keys import D4RL_KEYS, keys_by_field, nested_key
 from sotarl.common.datasets.observations import encoded_blocks, infer_observation
 from sotarl.common.datasets.request import Request
-from sotarl.common.datasets.row_order import check_rows_follow
+from sotarl.common.datasets.row_order import check_flags, check_not_in_turn
 from sotarl.common.errors import UserError
 from sotarl.common.spec import ActionSpec, ObservationSpec, Spec
 
@@ -24,7 +24,9 @@ INDIRECT_FIELDS = ("episode_ends", "masks")
 END_FIELDS = ("terminals", "timeouts", *OTHER_END_FIELDS)
 
 
-def read_flat(arrays: Arrays, request: Request) -> Dataset:
+def read_flat(
+    arrays: Arrays, request: Request, check_order: Callable[[Dataset], None] = check_not_in_turn
+) -> Dataset:
     keys = _choose_keys(arrays, arrays.top_keys(), request.needs_rewards)
     if request.spec:
         observation_spec = request.spec.observation
@@ -78,14 +80,15 @@ def read_flat(arrays: Arrays, request: Request) -> Dataset:
         has_rewards="rewards" in keys,
     )
     if logged_next is None and request.doubts_order:
-        check_rows_follow(dataset, ends.flagged, ends.boundaries)
+        check_flags(ends.flagged, ends.boundaries)
+        check_order(dataset)
     return dataset
 
 
 def _end_columns(arrays: Arrays, keys: dict[str, str], steps: int) -> dict[str, Column]:
     columns = {field: _column(arrays, keys[field]) for field in END_FIELDS if field in keys}
     if "episode_ends" in keys and "episode_starts" not in keys:
-        if starts := episode_ends_as_starts(arrays, keys["episode_ends"], steps):
+        if starts := _episode_ends_as_starts(arrays, keys["episode_ends"], steps):
             columns["episode_starts"] = starts
         elif not columns.keys() - {"timeouts"}:
             raise UserError(
@@ -93,9 +96,35 @@ def _end_columns(arrays: Arrays, keys: dict[str, str], steps: int) -> dict[str, 
                 "Save that, or save flags as dones."
             )
     may_have_masks = "masks" in keys and "dones" in keys and "terminals" not in keys
-    if may_have_masks and (terminals := masks_as_terminals(arrays, keys["masks"], columns["dones"])):
+    if may_have_masks and (terminals := _masks_as_terminals(arrays, keys["masks"], columns["dones"])):
         columns["terminals"] = terminals
     return columns
+
+
+def _episode_ends_as_starts(arrays: Arrays, key: str, steps: int) -> Column | None:
+    """Diffusion Policy's Zarr layout has the row after each episode's last. None if they do not fit."""
+    ends = _numbers(arrays, key)
+    if ends is None or ends[-1] != steps or (ends % 1).any() or (np.diff(ends, prepend=0) < 1).any():
+        return None
+    starts = np.zeros(steps, bool)
+    starts[ends[:-1].astype(np.int64)] = True
+    return array_column(key, starts)
+
+
+def _masks_as_terminals(arrays: Arrays, key: str, dones: Column) -> Column | None:
+    """jaxrl's masks are 0 at a terminal and otherwise 1. None if they do not fit."""
+    masks = _numbers(arrays, key)
+    if masks is None or len(masks) != len(dones):
+        return None
+    terminals = (masks == 0) & dones.flags()
+    return array_column(key, terminals) if (terminals | (masks == 1)).all() else None
+
+
+def _numbers(arrays: Arrays, key: str) -> np.ndarray | None:
+    header = arrays.headers.get(key)
+    if header is None or header.dtype.kind not in "biuf" or header.shape[1:] not in [(), (1,)]:
+        return None
+    return arrays.column(key).scalars(np.float64) if header.shape and header.shape[0] else None
 
 
 def _is_a_copy(next_observation: np.ndarray, observation: np.ndarray) -> bool:

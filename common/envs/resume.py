@@ -93,7 +93,9 @@ class ActionLog(History):
 
     def note_end(self, row: int) -> None:
         if self.may_remember:
-            self.previous[row] = self._record_of(row) if self.envs.lengths.item(row) <= len(self.steps) else None
+            self.previous[row] = (
+                self._record_of(row) if self.envs.lengths.item(row) <= len(self.steps) else None
+            )
 
     def _record_of(self, row: int) -> dict[str, Any]:
         envs = self.envs

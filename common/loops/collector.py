@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sotarl.common.acting import extra_columns
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.compile.graph_step import GraphStep
@@ -110,7 +111,7 @@ class Collector(BaseCollector):
         # What `_act` writes: the action, the carry, and the agent's `acting_extras`.
         self.action = torch.from_numpy(envs.spec.action.zeros(envs.count)).to(self.device)
         self.carry = agent.first_carry(envs.count)
-        columns = agent.extra_columns(envs.count, 1)
+        columns = extra_columns(agent, envs.count, 1)
         self.extras: dict[Any, Tensor] = {
             key: torch.tensor(x, device=self.device) for key, x in columns.items() if isinstance(key, str)
         }
@@ -140,13 +141,13 @@ class Collector(BaseCollector):
 
     # With the envs on the host.
 
-    def _prepare_host(self, extra_columns: TransitionArrays) -> None:
+    def _prepare_host(self, extras: TransitionArrays) -> None:
         envs = self.envs
         self.reward = np.zeros((envs.count, 1), np.float32)
         # The envs whose carry is still that of an episode that has ended.
         self.ended = np.zeros((envs.count, 1), bool)
         # What acting needs and the step that led to it cross to the device together.
-        one_step = empty_transitions(envs.spec, envs.count, 1) | extra_columns
+        one_step = empty_transitions(envs.spec, envs.count, 1) | extras
         self.upload = Upload(self._acting_inputs() | one_step, self.device)
         self.inputs_are_sent = False
         self.policy_input = self.upload.tensors["acting", "observation"]

@@ -42,8 +42,7 @@ class OffPolicyLoop(Loop):
         self.update_timer = timeit("update")
 
     def iterate(self) -> None:
-        step = self.step
-        self.frames_seen.fill(self.frames)
+        self.advance_schedules(self.step)
         try:
             with self.collect_timer:
                 transitions = self.collect()
@@ -52,7 +51,6 @@ class OffPolicyLoop(Loop):
             raise
         if owed := self.updates_owed(transitions):
             with self.update_timer:
-                self.schedule_learning_rates(step)
                 self.replay.prepare(self.step / self.total_steps)
                 self.run_updates(owed)
 

@@ -22,10 +22,11 @@ from sotarl.common.loops.base import Loop
 from sotarl.common.loops.choice import loop_type, steps_may_stay_on_device
 from sotarl.common.loops.collector import BaseCollector, Collector
 from sotarl.common.nn.describe import check_network_keys, describe_networks
+from sotarl.common.nn.optim import torch_optimizers
 from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
 from sotarl.common.run.lockstep import config_of_rank, connect_agent
-from sotarl.common.run.memory import check_env_memory, check_run_memory
+from sotarl.common.run.memory import check_env_memory, within_memory
 from sotarl.common.spec import Spec
 
 
@@ -65,10 +66,10 @@ def assemble(
         )
     if check_inputs:
         check_inputs(source.spec, dataset)
-    check_run_memory(agent_type, cfg, source.spec, dataset)
 
     names = (dataset and dataset.spec.table) or (options.spec and options.spec.table)
-    agent = agent_type(own_cfg, source.spec.with_names(names)).to(device).eval()
+    with within_memory(agent_type, cfg, source.spec, dataset):
+        agent = agent_type(own_cfg, source.spec.with_names(names)).to(device).eval()
     check_network_keys(agent, cfg.network)
     tqdm.write(f"{agent.spec.describe()}\n{describe_networks(agent)}")
     if dataset is not None:
@@ -76,7 +77,7 @@ def assemble(
     connect_agent(agent, ranks)
 
     obstacle = None
-    if agent.torch_optimizers():
+    if torch_optimizers(agent):
         obstacle = "a graph cannot replay a torch.optim optimiser (those of sotarl.common.nn.optim compile)"
     backend: Any = getattr(envs, "backend", None)
     on_device = bool(backend and backend.device) and steps_may_stay_on_device(agent_type, own_cfg, device)
