@@ -321,7 +321,7 @@ class Episodes(Envs):
                 step = self.step(self._any_actions(observation))
                 observation = step.observation
             results.append(step.next_observation[1:])
-        return not np.array_equal(*results)
+        return not np.array_equal(results[0], results[1])
 
     def _any_actions(self, observation: np.ndarray) -> np.ndarray:
         action = self.spec.action

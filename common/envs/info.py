@@ -38,7 +38,7 @@ def row_of(values: Any, row: int) -> Any:
         return {key: row_of(value, row) for key, value in values.items()}
     if isinstance(values, tuple):
         return tuple(row_of(value, row) for value in values)
-    return values[row] if isinstance(values, list) or getattr(values, "ndim", 0) else values
+    return values[row] if isinstance(values, list) or getattr(values, "ndim", None) else values
 
 
 def as_array(values: Any, dtype: Any = None) -> np.ndarray:

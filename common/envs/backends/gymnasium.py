@@ -4,7 +4,7 @@ Another library of single envs subclasses this, and gives each env as a `gymnasi
 """
 
 import contextlib
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -25,9 +25,9 @@ from sotarl.common.imports import resolve
 
 
 class GymnasiumBackend(Backend):
-    needs: Any = None
-    env_keys: Any = ("wrappers", "frame_skip", "frame_stack", "from_pixels")
-    separate_envs = True
+    needs = None
+    env_keys: ClassVar[tuple[str, ...]] = ("wrappers", "frame_skip", "frame_stack", "from_pixels")
+    separate_envs: ClassVar[bool] = True
     trusted_resets = True
     replays = "seed"
     draws_globally = False  # It gives each copy its own states.
