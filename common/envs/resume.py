@@ -93,9 +93,8 @@ class ActionLog(History):
 
     def note_end(self, row: int) -> None:
         if self.may_remember:
-            self.previous[row] = (
-                self._record_of(row) if self.envs.lengths.item(row) <= len(self.steps) else None
-            )
+            is_whole = self.envs.lengths.item(row) <= len(self.steps)
+            self.previous[row] = self._record_of(row) if is_whole else None
 
     def _record_of(self, row: int) -> dict[str, Any]:
         envs = self.envs

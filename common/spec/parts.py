@@ -102,6 +102,10 @@ class Part(BaseModel, frozen=True):
     def _one_hot(self, value: np.ndarray) -> np.ndarray:
         if value.dtype.kind == "f":
             self._check_whole(value)
+        if not self.shape and 0 <= (choice := int(value) - self.starts[0]) < self.counts[0]:
+            encoded = np.zeros(self.counts[0], np.float32)  # One Discrete value is common, and is quicker so.
+            encoded[choice] = 1
+            return encoded
         index = value.reshape(-1).astype(np.int64) - self.starts
         counts = np.array(self.counts)
         if ((index < 0) | (index >= counts)).any():
