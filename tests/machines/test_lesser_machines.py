@@ -84,10 +84,10 @@ def test_the_async_worker_acts_in_fp32_under_bf16(tmp_path):
     recipe = EnvRecipe(cfg.env, EnvSeeding(0), EnvOptions(), "async")
     agent_type = Script("sac").load()
     worker = ChunkCollector(agent_type, cfg.model_dump(), recipe, Definitions(None, []), notices)
-    with contextlib.closing(worker), ProductDtypes() as products:
+    with contextlib.closing(worker):
         TensorDict(acting_state(agent_type(cfg, worker.envs.spec))).memmap(tmp_path)
         worker.make_agent(str(tmp_path))
-        products.seen.clear()
-        worker.start(0, {})
-        worker.fill(2)
+        with ProductDtypes() as products:
+            worker.start(0, {})
+            worker.fill(2)
     assert products.seen == {torch.float32}
