@@ -96,7 +96,8 @@ def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int) -> gymnasium.vect
 
     name = cfg.name.removeprefix("ale_py:")
     if name not in gymnasium.registry or not is_atari(name):
-        raise UserError(f"env.name={cfg.name} is not an Atari game.{did_you_mean(name, gymnasium.registry)}")
+        games = filter(is_atari, gymnasium.registry)
+        raise UserError(f"env.name={cfg.name} is not an Atari game.{did_you_mean(name, games)}")
     if cfg.from_pixels is False:
         raise UserError("Atari games are played from pixels. Remove env.from_pixels=false.")
     _check_options(kwargs, set(inspect.signature(AtariVectorEnv).parameters))

@@ -10,6 +10,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl import data
 from torchrl.envs import AutoResetTransform, EnvBase, TransformedEnv, VecGymEnvTransform
+from torchrl.envs.libs.isaac_lab import IsaacLabWrapper
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.backends.gymnasium import GymnasiumBackend
@@ -31,17 +32,16 @@ class BatchedBackend(Backend):
     def __init__(self, env: EnvBase, cfg: EnvConfig, count: int) -> None:
         super().__init__(env, cfg, count)
         self.observation_space, self.action_space = _read_specs(env)
-        # The wrappers of Isaac Lab and mjlab may show the next episode's first observation as the last.
-        self.resets_itself = any(vars(layer).get("_torchrl_native_autoreset") for layer in self.layers)
-        # These transforms put NaN where the env gave no last observation.
-        marks_lost = any(isinstance(x, VecGymEnvTransform | AutoResetTransform) for x in env.modules())
-        self.may_lose = self.trusted_resets = self.resets_itself or marks_lost
+        self.resets_itself = _resets_itself(env)
+        self.may_lose = self.trusted_resets = self.resets_itself or _blanks_lost_observations(env)
         if not self.may_lose:  # Only the host can leave steps out.
             self.device = env.device or torch.device("cpu")
 
     @classmethod
     def accepts(cls, env: Any) -> bool:
-        return isinstance(env, EnvBase) and env.batch_size.numel() > 1
+        return isinstance(env, EnvBase) and (
+            env.batch_size.numel() > 1 or _resets_itself(env) or _is_isaac(env)
+        )
 
     @classmethod
     def build(cls, cfg: EnvConfig, count: int, seed: int) -> Any:
@@ -152,6 +152,21 @@ class SingleEnv(gymnasium.Env):
 
     def close(self) -> None:
         self.env.close(raise_if_closed=False)
+
+
+def _resets_itself(env: EnvBase) -> bool:
+    """Whether `step` shows the next episode's first observation in place of the last."""
+    is_native = any(vars(layer).get("_torchrl_native_autoreset") for layer in BatchedBackend.layers_of(env))
+    return is_native or (_is_isaac(env) and not _blanks_lost_observations(env))
+
+
+def _is_isaac(env: EnvBase) -> bool:
+    return isinstance(BatchedBackend.layers_of(env)[-1], IsaacLabWrapper)
+
+
+def _blanks_lost_observations(env: EnvBase) -> bool:
+    """These transforms put NaN where the env gave no last observation."""
+    return any(isinstance(module, VecGymEnvTransform | AutoResetTransform) for module in env.modules())
 
 
 def _keeps_statistics(env: EnvBase) -> bool:
