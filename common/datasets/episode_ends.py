@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammainc
 
 from sotarl.common.datasets.columns import Column, blocks
 from sotarl.common.datasets.request import Request
@@ -32,7 +31,7 @@ def find_episode_ends(
     terminals = _flags(columns.get("terminals"), steps)
     timeouts = _flags(columns.get("timeouts"), steps)
     dones = _flags(columns.get("dones"), steps)
-    if "dones" in columns and columns["dones"].key == "episode_terminals" and not request.release:
+    if "dones" in columns and columns["dones"].key == "episode_terminals" and request.checks_meaning:
         # d3rlpy 1 ends episodes only there, and some of its files flag a terminal a row early too.
         terminals = terminals & dones if (terminals & dones).any() else terminals
     flagged = terminals | timeouts | dones
@@ -43,10 +42,10 @@ def find_episode_ends(
     only_terminals = np.array_equal(done, terminals if "terminals" in columns else dones & ~timeouts)
     marks_timeouts = bool(boundaries.any()) or not only_terminals
     jumps = np.zeros(steps, bool)
-    if next_observation is not None and not (marks_timeouts and request.release == 1):
+    if next_observation is not None and not (marks_timeouts and request.is_plain_d4rl):
         rounding = COARSE_ROUNDING if marks_timeouts else ROUNDING
         jumps = _jumps(observation, next_observation, rounding) & ~done
-    in_order = request.release == 1 or bool(2 * jumps.sum() <= (~done[:-1]).sum())
+    in_order = request.is_plain_d4rl or bool(2 * jumps.sum() <= (~done[:-1]).sum())
     if jumps.any():
         request.notes.append(_note_of_jumps(int(jumps.sum()), marks_timeouts, in_order))
     if not marks_timeouts:
@@ -81,7 +80,7 @@ def find_episode_ends(
             "ended in a terminal"
         )
     elif "dones" in columns:
-        if request.needs_rewards and not request.release and "timeouts" not in columns:
+        if request.needs_rewards and request.checks_meaning and "timeouts" not in columns:
             _check_no_time_limit(np.diff(np.flatnonzero(done), prepend=-1)[dones[done]], columns["dones"].key)
         terminated = dones
         assumption = f"each of '{columns['dones'].key}' is a terminal, as env.max_episode_steps is not set"
@@ -101,6 +100,8 @@ def _check_no_time_limit(lengths: np.ndarray, key: str) -> None:
     count = np.count_nonzero(lengths == longest)
     if longest < 2 or count < 2:
         return
+    from scipy.special import gammainc  # Importing it changes the warning filters, so other runs skip it.
+
     window = max(1, longest // 4)
     expected = (np.count_nonzero(lengths >= longest - window) - count + 0.5) / window
     if count == len(lengths) or gammainc(count - 1, expected) < 0.01:  # A Poisson count's tail.

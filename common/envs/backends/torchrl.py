@@ -34,6 +34,10 @@ class BatchedBackend(Backend):
         self.observation_space, self.action_space = _read_specs(env)
         self.resets_itself = _resets_itself(env)
         self.may_lose = self.trusted_resets = self.resets_itself or _blanks_lost_observations(env)
+        if _is_isaac(env) and not self.may_lose:
+            raise UserError(
+                "TorchRL cannot reset this Isaac Lab env's rows. Wrap it with native_autoreset=True."
+            )
         if not self.may_lose:  # Only the host can leave steps out.
             self.device = env.device or torch.device("cpu")
 
@@ -156,8 +160,7 @@ class SingleEnv(gymnasium.Env):
 
 def _resets_itself(env: EnvBase) -> bool:
     """Whether `step` shows the next episode's first observation in place of the last."""
-    is_native = any(vars(layer).get("_torchrl_native_autoreset") for layer in BatchedBackend.layers_of(env))
-    return is_native or (_is_isaac(env) and not _blanks_lost_observations(env))
+    return any(vars(layer).get("_torchrl_native_autoreset") for layer in BatchedBackend.layers_of(env))
 
 
 def _is_isaac(env: EnvBase) -> bool:
