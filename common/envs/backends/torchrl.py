@@ -35,9 +35,7 @@ class BatchedBackend(Backend):
         self.resets_itself = _resets_itself(env)
         self.may_lose = self.trusted_resets = self.resets_itself or _blanks_lost_observations(env)
         if _is_isaac(env) and not self.may_lose:
-            raise UserError(
-                "TorchRL cannot reset this Isaac Lab env's rows. Wrap it with native_autoreset=True."
-            )
+            raise UserError("TorchRL cannot reset this env's rows. Wrap it with native_autoreset=True.")
         if not self.may_lose:  # Only the host can leave steps out.
             self.device = env.device or torch.device("cpu")
 
