@@ -10,7 +10,7 @@ from sotarl.common.batches.transitions import TransitionReplay
 from sotarl.common.config import OffPolicyConfig
 from sotarl.common.config.limits import check_period
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.envs.base import Envs
+from sotarl.common.envs.steps import Envs
 from sotarl.common.errors import UserError
 
 # Each class is named by its module in this folder, so that a run imports only its own.

@@ -81,6 +81,8 @@ class Identity:
         # A file that has moved is the same input. Its content is compared.
         if self.cfg.dataset_name and now.cfg.dataset_name and "data" in before:
             after["settings"]["replay_buffer.dataset"] = before["settings"]["replay_buffer.dataset"]
+        if None in (self.cfg.env.action_mask, now.cfg.env.action_mask):  # The spaces say what that came to.
+            after["settings"]["env.action_mask"] = before["settings"]["env.action_mask"]
         if "pretrained" in before and before["pretrained"] == after.get("pretrained"):
             after["settings"]["pretrained"] = before["settings"]["pretrained"]
 

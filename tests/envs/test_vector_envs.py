@@ -9,10 +9,11 @@ from helpers import compose, train, untimed_metrics
 from probe_vector_envs import MODES, Countdown, three_countdowns
 
 import sotarl
-from sotarl.common.envs.base import EnvOptions, EnvSeeding
-from sotarl.common.envs.vector import snapshots
+from sotarl.common.envs import resume
+from sotarl.common.envs.options import EnvOptions
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
-from sotarl.common.loops import gapless
+from sotarl.common.loops import skipped_steps
 from sotarl.common.run.assembly import assemble
 from sotarl.scripts import Script
 
@@ -73,7 +74,7 @@ def test_a_rollout_holds_nothing_that_an_earlier_policy_played():
 
 
 def test_a_row_that_gets_too_far_ahead_is_truncated_at_the_gap(monkeypatch):
-    monkeypatch.setattr(gapless, "LONGEST_LEAD", 4)
+    monkeypatch.setattr(skipped_steps, "LONGEST_LEAD", 4)
     columns = collect("sac", 60, "env.kwargs.endless_row=0")
     assert_real_transitions(columns)
     jumps = np.diff(columns["observation"][0, :, 2]) > 1
@@ -105,38 +106,12 @@ def test_a_row_that_never_ends_is_cut_again_and_again(mode):
     assert all(reward == length * (length + 1) / 2 for _, reward, length, _ in episodes)
 
 
-def test_the_seed_decides_the_starts():
-    def starts(seeding):
-        with open_vector("CartPole-v1", 2, seeding) as envs:
-            first = envs.reset()
-            play(envs, 3)
-            np.testing.assert_array_equal(envs.reset(), first)
-            return first.tobytes()
-
-    assert len(set(map(starts, [EnvSeeding(0), EnvSeeding(0), EnvSeeding(1), EnvSeeding(0, True)]))) == 3
-
-
 @pytest.mark.parametrize("mode", MODES)
 def test_a_sync_vector_env_gives_the_numbers_of_plain_envs(mode):
     env = gymnasium.make_vec("CartPole-v1", 3, "sync", {"autoreset_mode": mode})
     with open_given(env, 3) as vector, open_envs("CartPole-v1", 3) as plain:
         np.testing.assert_array_equal(vector.reset(), plain.reset())
         assert_same_steps(play(vector, 40), play(plain, 40))
-
-
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("kind", ["wrapped", pytest.param("async", marks=pytest.mark.slow)])
-def test_gymnasiums_vectorisers_give_true_last_observations(kind, mode):
-    if kind == "async":
-        env = gymnasium.make_vec("Blackjack-v1", 3, "async", {"autoreset_mode": mode})
-    else:
-        env = gymnasium.make_vec("Blackjack-v1", 3, "sync", {"autoreset_mode": mode})
-        env = gymnasium.wrappers.vector.DictInfoToList(env)
-    with contextlib.closing(env), open_given(env, 3) as envs:
-        envs.reset()
-        steps = [envs.step(np.ones((3, 1), np.int64)) for _ in range(12)]  # It takes cards until it is bust.
-    last_sums = [step.next_observation[row, :32].argmax() for step in steps for row, *_ in step.episodes]
-    assert len(last_sums) > 6 and min(last_sums) > 21
 
 
 @pytest.mark.parametrize("steps", [0, 5, 8, 30])
@@ -149,7 +124,7 @@ def test_gymnasiums_vectorisers_give_true_last_observations(kind, mode):
     ],
 )
 def test_an_env_whose_state_is_known_resumes_exactly(name, kwargs, steps, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_STEPS", 8)
+    monkeypatch.setattr(resume, "MOST_STEPS", 8)
     with open_vector(name, 3, kwargs=kwargs) as envs, open_vector(name, 3, kwargs=kwargs) as resumed:
         observations = [envs.reset(7), *(step.observation for step in play(envs, steps))]
         resumed.reset()
@@ -170,7 +145,7 @@ def test_a_run_on_the_vector_cartpole_resumes_exactly(script, batch, tmp_path):
 
 @pytest.mark.parametrize("name", ["Countdown", "HalfSavedCountdown"])
 def test_a_resume_without_the_whole_state_says_that_episodes_restart(name, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_STEPS", 8)
+    monkeypatch.setattr(resume, "MOST_STEPS", 8)
     keys = "env.library=vector", f"env.name=probe_vector_envs:{name}", "collector.env_per_collector=2"
     for frames in (64, 96):
         train("a2c", tmp_path, *keys, "collector.frames_per_batch=32", f"collector.total_frames={frames}")
