@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import pkgutil
 import resource
 import sys
 import time
@@ -16,16 +17,18 @@ from benchmarks.peers.stopwatch import Stopwatch
 
 def count_atari_frames() -> None:
     """sotarl's Atari envs take no wrappers."""
-    from sotarl.common.envs.backends.atari import AtariBackend
+    try:
+        games = pkgutil.resolve_name("sotarl.common.envs.backends.atari:AtariBackend")
+    except ImportError:  # release.py also runs 3b83fd0.
+        games = pkgutil.resolve_name("sotarl.common.envs.atari:AtariEnvs")
+    plain_step = games.step
 
-    plain_step = AtariBackend.step
-
-    def step(envs: AtariBackend, actions: Any) -> Any:
+    def step(envs: Any, actions: Any) -> Any:
         for _ in range(envs.count):
             Stopwatch.count_frame()
         return plain_step(envs, actions)
 
-    AtariBackend.step = step
+    games.step = step
 
 
 def train_sotarl(case: Case, library: str) -> tuple[float, float]:

@@ -102,20 +102,20 @@ class DeviceEpisodes(Episodes):
         extras = {name: value.numpy(force=True) for name, value in step.extras.items()}
         return EnvStep(next_observation, reward, terminated, done, observation, episodes, extras)
 
-    def _running_tensors(self) -> list[Tensor]:
+    def running_tensors(self) -> list[Tensor]:
         return [self.observation, self.returns, self.lengths, *self.backend.state_tensors()]
 
     def state_dict(self) -> dict[str, Any]:
         if not self.backend.traceable:
             return self.state_between_episodes()
-        tensors = [tensor.clone() for tensor in self._running_tensors()]
+        tensors = [tensor.clone() for tensor in self.running_tensors()]
         return {"tensors": tensors, "generator": self.call(torch.get_rng_state, swap_all=True)}
 
     def restore(self, state: dict[str, Any]) -> np.ndarray | None:
         self.saved_state.load(state.get("own_state"))
         if "tensors" not in state or not self.backend.traceable:
             return None
-        tensors = self._running_tensors()
+        tensors = self.running_tensors()
         if [(x.shape, x.dtype) for x in tensors] != [(x.shape, x.dtype) for x in state["tensors"]]:
             return None
         for tensor, saved in zip(tensors, state["tensors"], strict=True):

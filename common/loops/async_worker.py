@@ -20,7 +20,6 @@ from sotarl.common.envs.steps import Episode
 from sotarl.common.loops.collector import Collector
 from sotarl.common.nn.optim import Optimizer
 from sotarl.common.spec import TransitionArrays
-from sotarl.common.storage.env_migration import migrate_env_state
 
 # Most CPUs are slow at bf16, and compiling would take longer than it saves.
 EAGER_ON_CPU = {
@@ -72,7 +71,7 @@ class ChunkCollector:
         self.collector = Collector(self.agent, self.envs, compiler, self.cfg.random_frames)
         self.collector.frames = frames
         if frames:
-            self.envs.restore(migrate_env_state(env_state))
+            self.envs.restore(env_state)
             self.collector.restart()
         # No env has this index, so neither the envs nor the learner share the stream.
         seed_everything(EnvSeeding(self.cfg.seed).episode_seed(self.envs.count, frames))

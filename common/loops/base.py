@@ -171,7 +171,7 @@ class Loop(ABC):
                 f"with the script as it was, or use a new run folder.\n{error}"
             ) from None
         for name, optimizer in torch_optimizers(self.agent).items():
-            if name in state.get("torch_optimizers", {}):
+            if name in state["torch_optimizers"]:
                 optimizer.load_state_dict(state["torch_optimizers"][name])
             else:
                 tqdm.write(f"This resume is not exact: the checkpoint has no state for {name}.")

@@ -20,9 +20,8 @@ from sotarl.common.loops.device_totals import DeviceTotals, non_finite_action
 from sotarl.common.loops.skipped_steps import RowQueues, WholeRollouts
 from sotarl.common.loops.transfer import Download, Upload
 from sotarl.common.spec import TransitionArrays, empty_transitions
-from sotarl.common.storage.env_migration import migrate_env_state
 
-LARGEST_UNDONE_TENSOR = 2**24  # bytes
+LARGEST_UNDONE_STORE = 2**24  # bytes
 
 
 class BaseCollector(ABC):
@@ -253,7 +252,11 @@ class Collector(BaseCollector):
         step = self.compiler(whole_step)
         if isinstance(step, GraphStep):
             # A check is undone from copies. A buffer needs none: the next step writes the same rows again.
-            step.written = [tensor for tensor in step.written if tensor.nbytes <= LARGEST_UNDONE_TENSOR]
+            own = [*envs.running_tensors(), *self.agent.buffers(), self.action, self.carry]
+            addresses = {tensor.data_ptr() for tensor in own}
+            step.written = [
+                x for x in step.written if x.nbytes <= LARGEST_UNDONE_STORE or x.data_ptr() in addresses
+            ]
         return step
 
     @torch.no_grad()
@@ -314,7 +317,7 @@ class Collector(BaseCollector):
             for name, saved in state.get("totals", {}).items():
                 if name in self.totals.totals:
                     self.totals.totals[name].copy_(saved)
-        replayed = self.envs.restore(migrate_env_state(state["envs"]))
+        replayed = self.envs.restore(state["envs"])
         if replayed is None or not np.array_equal(replayed, state["observation"].numpy(force=True)):
             self.restart()
             return False

@@ -36,8 +36,7 @@ class OffPolicyLoop(Loop):
         # Updates are owed for the frames after this one.
         self.learn_from = cfg.random_frames
         self.learner = SampledUpdates(agent, self.replay, compiler)
-        if collector is not None:  # The estimate of memory builds a loop without one.
-            collector.connect(self._store)
+        collector.connect(self._store)
         self.collect_timer = timeit("collect")
         self.update_timer = timeit("update")
 

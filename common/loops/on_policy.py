@@ -66,8 +66,7 @@ class OnPolicyLoop(Loop):
         self.after_update = after_update_of(agent, compiler)
         self.train_mode = TrainMode(agent)
         self._make_updates(compiler)
-        if collector is not None:  # The estimate of memory builds a loop without one.
-            collector.connect(self._store_on_device if self.on_device else self.unjoined.append)
+        collector.connect(self._store_on_device if self.on_device else self.unjoined.append)
 
     def _make_updates(self, compiler: Compiler) -> None:
         frames = self.cfg.collector.frames_per_batch
@@ -124,7 +123,7 @@ class OnPolicyLoop(Loop):
 
     def restore(self, state: dict[str, Any], folder: Path) -> bool:
         continued = super().restore(state, folder)
-        for column, saved in zip(self.collected.values(), state.get("paused_rollout", []), strict=False):
+        for column, saved in zip(self.collected.values(), state["paused_rollout"], strict=False):
             self.filled = saved.shape[1]
             column[:, : self.filled] = saved.numpy()
         if not continued:

@@ -95,8 +95,39 @@ def _collector(old: Content) -> Content:
     collector = {"between_episodes": False, "totals": {}} | old
     added = {"previous": None, "state_at_start": None, "own_state": None}
     if envs := old.get("envs"):  # Single envs are stored by their number.
-        collector["envs"] = {name: added | env if name.isdigit() else env for name, env in envs.items()}
+        envs = {name: added | env if name.isdigit() else env for name, env in envs.items()}
+        collector["envs"] = _batch_of_envs(envs)
     return collector
+
+
+def _batch_of_envs(state: Content) -> Content:
+    """The running episodes of a vector env or of EnvPool had layouts of their own."""
+    batch = state.get("vector", {})
+    if "resets" in batch:
+        return _pool_as_episodes(batch)
+    snapshot = batch.get("snapshot", {})
+    if "arrays" not in snapshot:
+        return state
+    # The rows that were idle were a part of the progress, and are now the backend's.
+    progress = dict(snapshot["progress"][1])
+    backend = {name: snapshot[name] for name in ("arrays", "generator")}
+    backend |= {name: progress[name] for name in ("resetting", "waiting")}
+    snapshot = {"own_state": snapshot["own_state"], "backend": backend, "progress": snapshot["progress"]}
+    return state | {"vector": batch | {"snapshot": snapshot}}
+
+
+def _pool_as_episodes(pool: Content) -> Content:
+    actions = pool["actions"].numpy(force=True)  # [steps, envs, size], up to the last step of all.
+    return {
+        str(row): {
+            "first_episode": pool["first_episode"],
+            "episode": pool["first_episode"] + pool["resets"][row],
+            "length": length,
+            "reward": pool["scores"][row],
+            "actions": actions[len(actions) - length :, row].tobytes().hex(),
+        }
+        for row, length in enumerate(pool["lengths"])
+    }
 
 
 def _with_floors(weights: Content) -> Content:

@@ -3,11 +3,13 @@
 import pytest
 import torch
 from graph_helpers import Learner, assert_trains_as_eager, regularised
+from gymnasium.spaces import Box
 from helpers import assert_same_training, checkpoint, open_loop, train
 
 import sotarl
 from sotarl.algos.sac.sac import SAC
 from sotarl.common.compile.compiler import Compiler
+from sotarl.common.envs.tensor import TensorEnv
 from sotarl.common.envs.tensor.classic import Pendulum
 from sotarl.common.errors import UserError
 
@@ -110,3 +112,27 @@ def test_changes_by_after_update_and_on_log_reach_training(tmp_path, replayed, m
         torch.testing.assert_close(weights(agent, "auto", change_gravity), expected, rtol=1e-2, atol=1e-4)
         with pytest.raises(UserError, match=f"compile.compile=true, but '{cause}"):
             weights(agent, True, change_gravity)
+
+
+class LargeMaps(TensorEnv):
+    """Its state is as large as a replay buffer. Step n of an episode pays n."""
+
+    observation_space = Box(0, 10, (1,))
+    action_space = Box(-1, 1, (1,))
+    max_episode_steps = 10
+
+    def reset(self, count, device):
+        return torch.zeros(count, 2**20 + 1, device=device)
+
+    def observe(self, state):
+        return state[:, :1]
+
+    def step(self, state, action):
+        return state + 1, state[:, 0] + 1, state[:, 0] < 0
+
+
+def test_a_check_does_not_advance_a_large_env(tmp_path, replayed):
+    settings = {"budget": "smoke", "device": "cpu", "compile.compile": True, "logger.num_test_episodes": 0}
+    sizes = {"collector.env_per_collector": 4, "collector.total_frames": 64}
+    run = sotarl.train("ppo", settings | sizes, env=LargeMaps, folder=tmp_path)
+    assert run.metrics[-1]["train/reward"] == 55
