@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-import statistics
 from pathlib import Path
 from typing import Any
 
@@ -163,12 +162,14 @@ class OnPolicyLoop(Loop):
     def learn(self) -> None:
         """Its metrics are means over the rollout's updates."""
         names = []
-        values = []
+        values: list[Any] = []
+        # Reading a GPU would wait for it, so its values are copied, and read together at the end.
+        on_cpu = self.compiler.device.type == "cpu"
 
         def run(step: MetricsStep) -> None:
             step()
             names.append(step.names)
-            values.append(step.values.clone())
+            values.extend(step.values.tolist() if on_cpu else [step.values.clone()])
 
         if self.prepare is not None:
             run(self.prepare)
@@ -180,11 +181,12 @@ class OnPolicyLoop(Loop):
                 self.updates += 1
                 self.after_update(self.updates)
         series = collections.defaultdict(list)
-        for name, value in zip(itertools.chain(*names), torch.cat(values).tolist(), strict=True):
+        values = values if on_cpu else torch.cat(values).tolist()
+        for name, value in zip(itertools.chain(*names), values, strict=True):
             series[name].append(value)
             if not math.isfinite(value):
                 self.record({name: value})  # The first one is the cause of the others.
-        self.record({name: statistics.fmean(each) for name, each in series.items()})
+        self.record({name: sum(each) / len(each) for name, each in series.items()})
 
     def _shuffled_rows(self) -> Tensor:
         """Each run of `sequence_length` steps stays together."""

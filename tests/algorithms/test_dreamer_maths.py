@@ -10,6 +10,7 @@ from tensordict import TensorDict
 from torch import nn
 
 from sotarl.algos.dreamer.world_model import GaussianLatent
+from sotarl.common.acting import policy_step
 from sotarl.common.batches.sequences import as_steps
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.nn.images import ImageDecoder, ImageEncoder
@@ -109,7 +110,7 @@ def test_deterministic_acting_takes_the_mean_of_the_states_that_training_draws(n
     agent = make_agent(name)
     size = agent.world_model.size
     observations = torch.randn(1, STATE).expand(20_000, -1)
-    _, drawn = agent.sample(observations, None, agent.first_carry(20_000))
+    _, drawn = policy_step(agent, sample=True)(observations, None, agent.first_carry(20_000))
     _, acted = agent.step(observations[:1], None, agent.first_carry(1))
     torch.testing.assert_close(acted[0, :size], drawn[:, :size].mean(0), atol=0.05, rtol=0)
 
