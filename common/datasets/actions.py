@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from sotarl.common.datasets.columns import Column, blocks, check_lengths
+from sotarl.common.datasets.columns import Column, Entries, blocks, top_key
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
 from sotarl.common.spec import ActionKind, ActionPart, ActionSpec
-from sotarl.common.spec.paths import SpacePath, listed
+from sotarl.common.spec.paths import listed
 
 # Unclipped exploration noise leaves an action a little outside its bounds. In half-ranges, no value may be
 # further out than NOISE_LIMIT, and at most NOISY_SHARE of them further than half of that.
@@ -16,12 +16,9 @@ MAX_INFERRED_CHOICES = 10_000
 # For an agent that takes either kind of action, whole numbers of a wider range are continuous.
 MAX_SUGGESTED_CHOICES = 100
 
-# The column of each array in an action. An action that is not a Dict or Tuple has the one path ().
-ActionColumns = dict[SpacePath, Column]
-
 
 def read_actions(
-    columns: ActionColumns, spec: ActionSpec | None, request: Request
+    columns: Entries, spec: ActionSpec | None, request: Request
 ) -> tuple[np.ndarray, ActionSpec]:
     """With no `spec`, the data gives one."""
     if spec is not None:
@@ -68,7 +65,7 @@ def _widened(spec: ActionSpec, other: ActionSpec) -> ActionSpec:
     return ActionSpec(**spec.model_dump() | {"low": low, "high": high})
 
 
-def _check_widths(columns: ActionColumns, spec: ActionSpec, notes: list[str]) -> None:
+def _check_widths(columns: Entries, spec: ActionSpec, notes: list[str]) -> None:
     sizes = {part.path: part.size for part in spec.parts} | {(): spec.size}
     for path, column in columns.items():
         if column.width != sizes[path]:
@@ -86,17 +83,15 @@ def _check_widths(columns: ActionColumns, spec: ActionSpec, notes: list[str]) ->
 def _side_by_side(columns: list[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
-    check_lengths(columns)
 
     def read(start: int, stop: int) -> np.ndarray:
         return np.concatenate([column.finite(start, stop, np.float64) for column in columns], axis=1)
 
-    key = columns[0].key.partition("/")[0]
     shape = (len(columns[0]), sum(column.width for column in columns))
-    return Column(key, shape, np.dtype(np.float64), read, columns[0].place)
+    return Column(top_key(columns[0].key), shape, np.dtype(np.float64), read, columns[0].place)
 
 
-def _infer(columns: ActionColumns, joined: Column, values: np.ndarray, discrete: bool) -> ActionSpec:
+def _infer(columns: Entries, joined: Column, values: np.ndarray, discrete: bool) -> ActionSpec:
     low = tuple(values.min(0).tolist())
     high = tuple(values.max(0).tolist())
     kind: ActionKind = "continuous"

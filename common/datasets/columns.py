@@ -1,14 +1,17 @@
-"""A stored array, read a block of rows at a time so that no second copy of it is held."""
+"""A file's arrays, each read a block of rows at a time so that no second copy of it is held."""
 
 import math
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from sotarl.common.errors import UserError
 from sotarl.common.free_memory import require_host_memory
 from sotarl.common.spec import ObservationSpec
+from sotarl.common.spec.paths import SpacePath
 
 BLOCK_BYTES = 2**22
 
@@ -21,14 +24,12 @@ class Column:
     read: Callable[[int, int], np.ndarray]  # Gives the rows from `start` up to `stop`.
     place: Callable[[int], str] = "row {}".format
 
-    def __post_init__(self) -> None:
-        if self.dtype.kind not in "biuf":
-            raise UserError(f"'{self.key}' holds {self.dtype} values. Save it as one array of numbers.")
-        if not self.shape or not math.prod(self.shape):
-            raise UserError(f"'{self.key}' is empty, with shape {self.shape}. Save one row for each step.")
-
     def __len__(self) -> int:
         return self.shape[0]
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.dtype.kind in "biuf"
 
     @property
     def width(self) -> int:
@@ -89,8 +90,80 @@ class Column:
         return True
 
 
-def array_column(key: str, array: np.ndarray) -> Column:
-    return Column(key, array.shape, array.dtype, lambda start, stop: array[start:stop])
+# A file's columns by key. A key inside a group, as for a Dict or Tuple, is written group/key.
+Columns = Mapping[str, Column]
+# The column of each array in an observation or action. One that is not a Dict or Tuple has the one path ().
+Entries = dict[SpacePath, Column]
+
+
+def array_column(key: str, array: Any, place: Callable[[int], str] = "row {}".format) -> Column:
+    """`array` is NumPy's or h5py's."""
+    return Column(key, array.shape or (), array.dtype, lambda start, stop: array[start:stop], place)
+
+
+def take(columns: Columns, key: str) -> Column:
+    """The column under `key`, which must be there and hold rows of numbers."""
+    if key not in columns:
+        if any(name.startswith(f"{key}/") for name in columns):
+            raise UserError(f"'{key}' is a group. Save one array, or name an env whose Dict space it fits.")
+        raise UserError(
+            f"'{key}' is missing, and the env's space has that entry. The file has: "
+            f"{', '.join(keys_under(columns, top_key(key))[:30])}. Save one array for each entry, or check "
+            "env.name."
+        )
+    column = columns[key]
+    if not column.holds_numbers:
+        raise UserError(f"'{key}' holds {column.dtype} values. Save it as one array of numbers.")
+    if not column.shape or not math.prod(column.shape):
+        raise UserError(f"'{key}' is empty, with shape {column.shape}. Save one row for each step.")
+    return column
+
+
+def entries(columns: Columns, key: str, paths: list[SpacePath] | None = None) -> Entries:
+    """With no `paths`, every array of numbers under `key`, in the order that specs use."""
+    if paths is None:
+        paths = [_path_in(name) for name in keys_under(columns, key) if columns[name].holds_numbers]
+        paths.sort(key=lambda path: [(isinstance(step, str), step) for step in path])
+        paths = [()] if key in columns else paths
+    if not paths:
+        raise UserError(f"'{key}' has no array of numbers. Save one, with a row for each step.")
+    return {path: take(columns, nested_key(key, path)) for path in paths}
+
+
+def nested_key(key: str, path: SpacePath) -> str:
+    """Where one array of a Dict or Tuple is stored, in Minari's spelling."""
+    return "/".join([key, *(step if isinstance(step, str) else f"_index_{step}" for step in path)])
+
+
+def _path_in(nested: str) -> SpacePath:
+    """The path for which `nested_key` gives this key."""
+    path: list[str | int] = []
+    for step in nested.split("/")[1:]:
+        index = re.fullmatch(r"_index_(0|[1-9][0-9]*)", step)
+        path.append(int(index[1]) if index else step)
+    return tuple(path)
+
+
+def top_key(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def top_keys(columns: Columns) -> list[str]:
+    return sorted(set(map(top_key, columns)))
+
+
+def keys_under(columns: Columns, key: str) -> list[str]:
+    """The key itself if it is an array, or the arrays in it if it is a group."""
+    return [name for name in columns if top_key(name) == key]
+
+
+def unread_keys(columns: Columns, read: Collection[str], steps: int) -> list[str]:
+    """The other keys that hold more than one value. A group stands for those without a row a step."""
+    names = set()
+    for key in columns.keys() - read:
+        if shape := columns[key].shape:
+            names.add(key if shape[0] in (steps, steps + 1) else "".join(key.partition("/")[:2]))
+    return sorted(names)
 
 
 def blocks(rows: int, row_bytes: int) -> Iterator[tuple[int, int]]:

@@ -1,147 +1,95 @@
-"""Opens the arrays of an HDF5 or .npz file by key, and reads no others."""
+"""Opens the arrays of an HDF5 or .npz file as columns, and reads only those that are asked for."""
 
 import contextlib
 import functools
 import math
 import zipfile
-import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
 
 import h5py
 import numpy as np
 from numpy.lib import format as npy
+from numpy.lib.npyio import NpzFile
 
-from sotarl.common.datasets.columns import Column, array_column
-from sotarl.common.datasets.keys import path_in
-from sotarl.common.errors import UserError
-from sotarl.common.spec.paths import SpacePath
+from sotarl.common.datasets.columns import Column, Columns, array_column
 
 
-class Header(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype
+def is_array_file(path: Path) -> bool:
+    return path.is_file() and (_is_npz(path) or h5py.is_hdf5(path))
 
 
-class Arrays(NamedTuple):
-    """Arrays by key. A key inside a group is written group/key."""
-
-    headers: Mapping[str, Header]
-    column: Callable[[str], Column]
-
-    def top_keys(self) -> list[str]:
-        return sorted({key.partition("/")[0] for key in self.headers})
-
-    def under(self, key: str) -> list[str]:
-        """The key itself if it is an array, or the arrays in it if it is a group."""
-        return [name for name in self.headers if name == key or name.startswith(f"{key}/")]
-
-    def numeric_paths(self, key: str) -> list[SpacePath]:
-        """The paths from `key` to its arrays of numbers, in the order that specs use."""
-        if key in self.headers:
-            return [()]
-        paths = [path_in(name) for name in self.under(key) if self.headers[name].dtype.kind in "biuf"]
-        if not paths:
-            raise UserError(f"'{key}' has no array of numbers. Save one, with a row for each step.")
-        return sorted(paths, key=lambda path: [(isinstance(step, str), step) for step in path])
-
-    def unread(self, read: Collection[str], steps: int) -> list[str]:
-        """The other keys that hold more than one value. A group stands for those without a row a step."""
-        names = set()
-        for key in self.headers.keys() - read:
-            if shape := self.headers[key].shape:
-                names.add(key if shape[0] in (steps, steps + 1) else "".join(key.partition("/")[:2]))
-        return sorted(names)
-
-    def only(self, top_keys: Iterable[str]) -> "Arrays":
-        headers = {name: self.headers[name] for key in top_keys for name in self.under(key)}
-        return Arrays(headers, self.column)
+def has_keys(path: Path, *keys: str, without: str | None = None) -> bool:
+    """Whether it is an HDF5 or .npz file with all of `keys`, and no key called `without`."""
+    if not is_array_file(path):
+        return False
+    with open_arrays(path) as file:
+        return all(key in file for key in keys) and not (without and without in file)
 
 
 @contextlib.contextmanager
-def reading() -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"it cannot be read ({error}). If it is damaged, copy or download it again."
-        ) from None
-
-
-@contextlib.contextmanager
-def open_file(path: Path) -> Iterator[h5py.File | zipfile.ZipFile]:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise UserError("it is a spreadsheet. Save its sheet as CSV in UTF-8.")
-    with reading(), path.open("rb") as stream:
-        if stream.read(2) == b"PK":
-            with zipfile.ZipFile(stream) as archive:
-                yield archive
-        elif h5py.is_hdf5(path):
-            with open_hdf5(path) as file:
-                yield file
-        else:
-            raise UserError(
-                "it is neither an HDF5 file nor an .npz, and a table's name ends in .csv or .parquet. Save "
-                "the arrays with h5py or numpy.savez; a pickle is never loaded."
-            )
-
-
-def open_hdf5(path: Path) -> h5py.File:
+def open_arrays(path: Path) -> Iterator[h5py.File | NpzFile]:
+    if _is_npz(path):
+        with path.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
+            yield archive
+        return
     # The cache holds a row of compressed chunks from one block to the next. Many shared disks have no locks.
-    return h5py.File(path, "r", rdcc_nbytes=2**23, locking=False)
+    with h5py.File(path, "r", rdcc_nbytes=2**23, locking=False) as file:
+        # Otherwise HDF5 keeps 50 MB of metadata about arrays that are never opened again.
+        cache = file.id.get_mdc_config()
+        cache.set_initial_size = 1
+        cache.initial_size = cache.min_size = cache.max_size = 2**18
+        file.id.set_mdc_config(cache)
+        yield file
 
 
-def file_arrays(file: h5py.File | zipfile.ZipFile) -> Arrays:
-    if isinstance(file, zipfile.ZipFile):
-        return Arrays(_npz_headers(file), functools.partial(_npz_column, file))
-    return Arrays(dict(hdf5_headers(file)), functools.partial(_hdf5_column, file))
+def columns_in(group: h5py.Group | NpzFile) -> Columns:
+    """Every array of an open file, or of a group in one."""
+    if isinstance(group, NpzFile):
+        # macOS adds a copy of each name, with other content, to the archives that it makes.
+        names = [name for name in group.zip.namelist() if not name.startswith("__MACOSX/")]
+        keys = [name.removesuffix(".npy") for name in names if name.endswith(".npy")]
+        return {key: _npz_column(group.zip, key) for key in keys}
+    return {key: array_column(key, array) for key, array in _hdf5_arrays(group)}
 
 
-def memory_arrays(arrays: dict[str, np.ndarray], place: Callable[[int], str] = "row {}".format) -> Arrays:
-    headers = {key: Header(array.shape, array.dtype) for key, array in arrays.items()}
-    return Arrays(headers, lambda key: replace(array_column(key, arrays[key]), place=place))
+def read_small_array(file: h5py.File, path: str) -> np.ndarray:
+    """By h5py's low-level calls, as a dataset may have 100,000 small arrays. It may raise KeyError."""
+    stored = h5py.h5d.open(file.id, path.encode())
+    array = np.empty(stored.shape or (1,), stored.dtype)
+    if array.dtype.hasobject:
+        return np.atleast_1d(h5py.Dataset(stored)[()])
+    stored.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
+    return array
 
 
-def hdf5_headers(group: h5py.Group, parents: tuple[h5py.Group, ...] = ()) -> Iterator[tuple[str, Header]]:
+def _is_npz(path: Path) -> bool:
+    """A spreadsheet is a ZIP archive too. An empty archive starts with the second of these."""
+    with path.open("rb") as stream:
+        return stream.read(4) in (b"PK\3\4", b"PK\5\6") and path.suffix.lower() not in (
+            ".xlsx",
+            ".xls",
+            ".ods",
+        )
+
+
+def _hdf5_arrays(
+    group: h5py.Group, parents: tuple[h5py.Group, ...] = ()
+) -> Iterator[tuple[str, h5py.Dataset]]:
     """h5py's `visititems` would skip links, and a file may save one array under two keys by a link."""
     for key, item in group.items():
         if isinstance(item, h5py.Dataset):
-            yield key, Header(item.shape or (), item.dtype)
+            yield key, item
         elif isinstance(item, h5py.Group) and item != group and item not in parents:
-            for inner_key, header in hdf5_headers(item, (*parents, group)):
-                yield f"{key}/{inner_key}", header
-
-
-def _hdf5_column(file: h5py.File, key: str) -> Column:
-    array = file[key]
-    return Column(key, array.shape or (), array.dtype, lambda start, stop: array[start:stop])
-
-
-def _npz_headers(archive: zipfile.ZipFile) -> dict[str, Header]:
-    headers = {}
-    for name in archive.namelist():
-        # macOS adds a copy of each name, with other content, to the archives that it makes.
-        if name.endswith(".npy") and not name.startswith("__MACOSX/"):
-            with archive.open(name) as stream:
-                shape, _, dtype = _read_npy_header(stream)
-            headers[name.removesuffix(".npy")] = Header(shape, dtype)
-    return headers
-
-
-def _read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """`numpy.load` would give a shape only after reading the whole array."""
-    if npy.read_magic(stream) == (1, 0):
-        return npy.read_array_header_1_0(stream)
-    return npy.read_array_header_2_0(stream)
+            for inner_key, array in _hdf5_arrays(item, (*parents, group)):
+                yield f"{key}/{inner_key}", array
 
 
 def _npz_column(archive: zipfile.ZipFile, key: str) -> Column:
+    """`numpy.load` would give a shape, or any row, only after reading the whole array."""
     stream = archive.open(f"{key}.npy")
-    shape, column_major, dtype = _read_npy_header(stream)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, column_major, dtype = read_header(stream)
     first_byte = stream.tell()
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
 

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from sotarl.common.spec.paths import SpacePath
-
 # For each field, its spellings in lower case. The first is the one that the docs and messages use.
 SPELLINGS = {
     "observations": ("observations", "observation", "obs", "states", "state"),
@@ -45,20 +43,6 @@ def keys_by_field(keys: Iterable[str]) -> dict[str, list[str]]:
     for field, matches in found.items():
         matches.sort(key=lambda key: (SPELLINGS[field].index(plain_name(key)), key != field))
     return found
-
-
-def nested_key(key: str, path: SpacePath) -> str:
-    """Where one array of a Dict or Tuple is stored, in Minari's spelling."""
-    return "/".join([key, *(step if isinstance(step, str) else f"_index_{step}" for step in path)])
-
-
-def path_in(nested: str) -> SpacePath:
-    """The path for which `nested_key` gives this key."""
-    path: list[str | int] = []
-    for step in nested.split("/")[1:]:
-        index = re.fullmatch(r"_index_(0|[1-9][0-9]*)", step)
-        path.append(int(index[1]) if index else step)
-    return tuple(path)
 
 
 def words_of(key: str) -> str:

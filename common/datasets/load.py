@@ -1,6 +1,8 @@
 """From the name that a user gives to a checked `Dataset`."""
 
 import contextlib
+import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +12,15 @@ import numpy as np
 from tqdm import tqdm
 
 from sotarl.common.config.columns import ColumnsConfig
-from sotarl.common.datasets import d3rlpy, d4rl
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.files import file_arrays, open_file
-from sotarl.common.datasets.flat import read_flat
-from sotarl.common.datasets.keys import D4RL_KEYS, field_of
+from sotarl.common.datasets.formats import format_of, minari
 from sotarl.common.datasets.minari_env import add_recorded_env
-from sotarl.common.datasets.minari_reader import read_metadata, read_minari
-from sotarl.common.datasets.names import find, is_table, locate
+from sotarl.common.datasets.names import find
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.spec import Spec
 from sotarl.common.storage.migrations import EARLIER_DATASET_READINGS
-
-__all__ = ["dataset_env", "load_dataset", "locate"]
 
 
 def load_dataset(
@@ -40,7 +36,7 @@ def load_dataset(
     columns: ColumnsConfig | None = None,
     widens_actions: bool = False,
 ) -> Dataset:
-    """Reads a table, a Minari id or folder, or an HDF5 or .npz file.
+    """Reads a Minari id, or a path in any of the formats.
 
     `spec` is the env's. With None, the data gives the spaces, and `discrete` is the kind of action wanted.
     `max_episode_steps` is used only for a file that marks its timeouts in no other way.
@@ -61,13 +57,9 @@ def load_dataset(
     )
     with _naming(name):
         path = find(name)
-        if not is_table(path) and request.columns not in (ColumnsConfig(), ColumnsConfig(time=[])):
-            request.notes.append("It is not a table, so replay_buffer.columns has no effect.")
         dataset = _read_as_stored(path, request, stored_fingerprint) or _read(path, request)
-        if not is_table(path) and not path.is_dir():
-            dataset = replace(dataset, reference_returns=d4rl.reference_returns(path))
-            if note := d4rl.version_note(path, env_name):
-                request.notes.append(note)
+    if not dataset.spec.table and request.columns not in (ColumnsConfig(), ColumnsConfig(time=[])):
+        request.notes.insert(0, "It is not a table, so replay_buffer.columns has no effect.")
     if needs_rewards and dataset.lost_rewards_warning:
         request.notes.append(f"Warning: {dataset.lost_rewards_warning}")
     tqdm.write("\n".join([_summary(name, dataset), *request.notes]))
@@ -83,30 +75,13 @@ def dataset_env(name: str, env: dict[str, Any] | None = None, *, build: bool = T
     """
     with _naming(name):
         path = find(name)
-        if is_table(path) or not path.is_dir():
-            return None
-        return add_recorded_env(read_metadata(path), env or {}, build)
+        with _reading():
+            return add_recorded_env(path, env or {}, build) if format_of(path) is minari else None
 
 
 def _read(path: Path, request: Request) -> Dataset:
-    if is_table(path):
-        from sotarl.common.datasets.table import read_table  # Other data skips pandas.
-
-        return read_table(path, request)
-    if path.is_dir():
-        return read_minari(path, request)
-    with open_file(path) as file:
-        if d3rlpy.is_version_2(file):
-            return read_flat(d3rlpy.version_2_arrays(file, request), request)
-        arrays = file_arrays(file)
-        if request.is_plain_d4rl:
-            if newer_keys := [key for key in arrays.top_keys() if field_of(key) and key not in D4RL_KEYS]:
-                why = "so that the run continues on the data that it began with"
-                request.notes.append(f"Not read, {why}: {', '.join(newer_keys)}.")
-            arrays = arrays.only(D4RL_KEYS)
-        elif d3rlpy.is_version_1_0(arrays):
-            arrays = d3rlpy.version_1_0_arrays(arrays, request)
-        return read_flat(arrays, request)
+    with _reading():
+        return format_of(path).read(path, request)
 
 
 def _read_as_stored(path: Path, request: Request, fingerprint: str | None) -> Dataset | None:
@@ -135,6 +110,18 @@ def _summary(name: str, dataset: Dataset) -> str:
     if missing := np.count_nonzero(~dataset.has_next):
         summary += f" Rows with no next observation, dropped from TD updates: {missing:,}."
     return summary
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(
+            f"it cannot be read ({error}). If it is damaged, copy or download it again."
+        ) from None
 
 
 @contextlib.contextmanager

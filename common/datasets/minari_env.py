@@ -2,13 +2,14 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 from tqdm import tqdm
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.datasets.minari_reader import malformed
+from sotarl.common.datasets.formats.minari import open_metadata
 from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_envs
 from sotarl.common.errors import UserError
@@ -41,9 +42,9 @@ class RecordedEnv(NamedTuple):
     entry_point: str | None
 
 
-def add_recorded_env(metadata: dict[str, Any], env: dict[str, Any], build: bool) -> dict[str, Any] | None:
+def add_recorded_env(path: Path, env: dict[str, Any], build: bool) -> dict[str, Any] | None:
     """See `load.dataset_env`."""
-    recorded = _recorded_env(metadata)
+    recorded = _recorded_env(path)
     if recorded is None or env.get("library") == "python":
         return None
     typed = {key: env[key] for key, unset in UNSET_KEYS.items() if env.get(key, unset) != unset}
@@ -74,8 +75,8 @@ def _merge(recorded: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
     return recorded | typed | {"kwargs": recorded["kwargs"] | typed.get("kwargs", {})}
 
 
-def _recorded_env(metadata: dict[str, Any]) -> RecordedEnv | None:
-    with malformed():
+def _recorded_env(path: Path) -> RecordedEnv | None:
+    with open_metadata(path) as metadata:
         if METADATA_KEY in metadata:
             recorded = _from_sotarl(metadata[METADATA_KEY])
         elif text := metadata.get("eval_env_spec") or metadata.get("env_spec"):

@@ -1,15 +1,12 @@
 """Checks logged observations against a spec, and encodes them."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from gymnasium import spaces
 
 from sotarl.common.config.limits import MAX_OBSERVATION_VALUES
-from sotarl.common.datasets.columns import Column, blocks
-from sotarl.common.datasets.files import Arrays
-from sotarl.common.datasets.keys import nested_key
+from sotarl.common.datasets.columns import Column, Entries, blocks
 from sotarl.common.envs.pitfalls import LARGEST_CODE
 from sotarl.common.envs.spaces import read_observation_space
 from sotarl.common.errors import UserError
@@ -17,9 +14,9 @@ from sotarl.common.spec import ObservationSpec, Part
 from sotarl.common.spec.paths import nest
 
 
-def infer_observation(arrays: Arrays, key: str) -> ObservationSpec:
-    """For data with no env. Entries of a Dict observation that are not numbers are left out."""
-    boxes = {path: _box(arrays.column(nested_key(key, path))) for path in arrays.numeric_paths(key)}
+def infer_observation(columns: Entries) -> ObservationSpec:
+    """For data with no env."""
+    boxes = {path: _box(column) for path, column in columns.items()}
     return read_observation_space(nest(boxes, spaces.Dict, spaces.Tuple))
 
 
@@ -35,12 +32,10 @@ def _box(column: Column) -> spaces.Box:
     return spaces.Box(-np.inf, np.inf, shape)
 
 
-def encoded_blocks(
-    spec: ObservationSpec, columns: list[Column], notes: list[str] | None = None
-) -> Iterator[tuple[int, int, np.ndarray]]:
-    """Each block's first row, its end, and its encoded rows. There is a column for each part of `spec`.
+def encode(spec: ObservationSpec, columns: list[Column], notes: list[str]) -> np.ndarray:
+    """There is a column for each part of `spec`. `notes` gets a warning of each image that looks like codes.
 
-    If `notes` is given, it gets a warning of each image that looks like codes.
+    The last row is there twice, so that a view that starts one row later is as long as the data.
     """
     pairs = list(zip(spec.parts, columns, strict=True))
     for part, column in pairs:
@@ -49,19 +44,41 @@ def encoded_blocks(
     listed_parts = tuple(part.model_copy(update={"path": (index,)}) for index, part in enumerate(spec.parts))
     listed_spec = ObservationSpec(parts=listed_parts)
     brightest = {column.key: 0 for part, column in pairs if part.is_image}
+    encoded = spec.zeros(len(columns[0]) + 1)
     for start, stop in blocks(len(columns[0]), 2 * spec.zeros().nbytes):
         arrays = [_checked(part, column, start, stop) for part, column in pairs]
         for column, array in zip(columns, arrays, strict=True):
             if brightest.get(column.key, 255) <= LARGEST_CODE:
                 brightest[column.key] = max(brightest[column.key], int(array.max()))
-        yield start, stop, listed_spec.encode_rows(arrays, stop - start)
+        encoded[start:stop] = listed_spec.encode_rows(arrays, stop - start)
+    encoded[-1] = encoded[-2]
     for key, value in brightest.items():
-        if notes is not None and 0 < value <= LARGEST_CODE:
+        if 0 < value <= LARGEST_CODE:
             notes.append(
                 f"'{key}' is read as an image and divided by 255, but its largest value is {value}. If its "
                 "values are codes, that leaves them close to 0. Save them as floats, or give the env's Box "
                 "its true high. Then network.encoder=cnn reads them as a grid."
             )
+    return encoded
+
+
+def split_episodes(encoded: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The observations and the next ones, where each episode has one more row than steps."""
+    rows = np.arange(lengths.sum()) + np.repeat(np.arange(len(lengths)), lengths)
+    next_observation = encoded[rows + 1]
+    for start, stop in blocks(len(rows), encoded[0].nbytes):  # In place, so that there is no third copy.
+        encoded[start:stop] = encoded[rows[start:stop]]
+    return encoded[: len(rows)], next_observation
+
+
+def is_a_copy(next_observation: np.ndarray, observation: np.ndarray) -> bool:
+    """An observation that never changes, as a bandit's, is rightly its own next one."""
+    varies = False
+    for start, stop in blocks(len(observation), observation[0].nbytes):
+        if not np.array_equal(next_observation[start:stop], observation[start:stop]):
+            return False
+        varies |= bool((observation[start:stop] != observation[0]).any())
+    return varies
 
 
 def _check_shape(part: Part, column: Column) -> None:

@@ -9,12 +9,12 @@ from sotarl.common.spec import Spec, TableNames
 @dataclass(frozen=True)
 class Request:
     # The spaces to read the data for. With None, the data gives them.
-    spec: Spec | None
+    spec: Spec | None = None
     # Whether `spec` is an env's. Otherwise it is that of a stored run with no env.
-    has_env: bool
+    has_env: bool = False
     # The kind of action that is wanted when `spec` is None. None takes either, as the data suggests.
-    discrete: bool | None
-    max_episode_steps: int | None
+    discrete: bool | None = None
+    max_episode_steps: int | None = None
     # If false, data with no rewards gets zeros, and need not mark its episodes.
     needs_rewards: bool = True
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)

@@ -16,7 +16,7 @@ NAME_THE_EPISODE = (
 
 
 def check_flags(flagged: np.ndarray, boundaries: np.ndarray) -> None:
-    """For data with no next observations. The arguments are those of `EpisodeEnds`."""
+    """For data with no next observations. A start or another id follows each row of `boundaries`."""
     if _flags_come_first(flagged, boundaries):
         raise UserError(
             "its episodes have their end flag on their first row, as when the newest row is first. Sort the "

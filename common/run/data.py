@@ -26,7 +26,8 @@ def with_dataset_resolved(agent_type: type[Agent], cfg: Config, keep_env: bool =
     """
     if not cfg.takes_dataset:
         return cfg
-    from sotarl.common.datasets.load import dataset_env, locate  # Other runs skip h5py and Minari.
+    from sotarl.common.datasets.load import dataset_env  # Other runs skip h5py and Minari.
+    from sotarl.common.datasets.names import locate
 
     config = cfg.model_dump()
     name = cfg.dataset_name

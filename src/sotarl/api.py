@@ -200,7 +200,7 @@ def _store(
     script: Script, settings: dict[str, Any], data: Any, folder: Path, cleanup: contextlib.ExitStack
 ) -> Path:
     """Saves the data in the folder. It stays there only if the run starts."""
-    from sotarl.common.datasets.arrays import store_arrays  # Other runs skip h5py.
+    from sotarl.common.datasets.given import store_arrays  # Other runs skip h5py.
 
     cfg: Any = validate(script.load().config_type, settings)
     earlier_files = set(folder.glob("dataset-*"))

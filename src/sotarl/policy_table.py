@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from sotarl.common.datasets.formats.table.printed import printed_vector
 from sotarl.common.datasets.keys import plain_name
-from sotarl.common.datasets.printed import printed_vector
 from sotarl.common.errors import UserError
 from sotarl.common.spec import Spec, TableNames
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from sotarl.common.datasets.arrays import store_arrays
+from sotarl.common.datasets.given import store_arrays
 from sotarl.common.datasets.load import load_dataset
 from sotarl.common.errors import UserError
 

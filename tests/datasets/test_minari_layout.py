@@ -16,8 +16,9 @@ from minari.data_collector import EpisodeBuffer
 
 import sotarl
 from sotarl.common.datasets import columns
-from sotarl.common.datasets.load import dataset_env, load_dataset, locate
+from sotarl.common.datasets.load import dataset_env, load_dataset
 from sotarl.common.datasets.minari_writer import stack
+from sotarl.common.datasets.names import locate
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from sotarl.common.config.columns import ColumnsConfig
-from sotarl.common.datasets.arrays import store_arrays
+from sotarl.common.datasets.given import store_arrays
 from sotarl.common.datasets.load import load_dataset
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError
@@ -229,7 +229,7 @@ def test_labels_and_keys_that_do_not_fit_are_refused(options, message):
 
 @pytest.mark.parametrize("rows", [1, 2])
 def test_a_long_file_is_read_in_parts_with_the_same_checks(rows, monkeypatch):
-    monkeypatch.setattr("sotarl.common.datasets.table_files.CELLS_AT_ONCE", 7 * rows)
+    monkeypatch.setattr("sotarl.common.datasets.formats.table.files.CELLS_AT_ONCE", 7 * rows)
     assert_is_clean(load(CLEAN.replace(",1,0\n", ",TRUE,FALSE\n") + "\n\n\n"))
     assert load(labelled(), discrete=True).action.ravel().tolist() == [2, 1, 2, 0, 1]
     with pytest.raises(UserError, match="do not fit its header"):

@@ -22,7 +22,8 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import choose_device, resolve_auto, torch_settings
 from sotarl.common.config.validation import validate
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.load import load_dataset, locate
+from sotarl.common.datasets.load import load_dataset
+from sotarl.common.datasets.names import locate
 from sotarl.common.envs.randomness import PrivateRandomness, seed_everything
 from sotarl.common.errors import UserError
 from sotarl.common.run.memory import explaining_lack_of_memory

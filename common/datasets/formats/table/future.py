@@ -6,8 +6,8 @@ import numpy as np
 
 from sotarl.common.config.columns import ColumnNames
 from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.datasets.formats.table.header import NUMBERED, as_list
 from sotarl.common.datasets.keys import plain_name
-from sotarl.common.datasets.table_columns import NUMBERED, as_list
 from sotarl.common.errors import UserError
 
 SAMPLED_ROWS = 256

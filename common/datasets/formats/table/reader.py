@@ -2,21 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from sotarl.common.datasets.actions import MAX_INFERRED_CHOICES
+from sotarl.common.datasets.build import build_dataset
+from sotarl.common.datasets.columns import array_column
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.files import memory_arrays, reading
-from sotarl.common.datasets.flat import read_flat
+from sotarl.common.datasets.formats.table.cells import TableColumn
+from sotarl.common.datasets.formats.table.files import CsvFile, Header, ParquetFile
+from sotarl.common.datasets.formats.table.future import check_no_future
+from sotarl.common.datasets.formats.table.header import (
+    FLAG_FIELDS,
+    Choice,
+    check_one_action,
+    choose_columns,
+    listed,
+)
+from sotarl.common.datasets.formats.table.order import (
+    check_order,
+    order_in_time,
+    returning_ids,
+    unnumbered_parts,
+)
 from sotarl.common.datasets.request import Request
-from sotarl.common.datasets.table_cells import TableColumn
-from sotarl.common.datasets.table_columns import FLAG_FIELDS, Choice, check_one_action, choose_columns, listed
-from sotarl.common.datasets.table_files import Header, open_table
-from sotarl.common.datasets.table_future import check_no_future
-from sotarl.common.datasets.table_order import check_order, order_in_time, returning_ids, unnumbered_parts
 from sotarl.common.errors import UserError
 from sotarl.common.spec import TableNames
 
@@ -25,15 +35,13 @@ MISSING = r"(?i)#?n/a|<na>|null|\?|#[\w/]+[!?]|###+|err:\d+"
 LIST_THE_LABELS = "list every label in replay_buffer.columns.labels"
 
 
-def read_table(path: Path, request: Request) -> Dataset:
+def read_table(file: CsvFile | ParquetFile, request: Request) -> Dataset:
     if request.spec and [part.path for part in request.spec.observation.parts] != [()]:
         raise UserError("a table gives one vector a step, but the env's observation has parts. Save arrays.")
-    with reading():
-        file = open_table(path, parts_by_number=request.checks_meaning)
-        choice = _choose(file.headers, request)
-        id_names, time_names = (choice.fields.get(field, []) for field in ("episode", "time"))
-        rounded = [name for name in choice.used if name not in id_names + time_names]
-        frame, rows, others, parts = file.read(choice.used, rounded, id_names)
+    choice = _choose(file.headers, request)
+    id_names, time_names = (choice.fields.get(field, []) for field in ("episode", "time"))
+    rounded = [name for name in choice.used if name not in id_names + time_names]
+    frame, rows, others, parts = file.read(choice.used, rounded, id_names)
     if not request.stored_names and not request.columns.action:
         check_one_action(choice.fields["actions"])
     request.notes.extend(choice.describe())
@@ -61,14 +69,14 @@ def read_table(path: Path, request: Request) -> Dataset:
     def check(dataset: Dataset) -> None:
         seams = {} if times else unnumbered_parts(parts, rows)
         seams |= returning_ids(dataset, order, ids[0]) if ids else {}
-        with reading():
-            unused = (TableColumn(each.iloc[rows], file.counting) for each in others)
-            check_order(dataset, unused, times, ids, seams)
+        unused = (TableColumn(each.iloc[rows], file.counting) for each in others)
+        check_order(dataset, unused, times, ids, seams)
 
     widths = {name: column(name).width for name in choice.fields["observations"]}
     place = column(choice.used[0]).place
     frame = pd.DataFrame()  # Frees the cells before the next copy.
-    dataset = read_flat(memory_arrays(arrays, place), request, check)
+    columns = {key: array_column(key, array, place) for key, array in arrays.items()}
+    dataset = build_dataset(columns, request, check_order=check)
     if not request.stored_names:
         check_no_future(dataset, widths, request.columns.observation)
     names = TableNames(

@@ -1,4 +1,4 @@
-"""Works out where the episodes of a flat dataset end, and which of those ends are terminals."""
+"""Works out where the episodes end, and which of those ends are terminals."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from sotarl.common.datasets.columns import Column, blocks
 from sotarl.common.datasets.request import Request
+from sotarl.common.datasets.row_order import check_flags
 from sotarl.common.errors import UserError, counted
 
 # The two observation keys may have been rounded differently, as by a normalisation.
@@ -17,10 +18,15 @@ COARSE_ROUNDING = 2e-3
 class EpisodeEnds(NamedTuple):
     terminated: np.ndarray
     done: np.ndarray  # Terminated or cut short. The last row is always done.
-    stops_unmarked: bool
-    in_order: bool
-    flagged: np.ndarray  # Where a flag ends an episode.
-    boundaries: np.ndarray  # Where the following row is a start, or has another id.
+    stops_unmarked: bool = False
+    in_order: bool = True
+
+
+def known_ends(terminals: Column, lengths: np.ndarray) -> EpisodeEnds:
+    terminated = terminals.flags()
+    done = terminated.copy()
+    done[np.cumsum(lengths) - 1] = True
+    return EpisodeEnds(terminated, done)
 
 
 def find_episode_ends(
@@ -28,9 +34,10 @@ def find_episode_ends(
 ) -> EpisodeEnds:
     """`columns` holds the flags and episode ids that the file has, by field."""
     steps = len(observation)
-    terminals = _flags(columns.get("terminals"), steps)
-    timeouts = _flags(columns.get("timeouts"), steps)
-    dones = _flags(columns.get("dones"), steps)
+    terminals, timeouts, dones = (
+        columns[field].flags() if field in columns else np.zeros(steps, bool)
+        for field in ("terminals", "timeouts", "dones")
+    )
     if "dones" in columns and columns["dones"].key == "episode_terminals" and request.checks_meaning:
         # d3rlpy 1 ends episodes only there, and some of its files flag a terminal a row early too.
         terminals = terminals & dones if (terminals & dones).any() else terminals
@@ -69,29 +76,31 @@ def find_episode_ends(
                 f"Every timeout is also a terminal. If '{columns['terminals'].key}' holds `terminated or "
                 "truncated`, save it as dones: a terminal teaches that no more reward follows."
             )
-        return EpisodeEnds(terminals, done, stops_unmarked, in_order, flagged, boundaries)
-    if timeouts.any():
-        terminated = (dones | boundaries) & ~timeouts
-        assumption = f"each end that '{columns['timeouts'].key}' does not mark is a terminal"
-    elif request.max_episode_steps:
-        terminated = (dones | boundaries) & ~at_limit
-        assumption = (
-            f"an episode of the env's {request.max_episode_steps:,} steps timed out, and that any other "
-            "ended in a terminal"
-        )
-    elif "dones" in columns:
-        if request.needs_rewards and request.checks_meaning and "timeouts" not in columns:
-            _check_no_time_limit(np.diff(np.flatnonzero(done), prepend=-1)[dones[done]], columns["dones"].key)
-        terminated = dones
-        assumption = f"each of '{columns['dones'].key}' is a terminal, as env.max_episode_steps is not set"
     else:
-        terminated = terminals
-        assumption = "every episode was cut short, as env.max_episode_steps is not set"
-    request.notes.append(
-        f"The file has no 'terminals'. Assumed that {assumption}. That gives "
-        f"{counted(int(terminated.sum()), 'terminal')}. Save terminals and timeouts to be exact."
-    )
-    return EpisodeEnds(terminated, done, stops_unmarked, in_order, flagged, boundaries)
+        if timeouts.any():
+            terminals = (dones | boundaries) & ~timeouts
+            assumption = f"each end that '{columns['timeouts'].key}' does not mark is a terminal"
+        elif request.max_episode_steps:
+            terminals = (dones | boundaries) & ~at_limit
+            assumption = (
+                f"an episode of the env's {request.max_episode_steps:,} steps timed out, and that any other "
+                "ended in a terminal"
+            )
+        elif "dones" in columns:
+            key = columns["dones"].key
+            if request.needs_rewards and request.checks_meaning and "timeouts" not in columns:
+                _check_no_time_limit(np.diff(np.flatnonzero(done), prepend=-1)[dones[done]], key)
+            terminals = dones
+            assumption = f"each of '{key}' is a terminal, as env.max_episode_steps is not set"
+        else:
+            assumption = "every episode was cut short, as env.max_episode_steps is not set"
+        request.notes.append(
+            f"The file has no 'terminals'. Assumed that {assumption}. That gives "
+            f"{counted(int(terminals.sum()), 'terminal')}. Save terminals and timeouts to be exact."
+        )
+    if next_observation is None and request.doubts_order:
+        check_flags(flagged, boundaries)
+    return EpisodeEnds(terminals, done, stops_unmarked, in_order)
 
 
 def _check_no_time_limit(lengths: np.ndarray, key: str) -> None:
@@ -111,10 +120,6 @@ def _check_no_time_limit(lengths: np.ndarray, key: str) -> None:
             f"ended by themselves, set replay_buffer.columns.terminated={key} for a table, or save the array "
             "as terminals."
         )
-
-
-def _flags(column: Column | None, steps: int) -> np.ndarray:
-    return np.zeros(steps, bool) if column is None else column.flags()
 
 
 def _episode_boundaries(columns: dict[str, Column], flagged: np.ndarray) -> np.ndarray:

@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from sotarl.common.datasets.names import PARQUET_SUFFIXES
 from sotarl.common.errors import UserError
 from sotarl.common.free_memory import require_host_memory
 
@@ -133,10 +132,6 @@ class ParquetFile:
         """One at a time, as Arrow keeps the memory that it has used."""
         # Without pandas' metadata, an index is a column like any other.
         return self.dataset.to_table([name]).to_pandas(ignore_metadata=True)
-
-
-def open_table(path: Path, parts_by_number: bool) -> CsvFile | ParquetFile:
-    return ParquetFile(path, parts_by_number) if path.suffix.lower() in PARQUET_SUFFIXES else CsvFile(path)
 
 
 def _numbers_in_order(file: ds.Fragment) -> list[str | int]:

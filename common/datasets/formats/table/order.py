@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.datasets.formats.table.cells import TableColumn
+from sotarl.common.datasets.formats.table.times import times_in
 from sotarl.common.datasets.keys import words_of
 from sotarl.common.datasets.row_order import AS_SAVED, NAME_THE_EPISODE, check_not_in_turn, moves_smoothly
-from sotarl.common.datasets.table_cells import TableColumn
-from sotarl.common.datasets.table_times import times_in
 from sotarl.common.errors import UserError
 
 # A date shows what it is, but a number does not: only its name tells a time from a tank that empties.

@@ -12,8 +12,8 @@ import torch
 from tqdm import tqdm
 
 from sotarl.common.config.columns import ColumnsConfig
-from sotarl.common.datasets.files import memory_arrays
-from sotarl.common.datasets.flat import used_keys
+from sotarl.common.datasets.columns import array_column, check_lengths, keys_under, take
+from sotarl.common.datasets.fields import INDIRECT_FIELDS, choose_keys, end_columns
 from sotarl.common.datasets.keys import field_of, keys_by_field
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
@@ -39,10 +39,10 @@ def store_arrays(
     try:
         given = _columns(data)
         if _is_table(given, is_frame=hasattr(data, "columns")):
-            request = Request(None, False, None, None, needs_rewards, columns or ColumnsConfig())
+            request = Request(needs_rewards=needs_rewards, columns=columns or ColumnsConfig())
             return _store_table(given, folder, request, run)
         known, unread = _known_arrays(given)
-        arrays = {key: known[key] for key in used_keys(memory_arrays(known), unread, needs_rewards)}
+        arrays = _used_arrays(known, unread, needs_rewards)
     except UserError as error:
         raise UserError(f"The given dataset: {error}") from None
     if unread:
@@ -102,8 +102,8 @@ def _store_table(
     import pyarrow as pa  # Only a table needs it.
     import pyarrow.parquet as pq
 
-    from sotarl.common.datasets.table_columns import choose_columns
-    from sotarl.common.datasets.table_files import GIVEN_TABLES
+    from sotarl.common.datasets.formats.table.files import GIVEN_TABLES
+    from sotarl.common.datasets.formats.table.header import choose_columns
 
     def as_arrow(value: Any) -> pa.Array:
         value = _from_torch(value)
@@ -148,6 +148,19 @@ def _known_arrays(columns: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         elif field_of(key):
             arrays.update(_leaves(key, value))
     return arrays, [key for key in columns if not field_of(key)]
+
+
+def _used_arrays(arrays: dict[str, np.ndarray], other_keys: list[str], needs_rewards: bool) -> dict[str, Any]:
+    """Those that will be read, after the checks that need no env. Text in a Dict is left out."""
+    columns = {key: array_column(key, array) for key, array in arrays.items()}
+    keys = choose_keys(columns, needs_rewards, other_keys)
+    used = []
+    for field, key in keys.items():
+        names = [] if field in INDIRECT_FIELDS else keys_under(columns, key)
+        used += [take(columns, name) for name in names if name == key or arrays[name].dtype.kind not in "SU"]
+    check_lengths(used)
+    used += end_columns(columns, keys, len(used[0])).values()
+    return {column.key: arrays[column.key] for column in used}
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sotarl.common.datasets.printed import PRINTED, printed_vector
+from sotarl.common.datasets.formats.table.printed import PRINTED, printed_vector
 from sotarl.common.errors import UserError
 
 TRUTH_VALUES = {"true": "1", "false": "0"}
