@@ -37,10 +37,18 @@ def read_actions(
         spec = _infer(columns, column, values, discrete)
         request.notes.append(f"With no env, the actions' bounds are the data's own range: {bounds(spec)}.")
     elif request.widens_actions:
-        spec = _widened(spec, _infer(columns, column, values, discrete))
-    if discrete:
-        return _count_from_zero(column, values, spec), spec
-    return _scale(column, values, spec, request.notes), spec
+        own = _infer(columns, column, values, discrete)
+        wider = {
+            "low": np.minimum(spec.low, own.low).tolist(),
+            "high": np.maximum(spec.high, own.high).tolist(),
+        }
+        spec = ActionSpec(**spec.model_dump() | wider)
+    if not discrete:
+        return _scale(column, values, spec, request.notes), spec
+    why = f"outside the env's actions, {bounds(spec)}. Check env.name."
+    column.refuse((values < spec.low) | (values > spec.high), values, 0, why)
+    values -= spec.low
+    return values.astype(np.int64), spec
 
 
 def bounds(spec: ActionSpec) -> str:
@@ -57,12 +65,6 @@ def _suggests_choices(column: Column, notes: list[str]) -> bool:
         f"{MAX_SUGGESTED_CHOICES} values. Assumed that they are {'discrete' if discrete else 'continuous'}."
     )
     return discrete
-
-
-def _widened(spec: ActionSpec, other: ActionSpec) -> ActionSpec:
-    low = np.minimum(spec.low, other.low).tolist()
-    high = np.maximum(spec.high, other.high).tolist()
-    return ActionSpec(**spec.model_dump() | {"low": low, "high": high})
 
 
 def _check_widths(columns: Entries, spec: ActionSpec, notes: list[str]) -> None:
@@ -111,13 +113,6 @@ def _infer(columns: Entries, joined: Column, values: np.ndarray, discrete: bool)
         for path, column in columns.items()
     )
     return ActionSpec(kind=kind, shape=(joined.width,), dtype=dtype, low=low, high=high, parts=parts)
-
-
-def _count_from_zero(column: Column, values: np.ndarray, spec: ActionSpec) -> np.ndarray:
-    why = f"outside the env's actions, {bounds(spec)}. Check env.name."
-    column.refuse((values < spec.low) | (values > spec.high), values, 0, why)
-    values -= spec.low
-    return values.astype(np.int64)
 
 
 def _scale(column: Column, values: np.ndarray, spec: ActionSpec, notes: list[str]) -> np.ndarray:

@@ -51,7 +51,7 @@ def build_dataset(
 
     others = [*actions.values(), *marks.values(), *next_observations]
     check_lengths([*rewards, *(observations if lengths is None else []), *others])
-    copies = 2 if next_observations or lengths is not None else 1
+    copies = 1 + bool(next_observations) if lengths is None else 2 + len(lengths) / steps
     check_memory(steps, observation_spec, copies, sum(column.width for column in actions.values()))
     request.note_unread(unread_keys(columns, {each.key for each in rewards + observations + others}, steps))
 

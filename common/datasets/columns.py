@@ -182,6 +182,6 @@ def check_lengths(columns: list[Column]) -> None:
             )
 
 
-def check_memory(steps: int, observation: ObservationSpec, copies: int, action_width: int) -> None:
+def check_memory(steps: int, observation: ObservationSpec, copies: float, action_width: int) -> None:
     needed = steps * (copies * observation.zeros().nbytes + 8 * action_width + 16)
     require_host_memory(needed, f"its {steps:,} steps need", "Use fewer episodes or smaller observations.")

@@ -64,13 +64,8 @@ def read_small_array(file: h5py.File, path: str) -> np.ndarray:
 
 
 def _is_npz(path: Path) -> bool:
-    """A spreadsheet is a ZIP archive too. An empty archive starts with the second of these."""
     with path.open("rb") as stream:
-        return stream.read(4) in (b"PK\3\4", b"PK\5\6") and path.suffix.lower() not in (
-            ".xlsx",
-            ".xls",
-            ".ods",
-        )
+        return stream.read(4) in (b"PK\3\4", b"PK\5\6")  # How a ZIP archive starts, and an empty one.
 
 
 def _hdf5_arrays(

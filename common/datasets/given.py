@@ -103,19 +103,17 @@ def _store_table(
     import pyarrow.parquet as pq
 
     from sotarl.common.datasets.formats.table.files import GIVEN_TABLES
-    from sotarl.common.datasets.formats.table.header import choose_columns
+    from sotarl.common.datasets.formats.table.header import choose_columns, used_columns
 
     def as_arrow(value: Any) -> pa.Array:
-        value = _from_torch(value)
+        value = _plain(value)
         if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind in "biuf":
             return pa.FixedSizeListArray.from_arrays(value.ravel(), value.shape[1])
-        rows = _rows(value)
-        cells = value if rows is None else [_from_torch(row) for row in rows]
         try:
-            return pa.array(cells, from_pandas=True)
+            return pa.array(value, from_pandas=True)
         except (pa.ArrowException, OverflowError):
             # Cells of mixed types. If the column is used, the reader names the first that is no number.
-            return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+            return pa.array([None if cell is None else str(cell) for cell in value], pa.string())
 
     def without_categories(column: pa.ChunkedArray) -> pa.ChunkedArray:
         """Categories may name values that no row has."""
@@ -129,7 +127,7 @@ def _store_table(
         return hashlib.sha256(stream.getvalue()).hexdigest()[:16]
 
     whole = pa.table({key: as_arrow(value) for key, value in columns.items()})
-    names = choose_columns(list(columns), request).used
+    names = used_columns(choose_columns(list(columns), request))
     used = pa.table({name: without_categories(whole[name]) for name in columns if name in names})
     path = _path_for(folder, ".parquet", content_hash, used, whole)
     _write(path, lambda file: pq.write_table(used, file))
@@ -144,7 +142,10 @@ def _known_arrays(columns: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     arrays: dict[str, np.ndarray] = {}
     for key, value in columns.items():
         if field_of(key) == "episode":
-            arrays[key] = _episode_numbers(key, value)
+            ids = _array(key, _plain(value))
+            # An id that is text is replaced by its number among the sorted ids.
+            is_number = ids.dtype.kind in "biuf"
+            arrays[key] = ids if is_number else np.unique(ids, return_inverse=True)[1].reshape(ids.shape)
         elif field_of(key):
             arrays.update(_leaves(key, value))
     return arrays, [key for key in columns if not field_of(key)]
@@ -165,30 +166,29 @@ def _used_arrays(arrays: dict[str, np.ndarray], other_keys: list[str], needs_rew
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
     """A Dict observation has an array for each entry, under a key such as observations/goal."""
-    if not isinstance(value, Mapping):
-        rows = _rows(value)
-        if not rows or not isinstance(rows[0], Mapping):
-            yield key, _array(key, value)
-            return
-        if not all(isinstance(row, Mapping) and row.keys() == rows[0].keys() for row in rows):
+    value = _plain(value)
+    if isinstance(value, list) and value and isinstance(value[0], Mapping):
+        if not all(isinstance(row, Mapping) and row.keys() == value[0].keys() for row in value):
             raise UserError(f"the rows of '{key}' have different entries. Give every row the same ones.")
-        value = {name: [row[name] for row in rows] for name in rows[0]}
-    for name, entry in value.items():
-        yield from _leaves(f"{key}/{name}", entry)
+        value = {name: [row[name] for row in value] for name in value[0]}
+    if isinstance(value, Mapping):
+        for name, entry in value.items():
+            yield from _leaves(f"{key}/{name}", entry)
+    else:
+        yield key, _array(key, value)
 
 
-def _rows(value: Any) -> list[Any] | None:
-    """The rows of a list, or of an array or column of Python objects. None for anything else."""
+def _plain(value: Any) -> Any:
+    """With no tensors. The rows of a tuple, or of an array or column of Python objects, become a list."""
     holds_objects = getattr(getattr(value, "dtype", None), "kind", None) == "O" and np.ndim(value) > 0
     if isinstance(value, list | tuple) or holds_objects:
-        return list(value)
-    return None
+        return [_from_torch(row) for row in value]
+    return _from_torch(value)
 
 
 def _array(key: str, value: Any) -> np.ndarray:
-    rows = _rows(value)
     try:
-        array = np.asarray(_from_torch(value) if rows is None else [_from_torch(row) for row in rows])
+        array = np.asarray(value)
     except ValueError:
         raise UserError(f"the rows of '{key}' differ in shape. Give one row of one shape a step.") from None
     if array.dtype.hasobject:
@@ -202,14 +202,6 @@ def _from_torch(value: Any) -> Any:
     if value.dtype == torch.bfloat16:  # NumPy has no such type.
         value = value.float()
     return value.numpy(force=True)
-
-
-def _episode_numbers(key: str, value: Any) -> np.ndarray:
-    """An id may be text. It is replaced by its number among the sorted ids."""
-    ids = _array(key, value)
-    if ids.dtype.kind in "biuf":
-        return ids
-    return np.unique(ids, return_inverse=True)[1].reshape(ids.shape)
 
 
 def _content_hash(arrays: dict[str, np.ndarray]) -> str:

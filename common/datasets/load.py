@@ -13,14 +13,18 @@ from tqdm import tqdm
 
 from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.datasets.download import local_copy
 from sotarl.common.datasets.formats import format_of, minari
 from sotarl.common.datasets.minari_env import add_recorded_env
-from sotarl.common.datasets.names import find
+from sotarl.common.datasets.names import is_minari_id, locate
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.spec import Spec
 from sotarl.common.storage.migrations import EARLIER_DATASET_READINGS
+
+# What the libraries raise for a damaged file. A UserError is a ValueError too.
+READ_ERRORS = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 def load_dataset(
@@ -55,9 +59,8 @@ def load_dataset(
         widens_actions=widens_actions,
         env_name=env_name,
     )
-    with _naming(name):
-        path = find(name)
-        dataset = _read_as_stored(path, request, stored_fingerprint) or _read(path, request)
+    with _reading(name) as path:
+        dataset = _read(path, request, stored_fingerprint)
     if not dataset.spec.table and request.columns not in (ColumnsConfig(), ColumnsConfig(time=[])):
         request.notes.insert(0, "It is not a table, so replay_buffer.columns has no effect.")
     if needs_rewards and dataset.lost_rewards_warning:
@@ -73,31 +76,25 @@ def dataset_env(name: str, env: dict[str, Any] | None = None, *, build: bool = T
     to change: the dataset records no env, `env` names another one, or the recorded one cannot be used.
     With `build`, an env that only the dataset names is built once, to learn whether it can be.
     """
-    with _naming(name):
-        path = find(name)
-        with _reading():
-            return add_recorded_env(path, env or {}, build) if format_of(path) is minari else None
+    with _reading(name) as path:
+        return add_recorded_env(path, env or {}, build) if format_of(path) is minari else None
 
 
-def _read(path: Path, request: Request) -> Dataset:
-    with _reading():
-        return format_of(path).read(path, request)
-
-
-def _read_as_stored(path: Path, request: Request, fingerprint: str | None) -> Dataset | None:
-    """A run keeps the reading that it was trained on."""
+def _read(path: Path, request: Request, fingerprint: str | None) -> Dataset:
+    """A run that continues keeps the reading that gives the `fingerprint` of its data."""
+    read = format_of(path).read
     readings: tuple[dict[str, Any], ...] = ({}, *EARLIER_DATASET_READINGS)
     for options in readings if fingerprint else ():
         attempt = replace(request, notes=[], **options)
-        with contextlib.suppress(UserError):
-            dataset = _read(path, attempt)
+        with contextlib.suppress(*READ_ERRORS):
+            dataset = read(path, attempt)
             if dataset.fingerprint == fingerprint:
                 request.notes.extend(attempt.notes)
                 if options:
                     request.notes.append("Read as when the run began. A new run may read it otherwise.")
                 return dataset
             del dataset  # Frees it before the next reading.
-    return None
+    return read(path, request)
 
 
 def _summary(name: str, dataset: Dataset) -> str:
@@ -113,22 +110,15 @@ def _summary(name: str, dataset: Dataset) -> str:
 
 
 @contextlib.contextmanager
-def _reading() -> Iterator[None]:
+def _reading(name: str) -> Iterator[Path]:
+    """Gives the dataset's path, and puts its name before the message of any error."""
     try:
-        yield
-    except UserError:
-        raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"it cannot be read ({error}). If it is damaged, copy or download it again."
-        ) from None
-
-
-@contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
+        yield local_copy(name) if is_minari_id(name) else Path(locate(name))
     except UserError as error:
         raise UserError(f"Dataset {name}: {error}") from None
-    except OSError as error:
-        raise UserError(f"Dataset {name} cannot be opened: {error.strerror or error}.") from None
+    except READ_ERRORS as error:
+        if isinstance(error, OSError) and error.filename:
+            raise UserError(f"Dataset {name} cannot be opened: {error.strerror}: {error.filename}.") from None
+        raise UserError(
+            f"Dataset {name}: it cannot be read ({error}). If it is damaged, copy or download it again."
+        ) from None

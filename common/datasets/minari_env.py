@@ -48,11 +48,10 @@ def add_recorded_env(path: Path, env: dict[str, Any], build: bool) -> dict[str, 
     if recorded is None or env.get("library") == "python":
         return None
     typed = {key: env[key] for key, unset in UNSET_KEYS.items() if env.get(key, unset) != unset}
+    name = recorded.keys["name"]
     if "name" in typed and not _is_same_env(recorded.keys, typed):
-        _warn_of_other_version(recorded.keys["name"], typed["name"])
         return None
 
-    name = recorded.keys["name"]
     problem = _why_untrusted(recorded, typed)
     if "name" not in typed:
         problem = problem or _why_unavailable(recorded, typed, build)
@@ -114,24 +113,16 @@ def _from_gymnasium(spec: dict[str, Any]) -> RecordedEnv:
     return RecordedEnv(keys, [name for name in wrappers if name not in PASSIVE_WRAPPERS], spec["entry_point"])
 
 
-def _env_id(name: str) -> str:
-    """Without the module that registers it."""
-    return name.rpartition(":")[2]
-
-
 def _is_same_env(recorded: dict[str, Any], typed: dict[str, Any]) -> bool:
-    task = recorded.get("task")
-    return _env_id(recorded["name"]) == _env_id(typed["name"]) and typed.get("task", task) == task
-
-
-def _warn_of_other_version(recorded_name: str, typed_name: str) -> None:
-    recorded_id = _env_id(recorded_name)
-    typed_id = _env_id(typed_name)
+    """It warns if they differ only in their versions. The module that registers an env does not count."""
+    recorded_id, typed_id = (keys["name"].rpartition(":")[2] for keys in (recorded, typed))
     if recorded_id != typed_id and re.sub(r"-v\d+$", "", recorded_id) == re.sub(r"-v\d+$", "", typed_id):
         tqdm.write(
             f"The dataset was recorded in {recorded_id}, not {typed_id}. Versions may differ in their "
             "physics and rewards, and the dataset's env settings are not used."
         )
+    task = recorded.get("task")
+    return recorded_id == typed_id and typed.get("task", task) == task
 
 
 def _why_untrusted(recorded: RecordedEnv, typed: dict[str, Any]) -> str | None:

@@ -84,15 +84,11 @@ def is_a_copy(next_observation: np.ndarray, observation: np.ndarray) -> bool:
 def _check_shape(part: Part, column: Column) -> None:
     row = column.shape[1:]
     is_flattened = not part.is_image and len(row) <= 1 and column.width == math.prod(part.shape)
-    if not is_flattened and _without_ones(row) != _without_ones(part.shape):
+    if not is_flattened and [n for n in row if n != 1] != [n for n in part.shape if n != 1]:
         raise UserError(
             f"'{column.key}' has rows of shape {row}, but the env's observations have shape {part.shape}. "
             "Set the env keys to the env that the data was logged in."
         )
-
-
-def _without_ones(shape: tuple[int, ...]) -> list[int]:
-    return [length for length in shape if length != 1]
 
 
 def _checked(part: Part, column: Column, start: int, stop: int) -> np.ndarray:

@@ -13,12 +13,13 @@ from torch import Tensor
 from sotarl.common.errors import UserError
 from sotarl.common.replay import files
 from sotarl.common.replay.arrays import Array, cast, in_library_of, to_tensor
-from sotarl.common.replay.contents import ListContents, TensorContents
-from sotarl.common.replay.layout import Batch, Key, Rows
+from sotarl.common.replay.items import ItemList
+from sotarl.common.replay.layout import Batch, Key, Layout, Rows
 from sotarl.common.replay.options import BufferOptions, check_count
 from sotarl.common.replay.ring import Ring
 from sotarl.common.replay.rng import RandomStream
 from sotarl.common.replay.samplers import EpochSampler, Sampler, UniformSampler, WeightedSampler
+from sotarl.common.replay.transitions import TransitionTable
 
 ROWS_COPIED_AT_ONCE = 4096
 
@@ -92,11 +93,8 @@ class ReplayBuffer:
             self._sampler = UniformSampler(self._ring, self._random, may_drop_rows=self._options.share_frames)
         else:
             self._sampler = EpochSampler(self._ring, self._random)
-        self._contents: TensorContents | ListContents
-        if storage == "list":
-            self._contents = ListContents(self._ring, self._sampler)
-        else:
-            self._contents = TensorContents(self._options, self._ring, self._sampler, self._device)
+        # A table is allocated when the transitions' layout is first seen.
+        self._contents: TransitionTable | ItemList | None = None
         # Known without reading a tensor, so that compiled code can refuse to sample too.
         self._empty = True
 
@@ -105,17 +103,24 @@ class ReplayBuffer:
 
     def allocate(self, example: Batch) -> None:
         """Reserve room for transitions like `example`'s, or refuse if there is none. Stores nothing."""
-        self._contents.allocate(example)
+        if self._options.storage == "tensor":  # An item of a list takes its memory when it is added.
+            self._allocate(Layout.of(example))
 
     def extend(self, batch: Batch | Sequence[TensorDictBase]) -> None:
         """Copy in a TensorDict of [steps] or [envs, steps], or a flat dict of [envs, steps, ...] arrays."""
-        count = self._contents.add(batch)
+        if self._contents is not None:
+            count = self._contents.add(batch)
+        else:
+            contents = self._contents_for(batch)
+            count = contents.add(batch)
+            self._contents = contents  # Only now, so that a refused batch does not fix the layout.
         if count:
             self._empty = False
 
     def sample(self, batch_size: int | None = None) -> TensorDictBase:
         """A new TensorDict of shape [batch_size], or [batch_size, slice_length]."""
         slots, extras = self._draw(self._count(batch_size))
+        assert self._contents is not None
         return self._contents.read(slots, extras)
 
     def sample_ahead(self, batch_size: int | None = None) -> TensorDictBase:
@@ -124,13 +129,15 @@ class ReplayBuffer:
         Where the episode or the data ends, the last step is repeated, and "valid" is false.
         """
         length = self._options.lookahead
-        if length is None or not isinstance(self._contents, TensorContents):
+        if length is None:
             raise UserError("This replay buffer does not look ahead. Create it with lookahead=STEPS.")
         slots, _ = self._draw(self._count(batch_size))
+        assert isinstance(self._contents, TransitionTable)
         return self._contents.read_ahead(slots, length)
 
     def read(self, index: Tensor) -> TensorDictBase:
         """A new TensorDict of the rows in these filled slots. The nth row ever written is in n % size."""
+        assert self._contents is not None
         return self._contents.read(index, {})
 
     def __iter__(self) -> Iterator[TensorDictBase]:
@@ -166,15 +173,12 @@ class ReplayBuffer:
 
     def end_episodes(self) -> None:
         """Mark each env's newest row as truncated. Call it when envs restart without having been done."""
-        self._contents.end_episodes()
+        if isinstance(self._contents, TransitionTable):  # The items of a list are not steps.
+            self._contents.end_episodes()
 
     def save(self, folder: Path | str) -> None:
         """Write the filled rows, cursor, priorities, beta and random state."""
-        header = {
-            "options": self._options.fixed_by_contents(),
-            "filled": min(int(self._ring.written()), self._ring.size),
-            **self._contents.describe(),
-        }
+        header = self._header()
         files.write(Path(folder), header, self._state(header))
 
     def load(self, folder: Path | str) -> None:
@@ -198,23 +202,38 @@ class ReplayBuffer:
         options = dataclasses.asdict(self._options)
         with contextlib.closing(ReplayBuffer(**options, seed=0)) as other:
             other.load(folder)
-            assert isinstance(other._contents, TensorContents)
             count = min(steps, len(other) // envs) * envs
             slots = to_tensor(other._ring.newest(count) % other._ring.size).view(-1, envs)
             self.end_episodes()
             for part in slots.split(max(ROWS_COPIED_AT_ONCE // envs, 1)) if count else ():
-                self.extend(other._contents.read_steps(part.T).to(self._ring.device))
+                assert isinstance(other._contents, TransitionTable)
+                self.extend(other._contents.read(part.T, {}, single_steps=True).to(self._ring.device))
         self.end_episodes()
         return count
 
     def close(self) -> None:
         """Empty the buffer and release its memory and scratch files."""
         self._clear()
-        self._contents.release()
+        self._contents = None
 
     def __reduce__(self) -> NoReturn:
         # A copy's NumPy views would no longer share memory with its tensors.
         raise TypeError("A ReplayBuffer cannot be pickled or copied. Use save and load.")
+
+    def _contents_for(self, batch: Any) -> TransitionTable | ItemList:
+        if self._options.storage == "list":
+            return ItemList(self._ring, self._sampler)
+        if torch.compiler.is_compiling():
+            raise UserError(
+                "A compiled extend cannot allocate the replay buffer. Call allocate(example) first."
+            )
+        return TransitionTable(Layout.of(batch), self._options, self._ring, self._sampler, self._device)
+
+    def _allocate(self, layout: Layout) -> None:
+        if isinstance(self._contents, TransitionTable):
+            self._contents.layout.check_same(layout)
+        else:
+            self._contents = TransitionTable(layout, self._options, self._ring, self._sampler, self._device)
 
     def _draw(self, count: int) -> tuple[Array, Rows]:
         """The slots of a batch, and the keys that a prioritised batch adds."""
@@ -242,23 +261,25 @@ class ReplayBuffer:
                     f"The replay buffer in {saved.folder} was saved with {name}={saved_value}, but "
                     f"this one has {name}={value}. Use the saved value, or start with an empty buffer."
                 )
-        self._contents.prepare_to_load(saved.header)
+        if self._options.storage == "list":
+            self._contents = ItemList(self._ring, self._sampler)
+            self._contents.allocate(saved.header["items"] or [])
+        elif saved.header["layout"] is not None:
+            self._allocate(Layout.from_json(saved.header["layout"]))
         self._clear()
         saved.read_into(self._state(saved.header))
         self._empty = len(self) == 0
 
     def _load_or_stay_empty(self, saved: files.SavedBuffer) -> None:
         """Reads the file once. An empty buffer has little state, so it can be put back after a failure."""
-        was_allocated = self._contents.is_allocated
-        empty_header = {"filled": 0, **self._contents.describe()}
-        empty_state = [tensor.clone() for tensor in self._state(empty_header)]
+        contents = self._contents
+        empty_state = [(tensor, tensor.clone()) for tensor in self._state(self._header())]
         try:
             self._load(saved)
         except Exception as error:
             self._clear()
-            if not was_allocated:
-                self._contents.release()
-            for tensor, value in zip(self._state(empty_header), empty_state, strict=True):
+            self._contents = contents
+            for tensor, value in empty_state:
                 tensor.copy_(value)
             if not isinstance(error, files.DamagedSaveError):
                 saved.verify()  # A damaged header can cause any error. If so, that is the one to show.
@@ -283,11 +304,17 @@ class ReplayBuffer:
         if isinstance(self._sampler, WeightedSampler):
             self._sampler.tree.clear()
 
+    def _header(self) -> dict[str, Any]:
+        filled = min(int(self._ring.written()), self._ring.size)
+        header = {"options": self._options.fixed_by_contents(), "filled": filled}
+        nothing = {"frame_count": 0, "layout": None, "items": None}
+        return header | nothing | (self._contents.describe() if self._contents else {})
+
     def _state(self, header: dict[str, Any]) -> list[Tensor]:
         return [
             self.beta,
             self._random.lanes.tensor,
             *self._ring.state(),
             *self._sampler.state(header["filled"]),
-            *self._contents.state(header),
+            *(self._contents.state(header) if self._contents else []),
         ]

@@ -1,9 +1,11 @@
-"""The allocated part of tensor storage: the rows, and the frames that they share."""
+"""What a buffer with storage="tensor" holds: rows of one layout, and the frames that they share."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from sotarl.common.errors import UserError
@@ -18,6 +20,8 @@ from sotarl.common.replay.layout import (
     Layout,
     Leaves,
     Rows,
+    flatten,
+    nest,
     path_of,
 )
 from sotarl.common.replay.options import BufferOptions
@@ -27,11 +31,14 @@ from sotarl.common.replay.storage import PackedRows, allocate_blocks
 
 
 class TransitionTable:
-    def __init__(self, layout: Layout, options: BufferOptions, ring: Ring, sampler: Sampler) -> None:
+    def __init__(
+        self, layout: Layout, options: BufferOptions, ring: Ring, sampler: Sampler, batch_device: torch.device
+    ) -> None:
         self.layout = layout
         self._options = options
         self._ring = ring
         self._sampler = sampler
+        self._batch_device = batch_device
         if options.n_step > 1:
             layout.require(REWARD, "n_step")
         if options.n_step > 1 or options.slice_length or options.lookahead:
@@ -61,10 +68,11 @@ class TransitionTable:
         }
         self._has_quick_add = self._frames is None and not options.slice_length and self._storage.has_arrays
 
-    def add(self, leaves: Leaves, batch_shape: tuple[int, ...]) -> int:
+    def add(self, batch: Any) -> int:
         """Store a batch, and return its number of rows. Nothing changes until it has passed every check."""
         ring = self._ring
         sampler = self._sampler
+        leaves, batch_shape = flatten(batch)
         if self._add_one_step(leaves):
             return ring.num_envs
         self.layout.check(leaves, batch_shape)
@@ -126,27 +134,62 @@ class TransitionTable:
             for key, leaf in leaves.items()
         }
 
-    def read(self, slots: Array) -> Rows:
-        if slots.ndim > 1:
-            return {key: leaf.unflatten(0, slots.shape) for key, leaf in self.read(slots.flatten()).items()}
-        if self._options.n_step > 1:
-            rows = _read_n_step(self._storage, self._ring, slots, self._options.n_step, self._options.gamma)
+    def read(self, slots: Array, extras: Rows, single_steps: bool = False) -> TensorDictBase:
+        """Copies of what is in `slots`, together with `extras`, which has a value for each slot.
+
+        With `single_steps`, the rows are as they were added, whatever `n_step` is.
+        """
+        flat = slots.flatten() if slots.ndim > 1 else slots
+        if self._options.n_step > 1 and not single_steps:
+            rows = self._read_n_step(flat)
         else:
-            rows = self._storage.read(slots)
+            rows = self._storage.read(flat)
         if self._frames is not None:
             self._frames.decode(rows)
+        if slots.ndim > 1:
+            rows = {key: leaf.unflatten(0, slots.shape) for key, leaf in rows.items()}
+        rows |= extras
+        if self._batch_device != self._ring.device:
+            rows = {key: leaf.to(self._batch_device) for key, leaf in rows.items()}
+        return nest(rows, tuple(slots.shape), self._batch_device, self.layout.group_shapes)
+
+    def read_ahead(self, slots: Array, length: int) -> TensorDictBase:
+        """[len(slots), length]: each row and its episode's next ones. Repeats of the last are not "valid"."""
+        ring = self._ring
+        last = self._last_offsets(ring.following(slots, length))[:, None]
+        offsets = arange(0, length, slots)
+        ahead = (slots[:, None] + ring.num_envs * library(slots).minimum(offsets, last)) % ring.size
+        return self.read(ahead, {"valid": to_tensor(offsets <= last).unsqueeze(-1)}, single_steps=True)
+
+    def _read_n_step(self, slots: Array) -> Rows:
+        """The rows in `slots`. "next" is `n_step` steps later, or fewer where the episode or the data ends.
+
+        They are put together here, when they are sampled, so that each step is stored once.
+        """
+        storage, ring, gamma = self._storage, self._ring, self._options.gamma
+        window = ring.following(slots, self._options.n_step)
+        offsets = arange(0, self._options.n_step, slots)
+        last = self._last_offsets(window)
+
+        next_keys = [key for key in storage.fields if path_of(key)[0] == "next"]
+        rows = storage.read(slots, [key for key in storage.fields if key not in next_keys])
+        rows.update(storage.read((slots + last * ring.num_envs) % ring.size, next_keys))
+
+        rewards = storage.column(REWARD)[to_tensor(window)].reshape(*window.shape, -1)
+        dtype = torch.promote_types(rewards.dtype, torch.float32)
+        discounted = rewards * gamma ** to_tensor(offsets[:, None]).to(dtype)
+        taken = to_tensor(offsets[:, None] <= last[:, None, None])
+        rows[REWARD] = torch.where(taken, discounted, 0).sum(1).view_as(rows[REWARD])
+        rows["steps_to_next_obs"] = to_tensor(last + 1)
+        rows["gamma"] = gamma ** rows["steps_to_next_obs"][:, None].to(dtype)
         return rows
 
-    def read_steps(self, slots: Array) -> Rows:
-        """Single steps as they were added, whatever `n_step` is."""
-        rows = self._storage.read(slots.flatten())
-        if self._frames is not None:
-            self._frames.decode(rows)
-        return {key: leaf.unflatten(0, slots.shape) for key, leaf in rows.items()}
-
-    def read_ahead(self, slots: Array, length: int) -> Rows:
-        ahead, valid = _slots_ahead(self._storage, self._ring, slots, length)
-        return self.read_steps(ahead) | {"valid": to_tensor(valid).unsqueeze(-1)}
+    def _last_offsets(self, window: Array) -> Array:
+        """For each row of consecutive slots, the place of the last one that is written and in its episode."""
+        xp = library(window)
+        length = window.shape[1]
+        ends = xp.where(self._storage.ends_episode(window), arange(0, length, window), length - 1)
+        return xp.minimum(xp.amin(ends, 1), self._ring.steps_after(window[:, 0]))
 
     def end_episodes(self) -> None:
         self.layout.require(DONE, "end_episodes")
@@ -158,50 +201,16 @@ class TransitionTable:
             column(TRUNCATED)[slots] |= ended.logical_not()
         column(DONE)[slots] = True
 
-    def state(self, filled: int, frame_count: int) -> list[Tensor]:
-        state = [block[:filled] for block in self._storage.blocks]
+    def describe(self) -> dict[str, Any]:
+        """Its part of a saved buffer's header."""
+        frame_count = int(self._frames.count()) if self._frames else 0
+        return {"frame_count": frame_count, "layout": self.layout.to_json()}
+
+    def state(self, header: dict[str, Any]) -> list[Tensor]:
+        """Views of the tensors that a save with this header holds, in the order of its file."""
+        if header["layout"] is None:  # It was saved before its first batch.
+            return []
+        state = [block[: header["filled"]] for block in self._storage.blocks]
         if self._frames is not None:
-            state += self._frames.state(frame_count)
+            state += self._frames.state(header["frame_count"])
         return state
-
-    def frame_count(self) -> int:
-        return int(self._frames.count()) if self._frames else 0
-
-
-# N-step transitions are put together when they are sampled, so that each step is stored once.
-
-
-def _last_offsets(storage: PackedRows, ring: Ring, window: Array) -> Array:
-    """For each row of consecutive slots, the place of the last one that is written and in its episode."""
-    xp = library(window)
-    length = window.shape[1]
-    episode_end = xp.amin(xp.where(storage.ends_episode(window), arange(0, length, window), length - 1), 1)
-    return xp.minimum(episode_end, ring.steps_after(window[:, 0]))
-
-
-def _slots_ahead(storage: PackedRows, ring: Ring, slots: Array, length: int) -> tuple[Array, Array]:
-    """[len(slots), length]: each slot and its episode's next ones, and which are not repeats of the last."""
-    last = _last_offsets(storage, ring, ring.following(slots, length))[:, None]
-    offsets = arange(0, length, slots)
-    ahead = (slots[:, None] + ring.num_envs * library(slots).minimum(offsets, last)) % ring.size
-    return ahead, offsets <= last
-
-
-def _read_n_step(storage: PackedRows, ring: Ring, slots: Array, n_step: int, gamma: float) -> Rows:
-    """The rows in `slots`. "next" is `n_step` steps later, or fewer where the episode or the data ends."""
-    window = ring.following(slots, n_step)
-    offsets = arange(0, n_step, slots)
-    last = _last_offsets(storage, ring, window)
-
-    next_keys = [key for key in storage.fields if path_of(key)[0] == "next"]
-    rows = storage.read(slots, [key for key in storage.fields if key not in next_keys])
-    rows.update(storage.read((slots + last * ring.num_envs) % ring.size, next_keys))
-
-    rewards = storage.column(REWARD)[to_tensor(window)].reshape(*window.shape, -1)
-    dtype = torch.promote_types(rewards.dtype, torch.float32)
-    discounted = rewards * gamma ** to_tensor(offsets[:, None]).to(dtype)
-    taken = to_tensor(offsets[:, None] <= last[:, None, None])
-    rows[REWARD] = torch.where(taken, discounted, 0).sum(1).view_as(rows[REWARD])
-    rows["steps_to_next_obs"] = to_tensor(last + 1)
-    rows["gamma"] = gamma ** rows["steps_to_next_obs"][:, None].to(dtype)
-    return rows

@@ -62,7 +62,7 @@ def open_dataset(
             "without one."
         )
     from sotarl.common.datasets.load import load_dataset
-    from sotarl.common.datasets.record import random_dataset
+    from sotarl.common.datasets.random_play import random_dataset
 
     kinds = agent_type.action_kinds
     discrete = None if "continuous" in kinds and len(kinds) > 1 else "continuous" not in kinds

@@ -196,7 +196,7 @@ def test_each_frame_is_stored_once_as_bytes_in_memory_that_never_moves():
         "env.frame_skip=1",
     ]
     with open_loop("dreamer", *task, "network.conv_channels=[2]", "replay_buffer.size=40") as loop:
-        store = loop.replay.buffer._contents._table._frames
+        store = loop.replay.buffer._contents._frames
         address = store._frames.tensor.data_ptr()
         for _ in range(100):
             loop.iterate()

@@ -17,7 +17,7 @@ from minari.dataset._storages.hdf5_storage import HDF5Storage
 import sotarl
 from sotarl.cli import collect as command
 from sotarl.common.datasets.load import dataset_env, load_dataset
-from sotarl.common.datasets.record import LONGEST_EPISODE, random_dataset
+from sotarl.common.datasets.random_play import LONGEST_EPISODE, random_dataset
 from sotarl.common.envs.base import EnvSeeding
 from sotarl.common.envs.make import make_envs
 from sotarl.common.errors import UserError

@@ -11,6 +11,7 @@ from sotarl.common.datasets.files import columns_in, is_array_file, open_arrays
 from sotarl.common.datasets.keys import D4RL_KEYS, field_of
 from sotarl.common.datasets.request import Request
 
+NAME = "an HDF5 or .npz file"
 # From Farama-Foundation/D4RL: the returns that a normalised score maps to 0 and 100.
 REFERENCE_RETURNS = {
     "hopper": (-20.27, 3234.3),

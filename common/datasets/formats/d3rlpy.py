@@ -23,6 +23,7 @@ from sotarl.common.datasets.joined import JoinedEpisodes
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
 
+NAME = "a d3rlpy file"
 VERSION_2_KEYS = ("observations", "actions", "rewards", "terminated")
 # For each key, how many rows after a step's observation its value is.
 VERSION_1_DELAYS = {"observations": 0, "actions": 0, "rewards": 1, "terminals": 1, "episode_terminals": 1}

@@ -25,6 +25,8 @@ from sotarl.common.errors import UserError
 from sotarl.common.spec import Spec
 from sotarl.common.spec.paths import SpacePath, path_name
 
+NAME = "a Minari folder"
+
 
 def claims(path: Path) -> bool:
     return (_data_folder(path) / "metadata.json").is_file()

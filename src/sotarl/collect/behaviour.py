@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from sotarl.common.datasets.record import random_action
+from sotarl.common.datasets.random_play import random_action
 from sotarl.common.errors import UserError
 from sotarl.common.spec import Spec
 

@@ -20,7 +20,7 @@ from sotarl.collect.behaviour import Behaviour, NoisyPolicy, RandomActions
 from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import Config
 from sotarl.common.datasets.minari_writer import RecordedEpisode, destination, new_dataset
-from sotarl.common.datasets.record import LONGEST_EPISODE
+from sotarl.common.datasets.random_play import LONGEST_EPISODE
 from sotarl.common.envs.base import EnvOptions, EnvSeeding, check_finite
 from sotarl.common.envs.make import make_envs, make_single_runner
 from sotarl.common.envs.masks import find_mask, no_legal_action

@@ -5,6 +5,7 @@ from pathlib import Path
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.request import Request
 
+NAME = "a CSV or Parquet table"
 CSV_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 

@@ -25,12 +25,11 @@ WITH_A_COMMA = re.compile(r"(?i)\W*[\d.]*\d,\d[\d.,]*(e[-+]?\d+)?")
 
 @dataclass(frozen=True)
 class TableColumn:
-    # Named after the column. Its index holds the row numbers that messages give.
+    # Named after the column. Its index holds the row numbers for messages, and names how they count.
     cells: pd.Series
-    counting: str
 
     def place(self, position: int) -> str:
-        return f"row {self.cells.index[position]} ({self.counting})"
+        return f"row {self.cells.index[position]} ({self.cells.index.name})"
 
     def refuse(self, bad: Any, why: str) -> None:
         """Names the first cell that is `bad`, if any is."""
@@ -91,7 +90,7 @@ class TableColumn:
 
     @property
     def width(self) -> int:
-        return TableColumn(self.cells.iloc[:1], self.counting).numbers().shape[1]
+        return TableColumn(self.cells.iloc[:1]).numbers().shape[1]
 
     @property
     def holds_labels(self) -> bool:

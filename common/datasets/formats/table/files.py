@@ -34,7 +34,7 @@ class Header(NamedTuple):
 
 
 class Cells(NamedTuple):
-    # Its index holds the row numbers that messages give.
+    # Its index holds the row numbers that messages give, and is named after how they count.
     frame: pd.DataFrame
     # The places of the rows that are not blank.
     rows: np.ndarray
@@ -45,8 +45,6 @@ class Cells(NamedTuple):
 
 
 class CsvFile:
-    counting = "the first line is row 1"
-
     def __init__(self, path: Path) -> None:
         self.path = path
         with _explaining_csv_errors(), self._open() as stream:
@@ -81,7 +79,7 @@ class CsvFile:
             with reader:
                 places = [names.index(name) for name in rounded]
                 frame = pd.concat((_in_float32(chunk, places) for chunk in reader), ignore_index=True)
-        frame.index += line + 2
+        frame.index = (frame.index + line + 2).rename("the first line is row 1")
         frame.columns = pd.Index(names)
         self._check_none_is_short(frame.iloc[:, -1].isna() & frame[wanted].notna().all(axis=1))
         others = [cells.copy() for name, cells in frame.items() if name not in wanted]
@@ -101,14 +99,12 @@ class CsvFile:
         is_short = is_suspect & (lengths < lengths.median())
         if is_short.any():
             raise UserError(
-                f"row {is_short.idxmax()} ({self.counting}) has fewer cells than the others. Give it one for "
-                "each column."
+                f"row {is_short.idxmax()} ({is_suspect.index.name}) has fewer cells than the others. Give it "
+                "one for each column."
             )
 
 
 class ParquetFile:
-    counting = "rows count from 0"
-
     def __init__(self, path: Path, parts_by_number: bool) -> None:
         self.parts: dict[str, int] = {}
         if path in GIVEN_TABLES:
@@ -131,7 +127,7 @@ class ParquetFile:
     def _column(self, name: str) -> pd.DataFrame:
         """One at a time, as Arrow keeps the memory that it has used."""
         # Without pandas' metadata, an index is a column like any other.
-        return self.dataset.to_table([name]).to_pandas(ignore_metadata=True)
+        return self.dataset.to_table([name]).to_pandas(ignore_metadata=True).rename_axis("rows count from 0")
 
 
 def _numbers_in_order(file: ds.Fragment) -> list[str | int]:

@@ -4,7 +4,6 @@ import collections
 import fnmatch
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from sotarl.common.config.columns import ColumnNames
 from sotarl.common.datasets.keys import field_of, keys_by_field, plain_name, words_of
@@ -34,22 +33,8 @@ MAYBE_ABOUT_AN_ACTION = re.compile(
 # What pandas calls an index that it saved with no name.
 INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
 MAX_LISTED = 30
-
-
-@dataclass(frozen=True)
-class Choice:
-    # The columns of each field that the table has.
-    fields: dict[str, list[str]]
-    left: list[str]
-
-    @property
-    def used(self) -> list[str]:
-        return list(dict.fromkeys(name for names in self.fields.values() for name in names))
-
-    def describe(self) -> list[str]:
-        parts = [f"{KEY_OF_FIELD.get(field, field)}: {listed(names)}" for field, names in self.fields.items()]
-        lines = [f"Columns used. {'; '.join(parts)}."]
-        return [*lines, f"Columns left out: {listed(self.left)}."] if self.left else lines
+# The columns of each field that the table has.
+Choice = dict[str, list[str]]
 
 
 def listed(names: Sequence[str]) -> str:
@@ -61,7 +46,7 @@ def choose_columns(header: list[str], request: Request) -> Choice:
     asked: dict[str, ColumnNames] = {
         field: getattr(request.columns, key) for field, key in KEY_OF_FIELD.items()
     }
-    fields: dict[str, list[str]] = {}
+    fields: Choice = {}
     # Names come first, so that neither a glob nor a usual name takes a column from them.
     for field in sorted(asked, key=lambda field: _has_glob(asked[field], header)):
         if patterns := as_list(asked[field]):
@@ -81,8 +66,17 @@ def choose_columns(header: list[str], request: Request) -> Choice:
     if next_columns := _next_observations(fields["observations"], _remaining(header, fields)):
         fields["next_observations"] = next_columns
     _check_distinct(fields, header, several_ids=bool(asked["episode"]))
-    in_usual_order = {field: fields[field] for field in KEY_OF_FIELD if field in fields} | fields
-    return Choice(in_usual_order, _remaining(header, fields))
+    return {field: fields[field] for field in KEY_OF_FIELD if field in fields} | fields  # In the usual order.
+
+
+def used_columns(fields: Choice) -> list[str]:
+    return list(dict.fromkeys(name for names in fields.values() for name in names))
+
+
+def describe(fields: Choice, header: list[str]) -> list[str]:
+    parts = [f"{KEY_OF_FIELD.get(field, field)}: {listed(names)}" for field, names in fields.items()]
+    left = _remaining(header, fields)
+    return [f"Columns used. {'; '.join(parts)}.", *([f"Columns left out: {listed(left)}."] if left else [])]
 
 
 def as_list(names: ColumnNames) -> list[str]:
@@ -93,8 +87,8 @@ def _has_glob(names: ColumnNames, header: list[str]) -> bool:
     return any(re.search(r"[*?]", name) and name not in header for name in as_list(names))
 
 
-def _remaining(header: list[str], fields: dict[str, list[str]]) -> list[str]:
-    taken = {name for names in fields.values() for name in names}
+def _remaining(header: list[str], fields: Choice) -> list[str]:
+    taken = set(used_columns(fields))
     return [name for name in header if name not in taken]
 
 
@@ -188,7 +182,7 @@ def check_one_action(names: list[str]) -> None:
             )
 
 
-def _check_complete(fields: dict[str, list[str]], header: list[str], needs_rewards: bool) -> None:
+def _check_complete(fields: Choice, header: list[str], needs_rewards: bool) -> None:
     usual_names = {"observations": "obs* or observation*", "actions": "action*"}
     if needs_rewards:
         usual_names["rewards"] = "reward"
@@ -207,7 +201,7 @@ def _check_complete(fields: dict[str, list[str]], header: list[str], needs_rewar
         )
 
 
-def _check_distinct(fields: dict[str, list[str]], header: list[str], several_ids: bool) -> None:
+def _check_distinct(fields: Choice, header: list[str], several_ids: bool) -> None:
     counts = collections.Counter(header)
     uses = collections.Counter(name for names in fields.values() for name in names)
     for field, names in fields.items():

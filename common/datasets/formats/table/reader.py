@@ -18,7 +18,9 @@ from sotarl.common.datasets.formats.table.header import (
     Choice,
     check_one_action,
     choose_columns,
+    describe,
     listed,
+    used_columns,
 )
 from sotarl.common.datasets.formats.table.order import (
     check_order,
@@ -39,17 +41,17 @@ def read_table(file: CsvFile | ParquetFile, request: Request) -> Dataset:
     if request.spec and [part.path for part in request.spec.observation.parts] != [()]:
         raise UserError("a table gives one vector a step, but the env's observation has parts. Save arrays.")
     choice = _choose(file.headers, request)
-    id_names, time_names = (choice.fields.get(field, []) for field in ("episode", "time"))
-    rounded = [name for name in choice.used if name not in id_names + time_names]
-    frame, rows, others, parts = file.read(choice.used, rounded, id_names)
+    used = used_columns(choice)
+    id_names, time_names = (choice.get(field, []) for field in ("episode", "time"))
+    rounded = [name for name in used if name not in id_names + time_names]
+    frame, rows, others, parts = file.read(used, rounded, id_names)
     if not request.stored_names and not request.columns.action:
-        check_one_action(choice.fields["actions"])
-    request.notes.extend(choice.describe())
-    rows = _without_empty_end(frame[choice.used], rows)
-    _check_not_totals(frame.iloc[rows[-1]], file.counting)
+        check_one_action(choice["actions"])
+    request.notes.extend(describe(choice, file.headers[0].names))
+    rows = _steps_among(rows, frame, used)
 
     def column(name: str) -> TableColumn:
-        return TableColumn(frame[name].iloc[rows], file.counting)
+        return TableColumn(frame[name].iloc[rows])
 
     episodes = _episode_numbers([column(name) for name in id_names], len(rows))
     if (np.diff(episodes) < 0).any():
@@ -60,7 +62,7 @@ def read_table(file: CsvFile | ParquetFile, request: Request) -> Dataset:
     rows = rows[order]
     arrays = {"episode": episodes[order]} if id_names else {}
     arrays |= _numeric_fields(choice, column)
-    arrays["actions"], labels = _actions([column(name) for name in choice.fields["actions"]], request)
+    arrays["actions"], labels = _actions([column(name) for name in choice["actions"]], request)
     if labels:
         request = replace(request, discrete=True)
 
@@ -69,19 +71,19 @@ def read_table(file: CsvFile | ParquetFile, request: Request) -> Dataset:
     def check(dataset: Dataset) -> None:
         seams = {} if times else unnumbered_parts(parts, rows)
         seams |= returning_ids(dataset, order, ids[0]) if ids else {}
-        unused = (TableColumn(each.iloc[rows], file.counting) for each in others)
+        unused = (TableColumn(each.iloc[rows]) for each in others)
         check_order(dataset, unused, times, ids, seams)
 
-    widths = {name: column(name).width for name in choice.fields["observations"]}
-    place = column(choice.used[0]).place
+    widths = {name: column(name).width for name in choice["observations"]}
+    place = column(used[0]).place
     frame = pd.DataFrame()  # Frees the cells before the next copy.
     columns = {key: array_column(key, array, place) for key, array in arrays.items()}
     dataset = build_dataset(columns, request, check_order=check)
     if not request.stored_names:
         check_no_future(dataset, widths, request.columns.observation)
     names = TableNames(
-        observation=tuple(choice.fields["observations"]),
-        action=tuple(choice.fields["actions"]),
+        observation=tuple(choice["observations"]),
+        action=tuple(choice["actions"]),
         labels=labels,
     )
     return replace(dataset, spec=dataset.spec.with_names(names))
@@ -107,17 +109,15 @@ def _choose(headers: list[Header], request: Request) -> Choice:
     raise errors[0]
 
 
-def _without_empty_end(frame: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+def _steps_among(rows: np.ndarray, frame: pd.DataFrame, used: list[str]) -> np.ndarray:
     """The last rows may hold only an index or a remark, in a column that is not used."""
-    filled = np.flatnonzero(frame.notna().any(axis=1))
+    filled = np.flatnonzero(frame[used].notna().any(axis=1))
     if not len(filled):
         raise UserError("it is empty below its header. Save one row for each step.")
+    last = frame.iloc[filled[-1]]
+    if last.astype(str).str.fullmatch(r"(grand )?totals?:?", case=False).any():
+        raise UserError(f"row {last.name} ({frame.index.name}) holds totals, and is not a step. Remove it.")
     return rows[rows <= filled[-1]]
-
-
-def _check_not_totals(last_row: pd.Series, counting: str) -> None:
-    if last_row.astype(str).str.fullmatch(r"(grand )?totals?:?", case=False).any():
-        raise UserError(f"row {last_row.name} ({counting}) holds totals, and is not a step. Remove it.")
 
 
 def _episode_numbers(columns: list[TableColumn], steps: int) -> np.ndarray:
@@ -131,13 +131,13 @@ def _episode_numbers(columns: list[TableColumn], steps: int) -> np.ndarray:
 
 def _numeric_fields(choice: Choice, column: Callable[[str], TableColumn]) -> dict[str, np.ndarray]:
     arrays = {}
-    for field, names in choice.fields.items():
+    for field, names in choice.items():
         if field in FLAG_FIELDS:
             # No key renames `dones`, so its column has a known spelling, which messages should show.
             arrays[names[0] if field == "dones" else field] = column(names[0]).flags()
         elif field not in ("actions", "episode", "time"):
             arrays[field] = np.concatenate([column(name).numbers() for name in names], axis=1)
-    if choice.fields.keys() & set(FLAG_FIELDS) == {"timeouts"} and "episode" not in choice.fields:
+    if choice.keys() & set(FLAG_FIELDS) == {"timeouts"} and "episode" not in choice:
         arrays["terminals"] = np.zeros_like(arrays["timeouts"])
     return arrays
 
