@@ -46,6 +46,7 @@ def open_arrays(path: Path) -> Iterator[h5py.File | NpzFile]:
 def columns_in(group: h5py.Group | NpzFile) -> Columns:
     """Every array of an open file, or of a group in one."""
     if isinstance(group, NpzFile):
+        assert group.zip is not None  # It is open.
         # macOS adds a copy of each name, with other content, to the archives that it makes.
         names = [name for name in group.zip.namelist() if not name.startswith("__MACOSX/")]
         keys = [name.removesuffix(".npy") for name in names if name.endswith(".npy")]
