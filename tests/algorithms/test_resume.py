@@ -22,7 +22,7 @@ from helpers import (
 )
 
 import sotarl
-from sotarl.common.envs.base import EnvSeeding
+from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.loops.base import Loop
 from sotarl.common.run.probe import find_difference
 from sotarl.deploy.scoring import score_policy
