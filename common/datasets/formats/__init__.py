@@ -6,6 +6,7 @@
 
 `claims` is asked about every dataset, so it must be quick, and a slow import belongs in `read`.
 `read` gives the file's arrays to `build.build_dataset`, which checks them and finds the episodes.
+Every module here is a format. What they share is one folder up: `columns`, `files` and `joined`.
 """
 
 import importlib
