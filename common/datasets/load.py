@@ -1,6 +1,8 @@
 """From the name that a user gives to a checked `Dataset`."""
 
 import contextlib
+import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +12,19 @@ import numpy as np
 from tqdm import tqdm
 
 from sotarl.common.config.columns import ColumnsConfig
-from sotarl.common.datasets import d3rlpy, d4rl
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.files import file_arrays, open_file
-from sotarl.common.datasets.flat import read_flat
-from sotarl.common.datasets.keys import D4RL_KEYS, field_of
+from sotarl.common.datasets.download import local_copy
+from sotarl.common.datasets.formats import format_of, minari
 from sotarl.common.datasets.minari_env import add_recorded_env
-from sotarl.common.datasets.minari_reader import read_metadata, read_minari
-from sotarl.common.datasets.names import find, is_table, locate
+from sotarl.common.datasets.names import is_minari_id, locate
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError, counted
 from sotarl.common.numbers import number
 from sotarl.common.spec import Spec
 from sotarl.common.storage.migrations import EARLIER_DATASET_READINGS
 
-__all__ = ["dataset_env", "load_dataset", "locate"]
+# What the libraries raise for a damaged file. A UserError is a ValueError too.
+READ_ERRORS = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 def load_dataset(
@@ -40,7 +40,7 @@ def load_dataset(
     columns: ColumnsConfig | None = None,
     widens_actions: bool = False,
 ) -> Dataset:
-    """Reads a table, a Minari id or folder, or an HDF5 or .npz file.
+    """Reads a Minari id, or a path in any of the formats.
 
     `spec` is the env's. With None, the data gives the spaces, and `discrete` is the kind of action wanted.
     `max_episode_steps` is used only for a file that marks its timeouts in no other way.
@@ -59,15 +59,10 @@ def load_dataset(
         widens_actions=widens_actions,
         env_name=env_name,
     )
-    with _naming(name):
-        path = find(name)
-        if not is_table(path) and request.columns not in (ColumnsConfig(), ColumnsConfig(time=[])):
-            request.notes.append("It is not a table, so replay_buffer.columns has no effect.")
-        dataset = _read_as_stored(path, request, stored_fingerprint) or _read(path, request)
-        if not is_table(path) and not path.is_dir():
-            dataset = replace(dataset, reference_returns=d4rl.reference_returns(path))
-            if note := d4rl.version_note(path, env_name):
-                request.notes.append(note)
+    with _reading(name) as path:
+        dataset = _read(path, request, stored_fingerprint)
+    if not dataset.spec.table and request.columns not in (ColumnsConfig(), ColumnsConfig(time=[])):
+        request.notes.insert(0, "It is not a table, so replay_buffer.columns has no effect.")
     if needs_rewards and dataset.lost_rewards_warning:
         request.notes.append(f"Warning: {dataset.lost_rewards_warning}")
     tqdm.write("\n".join([_summary(name, dataset), *request.notes]))
@@ -81,48 +76,25 @@ def dataset_env(name: str, env: dict[str, Any] | None = None, *, build: bool = T
     to change: the dataset records no env, `env` names another one, or the recorded one cannot be used.
     With `build`, an env that only the dataset names is built once, to learn whether it can be.
     """
-    with _naming(name):
-        path = find(name)
-        if is_table(path) or not path.is_dir():
-            return None
-        return add_recorded_env(read_metadata(path), env or {}, build)
+    with _reading(name) as path:
+        return add_recorded_env(path, env or {}, build) if format_of(path) is minari else None
 
 
-def _read(path: Path, request: Request) -> Dataset:
-    if is_table(path):
-        from sotarl.common.datasets.table import read_table  # Other data skips pandas.
-
-        return read_table(path, request)
-    if path.is_dir():
-        return read_minari(path, request)
-    with open_file(path) as file:
-        if d3rlpy.is_version_2(file):
-            return read_flat(d3rlpy.version_2_arrays(file, request), request)
-        arrays = file_arrays(file)
-        if request.is_plain_d4rl:
-            if newer_keys := [key for key in arrays.top_keys() if field_of(key) and key not in D4RL_KEYS]:
-                why = "so that the run continues on the data that it began with"
-                request.notes.append(f"Not read, {why}: {', '.join(newer_keys)}.")
-            arrays = arrays.only(D4RL_KEYS)
-        elif d3rlpy.is_version_1_0(arrays):
-            arrays = d3rlpy.version_1_0_arrays(arrays, request)
-        return read_flat(arrays, request)
-
-
-def _read_as_stored(path: Path, request: Request, fingerprint: str | None) -> Dataset | None:
-    """A run keeps the reading that it was trained on."""
+def _read(path: Path, request: Request, fingerprint: str | None) -> Dataset:
+    """A run that continues keeps the reading that gives the `fingerprint` of its data."""
+    read = format_of(path).read
     readings: tuple[dict[str, Any], ...] = ({}, *EARLIER_DATASET_READINGS)
     for options in readings if fingerprint else ():
         attempt = replace(request, notes=[], **options)
-        with contextlib.suppress(UserError):
-            dataset = _read(path, attempt)
+        with contextlib.suppress(*READ_ERRORS):
+            dataset = read(path, attempt)
             if dataset.fingerprint == fingerprint:
                 request.notes.extend(attempt.notes)
                 if options:
                     request.notes.append("Read as when the run began. A new run may read it otherwise.")
                 return dataset
             del dataset  # Frees it before the next reading.
-    return None
+    return read(path, request)
 
 
 def _summary(name: str, dataset: Dataset) -> str:
@@ -138,10 +110,15 @@ def _summary(name: str, dataset: Dataset) -> str:
 
 
 @contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _reading(name: str) -> Iterator[Path]:
+    """Gives the dataset's path, and puts its name before the message of any error."""
     try:
-        yield
+        yield local_copy(name) if is_minari_id(name) else Path(locate(name))
     except UserError as error:
         raise UserError(f"Dataset {name}: {error}") from None
-    except OSError as error:
-        raise UserError(f"Dataset {name} cannot be opened: {error.strerror or error}.") from None
+    except READ_ERRORS as error:
+        if isinstance(error, OSError) and error.filename:
+            raise UserError(f"Dataset {name} cannot be opened: {error.strerror}: {error.filename}.") from None
+        raise UserError(
+            f"Dataset {name}: it cannot be read ({error}). If it is damaged, copy or download it again."
+        ) from None

@@ -2,13 +2,14 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 from tqdm import tqdm
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.datasets.minari_reader import malformed
+from sotarl.common.datasets.formats.minari import open_metadata
 from sotarl.common.envs.make import make_envs
 from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.errors import UserError
@@ -41,17 +42,16 @@ class RecordedEnv(NamedTuple):
     entry_point: str | None
 
 
-def add_recorded_env(metadata: dict[str, Any], env: dict[str, Any], build: bool) -> dict[str, Any] | None:
+def add_recorded_env(path: Path, env: dict[str, Any], build: bool) -> dict[str, Any] | None:
     """See `load.dataset_env`."""
-    recorded = _recorded_env(metadata)
+    recorded = _recorded_env(path)
     if recorded is None or env.get("library") == "python":
         return None
     typed = {key: env[key] for key, unset in UNSET_KEYS.items() if env.get(key, unset) != unset}
+    name = recorded.keys["name"]
     if "name" in typed and not _is_same_env(recorded.keys, typed):
-        _warn_of_other_version(recorded.keys["name"], typed["name"])
         return None
 
-    name = recorded.keys["name"]
     problem = _why_untrusted(recorded, typed)
     if "name" not in typed:
         problem = problem or _why_unavailable(recorded, typed, build)
@@ -74,8 +74,8 @@ def _merge(recorded: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
     return recorded | typed | {"kwargs": recorded["kwargs"] | typed.get("kwargs", {})}
 
 
-def _recorded_env(metadata: dict[str, Any]) -> RecordedEnv | None:
-    with malformed():
+def _recorded_env(path: Path) -> RecordedEnv | None:
+    with open_metadata(path) as metadata:
         if METADATA_KEY in metadata:
             recorded = _from_sotarl(metadata[METADATA_KEY])
         elif text := metadata.get("eval_env_spec") or metadata.get("env_spec"):
@@ -113,24 +113,16 @@ def _from_gymnasium(spec: dict[str, Any]) -> RecordedEnv:
     return RecordedEnv(keys, [name for name in wrappers if name not in PASSIVE_WRAPPERS], spec["entry_point"])
 
 
-def _env_id(name: str) -> str:
-    """Without the module that registers it."""
-    return name.rpartition(":")[2]
-
-
 def _is_same_env(recorded: dict[str, Any], typed: dict[str, Any]) -> bool:
-    task = recorded.get("task")
-    return _env_id(recorded["name"]) == _env_id(typed["name"]) and typed.get("task", task) == task
-
-
-def _warn_of_other_version(recorded_name: str, typed_name: str) -> None:
-    recorded_id = _env_id(recorded_name)
-    typed_id = _env_id(typed_name)
+    """It warns if they differ only in their versions. The module that registers an env does not count."""
+    recorded_id, typed_id = (keys["name"].rpartition(":")[2] for keys in (recorded, typed))
     if recorded_id != typed_id and re.sub(r"-v\d+$", "", recorded_id) == re.sub(r"-v\d+$", "", typed_id):
         tqdm.write(
             f"The dataset was recorded in {recorded_id}, not {typed_id}. Versions may differ in their "
             "physics and rewards, and the dataset's env settings are not used."
         )
+    task = recorded.get("task")
+    return recorded_id == typed_id and typed.get("task", task) == task
 
 
 def _why_untrusted(recorded: RecordedEnv, typed: dict[str, Any]) -> str | None:

@@ -27,7 +27,8 @@ def with_dataset_resolved(agent_type: type[Agent], cfg: Config, keep_env: bool =
     """
     if not cfg.takes_dataset:
         return cfg
-    from sotarl.common.datasets.load import dataset_env, locate  # Other runs skip h5py and Minari.
+    from sotarl.common.datasets.load import dataset_env  # Other runs skip h5py and Minari.
+    from sotarl.common.datasets.names import locate
 
     config = cfg.model_dump()
     name = cfg.dataset_name
@@ -62,7 +63,7 @@ def open_dataset(
             "without one."
         )
     from sotarl.common.datasets.load import load_dataset
-    from sotarl.common.datasets.record import random_dataset
+    from sotarl.common.datasets.random_play import random_dataset
 
     kinds = agent_type.action_kinds
     discrete = None if "continuous" in kinds and len(kinds) > 1 else "continuous" not in kinds

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sotarl.common.datasets.printed import PRINTED, printed_vector
+from sotarl.common.datasets.formats.table.printed import PRINTED, printed_vector
 from sotarl.common.errors import UserError
 
 TRUTH_VALUES = {"true": "1", "false": "0"}
@@ -25,12 +25,11 @@ WITH_A_COMMA = re.compile(r"(?i)\W*[\d.]*\d,\d[\d.,]*(e[-+]?\d+)?")
 
 @dataclass(frozen=True)
 class TableColumn:
-    # Named after the column. Its index holds the row numbers that messages give.
+    # Named after the column. Its index holds the row numbers for messages, and names how they count.
     cells: pd.Series
-    counting: str
 
     def place(self, position: int) -> str:
-        return f"row {self.cells.index[position]} ({self.counting})"
+        return f"row {self.cells.index[position]} ({self.cells.index.name})"
 
     def refuse(self, bad: Any, why: str) -> None:
         """Names the first cell that is `bad`, if any is."""
@@ -91,7 +90,7 @@ class TableColumn:
 
     @property
     def width(self) -> int:
-        return TableColumn(self.cells.iloc[:1], self.counting).numbers().shape[1]
+        return TableColumn(self.cells.iloc[:1]).numbers().shape[1]
 
     @property
     def holds_labels(self) -> bool:
