@@ -1,12 +1,11 @@
-"""Keeps the libraries that we import from changing the user's whole process."""
+"""Blocks that put back what belongs to the user's whole process, as around an import."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import warnings
 from collections.abc import Iterator
-
-from torch.distributions import Distribution
 
 
 @contextlib.contextmanager
@@ -15,6 +14,8 @@ def process_state_kept() -> Iterator[None]:
 
     Importing TorchRL changes all four, so every import of it that may be the first goes in this block.
     """
+    from torch.distributions import Distribution  # Not at the top: `sotarl --help` does without torch.
+
     start_method = multiprocessing.get_start_method(allow_none=True)
     variables = dict(os.environ)
     validates = Distribution._validate_args  # torch has no getter.
@@ -27,3 +28,19 @@ def process_state_kept() -> Iterator[None]:
             del os.environ[name]
         os.environ.update(variables)
         Distribution.set_default_validate_args(validates)
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """Importing and tracing make many objects that stay, and each full collection would visit them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():
+            # This moves them to the oldest generation without visiting them.
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()

@@ -16,6 +16,7 @@ import yaml
 
 from sotarl.cli import launch
 from sotarl.common.config import EpisodicConfig, OfflineConfig, OffPolicyConfig, OnPolicyConfig
+from sotarl.common.config.keys import nested
 from sotarl.common.config.validation import validate
 from sotarl.common.run.assembly import assemble
 from sotarl.common.run.data import with_dataset_resolved
@@ -24,7 +25,6 @@ from sotarl.common.storage.files import load_tensors
 from sotarl.jobs import run_job
 from sotarl.scripts import SCRIPTS, Script
 from sotarl.settings.compose import Composer, from_overrides
-from sotarl.settings.keys import nested
 from sotarl.settings.overrides import for_hydra, parse
 
 TESTS = Path(__file__).parent
@@ -52,6 +52,13 @@ def _composed_files(name, groups):
 
 
 def settings(name, *words):
+    """As a dict, once they are known to be valid."""
+    values = _unchecked_settings(name, words)
+    validate(Script(name).config_type, values)
+    return values
+
+
+def _unchecked_settings(name, words):
     """What `from_overrides` gives. Hydra takes a quarter of a second, so our own files are composed once."""
     script = Script(name)
     overrides = [parse(for_hydra(word, script.load().config_type, ())) for word in words]
@@ -66,7 +73,7 @@ def settings(name, *words):
 
 def compose(name, *overrides):
     """The validated config."""
-    return validate(Script(name).load().config_type, settings(name, *_defaults(overrides)))
+    return validate(Script(name).config_type, _unchecked_settings(name, _defaults(overrides)))
 
 
 def train(name, folder, *overrides):

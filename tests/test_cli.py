@@ -12,10 +12,10 @@ from pydantic import Field
 from sotarl import cli
 from sotarl.cli.help import meanings
 from sotarl.common.config import OnPolicyConfig, OptimConfig
+from sotarl.common.config.keys import dotted
 from sotarl.common.config.validation import keys_of
 from sotarl.scripts import SCRIPTS, Script
 from sotarl.settings.compose import from_dict
-from sotarl.settings.keys import dotted
 from sotarl.settings.presets import CONFIGS, values_in
 
 QUICK = """
@@ -45,7 +45,7 @@ def test_help_and_list_import_nothing_heavy():
 
 def test_words_after_a_flag(monkeypatch, capsys):
     seen = []
-    monkeypatch.setattr("sotarl.cli.report.run", seen.append)
+    monkeypatch.setattr("sotarl.cli.commands.report", seen.append)
     monkeypatch.setattr(sys, "argv", ["sotarl", "report", "a", "--x", "time", "b"])
     cli.main()
     assert [folder.name for folder in seen[0].folders] == ["a", "b"]
@@ -59,7 +59,7 @@ def test_words_after_a_flag(monkeypatch, capsys):
 def test_a_home_folder_in_a_flag(monkeypatch):
     seen = []
     monkeypatch.setenv("HOME", "/home/me")
-    monkeypatch.setattr(cli.export, "run", seen.append)
+    monkeypatch.setattr("sotarl.cli.commands.export", seen.append)
     monkeypatch.setattr(sys, "argv", ["sotarl", "export", "--output=~/é, [1].onnx", "--trust", "~/lr=1"])
     cli.main()
     assert (seen[0].policy, seen[0].output, seen[0].trust) == (

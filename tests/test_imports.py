@@ -11,7 +11,7 @@ MOST_MODULES = 210
 HEAVY_PACKAGES = {"pandas", "pyarrow", "h5py", "minari", "matplotlib", "scipy", "wandb", "onnx", "optuna"}
 UNUSED_PARTS = (
     *("sotarl.api", "sotarl.collect", "sotarl.deploy", "sotarl.report", "sotarl.sweeps.job"),
-    *("sotarl.cli.train", "sotarl.settings.pretrained", "sotarl.common.datasets.load"),
+    *("sotarl.cli.commands", "sotarl.settings.pretrained", "sotarl.common.datasets.load"),
     *("sotarl.common.batches.episodes", "sotarl.common.batches.hindsight"),
 )
 RUN_AND_LIST_MODULES = """

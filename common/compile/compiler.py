@@ -14,7 +14,6 @@ from torch.fx import GraphModule
 from tqdm import tqdm
 
 from sotarl.common.compile.check import find_mismatch, undone
-from sotarl.common.compile.cuda_graph import capture
 from sotarl.common.compile.graph_step import GraphStep
 from sotarl.common.compile.python_state import (
     USE_A_BUFFER,
@@ -25,11 +24,10 @@ from sotarl.common.compile.python_state import (
     refusing_python_state,
 )
 from sotarl.common.compile.recurrence import recording_loops
-from sotarl.common.compile.rewrites import CPU_REWRITES
 from sotarl.common.compile.trace import StepFunction, Trace, trace
 from sotarl.common.config import CompileConfig, Config
 from sotarl.common.errors import UserError
-from sotarl.common.garbage import collection_paused
+from sotarl.common.process_state import collection_paused
 from sotarl.common.ranks import without_exchanges
 from sotarl.common.timing import timeit
 
@@ -143,6 +141,8 @@ class Compiler:
         step.run = step.run or step.compiled or step.eager
 
     def _capture(self, step: StepFunction, written: list[Tensor]) -> StepFunction:
+        from sotarl.common.compile.cuda_graph import capture
+
         with self._compiling():
             return capture(step, written, self.device)
 
@@ -204,6 +204,8 @@ class Compiler:
         return GraphStep(step, traced, loops, self._prepare)
 
     def _trace(self, step: Callable[[], Any], first_inputs: Sequence[Tensor] = ()) -> Trace:
+        from sotarl.common.compile.rewrites import CPU_REWRITES
+
         return trace(step, CPU_REWRITES if self.device.type == "cpu" else None, first_inputs)
 
     def _compile_on_best_path(self, steps: list[GraphStep]) -> list[StepFunction]:

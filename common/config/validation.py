@@ -10,12 +10,11 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from sotarl.common.config import Config, Section
+from sotarl.common.config.keys import COLUMNS, flatten
 from sotarl.common.config.limits import check_limits, too_large
 from sotarl.common.errors import UserError, did_you_mean
 
 ConfigType = TypeVar("ConfigType", bound=Config)
-# The one section that is inside another.
-COLUMNS = "replay_buffer.columns"
 
 
 @functools.cache
@@ -43,19 +42,6 @@ def _plain_types(annotation: Any) -> set[Any]:
     if origin in (typing.Union, types.UnionType):
         return {kind for argument in arguments for kind in _plain_types(argument)}
     return {origin or annotation}
-
-
-def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"env": {"name": x}}` as `{"env.name": x}`. A value that is a dict stays one."""
-    flat: dict[str, Any] = {}
-    for name, value in config.items():
-        if isinstance(value, dict):
-            flat |= {f"{name}.{key}": item for key, item in value.items()}
-        else:
-            flat[name] = value
-    if isinstance(flat.get(COLUMNS), dict):
-        flat |= {f"{COLUMNS}.{key}": item for key, item in flat.pop(COLUMNS).items()}
-    return flat
 
 
 def unknown_key(key: str, config_type: type[Config]) -> str:

@@ -19,8 +19,7 @@ from sotarl.common.datasets.minari_env import add_recorded_env
 from sotarl.common.datasets.minari_reader import read_metadata, read_minari
 from sotarl.common.datasets.names import find, is_table, locate
 from sotarl.common.datasets.request import Request
-from sotarl.common.errors import UserError, counted
-from sotarl.common.numbers import number
+from sotarl.common.errors import UserError, counted, number
 from sotarl.common.spec import Spec
 from sotarl.common.storage.migrations import EARLIER_DATASET_READINGS
 

@@ -2,13 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from sotarl.common.nn.layers import LayerNorm
-from sotarl.common.nn.spectral_norm import SpectralConvolution
 
 # The (kernel, stride, padding) of each convolution.
 DQN_CONVOLUTIONS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))
@@ -16,6 +15,8 @@ SMALLEST_DQN_IMAGE = 36
 SAME_SIZE = (3, 1, 1)
 HALF_SIZE = (3, 2, 1)
 UNPADDED = (3, 1, 0)
+# Of the power iteration in spectral normalisation.
+FIRST_ITERATIONS = 15
 
 
 class StackOptions(NamedTuple):
@@ -109,3 +110,35 @@ def run_stack(stack: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
 
 def count_features(stack: Callable[[Tensor], Tensor], shape: Sequence[int]) -> int:
     return stack(torch.zeros(1, *shape)).numel()
+
+
+class SpectralConvolution(nn.Conv2d):
+    """Divides its weights by their largest singular value. Each pass in train mode refines the estimate.
+
+    Miyato et al., 2018, https://arxiv.org/abs/1802.05957. PyTorch's own spectral normalisation moves the
+    weight out of the layer, where `reset_parameters` no longer reaches it.
+    """
+
+    # Of the first left singular vector.
+    direction: Tensor
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.register_buffer("direction", torch.randn(self.out_channels, 1))
+        for _ in range(FIRST_ITERATIONS):
+            self._iterate()
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training:
+            self._iterate()
+        return self._conv_forward(input, self.weight / self._right_vector().norm(), self.bias)
+
+    def _right_vector(self) -> Tensor:
+        """Its length is the singular value. Sums stay in float32 under bf16, unlike matrix products."""
+        return (self.weight.flatten(1) * (self.direction / self.direction.norm())).sum(0)
+
+    @torch.no_grad()
+    def _iterate(self) -> None:
+        """One step of power iteration."""
+        direction = (self.weight.flatten(1) * self._right_vector()).sum(1, keepdim=True)
+        self.direction.copy_(direction / direction.norm())

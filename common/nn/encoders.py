@@ -21,7 +21,6 @@ from sotarl.common.nn.convolutions import (
 )
 from sotarl.common.nn.encoder_base import Encoder
 from sotarl.common.nn.parts import split_parts
-from sotarl.common.nn.user_encoder import UserEncoder
 from sotarl.common.spec import ObservationSpec, Part
 
 
@@ -59,6 +58,8 @@ def make_encoder(spec: ObservationSpec | SeveralObservations, cfg: NetworkConfig
         return FlatEncoder(spec)
     if cfg.encoder in ("cnn", "impala"):
         return GridEncoder(spec, cfg.encoder, cfg.conv_channels, options)
+    from sotarl.common.nn.user_encoder import UserEncoder
+
     return UserEncoder(spec, cfg.encoder)
 
 

@@ -1,6 +1,8 @@
-"""The network that actors and critics are made of, and the names that an algorithm builds with."""
+"""The network that actors and critics are made of, its target copy, and the names to build with."""
 
-from typing import Any
+import copy
+import functools
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +12,6 @@ from sotarl.common.config import NetworkConfig
 from sotarl.common.nn.encoders import make_encoder
 from sotarl.common.nn.initialization import add_layer_norm, glorot_init, reinitialize
 from sotarl.common.nn.layers import MLP, Head, Linear, Members
-from sotarl.common.nn.targets import frozen_copy, polyak_update
 from sotarl.common.spec import ObservationSpec
 
 __all__ = [
@@ -25,6 +26,8 @@ __all__ = [
     "polyak_update",
     "reinitialize",
 ]
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Network(nn.Module):
@@ -86,3 +89,33 @@ class Network(nn.Module):
                 x = torch.cat([x, action.expand(*x.shape[:-1], -1)], -1)
             x = layer(x, members)
         return x
+
+
+def frozen_copy(network: Module) -> Module:
+    """A target network. It takes no gradients, and stays in eval mode whatever mode its agent is in."""
+    target = copy.deepcopy(network)
+    target.requires_grad_(False)
+    target.eval()
+    target.train = functools.partial(_keep_mode, target)  # type: ignore[method-assign]
+    return target
+
+
+def _keep_mode(target: Module, mode: bool = True) -> Module:
+    return target
+
+
+@torch.no_grad()
+def polyak_update(target: nn.Module, source: nn.Module, polyak: float, when: Tensor | None = None) -> None:
+    """target <- polyak * target + (1 - polyak) * source, always or if the flag `when` is true.
+
+    Buffers, such as batch norm's statistics, move too. A buffer of integers is copied.
+    """
+    weight = 1 - polyak if when is None else when * (1.0 - polyak)
+    for old_parameter, new_parameter in zip(target.parameters(), source.parameters(), strict=True):
+        old_parameter.lerp_(new_parameter, weight)
+    for old, new in zip(target.buffers(), source.buffers(), strict=True):
+        moved = new
+        if old.is_floating_point():
+            # An infinite value, such as a space's bound, would average to NaN.
+            moved = torch.where(old.isfinite(), old.lerp(new, 1 - polyak), new)
+        old.copy_(moved if when is None else torch.where(when, moved, old))

@@ -1,11 +1,19 @@
 """An agent class, with what a run records about its code."""
 
+import ast
+import contextlib
+import functools
 import hashlib
+import importlib.util
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
+
+# As in `gymnasium.register(id, "my_envs.maze:Maze")`.
+ENTRY_POINT = re.compile(r"[\w.]+:[\w./-]+")
 
 
 class Named(Protocol):
@@ -45,3 +53,29 @@ class Algorithm:
 
 def short_hash(*texts: str) -> str:
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
+
+
+@functools.lru_cache(maxsize=1024)
+def read_source(source: str | bytes, package: str = "") -> tuple[str, tuple[str, ...]]:
+    """A digest that ignores comments, docstrings and layout, and the modules that the source may import."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # It cannot be imported, so it has no effect on a run.
+        return "", ()
+    imported = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Expr(value=ast.Constant(value=str()) as docstring):
+                docstring.value = ""
+            case ast.Import():
+                imported += [alias.name for alias in node.names]
+            case ast.ImportFrom():
+                with contextlib.suppress(ImportError):
+                    module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                    imported += [f"{module}.{alias.name}" for alias in node.names]
+            case ast.Constant(value=str(text)) if ENTRY_POINT.fullmatch(text):
+                imported.append(text.partition(":")[0])
+            case ast.Call(args=[ast.Constant(value=str(text)), *_]):
+                if ast.unparse(node.func).endswith(("import_module", "__import__")):
+                    imported.append(package + text if text.startswith(".") else text)
+    return short_hash(ast.unparse(tree)), tuple(imported)

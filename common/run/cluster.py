@@ -16,11 +16,9 @@ from torch import distributed
 from tqdm import tqdm
 
 from sotarl.common.config import Config
-from sotarl.common.config.validation import flatten
+from sotarl.common.config.keys import flatten
 from sotarl.common.errors import UserError
 from sotarl.common.ranks import LostRankError, Ranks, has_group, use_group
-from sotarl.common.run.heartbeat import Heartbeat, lost_rank_message
-from sotarl.common.run.shared_sums import open_shared_sums
 
 TIME_TO_JOIN = datetime.timedelta(minutes=5)
 # A rank may wait long for another, as while the first one evaluates. The heartbeat notices a dead one.
@@ -56,6 +54,9 @@ def joined_ranks(cfg: Config, label: str) -> Iterator[Ranks]:
     if launch is None or has_group():  # A run that another run's callback starts is its own.
         yield Ranks()
         return
+    from sotarl.common.run.heartbeat import Heartbeat, lost_rank_message
+    from sotarl.common.run.shared_sums import open_shared_sums
+
     with contextlib.ExitStack() as cleanup:
         group = _open_group(launch, cleanup)
         ranks = Ranks(launch.index, launch.count, launch.local_index)

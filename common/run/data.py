@@ -13,8 +13,7 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.base import EnvOptions, EnvSeeding
 from sotarl.common.envs.make import make_envs
 from sotarl.common.envs.randomness import seed_everything
-from sotarl.common.errors import UserError
-from sotarl.common.numbers import number
+from sotarl.common.errors import UserError, number
 
 EXAMPLE_ENVS = {"continuous": "Pendulum-v1", "discrete": "CartPole-v1"}
 

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple, Self
 
 from sotarl.common.config import Config, EnvConfig
-from sotarl.common.config.validation import flatten
+from sotarl.common.config.keys import flatten
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.arguments import VARIABLE, digest_of, is_same_value, resolved
 from sotarl.common.run.algorithm import Algorithm

@@ -16,8 +16,8 @@ from sotarl.common.agent import Agent, OffPolicyAgent
 from sotarl.common.batches.choice import batches_type
 from sotarl.common.compile.machine import choose_device
 from sotarl.common.config import Config
+from sotarl.common.config.keys import flatten
 from sotarl.common.config.limits import check_spaces, whole_numbers
-from sotarl.common.config.validation import flatten
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.parallel import shares_of
 from sotarl.common.errors import UserError

@@ -3,10 +3,7 @@
 The files are found by reading imports, and nothing is imported. So every process finds the same ones.
 """
 
-import ast
-import contextlib
 import functools
-import importlib.util
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -19,11 +16,9 @@ from sotarl.common.config import EnvConfig, NetworkConfig
 from sotarl.common.envs.arguments import digest_of, resolved
 from sotarl.common.envs.given import GivenEnv
 from sotarl.common.imports import is_own_file, name_of
-from sotarl.common.run.algorithm import Algorithm, short_hash
+from sotarl.common.run.algorithm import Algorithm, read_source
 
 MAIN = "__main__"
-# As in `gymnasium.register(id, "my_envs.maze:Maze")`.
-ENTRY_POINT = re.compile(r"[\w.]+:[\w./-]+")
 # The source of these names in the running script or notebook, and of all that they use.
 MainSource = Callable[[list[str]], str]
 
@@ -31,7 +26,9 @@ MainSource = Callable[[list[str]], str]
 def algorithm_code(algorithm: Algorithm, network: NetworkConfig) -> dict[str, str]:
     """Of a user's agent class and encoder. Our own scripts do not count, so a release changes nothing."""
     modules = agent_modules(algorithm, network)
-    imported = [name for text in algorithm.sources.values() if MAIN in modules for name in _read(text)[1]]
+    imported = [
+        name for text in algorithm.sources.values() if MAIN in modules for name in read_source(text)[1]
+    ]
     code = _digests([*modules, *imported])
     if algorithm.variant and modules[0] in code:
         # A script may set these after it has imported the class.
@@ -47,11 +44,6 @@ def algorithm_code(algorithm: Algorithm, network: NetworkConfig) -> dict[str, st
     if algorithm.encoder_hash and not (modules[1] in code and isinstance(network.encoder, str | type)):
         code["network.encoder"] = algorithm.encoder_hash
     return code
-
-
-def source_digest(source: str) -> str:
-    """It ignores comments, docstrings and layout."""
-    return _read(source)[0] or short_hash(source)
 
 
 def agent_modules(algorithm: Algorithm, network: NetworkConfig) -> tuple[str, str]:
@@ -74,7 +66,7 @@ def env_code(cfg: EnvConfig, given: GivenEnv | None, main_source: MainSource | N
     in_main = sorted({re.split("[:.]", name)[1] for name in names if _module_of(name) == MAIN})
     if not in_main or main_source is None:
         return _digests(modules)
-    digest, imported = _read(main_source(in_main))
+    digest, imported = read_source(main_source(in_main))
     return _digests([*modules, *imported]) | {MAIN: digest}
 
 
@@ -95,7 +87,7 @@ def _digests(modules: Iterable[str]) -> dict[str, str]:
         for name, file in _own_files(module):
             if name not in digests:
                 package = name if file.stem == "__init__" else name.rpartition(".")[0]
-                digests[name], imported = _read(file.read_bytes(), package)
+                digests[name], imported = read_source(file.read_bytes(), package)
                 wanted += [each for each in imported if each not in wanted]
     return dict(sorted(digests.items()))
 
@@ -123,29 +115,3 @@ def _find(package: str) -> ModuleSpec | None:
     specs = (finder.find_spec(package, None) for finder in sys.meta_path)
     found = next(filter(None, specs), None) or PathFinder.find_spec(package, [str(Path.cwd())])
     return found or getattr(sys.modules.get(package), "__spec__", None)
-
-
-@functools.lru_cache(maxsize=1024)
-def _read(source: str | bytes, package: str = "") -> tuple[str, tuple[str, ...]]:
-    """A digest that ignores comments, docstrings and layout, and the modules that the source may import."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # It cannot be imported, so it has no effect on a run.
-        return "", ()
-    imported = []
-    for node in ast.walk(tree):
-        match node:
-            case ast.Expr(value=ast.Constant(value=str()) as docstring):
-                docstring.value = ""
-            case ast.Import():
-                imported += [alias.name for alias in node.names]
-            case ast.ImportFrom():
-                with contextlib.suppress(ImportError):
-                    module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                    imported += [f"{module}.{alias.name}" for alias in node.names]
-            case ast.Constant(value=str(text)) if ENTRY_POINT.fullmatch(text):
-                imported.append(_module_of(text))
-            case ast.Call(args=[ast.Constant(value=str(text)), *_]):
-                if ast.unparse(node.func).endswith(("import_module", "__import__")):
-                    imported.append(package + text if text.startswith(".") else text)
-    return short_hash(ast.unparse(tree)), tuple(imported)

@@ -11,9 +11,8 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import StaleGraphError
 from sotarl.common.config import Config
 from sotarl.common.envs.randomness import PrivateRandomness
-from sotarl.common.errors import UserError, counted
+from sotarl.common.errors import UserError, counted, number
 from sotarl.common.nn.optim import torch_optimizers
-from sotarl.common.numbers import number
 from sotarl.common.ranks import Ranks
 from sotarl.common.run import folder as files
 from sotarl.common.run.algorithm import Algorithm

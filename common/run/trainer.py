@@ -9,7 +9,7 @@ import torch
 from tqdm import tqdm
 
 from sotarl.common.envs.randomness import PrivateRandomness
-from sotarl.common.numbers import number
+from sotarl.common.errors import number
 from sotarl.common.run.algorithm import Algorithm
 from sotarl.common.run.assembly import Assembly
 from sotarl.common.run.bar import progress_bar

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sotarl.common.errors import UserError
-from sotarl.common.garbage import collection_paused
+from sotarl.common.process_state import collection_paused
 
 if TYPE_CHECKING:
     from sotarl.api import Run, evaluate, train

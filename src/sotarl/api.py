@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sotarl.common.agent import Agent
+from sotarl.common.config.keys import dotted
 from sotarl.common.config.validation import validate
 from sotarl.common.envs.base import EnvOptions
 from sotarl.common.envs.given import GivenEnv
@@ -24,10 +25,10 @@ from sotarl.common.trust import require_trust
 from sotarl.deploy.scoring import for_playing, score
 from sotarl.given_envs import GivenEnvs
 from sotarl.jobs import checked_config, training_videos
-from sotarl.policy import Policy, build_agent, open_policy_file
+from sotarl.policy import Policy
+from sotarl.policy.saved import SavedPolicy
 from sotarl.scripts import Script
-from sotarl.settings.keys import dotted
-from sotarl.sources import definitions_in_main
+from sotarl.scripts.definitions import definitions_in_main
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,7 @@ def train(
     script = _script_of(algorithm)
     if on_log is not None and not callable(on_log):
         raise UserError(f"on_log must be a function of one row of metrics, not {on_log!r}.")
-    if config is not None and not isinstance(config, Mapping):
-        raise UserError(f"config must be a dict, such as {{'optim.lr': 1e-3}}, not {config!r}.")
-    values = dotted(config or {})
+    values = dotted({} if config is None else config)
     run_folder = _run_folder(script, folder, values.get("resume"))
     values = _without_need_of_pretrained(values, run_folder)
 
@@ -96,7 +95,7 @@ def train(
                 signal.raise_signal(stop.signal)
             raise
 
-    agent = build_agent(open_policy_file(run_folder, None, trust=True), script.load(), cfg.network.encoder)
+    agent = SavedPolicy(run_folder, trust=True).build_agent(script.load(), cfg.network.encoder)
     make_env = envs.function_in_main and getattr(sys.modules["__main__"], envs.function_in_main)
     return Run(run_folder, objective, read_rows(run_folder), Policy(agent, trusted=True, make_env=make_env))
 
@@ -184,7 +183,7 @@ def _without_need_of_pretrained(values: dict[str, Any], folder: Path) -> dict[st
 
 
 def _with_dataset(script: Script, values: dict[str, Any], dataset: Any, folder: Path) -> dict[str, Any]:
-    config_type = script.load().config_type
+    config_type = script.config_type
     if not config_type.takes_dataset:
         raise UserError(
             f"{script.name} learns from no dataset. Leave it out, or use a script such as iql_offline."
@@ -202,7 +201,7 @@ def _store(
     """Saves the data in the folder. It stays there only if the run starts."""
     from sotarl.common.datasets.arrays import store_arrays  # Other runs skip h5py.
 
-    cfg: Any = validate(script.load().config_type, settings)
+    cfg: Any = validate(script.config_type, settings)
     earlier_files = set(folder.glob("dataset-*"))
     path = store_arrays(data, folder, cfg.needs_rewards, getattr(cfg.replay_buffer, "columns", None), cleanup)
 

@@ -4,14 +4,14 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from sotarl.common.config.keys import get_key, is_within, nested
 from sotarl.common.envs.arguments import storable
 from sotarl.common.envs.given import GivenEnv
 from sotarl.common.envs.tensor.protocol import TensorEnv
 from sotarl.common.errors import UserError
 from sotarl.scripts import Script
 from sotarl.settings.compose import ENV_ARGUMENTS, from_dict
-from sotarl.settings.keys import get_key, is_within, nested
-from sotarl.settings.python_values import plain
+from sotarl.settings.values import plain
 
 NAMING_KEYS = ("name", "library", "task")
 # A script's own values for these suit its default env, such as Dreamer's pixels.

@@ -14,7 +14,7 @@ from sotarl.common.run.request import RunRequest, Videos
 from sotarl.common.run.signals import Interrupted
 from sotarl.common.run.train import train
 from sotarl.scripts import Script
-from sotarl.sources import definitions_in_main
+from sotarl.scripts.definitions import definitions_in_main
 
 
 def checked_config(script: Script, config: dict[str, Any], folder: Path) -> Config:

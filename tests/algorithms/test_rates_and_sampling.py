@@ -11,7 +11,7 @@ from tensordict import TensorDict
 from sotarl.common.acting import policy_step
 from sotarl.common.errors import UserError
 from sotarl.common.nn.optim import Optimizer
-from sotarl.policy import load_agent
+from sotarl.policy.saved import SavedPolicy
 
 WITHOUT_ACTOR = ("dqn", "discrete_cql_offline", "discrete_cql_online", "reinforce", "dt", "online_dt", "bc")
 WITHOUT_ACTOR += ("pqn", "rainbow")
@@ -121,5 +121,5 @@ def test_a_saved_iql_policy_samples_with_the_spread_that_it_learnt(tmp_path):
         "iql_offline", tmp_path, *small_task("iql_offline"), "optim.gradient_steps=8", "compile.compile=false"
     )
     learnt = checkpoint(tmp_path)["loop"]["agent"]["log_std"]
-    agent, _ = load_agent(tmp_path)
+    agent = SavedPolicy(tmp_path).build_agent()
     assert learnt.any() and torch.equal(agent.log_std, learnt) and agent.can_sample

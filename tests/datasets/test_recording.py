@@ -1,6 +1,5 @@
 """`sotarl collect`, and the small random dataset of a run that was given none."""
 
-import argparse
 import contextlib
 import json
 import os
@@ -15,7 +14,7 @@ from helpers import compose, train
 from minari.dataset._storages.hdf5_storage import HDF5Storage
 
 import sotarl
-from sotarl.cli import collect as command
+from sotarl.cli.parser import parse_command
 from sotarl.common.datasets.load import dataset_env, load_dataset
 from sotarl.common.datasets.record import LONGEST_EPISODE, random_dataset
 from sotarl.common.envs.base import EnvSeeding
@@ -34,9 +33,8 @@ def run(tmp_path_factory):
 
 
 def collect(*words, output=ID):
-    parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
-    command.run(parser.parse_args([*map(str, words), "--output", output]))
+    arguments = parse_command(["collect", *map(str, words), "--output", output])
+    arguments.run(arguments)
     return minari.load_dataset(output if output == ID else str(Path(output).absolute()))
 
 

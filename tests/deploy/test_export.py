@@ -22,7 +22,7 @@ from sotarl.common.envs.make import make_single_env
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.deploy import program
 from sotarl.deploy.export import export_agent
-from sotarl.policy import load_agent
+from sotarl.policy.saved import SavedPolicy
 from sotarl.scripts import Script
 
 RECURRENT = {"dt", "online_dt", "dreamer", "dreamer_v3", "mappo"}
@@ -59,7 +59,7 @@ assert not {{"torch", "sotarl"}} & set(sys.modules)
 
 def play(run, paths, env_config=None, **options):
     """Saves 100 steps of the original policy, and returns its actions."""
-    env = make_single_env(env_config or load_agent(run)[1].env)
+    env = make_single_env(env_config or SavedPolicy(run).build_agent().cfg.env)
     policy = sotarl.load_policy(run, **options)
     rows = []
     actions = []
@@ -213,7 +213,7 @@ def test_a_transformer_with_no_env_and_another_target(sotarl_command):
         file["actions"] = random.uniform(-2, 2, (200, 1)).astype(np.float32)
         file["terminals"] = file["timeouts"] = np.arange(200) % 20 == 19
     train("dt", "run", "replay_buffer.dataset=data.hdf5")
-    env = load_agent("run")[1].env
+    env = SavedPolicy("run").build_agent().cfg.env
     assert env.name is None
     pendulum = env.model_copy(update={"name": "Pendulum-v1"})
     assert_exports_match(

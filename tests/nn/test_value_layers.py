@@ -7,10 +7,9 @@ from helpers import compose
 from torch import nn
 
 from sotarl.common.envs.spaces import read_observation_space
-from sotarl.common.nn.convolutions import ChannelNorm
+from sotarl.common.nn.convolutions import ChannelNorm, SpectralConvolution
 from sotarl.common.nn.networks import Linear, make_encoder
 from sotarl.common.nn.noisy import FactorizedNoise
-from sotarl.common.nn.spectral_norm import SpectralConvolution
 
 ATARI = spaces.Box(0, 255, (4, 84, 84), "uint8")
 MINATAR = spaces.Box(0, 1, (10, 10, 4), bool)

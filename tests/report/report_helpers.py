@@ -1,12 +1,11 @@
 """Writes run folders as training does, and calls the command."""
 
-import argparse
 import csv
 import json
 
 import yaml
 
-from sotarl.cli.report import add_arguments, run
+from sotarl.cli.parser import parse_command
 
 
 def write_run(folder, values=(0.0, 1.0), settings=(), steps=None, row=(), **summary):
@@ -34,9 +33,8 @@ def write_run(folder, values=(0.0, 1.0), settings=(), steps=None, row=(), **summ
 
 
 def report(*words):
-    parser = argparse.ArgumentParser()
-    add_arguments(parser)
-    run(parser.parse_args(map(str, words)))
+    arguments = parse_command(["report", *map(str, words)])
+    arguments.run(arguments)
 
 
 def read_csv(path):

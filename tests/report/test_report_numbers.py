@@ -9,7 +9,7 @@ import pytest
 from report_helpers import read_csv, report, write_run
 from scipy import stats
 
-from sotarl.common.numbers import number
+from sotarl.common.errors import number
 from sotarl.report.estimates import estimate
 from sotarl.report.metrics import read_metrics
 

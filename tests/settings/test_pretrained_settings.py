@@ -18,7 +18,7 @@ from helpers import (
 
 from sotarl import UserError
 from sotarl.algos.sac.sac import SAC
-from sotarl.common.config.validation import flatten
+from sotarl.common.config.keys import flatten
 from sotarl.scripts import Script
 from sotarl.settings.compose import from_dict
 

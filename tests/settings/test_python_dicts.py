@@ -15,9 +15,10 @@ from torch import nn
 from sotarl import UserError
 from sotarl.common.agent import Agent
 from sotarl.common.config import OfflineConfig, OffPolicyConfig, OnPolicyConfig, Section
+from sotarl.common.config.keys import dotted
+from sotarl.common.config.validation import validate
 from sotarl.scripts import Script
 from sotarl.settings.compose import from_dict, from_overrides
-from sotarl.settings.keys import dotted
 
 SAC = Script("sac")
 RING = {}
@@ -66,12 +67,12 @@ def test_flattening():
         ({"resume": "nowhere"}, "not a run folder"),
         ({1: 2}, "The key 1 is not text"),
         (RING, "20 levels"),
-        (["seed=1"], "Give a dict"),
+        (["seed=1"], "must be a dict"),
     ],
 )
 def test_only_user_errors(values, message):
     with pytest.raises(UserError, match=message):
-        from_dict(SAC, values)
+        validate(SAC.config_type, from_dict(SAC, values))
 
 
 def test_inside_a_users_hydra_app(tmp_path):

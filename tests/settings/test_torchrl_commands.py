@@ -4,8 +4,9 @@ import pytest
 from helpers import ROOT, compose, main, settings, summary
 
 from sotarl import UserError
+from sotarl.common.config.keys import flatten
 from sotarl.common.config.spellings import CONVERSIONS, IGNORED, IGNORED_OFFLINE, SPELLINGS
-from sotarl.common.config.validation import flatten, keys_of
+from sotarl.common.config.validation import keys_of
 from sotarl.scripts import SCRIPTS, Script
 
 FRAMES = "collector.total_frames=64 collector.init_random_frames=16 collector.frames_per_batch=8"

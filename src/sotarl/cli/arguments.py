@@ -2,18 +2,20 @@
 
 import argparse
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from sotarl.common.config import Config
+from sotarl.common.config.keys import get_key
 from sotarl.common.config.validation import keys_of
-from sotarl.common.errors import UserError
+from sotarl.common.config.yaml_files import read_yaml
+from sotarl.common.errors import UserError, require_extra
 from sotarl.scripts import Script
-from sotarl.settings.by_type import read_path
 from sotarl.settings.compose import Composer
-from sotarl.settings.overrides import for_hydra, quoted, typed_text, with_plain_groups, without_interpolation
+from sotarl.settings.overrides import for_hydra, quoted, typed_text, with_plain_groups
 from sotarl.settings.presets import CONFIGS, values_in
-from sotarl.settings.python_style import rejoined
-from sotarl.sweeps.plugins import PLUGIN_GROUPS, choose_plugin
+from sotarl.settings.values import read_path, without_interpolation
 
 # Hydra's flags that only Hydra needs to see.
 OTHER_FLAGS = ("--hydra-help", "--version", "--resolve", "--run", "-r", "--shell-completion", "-sc")
@@ -25,6 +27,10 @@ VALUE_FLAGS = {
     "--cfg": "-c",
     "--package": "-p",
 }
+FLAG = re.compile(r"-[a-z-]")
+PLUGIN_GROUPS = ("search", "hydra/launcher", "hydra/sweeper")
+# With their own defaults, Optuna would seek the lowest return and Slurm would not requeue a timed-out job.
+OUR_DEFAULTS = {"optuna": "search", "submitit_slurm": "slurm"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Arguments:
 
 
 def read_arguments(script: Script, words: list[str]) -> Arguments:
-    flags, rest = _parser(script.name).parse_known_args(rejoined(words))
+    flags, rest = _parser(script.name).parse_known_args(_rejoined(words))
     typed = [word for word in rest if not word.startswith("-")]
     if unknown := [word for word in rest if word.startswith("-") and word not in OTHER_FLAGS]:
         raise UserError(f"There is no flag {unknown[0]}. Set a key as key=value. --help lists the keys.")
@@ -101,7 +107,7 @@ def _existing_folder(flag: str, typed: str | None) -> list[Path]:
 
 
 def _overrides(composer: Composer, typed: list[str], sweeping: bool) -> list[str]:
-    config_type = composer.script.load().config_type
+    config_type = composer.script.config_type
     root = CONFIGS / f"{composer.root(None)}.yaml"
     is_ours = composer.folders[:1] == (CONFIGS,) and root.is_file()
     if is_ours:
@@ -112,7 +118,7 @@ def _overrides(composer: Composer, typed: list[str], sweeping: bool) -> list[str
     for word in typed:
         group, _, option = word.lstrip("+").partition("=")
         if group in PLUGIN_GROUPS:
-            overrides.append(choose_plugin(group, option, config_type))
+            overrides.append(_choose_plugin(group, option, config_type))
         else:
             overrides.append(for_hydra(word, config_type, in_yaml, sweeping))
     return with_plain_groups(overrides) if is_ours else overrides
@@ -136,3 +142,37 @@ def _with_resumed_folder(overrides: list[str], sweeping: bool) -> list[str]:
     text = quoted(without_interpolation(folder))
     others = [override for override in overrides if not override.lstrip("+").startswith("resume=")]
     return [*others, f"++resume={text}", f"hydra.run.dir={text}"]
+
+
+def _rejoined(words: list[str]) -> list[str]:
+    """A shell splits key=[64, 64] at the space."""
+    joined: list[str] = []
+    for word in words:
+        value = joined[-1].partition("=")[2] if joined else ""
+        is_open = sum(map(value.count, "([{")) > sum(map(value.count, ")]}"))
+        if is_open and value[0] in "([{" and "=" not in word and not FLAG.match(word):
+            joined[-1] += f" {word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _choose_plugin(group: str, option: str, config_type: type[Config]) -> str:
+    """The override to give Hydra for `search=`, `hydra/sweeper=` or `hydra/launcher=`."""
+    typed = f"{group}={option}"
+    if group == "search" or option in ("optuna", "search"):
+        require_extra("hydra_plugins.hydra_optuna_sweeper", "optuna", typed)
+    elif option in ("slurm", "submitit_slurm", "submitit_local"):
+        require_extra("hydra_plugins.hydra_submitit_launcher", "slurm", typed)
+    if group != "search":
+        return f"{group}={OUR_DEFAULTS.get(option, option)}"
+    path = CONFIGS / "search" / f"{option}.yaml"
+    if path.is_file():
+        varied = get_key(read_yaml(path), "hydra.sweeper.params", {})
+        foreign = [key for key in varied if key not in keys_of(config_type)]
+        if foreign:
+            raise UserError(
+                f"{typed} varies {', '.join(foreign)}, which this script does not have. Give your own "
+                "ranges, as in: -m hydra/sweeper=optuna 'optim.lr=tag(log,interval(1e-5,1e-2))'"
+            )
+    return f"+{typed}"

@@ -7,9 +7,9 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from sotarl.common.config import Config, Section
+from sotarl.common.config.keys import get_key
 from sotarl.common.config.validation import keys_of
 from sotarl.settings.compose import Composer
-from sotarl.settings.keys import get_key
 from sotarl.settings.presets import SECTIONS, presets
 
 USAGE = """\
@@ -22,7 +22,7 @@ MAX_WIDTH = 110
 def describe(composer: Composer) -> str:
     name = composer.script.name
     defaults = defaults_of(composer)
-    explained = meanings(composer.script.load().config_type)
+    explained = meanings(composer.script.config_type)
     width = min(shutil.get_terminal_size().columns, MAX_WIDTH)
     lines = [USAGE.format(name=name)]
     lines += [f"  preset={preset} is tuned for {env or 'any task'}." for preset, env in presets(name).items()]
@@ -46,7 +46,7 @@ def defaults_of(composer: Composer) -> dict[str, str]:
     values: Any = OmegaConf.to_container(composed)
     values["budget"] = composed.hydra.runtime.choices.get("budget")
     defaults = {}
-    for key, field in keys_of(composer.script.load().config_type).items():
+    for key, field in keys_of(composer.script.config_type).items():
         in_class = "???" if field.is_required() else field.get_default(call_default_factory=True)
         defaults[key] = _as_typed(get_key(values, key, in_class))
     return defaults

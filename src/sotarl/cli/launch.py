@@ -4,7 +4,6 @@ import contextlib
 import os
 import shlex
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import hydra
@@ -14,15 +13,15 @@ from omegaconf import DictConfig, OmegaConf
 from sotarl.cli.arguments import Arguments, read_arguments
 from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import keep_freed_memory
+from sotarl.common.config.validation import validate
 from sotarl.common.errors import UserError, exit_on_user_error
 from sotarl.common.run.folder import remove_if_unused
 from sotarl.jobs import run_job
 from sotarl.scripts import Script
 from sotarl.settings.compose import Composer
-from sotarl.settings.hydra_errors import file_errors, hydra_errors
+from sotarl.settings.files import file_errors, hydra_errors, output_folder, searching
 from sotarl.settings.overrides import typed_text
 from sotarl.settings.presets import hint_at_preset
-from sotarl.settings.sources import output_folder, searching
 from sotarl.sweeps.sweep import program_of, watching_for_sweep
 
 
@@ -48,22 +47,14 @@ def main(agent_type: type[Agent], config_name: str) -> float | None:
 
 
 def _show_settings(arguments: Arguments) -> None:
-    with contextlib.redirect_stdout(sys.stderr):  # The YAML has stdout to itself.
+    # The YAML has stdout to itself.
+    with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as restore:
         composed = arguments.composer.compose(arguments.overrides)
-        with _as_hydra_job(composed):
-            config = arguments.composer.settings(composed, composed.hydra)
+        restore.callback(setattr, HydraConfig.instance(), "cfg", HydraConfig.instance().cfg)
+        HydraConfig.instance().set_config(composed)  # Lets ${hydra:...} be resolved.
+        config = arguments.composer.settings(composed, composed.hydra)
+    validate(arguments.composer.script.config_type, config)
     print(OmegaConf.to_yaml(config), end="")
-
-
-@contextlib.contextmanager
-def _as_hydra_job(composed: DictConfig) -> Iterator[None]:
-    """Lets ${hydra:...} be resolved."""
-    outer = HydraConfig.instance().cfg
-    HydraConfig.instance().set_config(composed)
-    try:
-        yield
-    finally:
-        HydraConfig.instance().cfg = outer
 
 
 def _run_through_hydra(arguments: Arguments) -> float | None:
@@ -117,7 +108,7 @@ def _run_one(composer: Composer, composed: DictConfig, command: str) -> float | 
         plugins = {hydra_config.runtime.choices[f"hydra/{kind}"] for kind in ("launcher", "sweeper")}
         if plugins != {"basic"}:
             raise UserError("hydra/launcher and hydra/sweeper apply only to a sweep. Add -m.")
-        config = composer.unchecked_settings(composed, hydra_config)  # The job checks them.
+        config = composer.settings(composed, hydra_config)
         hint_at_preset(composer.script.name, config)
         return run_job(composer.script, config, Path(config.get("resume") or folder).absolute(), command)
     finally:

@@ -25,8 +25,7 @@ from sotarl.common.envs.base import EnvOptions, EnvSeeding, check_finite
 from sotarl.common.envs.make import make_envs, make_single_runner
 from sotarl.common.envs.masks import find_mask, no_legal_action
 from sotarl.common.envs.randomness import PrivateRandomness
-from sotarl.common.errors import UserError, counted
-from sotarl.common.numbers import number
+from sotarl.common.errors import UserError, counted, number
 from sotarl.common.run.evaluation import check_spaces
 from sotarl.common.spec import Spec
 from sotarl.deploy.scoring import open_policy, with_overrides

@@ -30,7 +30,7 @@ from sotarl.common.storage.files import write_atomically
 from sotarl.common.storage.migrations import FORMAT_VERSION
 from sotarl.deploy.coverage import Coverage
 from sotarl.deploy.fitted_q import EstimateConfig, Estimator, discounted_returns, in_blocks
-from sotarl.policy import build_agent, open_policy_file
+from sotarl.policy.saved import SavedPolicy
 
 SHARED_CONFIGS = Path(sotarl.configs.__file__).with_name("shared")
 KEYS = re.compile(
@@ -190,8 +190,8 @@ def _typed_keys(overrides: list[str]) -> Any:
 
 
 def _open(path: str, typed: Any, script: str | None, trust: bool) -> Candidate:
-    code = open_policy_file(path, script, trust)
-    agent = build_agent(code)
+    policy = SavedPolicy(path, script, trust)
+    agent = policy.build_agent()
     obstacles = {
         "has a memory": has_memory(agent),
         "needs action masks": agent.spec.observation.mask is not None,
@@ -206,7 +206,7 @@ def _open(path: str, typed: Any, script: str | None, trust: bool) -> Candidate:
             f"{path} learnt from no dataset. Name one to score it on: replay_buffer.dataset=PATH."
         )
     config["replay_buffer"]["dataset"] = locate(config["replay_buffer"]["dataset"])
-    return Candidate(path, code.file, code.saved["step"], agent, validate(EstimateConfig, config))
+    return Candidate(path, policy.file, policy.saved["step"], agent, validate(EstimateConfig, config))
 
 
 def _settings(trained: Any, typed: Any) -> Any:

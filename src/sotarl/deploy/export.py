@@ -22,7 +22,7 @@ from sotarl.common.storage.files import write_atomically
 from sotarl.deploy.outputs import check_output
 from sotarl.deploy.program import Standalone, trace
 from sotarl.deploy.scoring import with_overrides
-from sotarl.policy import load_agent
+from sotarl.policy.saved import SavedPolicy
 
 Arrays = dict[str, np.ndarray]
 LARGEST_ONNX = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
@@ -37,12 +37,12 @@ def export_policy(
     path: str | Path, output: Path, overrides: list[str], script: str | None, trust: bool = False
 ) -> str:
     """`export_agent`, for a saved policy."""
-    agent, saved = load_agent(path, script, trust)
+    agent = SavedPolicy(path, script, trust).build_agent()
     for override in overrides:
         if override.partition("=")[0] not in agent.acting_keys:
             takes = " or ".join(f"{key}=VALUE" for key in agent.acting_keys) or "no keys"
             raise UserError(f"This export cannot use '{override}': it takes {takes}. Name its file with -o.")
-    agent.cfg = with_overrides(saved, overrides)
+    agent.cfg = with_overrides(agent.cfg, overrides)
     return export_agent(agent, output)
 
 

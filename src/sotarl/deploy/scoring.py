@@ -20,7 +20,7 @@ from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import UserError
 from sotarl.common.run.evaluation import EvaluationPlan, check_spaces, evaluate, make_evaluation_envs
 from sotarl.common.trust import require_trust
-from sotarl.policy import build_agent, open_policy_file
+from sotarl.policy.saved import SavedPolicy
 
 LOGGER_KEYS = (
     "num_test_episodes",
@@ -65,8 +65,8 @@ def score(agent: Agent, cfg: Config, options: EnvOptions, step_limit: int | None
 
 
 def open_policy(path: str, overrides: list[str], script: str | None, trust: bool) -> OpenPolicy:
-    code = open_policy_file(path, script, trust)
-    agent = build_agent(code)
+    file = SavedPolicy(path, script, trust)
+    agent = file.build_agent()
     typed = [override.partition("=")[0] for override in overrides]
     for key, override in zip(typed, overrides, strict=True):
         if key == override or not (PLAYING_KEY.fullmatch(key) or key in agent.acting_keys):
@@ -80,8 +80,8 @@ def open_policy(path: str, overrides: list[str], script: str | None, trust: bool
         raise UserError("This policy was trained without an env. Name one to play in, as env.name=NAME.")
     require_trust({"env": cfg.env.model_dump()}, "This policy", typed=typed, trusted=trust)
     given = None
-    if cfg.env.library == "python" and code.saved["env_function"]:
-        given = GivenEnv(code.env_function())
+    if cfg.env.library == "python" and file.saved["env_function"]:
+        given = GivenEnv(file.env_function())
     agent.cfg = cfg
     return OpenPolicy(
         agent, cfg, EnvOptions(given=given, info_keys=tuple(cfg.logger.info_keys), spec=agent.spec)

@@ -15,8 +15,7 @@ from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import Config
 from sotarl.common.envs.base import EnvOptions, Envs, EnvSeeding, EnvStep
 from sotarl.common.envs.randomness import PrivateRandomness
-from sotarl.common.errors import UserError, counted
-from sotarl.common.numbers import number
+from sotarl.common.errors import UserError, counted, number
 from sotarl.common.run.evaluation import EvaluationPlan, check_spaces, evaluate
 from sotarl.deploy import predictions
 from sotarl.deploy.cameras import Camera, open_camera

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from sotarl.common.numbers import number
+from sotarl.common.errors import number
 from sotarl.report.estimates import Estimate
 
 MAX_TEXT_LENGTH = 200  # Outside CSV, which keeps everything.

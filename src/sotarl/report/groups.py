@@ -5,10 +5,10 @@ import dataclasses
 import functools
 import hashlib
 import statistics
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from sotarl.common.config.keys import is_within
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.report.offline_estimates import OfflineEstimate
 from sotarl.report.runs import Run
@@ -112,7 +112,7 @@ def group_runs(runs: list[Run], ignored: list[str]) -> list[Group]:
         _show_differing_hashes(groups)
     for name, keys in INPUTS.items():
         if not any(
-            _is_within(key, ignored) or _is_within(each, [key]) for key in (name, *keys) for each in ignored
+            is_within(key, ignored) or is_within(each, [key]) for key in (name, *keys) for each in ignored
         ):
             groups = [part for group in groups for part in _split_by_input(group, name)]
     return groups
@@ -125,20 +125,15 @@ def by_task(groups: list[Group]) -> dict[str, list[Group]]:
     return tasks
 
 
-def _is_within(key: str, names: Iterable[str]) -> bool:
-    """Whether the key is one of the names, or in a section that is."""
-    return any(key == name or key.startswith(f"{name}.") for name in names)
-
-
 def _telling_keys(runs: list[Run], ignored: list[str]) -> set[str]:
     """The config keys that split groups."""
     keys = {key for run in runs for key in run.config}
     known = keys | {SCRIPT_HASH, EVALUATION, *SCORING_KEYS, *INPUTS}
     for name in ignored:
-        if not any(_is_within(key, [name]) for key in known):
+        if not any(is_within(key, [name]) for key in known):
             raise UserError(f"--ignore {name}: no run sets that key.{did_you_mean(name, known)}")
-    keys = {key for key in keys if _is_within(key, SCORING_KEYS) or not _is_within(key, INCIDENTAL_KEYS)}
-    return {key for key in keys if not _is_within(key, ignored)}
+    keys = {key for key in keys if is_within(key, SCORING_KEYS) or not is_within(key, INCIDENTAL_KEYS)}
+    return {key for key in keys if not is_within(key, ignored)}
 
 
 def _known_defaults(runs: list[Run]) -> dict[str, Settings]:
@@ -163,7 +158,7 @@ def _settings(config: Settings, telling_keys: set[str], ignored: list[str]) -> S
     if EVALUATION not in ignored:
         settings[EVALUATION] = "separate"
         for key, kind in (("logger.num_test_envs", "training env"), ("logger.num_test_episodes", "off")):
-            if config.get(key) == 0 and not _is_within(key, ignored):
+            if config.get(key) == 0 and not is_within(key, ignored):
                 settings[EVALUATION] = kind
     return settings
 

@@ -4,18 +4,19 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
+from sotarl.common.config.keys import flatten
 from sotarl.common.errors import UserError
 from sotarl.common.storage import migrations
 from sotarl.report.metrics import CPU_TIME, ELAPSED, Metrics, read_metrics
 from sotarl.report.offline_estimates import OfflineEstimate, read_offline_estimate
-from sotarl.script_table import SCRIPTS
+from sotarl.scripts.table import SCRIPTS
 
 # Folders inside a run that hold no other run.
 PARTS_OF_A_RUN = ("abandoned-", "checkpoint", "wandb")
@@ -163,7 +164,7 @@ def _read_summary(run: Run, path: Path) -> str:
     run.script_hash = str(summary["script_hash"] or "") or None
     run.stopped_by = str(summary["stopped_by"] or "") or None
     run.keys_at_default = set(summary["at_default"])
-    run.env_arguments = dict(_flatten(dict(dict(summary["given_env"]).get("arguments", {})), "env.given."))
+    run.env_arguments = _comparable(dict(dict(summary["given_env"]).get("arguments", {})), "env.given.")
     parts = dict(summary["identity"])
     if "code" in parts:
         parts["code"] = [parts.pop(part, {}) for part in CODE_PARTS]
@@ -175,7 +176,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     config = yaml.load(path.read_bytes(), _ConfigLoader)
     if not isinstance(config, dict) or _is_too_large(config):
         raise ValueError
-    return dict(_flatten(config))
+    return _comparable(config)
 
 
 def _is_too_large(config: dict[str, Any]) -> bool:
@@ -189,15 +190,11 @@ def _is_too_large(config: dict[str, Any]) -> bool:
     return False
 
 
-def _flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        key = f"{prefix}{name}"
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{key}.")
-        elif isinstance(value, list):
-            yield key, json.dumps(_normalised(value), default=str, separators=(",", ":"), ensure_ascii=False)
-        else:
-            yield key, _normalised(value)
+def _comparable(section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Every value by its dotted key. A list is its JSON text."""
+    values = _normalised(flatten(section, lambda *_: True, prefix))
+    as_text = json.JSONEncoder(default=str, separators=(",", ":"), ensure_ascii=False).encode
+    return {key: as_text(value) if isinstance(value, list) else value for key, value in values.items()}
 
 
 def _normalised(value: Any) -> Any:

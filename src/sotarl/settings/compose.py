@@ -1,6 +1,7 @@
 """The one way from YAML files, a preset and typed keys to the settings of a run.
 
 Hydra combines the files. `Composer.settings` does the rest, for the command line, for sweeps and for Python.
+The caller then validates the settings, once it has added its own.
 """
 
 import os
@@ -14,28 +15,21 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from tqdm import tqdm
 
-from sotarl.common.config.validation import keys_of, validate
+from sotarl.common.config.keys import dotted, get_key, is_within, nested, set_key
+from sotarl.common.config.validation import keys_of
 from sotarl.common.envs.arguments import VARIABLE
 from sotarl.common.errors import UserError
 from sotarl.scripts import SCRIPTS, Script
-from sotarl.settings.by_type import NULL_WORDS, check_sections, read_nulls_and_paths
-from sotarl.settings.hydra_errors import file_errors
-from sotarl.settings.keys import dotted, get_key, is_within, nested, set_key
+from sotarl.settings.files import check_preset_file, compose_files, file_errors
 from sotarl.settings.overrides import for_hydra, quoted, typed_keys, typed_text, with_plain_groups
 from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
-from sotarl.settings.sources import check_preset_file, compose_files
+from sotarl.settings.values import NULL_WORDS, check_sections, is_code, plain, read_nulls_and_paths
 
 ENV_ARGUMENTS = ("env.kwargs", "env.wrappers", "logger.test_env.kwargs", "logger.test_env.wrappers")
 
 
 def from_dict(script: Script, values: Mapping[str, Any], *, trust: bool = False) -> dict[str, Any]:
-    """The checked, nested settings for dotted or nested keys, `preset` and `budget` among them."""
-    from sotarl.settings.python_values import is_code, plain
-
-    if not isinstance(values, Mapping):
-        raise UserError(
-            f"The config is a {type(values).__name__}. Give a dict, such as {{'optim.lr': 1e-3}}."
-        )
+    """The nested settings for dotted or nested keys, `preset` and `budget` among them."""
     with file_errors(script.name):
         given = nested(plain(values, ""))
         classes = {key: value for key, value in dotted(values).items() if is_code(value, key)}
@@ -48,12 +42,15 @@ def from_dict(script: Script, values: Mapping[str, Any], *, trust: bool = False)
             overrides.append(f"{group}={quoted(os.path.expanduser(str(option)))}")
     composer = Composer(script, trust)
     composed = composer.compose(overrides)
-    return composer.settings(composed, composed.hydra, given, classes)
+    config = composer.settings(composed, composed.hydra, given)
+    for key, value in classes.items():  # So far it has only their names.
+        set_key(config, key, value)
+    return config
 
 
 def from_overrides(script: Script, words: Sequence[str], *, trust: bool = False) -> dict[str, Any]:
-    """The same for `key=value` words, as the command line takes them."""
-    config_type = script.load().config_type
+    """The settings for `key=value` words, as the command line takes them."""
+    config_type = script.config_type
     composer = Composer(script, trust)
     composed = composer.compose(with_plain_groups([for_hydra(word, config_type, ()) for word in words]))
     return composer.settings(composed, composed.hydra)
@@ -80,21 +77,11 @@ class Composer:
         with file_errors(self.script.name):
             return compose_files(root, overrides, self.folders)
 
-    def settings(self, composed: DictConfig, hydra_config: Any, *from_python: Any) -> dict[str, Any]:
-        """What `unchecked_settings` gives, for a caller that reads them before a job checks them."""
-        config = self.unchecked_settings(composed, hydra_config, *from_python)
-        validate(self.script.load().config_type, config)
-        return config
-
-    def unchecked_settings(
-        self,
-        composed: DictConfig,
-        hydra_config: Any,
-        given: dict[str, Any] | None = None,
-        classes: dict[str, type] | None = None,
+    def settings(
+        self, composed: DictConfig, hydra_config: Any, given: dict[str, Any] | None = None
     ) -> dict[str, Any]:
-        """From what Hydra composed. `given` has nested keys from Python, and `classes` its classes by key."""
-        config_type = self.script.load().config_type
+        """From what Hydra composed. `given` has nested keys from Python."""
+        config_type = self.script.config_type
         overrides: Any = OmegaConf.to_container(hydra_config.overrides.task)
         typed = typed_keys(overrides) | dotted(given or {}).keys()
         choices = {group: hydra_config.runtime.choices.get(group) for group in GROUPS}
@@ -103,7 +90,7 @@ class Composer:
         _merge(values, given or {})
         check_sections(values, config_type)
         if self.script.variant and self.script.name in SCRIPTS:  # A copy lacks the keys added since.
-            newer = set(keys_of(Script(self.script.name).load().config_type)) - set(keys_of(config_type))
+            newer = set(keys_of(Script(self.script.name).config_type)) - set(keys_of(config_type))
             for key in sorted((newer - typed) & dotted(values).keys()):
                 section, _, name = key.rpartition(".")
                 del (values[section] if section else values)[name]
@@ -133,8 +120,6 @@ class Composer:
         if translation:
             translation.convert(config)
             translation.announce()
-        for key, value in (classes or {}).items():
-            set_key(config, key, value)
         return config
 
     def _check_preset(self, preset: Any, values: dict[str, Any], overrides: list[str], root: str) -> None:
@@ -163,7 +148,7 @@ class Composer:
             return set()
         with file_errors(self.script.name):
             alone = compose_files(None, [f"+preset={quoted(preset)}"], self.folders)
-        return our_names(dotted(_without_hydra(alone)), self.script.load().config_type)
+        return our_names(dotted(_without_hydra(alone)), self.script.config_type)
 
 
 def _without_hydra(composed: DictConfig) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import os
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -11,15 +13,25 @@ from hydra.core.override_parser.types import ChoiceSweep, Override, Quote, Quote
 from hydra.errors import HydraException
 
 from sotarl.common.config import Config
+from sotarl.common.config.keys import dotted, is_within
 from sotarl.common.config.validation import keys_of, types_of, unknown_key
 from sotarl.common.config.yaml_files import MAX_DEPTH
 from sotarl.common.errors import UserError
-from sotarl.settings.by_type import NAME_KEYS, NULL_WORDS, PATH_KEYS
-from sotarl.settings.keys import dotted, is_within
-from sotarl.settings.presets import GROUPS
-from sotarl.settings.python_style import in_hydras_grammar
+from sotarl.settings.presets import GROUPS, looks_like_tuple
+from sotarl.settings.values import NAME_KEYS, NULL_WORDS, PATH_KEYS, without_interpolation
 
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+PYTHON_PARTS = re.compile(
+    r"""
+    (?P<quote>["'])(?P<key>[A-Za-z_][\w.-]*)(?P=quote)(?=\s*:)
+    | "[^"]*" | '[^']*'
+    | (?<![^\s,:(\[])None(?=\s*[,)\]}])
+    | (?P<last_comma>,\s*)(?=[)\]}])
+    | [()]
+    """,
+    re.VERBOSE,
+)
+HYDRA_WORDS = {"(": "[", ")": "]", "None": "null"}
 
 
 def for_hydra(word: str, config_type: type[Config], in_yaml: Collection[str], sweeping: bool = False) -> str:
@@ -47,7 +59,7 @@ def for_hydra(word: str, config_type: type[Config], in_yaml: Collection[str], sw
         value = "null"
     elif key in keys and types_of(keys[key]) <= {str, type(None)}:
         value = _as_text(value, commas_sweep=sweeping or key in NAME_KEYS)
-    elif (converted := in_hydras_grammar(value)) != value and parse(f"key={converted}"):
+    elif (converted := _in_hydras_grammar(value)) != value and parse(f"key={converted}"):
         value = converted
     elif parse(f"key={value}") is None and not value.startswith(("[", "{", "'", '"')):
         value = _as_text(value, commas_sweep=sweeping)
@@ -70,10 +82,6 @@ def for_hydra(word: str, config_type: type[Config], in_yaml: Collection[str], sw
 def quoted(text: str) -> str:
     """Hydra then reads `text` as it is, apart from any `${...}`."""
     return QuotedString(text, Quote.single).with_quotes()
-
-
-def without_interpolation(text: str) -> str:
-    return text.replace("${", r"\${")
 
 
 def parse(override: str) -> Override | None:
@@ -132,14 +140,23 @@ def _as_text(value: str, commas_sweep: bool) -> str:
 
 
 def _depth(value: str) -> int:
-    depth = 0
-    deepest = 0
-    for character in value:
-        depth += (character in "[{(") - (character in "]})")
-        deepest = max(deepest, depth)
-    return deepest
+    steps = ((character in "[{(") - (character in "]})") for character in value)
+    return max(itertools.accumulate(steps), default=0)
 
 
 @functools.cache
 def _parser() -> OverridesParser:
     return OverridesParser.create()
+
+
+def _in_hydras_grammar(typed: str) -> str:
+    """For a tuple, list or dict in Python's style, as (4, 4), [None, 1] and {"g": 9.8}."""
+    if not (typed.startswith(("[", "{")) or looks_like_tuple(typed)):
+        return typed
+    return PYTHON_PARTS.sub(_hydras_part, typed)
+
+
+def _hydras_part(part: re.Match[str]) -> str:
+    if part["last_comma"]:
+        return ""
+    return part["key"] or HYDRA_WORDS.get(part[0], part[0])

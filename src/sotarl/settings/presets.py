@@ -1,14 +1,15 @@
 """Presets: how one is read, which there are, and which YAML each builds on."""
 
+import ast
+import contextlib
 import importlib.resources
 from pathlib import Path
 from typing import Any
 
+from sotarl.common.config.keys import dotted, get_key, nested, remove_key
 from sotarl.common.config.yaml_files import read_yaml
-from sotarl.common.errors import UserError, did_you_mean
+from sotarl.common.errors import UserError
 from sotarl.scripts import SCRIPTS
-from sotarl.settings.keys import dotted, get_key, nested, remove_key
-from sotarl.settings.python_style import from_yaml
 
 CONFIGS = Path(str(importlib.resources.files("sotarl.configs")))
 SUFFIXES = (".yaml", ".yml")
@@ -51,7 +52,7 @@ def read_preset(path: Path) -> dict[str, Any]:
     # A heading with nothing under it changes nothing.
     values = {key: value for key, value in values.items() if value is not None or key not in SECTIONS}
     try:
-        values = nested(from_yaml(values))
+        values = nested(_as_python_means(values))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     for key in SUBSECTIONS:
@@ -127,11 +128,17 @@ def hint_at_preset(script: str, config: dict[str, Any]) -> None:
                 print(f"Hint: preset={name} is tuned for any task on a CPU.")
 
 
-def unknown_option(script: str, group: str, option: str) -> str:
-    if group == "budget":
-        known = ["full", "smoke"]
-    else:
-        known = [*presets(script), *sorted(path.stem for path in Path("preset").glob("*.yaml"))]
-    choices = f" Choose from: {', '.join(known)}." if known else ""
-    own = f" Your own go in {Path('preset').absolute()}." if group == "preset" else ""
-    return f"There is no {group} '{option}'.{did_you_mean(option, known)}{choices}{own}"
+def _as_python_means(value: Any) -> Any:
+    """YAML reads None and (4, 4) as text."""
+    if isinstance(value, dict):
+        return {key: _as_python_means(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_python_means(item) for item in value]
+    if isinstance(value, str) and looks_like_tuple(value):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            return _as_python_means(ast.literal_eval(value))
+    return None if value == "None" else value
+
+
+def looks_like_tuple(text: str) -> bool:
+    return text.startswith("(") and text.endswith(")") and "," in text

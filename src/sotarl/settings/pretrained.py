@@ -7,15 +7,15 @@ from typing import Any
 
 from tqdm import tqdm
 
-from sotarl.common.config.validation import flatten, keys_of
+from sotarl.common.config.keys import flatten, get_key, is_within, set_key
+from sotarl.common.config.validation import keys_of
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import read_summary
 from sotarl.common.run.policy_file import read_policy
 from sotarl.common.trust import require_trust
-from sotarl.script_table import BUILDS_ON
 from sotarl.scripts import SCRIPTS, Script
-from sotarl.settings.keys import get_key, is_within, set_key
+from sotarl.scripts.table import BUILDS_ON
 
 INHERITED_SECTIONS = ("env", "network", "loss", "optim", "replay_buffer")
 # Each run has its own seed, budget and files.

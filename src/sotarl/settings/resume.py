@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from sotarl.common.config.keys import get_key, set_key
 from sotarl.common.config.validation import validate
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import check_same_script, read_summary
 from sotarl.common.trust import require_trust
 from sotarl.scripts import Script
-from sotarl.settings.keys import get_key, set_key
 
 
 def check_run_folder(folder: str) -> None:
@@ -27,7 +27,7 @@ def saved_with_changes(
         check_same_script(folder, summary, script)
     saved = read_yaml(folder / "config.yaml")
     try:
-        validate(script.load().config_type, saved)
+        validate(script.config_type, saved)
     except UserError as error:
         raise UserError(
             f"{folder / 'config.yaml'} is damaged. Restore it to resume this run.\n{error}"

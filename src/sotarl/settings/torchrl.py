@@ -7,11 +7,11 @@ from typing import Any
 from tqdm import tqdm
 
 from sotarl.common.config import Config
+from sotarl.common.config.keys import dotted, get_key, remove_key, set_key
 from sotarl.common.config.spellings import CONVERSIONS, IGNORED, IGNORED_OFFLINE, our_spelling
 from sotarl.common.config.validation import keys_of
 from sotarl.common.errors import UserError
-from sotarl.settings.by_type import NULL_WORDS
-from sotarl.settings.keys import dotted, get_key, remove_key, set_key
+from sotarl.settings.values import NULL_WORDS
 
 # A run has one device. These give way to a key that names the networks' device.
 COLLECTING_DEVICES = ("collector.device", "env.device")

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sotarl.common.config import Config
-from sotarl.common.config.validation import flatten, keys_of, validate
+from sotarl.common.config.keys import flatten, is_within
+from sotarl.common.config.validation import keys_of, validate
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.envs.arguments import digest_of, resolved
 from sotarl.common.errors import UserError
@@ -17,7 +18,6 @@ from sotarl.common.run.identity import Identity
 from sotarl.common.run.resume import MAY_CHANGE_ON_RESUME
 from sotarl.jobs import checked_config, request_for
 from sotarl.scripts import Script
-from sotarl.settings.keys import is_within
 
 
 @dataclass(frozen=True)

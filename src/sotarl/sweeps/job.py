@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
 from sotarl.common.errors import UserError
 from sotarl.common.run import folder as files
 from sotarl.common.run.signals import requeue_signal
 from sotarl.jobs import run_job
-from sotarl.settings.sources import output_folder
+from sotarl.settings.files import output_folder
 from sotarl.sweeps.identity import JobIdentity
 from sotarl.sweeps.index import Index
 from sotarl.sweeps.parallel import Crash, free_gpu, in_own_process, is_stopping
@@ -34,20 +35,21 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
     if is_stopping():
         return None
     overrides: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
-    config = None
-    refusal = None
     try:
-        config = _settings(sweep, composed)
+        config = sweep.composer.settings(composed, HydraConfig.get())
+        cfg = validate(sweep.script.config_type, config)
+        if cfg.resume:
+            raise UserError("resume=FOLDER continues one run. Leave it out of a sweep.")
     except UserError as error:
-        refusal = str(error)
-    name = _folder_name(sweep, config, overrides)
+        cfg, refusal = None, str(error)
+    name = _folder_name(sweep, cfg, overrides)
     command = sweep.command_for(overrides)
     folder = sweep.folder / name
     folder.mkdir(parents=True, exist_ok=True)
 
     def attempt() -> Outcome:
         try:
-            if config is None:
+            if cfg is None:
                 raise UserError(refusal)
             return Outcome(_train(sweep, config, folder, command))
         except Exception as error:
@@ -83,18 +85,10 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
     return outcome.objective
 
 
-def _settings(sweep: Sweep, composed: DictConfig) -> dict[str, Any]:
-    config = sweep.composer.settings(composed, HydraConfig.get())
-    if config.get("resume"):
-        raise UserError("resume=FOLDER continues one run. Leave it out of a sweep.")
-    return config
-
-
-def _folder_name(sweep: Sweep, config: dict[str, Any] | None, overrides: list[str]) -> str:
+def _folder_name(sweep: Sweep, cfg: Config | None, overrides: list[str]) -> str:
     hydra_config = HydraConfig.get()
     if not sweep.numbered:
         return os.path.relpath(output_folder(), sweep.folder)
-    cfg = None if config is None else validate(sweep.script.load().config_type, config)
     choices: Any = OmegaConf.to_container(hydra_config.runtime.choices)
     groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
     job = JobIdentity(sweep.script, cfg, overrides, groups)

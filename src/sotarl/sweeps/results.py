@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from sotarl.common.errors import UserError
-from sotarl.common.numbers import number
+from sotarl.common.errors import UserError, number
 from sotarl.common.storage.files import write_atomically
 
 FAILURES_SHOWN = 10

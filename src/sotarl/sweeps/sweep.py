@@ -60,7 +60,7 @@ class Sweep:
         if "hydra.run.dir" in hydra_keys and "hydra.sweep.dir" not in hydra_keys:
             raise UserError("hydra.run.dir is for one run. Name a sweep's folder with hydra.sweep.dir.")
         _check_nothing_is_overwritten(folder)
-        swept = our_names(_swept_keys(hydra.sweeper, typed["task"]), composer.script.load().config_type)
+        swept = our_names(_swept_keys(hydra.sweeper, typed["task"]), composer.script.config_type)
         parallel = hydra.launcher.get("n_jobs", 1) > 1
         on_cluster = hydra.launcher._target_.endswith("SlurmLauncher")
         direction = hydra.sweeper.get("direction")

@@ -18,11 +18,8 @@ import cloudpickle
 
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.common.imports import resolve
-from sotarl.common.run.algorithm import Algorithm, short_hash
-from sotarl.common.run.own_code import source_digest
-from sotarl.script_table import BUILDS_ON, SCRIPTS
-from sotarl.source_values import SCALARS, SourceValues
-from sotarl.sources import (
+from sotarl.common.run.algorithm import Algorithm, read_source, short_hash
+from sotarl.scripts.definitions import (
     NOTEBOOK_FILE,
     definitions_in_main,
     file_of,
@@ -31,9 +28,12 @@ from sotarl.sources import (
     saved_definitions,
     values_in_main,
 )
+from sotarl.scripts.table import BUILDS_ON, SCRIPTS
+from sotarl.scripts.values import SCALARS, SourceValues
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
+    from sotarl.common.config import Config
 
 ENCODER_FILE = "encoder_module.txt"
 
@@ -95,6 +95,10 @@ class Script:
         folder, stem, class_name = SCRIPTS[self.name]
         return getattr(importlib.import_module(f"sotarl.algos.{folder}.{stem}"), class_name)
 
+    @property
+    def config_type(self) -> type["Config"]:
+        return self.load().config_type
+
     @functools.cached_property
     def source(self) -> tuple[str, str]:
         return self.own_source or _source_of(Script(self.name).load())
@@ -106,7 +110,8 @@ class Script:
     @property
     def code_hash(self) -> str:
         """As `class_hash`, but comments, docstrings and layout do not count."""
-        return short_hash(source_digest(self.hashed_source or self.source[1]), self._attributes_text())
+        text = self.hashed_source or self.source[1]
+        return short_hash(read_source(text)[0] or short_hash(text), self._attributes_text())
 
     def _attributes_text(self) -> str:
         return repr(self._source_values().without_other_texts(plain_attributes(self.load())))
@@ -278,7 +283,7 @@ def _nearest_script(agent_type: type["Agent"]) -> str:
 
 def _has_the_keys_of(agent_type: type["Agent"], name: str) -> bool:
     """Whether every section of that script's YAML has a place in the class's config."""
-    return Script(name).load().config_type.model_fields.keys() <= agent_type.config_type.model_fields.keys()
+    return Script(name).config_type.model_fields.keys() <= agent_type.config_type.model_fields.keys()
 
 
 def _is_a_copy(agent_type: type, name: str) -> bool:

@@ -1,4 +1,7 @@
-"""Where Hydra finds YAML files, and how it reads them. Hydra's own reader misreads ordinary presets."""
+"""Where Hydra finds YAML files, how it reads them, and what its errors mean to a user.
+
+Hydra's own reader misreads ordinary presets.
+"""
 
 import contextlib
 import re
@@ -7,12 +10,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import hydra
+import yaml
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobRuntime
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.version import VersionBase
@@ -21,8 +26,8 @@ from omegaconf.errors import OmegaConfBaseException
 from tqdm import tqdm
 
 from sotarl.common.config.yaml_files import read_yaml
-from sotarl.common.errors import UserError
-from sotarl.settings.presets import CONFIGS, SUFFIXES, read_preset
+from sotarl.common.errors import UserError, did_you_mean
+from sotarl.settings.presets import CONFIGS, GROUPS, SUFFIXES, presets, read_preset
 
 # A folder with one of these names must not turn the key into a config group.
 PLAIN_KEYS = ("seed", "device", "precision", "threads", "resume", "pretrained")
@@ -147,3 +152,45 @@ def check_preset_file(name: str, folders: Sequence[Path]) -> None:
             raise UserError(f"preset={name} could be {found[0]} or {path}. Rename one of them.")
     if found and not read_preset(found[0]):
         tqdm.write(f"{found[0]} sets no keys, so preset={name} changes nothing.")
+
+
+@contextlib.contextmanager
+def hydra_errors(script_name: str) -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, option = (error.missing_cfg_file or "").partition("/")
+        if group in (*GROUPS, "search"):
+            raise _unknown_option(script_name, group, option) from None
+        raise UserError(str(error).partition("\nConfig search path")[0].strip()) from None
+    except OverrideParseException as error:
+        raise UserError(
+            f"Could not read {error.override}. Close its brackets, or quote it: {error}"
+        ) from None
+    except HydraException as error:
+        raise UserError(f"{error} {error.__cause__ or ''}".strip()) from None
+
+
+@contextlib.contextmanager
+def file_errors(script_name: str) -> Iterator[None]:
+    """Around composing alone. Hydra also raises plain errors for a file that it cannot use."""
+    try:
+        with hydra_errors(script_name):
+            yield
+    except UserError:
+        raise
+    except RecursionError:
+        raise UserError("The YAML files name each other in a ring. Check their defaults lists.") from None
+    except (ValueError, OSError, AssertionError, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(f"The YAML files could not be combined: {error}") from None
+
+
+def _unknown_option(script: str, group: str, option: str) -> UserError:
+    folder = Path("preset") if group == "preset" else CONFIGS / group
+    known = sorted(path.stem for path in folder.glob("*.yaml"))
+    own = ""
+    if group == "preset":
+        known = [*presets(script), *known]
+        own = f" Your own go in {folder.absolute()}."
+    choices = f" Choose from: {', '.join(known)}." if known else ""
+    return UserError(f"There is no {group} '{option}'.{did_you_mean(option, known)}{choices}{own}")

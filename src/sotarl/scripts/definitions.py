@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from sotarl.source_values import SourceValues, literal, options_in, unwrapped
+from sotarl.scripts.values import SourceValues, literal, options_in, unwrapped
 
 NOTEBOOK_FILE = "notebook.py"
 ASSIGNMENTS = (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign, ast.AugAssign)

@@ -1,10 +1,7 @@
 """A trained policy, and loading one from its file."""
 
-import contextlib
 import functools
-import itertools
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,17 +10,13 @@ from torch import Tensor
 
 from sotarl.common.acting import has_memory, policy_step
 from sotarl.common.agent import Agent
-from sotarl.common.compile.machine import default_torch_modes
-from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
 from sotarl.common.envs.masks import check_legal
 from sotarl.common.errors import UserError
-from sotarl.common.run.policy_file import load_acting_weights, read_policy
-from sotarl.common.run.probe import find_difference
 from sotarl.common.spec import Spec, TableNames
-from sotarl.policy_code import HOW_TO_GO_ON, PolicyCode
-from sotarl.policy_table import observations_in, with_labels
-from sotarl.policy_team import TeamInput
+from sotarl.policy.saved import SavedPolicy
+from sotarl.policy.table import observations_in, with_labels
+from sotarl.policy.team import TeamInput
 
 
 class Policy:
@@ -187,7 +180,7 @@ def load_policy(
 
     A policy that would act otherwise than when it was saved is refused.
     """
-    agent = build_agent(open_policy_file(path, script, trust), encoder=encoder)
+    agent = SavedPolicy(path, script, trust).build_agent(encoder=encoder)
     cfg = agent.cfg
     if target_return is not None:
         if "loss.target_return" not in agent.acting_keys:
@@ -196,53 +189,3 @@ def load_policy(
         config["loss"]["target_return"] = target_return
         agent.cfg = validate(type(cfg), config)
     return Policy(agent, trusted=trust)
-
-
-def load_agent(
-    path: str | os.PathLike, script: str | os.PathLike | None = None, trust: bool = False
-) -> tuple[Agent, Config]:
-    agent = build_agent(open_policy_file(path, script, trust))
-    return agent, agent.cfg
-
-
-def open_policy_file(path: str | os.PathLike, script: str | os.PathLike | None, trust: bool) -> PolicyCode:
-    file = Path(path).expanduser()
-    if file.is_dir():
-        file /= "policy.pt"
-    return PolicyCode(file, read_policy(file), Path(script).expanduser().resolve() if script else None, trust)
-
-
-def build_agent(code: PolicyCode, agent_type: type[Agent] | None = None, encoder: Any = None) -> Agent:
-    """The saved agent, in eval mode. The classes that are not given are found by `code`."""
-    agent_types = [agent_type] if agent_type else [*code.defined_agent_types(), None]
-    encoders = [encoder] if encoder is not None else [*code.defined_encoders(), None]
-    *guesses, last = itertools.product(agent_types, encoders)
-    for guess in guesses:
-        with contextlib.suppress(Exception):  # A class of the same name may be any code at all.
-            return _checked_agent(code, *guess)
-    return _checked_agent(code, *last)
-
-
-def _checked_agent(code: PolicyCode, agent_type: type[Agent] | None, encoder: Any) -> Agent:
-    agent_type = agent_type or code.agent_type()
-    config = code.saved["config"]
-    network = config["network"] | {"encoder": code.encoder() if encoder is None else encoder}
-    cfg = validate(agent_type.config_type, config | {"network": network})
-    probe = code.saved["probe"]
-    try:
-        # Building networks must not move the caller's random stream.
-        with torch.random.fork_rng(devices=[]), default_torch_modes():
-            agent = agent_type(cfg, Spec(**code.saved["spec"])).eval()
-            agent.can_sample = load_acting_weights(agent, code.saved, code.file)
-            difference = probe and find_difference(agent, probe)
-    except Exception as error:
-        cause = error.__cause__ or error
-        if isinstance(cause, UserError):
-            raise
-        raise UserError(f"The code of {code.file} failed: {cause!r}. {HOW_TO_GO_ON}") from error
-    if difference:
-        raise UserError(
-            f"{code.file} would not act as it did in training: {difference}. Its code, or a value that the "
-            f"code reads, is not the same. {HOW_TO_GO_ON}"
-        )
-    return agent

@@ -1,21 +1,29 @@
-"""Finds the classes that a saved policy was trained with. Nothing is imported without the user's consent."""
+"""Builds a saved agent, with the classes that trained it. Nothing is imported without the user's consent."""
 
+import contextlib
 import functools
+import itertools
+import os
 import sys
 import traceback
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch import nn
 
 from sotarl.common.agent import Agent
+from sotarl.common.compile.machine import default_torch_modes
+from sotarl.common.config.validation import validate
 from sotarl.common.errors import UserError
 from sotarl.common.imports import BUILT, name_of, resolve
 from sotarl.common.run.folder import CODE_FOLDER
+from sotarl.common.run.policy_file import load_acting_weights, read_policy
+from sotarl.common.run.probe import find_difference
+from sotarl.common.spec import Spec
 from sotarl.common.trust import require_trust
 from sotarl.scripts import Script, hash_of_encoder, import_script, plain_attributes
 
@@ -28,18 +36,54 @@ HOW_TO_GO_ON = (
 )
 
 
-@dataclass
-class PolicyCode:
-    file: Path
-    saved: dict[str, Any]
-    # The user's own script, if they named it.
-    script: Path | None
-    trust: bool
-    _modules: dict[Path, ModuleType] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
+class SavedPolicy:
+    def __init__(
+        self, path: str | os.PathLike, script: str | os.PathLike | None = None, trust: bool = False
+    ) -> None:
+        """`path` is a policy file or a run folder. `script` is the user's own, if they named it."""
+        self.file = Path(path).expanduser()
+        if self.file.is_dir():
+            self.file /= "policy.pt"
+        self.saved = read_policy(self.file)
+        self.script = Path(script).expanduser().resolve() if script else None
+        self.trust = trust
+        self._modules: dict[Path, ModuleType] = {}
         if self.saved["probe"] is None:
             warnings.warn(f"{self.file} has no probe, so it loads unchecked.", stacklevel=1)
+
+    def build_agent(self, agent_type: type[Agent] | None = None, encoder: Any = None) -> Agent:
+        """The saved agent, in eval mode. It finds the classes that are not given."""
+        agent_types = [agent_type] if agent_type else [*self.defined_agent_types(), None]
+        encoders = [encoder] if encoder is not None else [*self.defined_encoders(), None]
+        *guesses, last = itertools.product(agent_types, encoders)
+        for guess in guesses:
+            with contextlib.suppress(Exception):  # A class of the same name may be any code at all.
+                return self._checked_agent(*guess)
+        return self._checked_agent(*last)
+
+    def _checked_agent(self, agent_type: type[Agent] | None, encoder: Any) -> Agent:
+        agent_type = agent_type or self.agent_type()
+        config = self.saved["config"]
+        network = config["network"] | {"encoder": self.encoder() if encoder is None else encoder}
+        cfg = validate(agent_type.config_type, config | {"network": network})
+        probe = self.saved["probe"]
+        try:
+            # Building networks must not move the caller's random stream.
+            with torch.random.fork_rng(devices=[]), default_torch_modes():
+                agent = agent_type(cfg, Spec(**self.saved["spec"])).eval()
+                agent.can_sample = load_acting_weights(agent, self.saved, self.file)
+                difference = probe and find_difference(agent, probe)
+        except Exception as error:
+            cause = error.__cause__ or error
+            if isinstance(cause, UserError):
+                raise
+            raise UserError(f"The code of {self.file} failed: {cause!r}. {HOW_TO_GO_ON}") from error
+        if difference:
+            raise UserError(
+                f"{self.file} would not act as it did in training: {difference}. Its code, or a value that "
+                f"the code reads, is not the same. {HOW_TO_GO_ON}"
+            )
+        return agent
 
     def defined_agent_types(self) -> list[type[Agent]]:
         """This program's classes that may be the policy's. Its probe tells or, if it has none, a hash."""
