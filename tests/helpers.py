@@ -79,7 +79,7 @@ def compose(name, *overrides):
 def train(name, folder, *overrides):
     """Trains in this process, and returns the objective. Errors are raised."""
     Path(folder).mkdir(parents=True, exist_ok=True)
-    return run_job(Script(name), compose(name, *overrides).model_dump(), Path(folder))
+    return run_job(Script(name), compose(name, *overrides), Path(folder))
 
 
 def main(name, *arguments):

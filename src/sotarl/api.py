@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sotarl.common.agent import Agent
+from sotarl.common.config import Config
 from sotarl.common.config.keys import dotted
 from sotarl.common.config.validation import validate
 from sotarl.common.envs.base import EnvOptions
@@ -24,7 +25,7 @@ from sotarl.common.run.train import train as train_in_folder
 from sotarl.common.trust import require_trust
 from sotarl.deploy.scoring import for_playing, score
 from sotarl.given_envs import GivenEnvs
-from sotarl.jobs import checked_config, training_videos
+from sotarl.jobs import training_videos, with_dataset_found
 from sotarl.policy import Policy
 from sotarl.policy.saved import SavedPolicy
 from sotarl.scripts import Script
@@ -47,7 +48,7 @@ class Run:
         """Writes the policy as `sotarl export` does, to a .onnx or .pt2 file."""
         from sotarl.deploy.export import export_agent
 
-        print(export_agent(self.policy._agent, Path(path).expanduser()))
+        print(export_agent(self.policy._agent, path))
 
 
 def train(
@@ -81,10 +82,10 @@ def train(
         if dataset is not None:
             values = _with_dataset(script, values, dataset, run_folder)
         envs = cleanup.enter_context(contextlib.closing(GivenEnvs(env, test_env)))
-        settings = envs.settings(script, values)
+        cfg = validate(script.config_type, envs.settings(script, values))
         if dataset is not None and not isinstance(dataset, str | os.PathLike):
-            settings["replay_buffer"]["dataset"] = str(_store(script, settings, dataset, run_folder, cleanup))
-        cfg = checked_config(script, settings, run_folder)
+            cfg = _with_data_stored(cfg, dataset, run_folder, cleanup)
+        cfg = with_dataset_found(script, cfg, run_folder)
         request = RunRequest(envs.train, envs.test, on_log, training_videos, main_source=definitions_in_main)
         algorithm_record = script.algorithm(cfg.network.encoder, envs.function_in_main)
         try:
@@ -195,13 +196,10 @@ def _with_dataset(script: Script, values: dict[str, Any], dataset: Any, folder: 
     return values | {"replay_buffer.dataset": name}
 
 
-def _store(
-    script: Script, settings: dict[str, Any], data: Any, folder: Path, cleanup: contextlib.ExitStack
-) -> Path:
+def _with_data_stored(cfg: Any, data: Any, folder: Path, cleanup: contextlib.ExitStack) -> Config:
     """Saves the data in the folder. It stays there only if the run starts."""
     from sotarl.common.datasets.arrays import store_arrays  # Other runs skip h5py.
 
-    cfg: Any = validate(script.config_type, settings)
     earlier_files = set(folder.glob("dataset-*"))
     path = store_arrays(data, folder, cfg.needs_rewards, getattr(cfg.replay_buffer, "columns", None), cleanup)
 
@@ -213,4 +211,6 @@ def _store(
 
     if path not in earlier_files:
         cleanup.callback(remove_unless_started)
-    return path
+    return cfg.model_copy(
+        update={"replay_buffer": cfg.replay_buffer.model_copy(update={"dataset": str(path)})}
+    )

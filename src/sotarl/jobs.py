@@ -1,11 +1,9 @@
-"""One run of a script, from its composed settings."""
+"""One run of a script, from its validated config."""
 
 import contextlib
 from pathlib import Path
-from typing import Any
 
 from sotarl.common.config import Config
-from sotarl.common.config.validation import validate
 from sotarl.common.envs.base import EnvOptions
 from sotarl.common.errors import UserError
 from sotarl.common.run.data import with_dataset_resolved
@@ -17,17 +15,13 @@ from sotarl.scripts import Script
 from sotarl.scripts.definitions import definitions_in_main
 
 
-def checked_config(script: Script, config: dict[str, Any], folder: Path) -> Config:
-    agent_type = script.load()
-    cfg = validate(agent_type.config_type, config)
-    return with_dataset_resolved(agent_type, cfg, keep_env=cfg.takes_dataset and _has_this_env(folder, cfg))
-
-
-def _has_this_env(folder: Path, cfg: Config) -> bool:
-    """Whether the folder holds a run that was trained in exactly the env that `cfg` names."""
-    with contextlib.suppress(UserError, KeyError):
-        return cfg.env.name is not None and read_config(folder)["env"] == cfg.env.model_dump(mode="json")
-    return False
+def with_dataset_found(script: Script, cfg: Config, folder: Path) -> Config:
+    """A run that the folder holds already, in exactly the env that `cfg` names, keeps that env."""
+    keep_env = False
+    if cfg.takes_dataset and cfg.env.name is not None:
+        with contextlib.suppress(UserError, KeyError):
+            keep_env = read_config(folder)["env"] == cfg.env.model_dump(mode="json")
+    return with_dataset_resolved(script.load(), cfg, keep_env)
 
 
 def training_videos(cfg: Config, folder: Path, options: EnvOptions) -> Videos | None:
@@ -44,11 +38,11 @@ def request_for(script: Script, command: str | None = None) -> RunRequest:
     return RunRequest(make_videos=training_videos, command=command, main_source=main_source)
 
 
-def run_job(script: Script, config: dict[str, Any], folder: Path, command: str | None = None) -> float | None:
+def run_job(script: Script, cfg: Config, folder: Path, command: str | None = None) -> float | None:
     """For the command line: it returns the objective, and exits on a stop signal."""
     request = request_for(script, command)
     try:
-        cfg = checked_config(script, config, folder)
+        cfg = with_dataset_found(script, cfg, folder)
         return train(script.algorithm(cfg.network.encoder), cfg, folder, request).objective
     except Interrupted as stop:
         raise SystemExit(128 + stop.signal) from None

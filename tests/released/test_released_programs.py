@@ -7,6 +7,7 @@ import pytest
 from helpers import TESTS, assert_same_training, budget, compose, open_loop, small_task, summary
 
 from sotarl.algos.sac.sac import SAC
+from sotarl.common.config.validation import validate
 from sotarl.jobs import run_job
 from sotarl.scripts import SCRIPTS, Script, import_script
 from sotarl.settings.compose import from_overrides
@@ -47,7 +48,7 @@ def test_a_released_copy_that_overrides_its_parents_methods_trains_as_our_script
     scripts = {"ours": Script(name), "copy": released_copy(name)}
     for folder, script in scripts.items():
         (tmp_path / folder).mkdir()
-        run_job(script, config, tmp_path / folder)
+        run_job(script, validate(script.config_type, config), tmp_path / folder)
     assert summary(tmp_path / "copy")["variant"]
     assert_same_training(tmp_path / "ours", tmp_path / "copy")
 

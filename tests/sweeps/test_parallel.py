@@ -45,7 +45,7 @@ def test_a_job_takes_the_gpu_that_another_left(tmp_path):
 def test_a_job_is_given_a_gpu_unless_it_names_one(typed, given, monkeypatch, tmp_path):
     devices = []
     monkeypatch.setattr(sweep, "usable_gpu_count", lambda: 2)
-    monkeypatch.setattr(job, "run_job", lambda script, config, *_: devices.append(config["device"]))
+    monkeypatch.setattr(job, "run_job", lambda script, cfg, *_: devices.append(cfg.device))
     monkeypatch.setattr(job, "in_own_process", lambda function: function())
     monkeypatch.setattr(joblib.Parallel, "__call__", lambda self, calls: [f(*args) for f, args, _ in calls])
     with parallel.free_gpu(tmp_path / "sweep", 2):

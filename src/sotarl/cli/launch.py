@@ -110,7 +110,8 @@ def _run_one(composer: Composer, composed: DictConfig, command: str) -> float | 
             raise UserError("hydra/launcher and hydra/sweeper apply only to a sweep. Add -m.")
         config = composer.settings(composed, hydra_config)
         hint_at_preset(composer.script.name, config)
-        return run_job(composer.script, config, Path(config.get("resume") or folder).absolute(), command)
+        cfg = validate(composer.script.config_type, config)
+        return run_job(composer.script, cfg, Path(cfg.resume or folder).absolute(), command)
     finally:
         # Hydra has made a folder with the time as its name. A run that never used it leaves none.
         if "${now:" in str(OmegaConf.to_container(hydra_config.run, resolve=False)):

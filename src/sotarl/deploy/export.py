@@ -5,6 +5,7 @@ import copy
 import io
 import json
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -46,7 +47,7 @@ def export_policy(
     return export_agent(agent, output)
 
 
-def export_agent(agent: Agent, output: str | Path) -> str:
+def export_agent(agent: Agent, output: str | os.PathLike) -> str:
     """Writes a .onnx or .pt2 file. Says what it wrote, with the inputs and outputs."""
     output = Path(output).expanduser()
     to_onnx = output.suffix.lower() == ".onnx"

@@ -16,7 +16,7 @@ from sotarl.common.errors import UserError
 from sotarl.common.run.folder import read_summary
 from sotarl.common.run.identity import Identity
 from sotarl.common.run.resume import MAY_CHANGE_ON_RESUME
-from sotarl.jobs import checked_config, request_for
+from sotarl.jobs import request_for, with_dataset_found
 from sotarl.scripts import Script
 
 
@@ -92,7 +92,7 @@ class JobIdentity:
                 return False
             saved = validate(type(self.cfg), read_yaml(folder / "config.yaml"))
             # A run saves its dataset's full path, and the env that the dataset records.
-            wanted = checked_config(self.script, self.cfg.model_dump(), folder)
+            wanted = with_dataset_found(self.script, self.cfg, folder)
             return _fixed_settings(saved) == _fixed_settings(wanted)
         except UserError:
             return False

@@ -36,8 +36,7 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
         return None
     overrides: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
     try:
-        config = sweep.composer.settings(composed, HydraConfig.get())
-        cfg = validate(sweep.script.config_type, config)
+        cfg = validate(sweep.script.config_type, sweep.composer.settings(composed, HydraConfig.get()))
         if cfg.resume:
             raise UserError("resume=FOLDER continues one run. Leave it out of a sweep.")
     except UserError as error:
@@ -51,7 +50,7 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
         try:
             if cfg is None:
                 raise UserError(refusal)
-            return Outcome(_train(sweep, config, folder, command))
+            return Outcome(_train(sweep, cfg, folder, command))
         except Exception as error:
             stored = files.error_to_store(error)
             if not isinstance(error, UserError):
@@ -95,15 +94,18 @@ def _folder_name(sweep: Sweep, cfg: Config | None, overrides: list[str]) -> str:
     return Index(sweep.folder).claim(int(hydra_config.job.num), job, sweep.swept)
 
 
-def _train(sweep: Sweep, config: dict[str, Any], folder: Path, command: str) -> float | None:
-    if config["logger"]["backend"] == "wandb":
-        config["logger"]["group_name"] = config["logger"]["group_name"] or sweep.folder.name
+def _train(sweep: Sweep, cfg: Config, folder: Path, command: str) -> float | None:
+    if cfg.logger.backend == "wandb" and not cfg.logger.group_name:
+        cfg = cfg.model_copy(
+            update={"logger": cfg.logger.model_copy(update={"group_name": sweep.folder.name})}
+        )
     if sweep.compile_cache:
         os.environ[CACHE_VARIABLE] = sweep.compile_cache
     with contextlib.ExitStack() as cleanup:
-        if sweep.shared_gpus and config["device"] in (None, "cuda"):
-            config["device"] = cleanup.enter_context(free_gpu(sweep.folder, sweep.shared_gpus))
-        return run_job(sweep.script, config, folder, command)
+        if sweep.shared_gpus and cfg.device in (None, "cuda"):
+            gpu = cleanup.enter_context(free_gpu(sweep.folder, sweep.shared_gpus))
+            cfg = cfg.model_copy(update={"device": gpu})
+        return run_job(sweep.script, cfg, folder, command)
 
 
 def _record_failure(sweep: Sweep, folder: Path, command: str, error: str, crashed: bool) -> None:
