@@ -15,7 +15,7 @@ from torch import nn
 from sotarl import UserError
 from sotarl.common.agent import Agent
 from sotarl.common.config import OfflineConfig, OffPolicyConfig, OnPolicyConfig, Section
-from sotarl.common.config.keys import dotted
+from sotarl.common.config.keys import dotted, flatten
 from sotarl.common.config.validation import validate
 from sotarl.scripts import Script
 from sotarl.settings.compose import from_dict, from_overrides
@@ -50,6 +50,8 @@ def test_a_class_stays_the_class_and_a_path_stays_text():
 def test_flattening():
     values = {"env": {"name": "x", "kwargs": {"g": 1}}, "optim.lr": 2, "logger": {"test_env.name": "y"}}
     assert dotted(values) == {"env.name": "x", "env.kwargs.g": 1, "optim.lr": 2, "logger.test_env.name": "y"}
+    config = {"seed": 1, "env": {"kwargs": {"g": 1}}, "replay_buffer": {"columns": {"time": "t"}}}
+    assert flatten(config) == {"seed": 1, "env.kwargs": {"g": 1}, "replay_buffer.columns.time": "t"}
 
 
 @pytest.mark.parametrize(
