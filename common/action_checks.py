@@ -20,10 +20,10 @@ def check_supported_actions(agent_type: Any, cfg: Config, spec: Spec) -> None:
     name = agent_type.__name__
     if spec.action.agents and not agent_type.takes_several_agents:
         raise UserError(f"{cfg.env.name} is a PettingZoo env, but {name} trains one agent. Use mappo.")
-    if cfg.env.action_mask and not agent_type.obeys_masks:
+    if (cfg.env.action_mask or spec.observation.mask) and not agent_type.obeys_masks:
         raise UserError(
-            f"{name} cannot obey env.action_mask=true. Use ppo, a2c, reinforce, mappo, pqn, dqn, "
-            "rainbow, discrete_sac or mrq."
+            f"{name} cannot obey the env's action mask. Use ppo, a2c, reinforce, mappo, pqn, dqn, "
+            "rainbow, discrete_sac or mrq. To allow illegal actions, set env.action_mask=false."
         )
     if spec.action.kind not in agent_type.action_kinds:
         others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS)[spec.action.kind]

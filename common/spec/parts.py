@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from sotarl.common.errors import UserError, counted
-from sotarl.common.spec.paths import SpacePath, listed, path_name
+from sotarl.common.spec.paths import SpacePath, listed, path_name, value_at
 
 if TYPE_CHECKING:
     import gymnasium
@@ -70,8 +70,7 @@ class Part(BaseModel, frozen=True):
     def find(self, observation: Any) -> np.ndarray:
         """This part's array in an observation. One that does not fit the space is refused."""
         try:
-            for key in self.path:
-                observation = observation[key]
+            observation = value_at(observation, self.path)
             if hasattr(observation, "requires_grad"):  # A tensor, perhaps with a gradient or on a GPU.
                 observation = observation.numpy(force=True)
             value = np.asarray(observation)
@@ -103,6 +102,10 @@ class Part(BaseModel, frozen=True):
     def _one_hot(self, value: np.ndarray) -> np.ndarray:
         if value.dtype.kind == "f":
             self._check_whole(value)
+        if not self.shape and 0 <= (choice := int(value) - self.starts[0]) < self.counts[0]:
+            encoded = np.zeros(self.counts[0], np.float32)  # One Discrete value is common, and is quicker so.
+            encoded[choice] = 1
+            return encoded
         index = value.reshape(-1).astype(np.int64) - self.starts
         counts = np.array(self.counts)
         if ((index < 0) | (index >= counts)).any():

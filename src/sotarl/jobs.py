@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from sotarl.common.config import Config
-from sotarl.common.envs.base import EnvOptions
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.errors import UserError
 from sotarl.common.run.data import with_dataset_resolved
 from sotarl.common.run.folder import read_config

@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import open_loop
 
-from sotarl.common.envs.goal_rewards import GoalRewards
+from sotarl.common.envs.goal_rewards import GoalFunction
 
 HER = ["replay_buffer.her=true", "optim.batch_size=200", "collector.init_random_frames=100000"]
 ACHIEVED = slice(1, 3)
@@ -137,12 +137,30 @@ def test_a_wrappers_own_compute_reward_counts():
         played.check_batch(lambda step, goal: -2 * np.linalg.norm(step.next_observation[ACHIEVED] - goal))
 
 
+def test_terminations_are_relabelled_where_the_env_can_compute_them():
+    def is_there(observation):
+        return np.linalg.norm(observation[ACHIEVED] - observation[DESIRED]) < 0.5
+
+    with reach(env="EndsAtTheGoal") as loop:
+        played = Played(loop)
+        played.collect(100)
+        batch = draw(loop)
+    seen = set()
+    for row in batch:
+        step = played.steps[row["action"].numpy().tobytes()]
+        fell = step.terminated.item() and not is_there(step.next_observation)
+        ends = fell or is_there(row["next", "observation"].numpy())
+        assert row["next", "terminated"].item() == (row["discount"].item() == 0) == ends
+        seen.add((step.terminated.item(), bool(ends)))
+    assert seen == {(False, False), (False, True), (True, True)}
+
+
 @pytest.mark.parametrize(
     ("kind", "takes_batches"), [("Reach", True), ("QuietlyTolled", False), ("MixesRows", False)]
 )
 def test_a_batch_is_one_call_only_where_that_gives_the_same_rewards(kind, takes_batches):
     env = getattr(goal_envs, kind)()
-    rewards = GoalRewards(env)
+    rewards = GoalFunction(env.compute_reward)
     for achieved, desired in np.random.default_rng(0).normal(size=(6, 2, 8, 2)):
         expected = [env.compute_reward(*goals, {}) for goals in zip(achieved, desired, strict=True)]
         assert rewards(achieved, desired, {}) == pytest.approx(expected)
