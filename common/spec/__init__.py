@@ -4,12 +4,10 @@ These are plain data, so a saved policy carries them and needs no env.
 """
 
 from sotarl.common.spec.actions import ActionKind, ActionPart, ActionSpec
-from sotarl.common.spec.env import Spec
+from sotarl.common.spec.env import Spec, TableNames, TransitionArrays, empty_transitions
 from sotarl.common.spec.masks import ActionMask
 from sotarl.common.spec.observations import LeftOut, ObservationSpec
 from sotarl.common.spec.parts import Part
-from sotarl.common.spec.table import TableNames
-from sotarl.common.spec.transitions import TransitionArrays, empty_transitions
 
 __all__ = [
     "ActionKind",

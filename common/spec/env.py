@@ -1,4 +1,4 @@
-"""An env's observations and actions together."""
+"""An env's observations and actions together, and the arrays that hold its steps."""
 
 import itertools
 import math
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pydantic import BaseModel
 
 from sotarl.common.errors import UserError, counted
@@ -13,13 +14,24 @@ from sotarl.common.spec.actions import ActionSpec
 from sotarl.common.spec.masks import MASK_KEY, ActionMask
 from sotarl.common.spec.observations import ObservationSpec
 from sotarl.common.spec.paths import SpacePath
-from sotarl.common.spec.table import TableNames
 
 if TYPE_CHECKING:
     import torch
 
 # What an env with several agents says of each of them in every step's `info`.
 AGENT_EXTRAS = ("agent_reward", "agent_terminated", "agent_done")
+# Arrays [envs, steps, ...] under TorchRL's keys. A TensorDict costs too much to build at every step.
+TransitionArrays = dict[str | tuple[str, str], np.ndarray]
+
+
+class TableNames(BaseModel, frozen=True):
+    """The names that a table gave to the observation and the action."""
+
+    # In the order of the observation's values. A column of vectors stands for several values.
+    observation: tuple[str, ...]
+    action: tuple[str, ...]
+    # For each action column that holds labels, the label of action 0, of action 1, and so on.
+    labels: dict[str, tuple[str, ...]] = {}
 
 
 class Spec(BaseModel, frozen=True):
@@ -122,3 +134,14 @@ class Spec(BaseModel, frozen=True):
         """
         changed = self.observation.differences(other.observation)
         return changed + self.action.differences(other.action, action_bounds)
+
+
+def empty_transitions(spec: Spec, envs: int, steps: int) -> TransitionArrays:
+    return {
+        "observation": spec.observation.zeros(envs, steps),
+        "action": spec.action.zeros(envs, steps),
+        ("next", "observation"): spec.observation.zeros(envs, steps),
+        ("next", "reward"): np.zeros((envs, steps, 1), np.float32),
+        ("next", "terminated"): np.zeros((envs, steps, 1), bool),
+        ("next", "done"): np.zeros((envs, steps, 1), bool),
+    }

@@ -96,10 +96,9 @@ def export(arguments: argparse.Namespace) -> None:
 def collect(arguments: argparse.Namespace) -> None:
     policies, keys = _split_policies_and_keys(arguments.overrides)
     _check_collect(arguments, policies)
-    from sotarl.collect.episodes import Plan
-    from sotarl.collect.episodes import collect as record
+    from sotarl.collect import episodes
 
-    plan = Plan(
+    plan = episodes.Plan(
         policy=policies[0] if policies else None,
         episodes=None if arguments.steps else arguments.episodes or DEFAULT_EPISODES,
         steps=arguments.steps,
@@ -109,7 +108,8 @@ def collect(arguments: argparse.Namespace) -> None:
     # Leaving by an exception removes the unfinished files.
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     try:
-        record(arguments.output, plan, [f"seed={arguments.seed}", *keys], arguments.script, arguments.trust)
+        overrides = [f"seed={arguments.seed}", *keys]
+        episodes.collect(arguments.output, plan, overrides, arguments.script, arguments.trust)
     finally:
         signal.signal(signal.SIGTERM, previous)
 
