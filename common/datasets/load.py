@@ -18,8 +18,7 @@ from sotarl.common.datasets.formats import format_of, minari
 from sotarl.common.datasets.minari_env import add_recorded_env
 from sotarl.common.datasets.names import is_minari_id, locate
 from sotarl.common.datasets.request import Request
-from sotarl.common.errors import UserError, counted
-from sotarl.common.numbers import number
+from sotarl.common.errors import UserError, counted, number
 from sotarl.common.spec import Spec
 from sotarl.common.storage.migrations import EARLIER_DATASET_READINGS
 

@@ -15,9 +15,10 @@ from torch import nn
 from sotarl import UserError
 from sotarl.common.agent import Agent
 from sotarl.common.config import OfflineConfig, OffPolicyConfig, OnPolicyConfig, Section
+from sotarl.common.config.keys import dotted, flatten
+from sotarl.common.config.validation import validate
 from sotarl.scripts import Script
 from sotarl.settings.compose import from_dict, from_overrides
-from sotarl.settings.keys import dotted
 
 SAC = Script("sac")
 RING = {}
@@ -49,6 +50,8 @@ def test_a_class_stays_the_class_and_a_path_stays_text():
 def test_flattening():
     values = {"env": {"name": "x", "kwargs": {"g": 1}}, "optim.lr": 2, "logger": {"test_env.name": "y"}}
     assert dotted(values) == {"env.name": "x", "env.kwargs.g": 1, "optim.lr": 2, "logger.test_env.name": "y"}
+    config = {"seed": 1, "env": {"kwargs": {"g": 1}}, "replay_buffer": {"columns": {"time": "t"}}}
+    assert flatten(config) == {"seed": 1, "env.kwargs": {"g": 1}, "replay_buffer.columns.time": "t"}
 
 
 @pytest.mark.parametrize(
@@ -66,12 +69,12 @@ def test_flattening():
         ({"resume": "nowhere"}, "not a run folder"),
         ({1: 2}, "The key 1 is not text"),
         (RING, "20 levels"),
-        (["seed=1"], "Give a dict"),
+        (["seed=1"], "must be a dict"),
     ],
 )
 def test_only_user_errors(values, message):
     with pytest.raises(UserError, match=message):
-        from_dict(SAC, values)
+        validate(SAC.config_type, from_dict(SAC, values))
 
 
 def test_inside_a_users_hydra_app(tmp_path):

@@ -28,8 +28,7 @@ from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.steps import non_finite_env, non_finite_part
-from sotarl.common.errors import UserError, counted
-from sotarl.common.numbers import number
+from sotarl.common.errors import UserError, counted, number
 from sotarl.common.run.evaluation import check_spaces
 from sotarl.common.spec import Spec
 from sotarl.common.spec.masks import MASK_KEY

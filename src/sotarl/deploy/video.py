@@ -17,8 +17,7 @@ from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.steps import Envs, EnvStep
-from sotarl.common.errors import UserError, counted
-from sotarl.common.numbers import number
+from sotarl.common.errors import UserError, counted, number
 from sotarl.common.run.evaluation import EvaluationPlan, check_spaces, evaluate
 from sotarl.deploy import predictions
 from sotarl.deploy.cameras import Camera, open_camera

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
 from sotarl.common.errors import UserError
 from sotarl.common.run import folder as files
 from sotarl.common.run.signals import requeue_signal
 from sotarl.jobs import run_job
-from sotarl.settings.sources import output_folder
+from sotarl.settings.files import output_folder
 from sotarl.sweeps.identity import JobIdentity
 from sotarl.sweeps.index import Index
 from sotarl.sweeps.parallel import Crash, free_gpu, in_own_process, is_stopping
@@ -34,22 +35,22 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
     if is_stopping():
         return None
     overrides: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
-    config = None
-    refusal = None
     try:
-        config = _settings(sweep, composed)
+        cfg = validate(sweep.script.config_type, sweep.composer.settings(composed, HydraConfig.get()))
+        if cfg.resume:
+            raise UserError("resume=FOLDER continues one run. Leave it out of a sweep.")
     except UserError as error:
-        refusal = str(error)
-    name = _folder_name(sweep, config, overrides)
+        cfg, refusal = None, str(error)
+    name = _folder_name(sweep, cfg, overrides)
     command = sweep.command_for(overrides)
     folder = sweep.folder / name
     folder.mkdir(parents=True, exist_ok=True)
 
     def attempt() -> Outcome:
         try:
-            if config is None:
+            if cfg is None:
                 raise UserError(refusal)
-            return Outcome(_train(sweep, config, folder, command))
+            return Outcome(_train(sweep, cfg, folder, command))
         except Exception as error:
             stored = files.error_to_store(error)
             if not isinstance(error, UserError):
@@ -83,33 +84,28 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> float | None:
     return outcome.objective
 
 
-def _settings(sweep: Sweep, composed: DictConfig) -> dict[str, Any]:
-    config = sweep.composer.settings(composed, HydraConfig.get())
-    if config.get("resume"):
-        raise UserError("resume=FOLDER continues one run. Leave it out of a sweep.")
-    return config
-
-
-def _folder_name(sweep: Sweep, config: dict[str, Any] | None, overrides: list[str]) -> str:
+def _folder_name(sweep: Sweep, cfg: Config | None, overrides: list[str]) -> str:
     hydra_config = HydraConfig.get()
     if not sweep.numbered:
         return os.path.relpath(output_folder(), sweep.folder)
-    cfg = None if config is None else validate(sweep.script.load().config_type, config)
     choices: Any = OmegaConf.to_container(hydra_config.runtime.choices)
     groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
     job = JobIdentity(sweep.script, cfg, overrides, groups)
     return Index(sweep.folder).claim(int(hydra_config.job.num), job, sweep.swept)
 
 
-def _train(sweep: Sweep, config: dict[str, Any], folder: Path, command: str) -> float | None:
-    if config["logger"]["backend"] == "wandb":
-        config["logger"]["group_name"] = config["logger"]["group_name"] or sweep.folder.name
+def _train(sweep: Sweep, cfg: Config, folder: Path, command: str) -> float | None:
+    if cfg.logger.backend == "wandb" and not cfg.logger.group_name:
+        cfg = cfg.model_copy(
+            update={"logger": cfg.logger.model_copy(update={"group_name": sweep.folder.name})}
+        )
     if sweep.compile_cache:
         os.environ[CACHE_VARIABLE] = sweep.compile_cache
     with contextlib.ExitStack() as cleanup:
-        if sweep.shared_gpus and config["device"] in (None, "cuda"):
-            config["device"] = cleanup.enter_context(free_gpu(sweep.folder, sweep.shared_gpus))
-        return run_job(sweep.script, config, folder, command)
+        if sweep.shared_gpus and cfg.device in (None, "cuda"):
+            gpu = cleanup.enter_context(free_gpu(sweep.folder, sweep.shared_gpus))
+            cfg = cfg.model_copy(update={"device": gpu})
+        return run_job(sweep.script, cfg, folder, command)
 
 
 def _record_failure(sweep: Sweep, folder: Path, command: str, error: str, crashed: bool) -> None:
