@@ -8,6 +8,7 @@ from sotarl.common.spec import Spec
 
 # What to suggest for each kind of action.
 ONLINE_SCRIPTS = {"continuous": "sac, td3 or ppo", "discrete": "dqn or ppo", "multi_discrete": "ppo or a2c"}
+MASKED_SCRIPTS = "ppo, a2c, reinforce, mappo, pqn, dqn, rainbow, discrete_sac or mrq"
 OFFLINE_SCRIPTS = {
     "continuous": "bc, rebrac or iql_offline",
     "discrete": "bc or discrete_cql_offline",
@@ -20,11 +21,6 @@ def check_supported_actions(agent_type: Any, cfg: Config, spec: Spec) -> None:
     name = agent_type.__name__
     if spec.action.agents and not agent_type.takes_several_agents:
         raise UserError(f"{cfg.env.name} is a PettingZoo env, but {name} trains one agent. Use mappo.")
-    if (cfg.env.action_mask or spec.observation.mask) and not agent_type.obeys_masks:
-        raise UserError(
-            f"{name} cannot obey the env's action mask. Use ppo, a2c, reinforce, mappo, pqn, dqn, "
-            "rainbow, discrete_sac or mrq. To allow illegal actions, set env.action_mask=false."
-        )
     if spec.action.kind not in agent_type.action_kinds:
         others = (OFFLINE_SCRIPTS if cfg.needs_dataset else ONLINE_SCRIPTS)[spec.action.kind]
         key = "env.name" if cfg.env.name else "replay_buffer.dataset"
@@ -32,6 +28,12 @@ def check_supported_actions(agent_type: Any, cfg: Config, spec: Spec) -> None:
             f"{name} takes {' or '.join(agent_type.action_kinds)} actions, but "
             f"{cfg.env.name or 'the dataset'} has {spec.action.kind} ones. Choose another {key}, or an "
             f"algorithm such as {others}."
+        )
+    if (cfg.env.action_mask or spec.observation.mask) and not agent_type.obeys_masks:
+        others = "" if cfg.needs_dataset else f"Use {MASKED_SCRIPTS}. "
+        raise UserError(
+            f"{name} cannot obey the env's action mask. {others}To allow illegal actions, set "
+            "env.action_mask=false."
         )
 
 

@@ -16,7 +16,12 @@ from sotarl.common.envs.encoding import Encoder
 from sotarl.common.envs.goal_rewards import GoalFunction
 from sotarl.common.envs.masks import no_mask
 from sotarl.common.envs.options import EnvOptions
-from sotarl.common.envs.pitfalls import DarkImages, inspect_seeding, inspect_statistics
+from sotarl.common.envs.pitfalls import (
+    DarkImages,
+    check_mask_is_for_these_actions,
+    inspect_seeding,
+    inspect_statistics,
+)
 from sotarl.common.envs.randomness import EnvRandomness, PrivateRandomness
 from sotarl.common.envs.resume import history_for
 from sotarl.common.envs.saved_state import SavedState
@@ -85,6 +90,8 @@ class Episodes(Envs):
             masked = self.options.spec.observation.mask is not None and spec.action.kind != "continuous"
         elif masked is None:
             masked = spec.action.kind != "continuous" and self._offers_mask(spec)
+            if masked:
+                check_mask_is_for_these_actions(backend)
         if masked and (cfg.frame_skip or 1) > 1:
             raise UserError(
                 "env.frame_skip could repeat an action that the env's action mask no longer allows. Remove "

@@ -167,7 +167,7 @@ class _BackendBuilder:
         backend = self.backend
         if is_share and not backend.separate_envs:
             raise _not_for_workers(self.name)
-        if backend.copies and size == 1:
+        if backend.copies and backend.separate_envs and size == 1:
             list(rows)
         elif size != count and not self.seeding.evaluation:
             raise UserError(

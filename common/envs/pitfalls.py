@@ -1,5 +1,8 @@
 """Notices about envs that run, but would train worse than their authors expect."""
 
+from typing import Any
+
+import gymnasium
 import numpy as np
 
 from sotarl.common.config import EnvConfig
@@ -39,6 +42,23 @@ def inspect_constructor(randomness: PrivateRandomness, seed: int, notices: Notic
         )
 
 
+def all_layers(backend: Backend) -> list[Any]:
+    """With those of the envs inside a `SyncVectorEnv`."""
+    innermost = backend.layers[-1]
+    envs = innermost.envs if isinstance(innermost, gymnasium.vector.SyncVectorEnv) else []
+    return [*backend.layers, *(layer for env in envs for layer in Backend.layers_of(env))]
+
+
+def check_mask_is_for_these_actions(backend: Backend) -> None:
+    """For a mask that was found, and not asked for. It may be that of the env inside a wrapper."""
+    for layer in all_layers(backend):
+        if isinstance(layer, gymnasium.ActionWrapper | gymnasium.vector.VectorActionWrapper):
+            raise UserError(
+                f"The env offers an action mask, but {type(layer).__name__} changes its actions. Set "
+                "env.action_mask=true if the mask is for the agent's actions, or false to ignore it."
+            )
+
+
 def inspect_statistics(backend: Backend, notices: Notices, may_refuse: bool) -> None:
     """Running statistics inside an env are neither in checkpoints and policies nor in the evaluation envs."""
     problem = "keeps running statistics inside each env, which evaluation envs and saved policies lack"
@@ -48,9 +68,8 @@ def inspect_statistics(backend: Backend, notices: Notices, may_refuse: bool) -> 
             "task's. Remove it, and set env.normalize_reward=true."
         )
     # Statistics that have been frozen are the same in every copy.
-    frozen = any(
-        hasattr(type(x), "update_running_mean") and not x.update_running_mean for x in backend.layers
-    )
+    owners = [layer for layer in all_layers(backend) if "obs_rms" in getattr(layer, "__dict__", ())]
+    frozen = bool(owners) and not any(getattr(layer, "update_running_mean", True) for layer in owners)
     if backend.offers("obs_rms") and not frozen:
         text = (
             f"A wrapper such as NormalizeObservation or VecNorm {problem}, so the policy would act on other "

@@ -62,7 +62,7 @@ class ActionMask(BaseModel, frozen=True):
         """The flags [count, size] of `count` steps. A mask that is `given` wins over the observation's."""
         if given is None and not self.parts:
             raise UserError(
-                "This policy was trained with env.action_mask=true, so it needs to know the legal actions. "
+                "This policy was trained with the env's action mask, so it needs to know the legal actions. "
                 f"Pass action_mask=, with {self.size} flags."
             )
         try:
@@ -74,7 +74,7 @@ class ActionMask(BaseModel, frozen=True):
         if flags.shape != (count, self.size) or (flags.dtype != bool and (flags != (flags == 1)).any()):
             raise UserError(
                 f"The action mask is {given!r:.80}, but it must be {self.size} flags for each step: 1 or "
-                "true for each legal choice, and 0 or false for the others."
+                "true for each legal choice, and 0 or false for the others. env.action_mask=false ignores it."
             )
         return flags.astype(bool, copy=False)
 

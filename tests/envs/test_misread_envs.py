@@ -3,6 +3,7 @@
 import zipfile
 
 import clocks
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -199,6 +200,33 @@ def test_frozen_statistics_and_those_of_a_stored_run_are_not_refused(capsys):
         assert capsys.readouterr().out == ""
     with open_envs(f"{__name__}:normalized", options=EnvOptions(spec=envs.spec)):
         assert "env.normalize_observation" in capsys.readouterr().out
+
+
+def test_only_the_wrapper_that_holds_the_statistics_can_freeze_them():
+    def normalised(frozen):
+        env = wrappers.NormalizeReward(wrappers.NormalizeObservation(gymnasium.make("CartPole-v1")))
+        (env.env if frozen == "observations" else env).update_running_mean = False
+        return env
+
+    with pytest.raises(UserError, match=r"env\.normalize_observation"), open_given(normalised("rewards")):
+        pass
+    wrapped = wrappers.vector.RecordEpisodeStatistics(SyncVectorEnv([lambda: normalised("observations")] * 2))
+    with open_given(wrapped, 2) as envs:
+        assert envs.reset().shape == (2, 4)
+
+
+def test_a_mask_from_inside_an_action_wrapper_is_not_assumed_to_fit():
+    reversed_actions = wrappers.TransformAction(
+        gymnasium.make("Taxi-v4"), lambda a: 5 - a, spaces.Discrete(6)
+    )
+    with pytest.raises(UserError, match="TransformAction changes its actions"), open_given(reversed_actions):
+        pass
+
+
+def test_a_function_may_make_a_vector_env_of_one(tmp_path):
+    settings = {"budget": "smoke", "device": "cpu", "collector.total_frames": 64}
+    run = sotarl.train("sac", settings, env=lambda: gymnasium.make_vec("Pendulum-v1"), folder=tmp_path)
+    assert run.objective < 0
 
 
 def test_noise_alone_is_not_taken_for_a_reset_of_the_other_rows():

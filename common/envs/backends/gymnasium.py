@@ -68,6 +68,7 @@ class GymnasiumBackend(Backend):
         return env
 
     def as_gymnasium(self, env: Any) -> gymnasium.Env:
+        """A subclass wraps its library's env here. The wrapper's `reset` must pass its seed on."""
         return env
 
     def add(self, env: Any) -> None:
