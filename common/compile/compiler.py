@@ -112,7 +112,10 @@ class Compiler:
             self._give_up(GRAPH_KEYS, reason)
 
     def check(self) -> str | None:
-        """Why the steps since the last check cannot be trusted, or None if they can. It changes nothing."""
+        """Why the steps since the last check cannot be trusted, or None if they can.
+
+        It changes no state, but may overwrite a step's last result, as another call would.
+        """
         reason = self._frozen_change()
         for step in self.steps:
             if step.ran_since_check and step.run not in (None, step.eager):

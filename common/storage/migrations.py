@@ -93,7 +93,7 @@ def _checkpoint(old: Content) -> Content:
 
 def _collector(old: Content) -> Content:
     collector = {"between_episodes": False, "totals": {}} | old
-    added = {"previous": None, "state_at_start": None, "own_state": None}
+    added = {"first_episode": 0, "previous": None, "state_at_start": None, "own_state": None}
     if envs := old.get("envs"):  # Single envs are stored by their number.
         envs = {name: added | env if name.isdigit() else env for name, env in envs.items()}
         collector["envs"] = _batch_of_envs(envs)

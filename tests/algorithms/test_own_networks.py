@@ -12,6 +12,7 @@ from helpers import (
     checkpoint,
     constant_rates,
     is_continuous,
+    is_on_policy,
     open_loop,
     slow_except,
     small_task,
@@ -49,7 +50,7 @@ def test_each_network_trains_its_encoder_and_its_layer_norm(name):
 def test_it_resumes_exactly_and_its_saved_policy_is_deterministic(name, tmp_path):
     settings = [*small_task(name), *OWN, *QUIET, *constant_rates(name)]
     objective = train(name, tmp_path / "whole", *settings, budget(name, 192))
-    train(name, tmp_path / "split", *settings, budget(name, 160))
+    train(name, tmp_path / "split", *settings, budget(name, 128 if is_on_policy(name) else 160))
     assert summary(tmp_path / "split")["step"] < 192
     assert train(name, tmp_path / "split", *settings, budget(name, 192)) == objective
     assert_same_training(tmp_path / "whole", tmp_path / "split")

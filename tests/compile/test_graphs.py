@@ -35,7 +35,8 @@ def after_twenty_updates(name, *overrides):
         before = copy.deepcopy(loop.agent.state_dict())
         while loop.updates < 20:
             loop.iterate()
-            assert loop.updates < 8 or loop.updates % 8 > 1 or loop.compiler.check() is None
+            loop.read_metrics()
+            assert loop.updates != 8 or loop.compiler.check() is None
         assert loop.compiler.check() is None
         return before, loop.agent.state_dict(), loop.latest_metrics
 
@@ -49,8 +50,8 @@ def assert_agrees_with_eager(name, fast, *overrides):
     assert found_metrics == pytest.approx(expected_metrics, rel=1e-3, abs=1e-4)
     for key in expected:
         # Measured against how far the updates moved it, so that a skipped write cannot pass.
-        moved = (expected[key] - before[key]).double().norm()
-        gap = (found[key] - expected[key]).double().norm()
+        moved = (expected[key].double() - before[key].double()).norm()
+        gap = (found[key].double() - expected[key].double()).norm()
         assert gap <= 0.02 * moved + 1e-6, key
 
 

@@ -285,7 +285,8 @@ def token(monkeypatch, tmp_path):
     """No file may hold it at the end."""
     text = np.random.default_rng(0).bytes(12).hex()
     monkeypatch.setenv("TOKEN", text)
-    monkeypatch.setattr(sys, "orig_argv", [*sys.orig_argv, text])
+    monkeypatch.setattr(sys, "argv", ["train.py", text])
+    monkeypatch.setattr(sys, "orig_argv", ["python", *sys.argv])
     yield text
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and text.encode() in file.read_bytes()]
 
