@@ -68,6 +68,7 @@ class Episodes(Envs):
         self.numbers = [0] * self.count
         self.returns: Any = np.zeros(self.count)
         self.lengths: Any = np.zeros(self.count, int)
+        self.one_step: Any = np.ones(self.count, int)  # NumPy adds this twice as fast as it adds 1.
         # The arguments and the result of a reset that was made to look for a mask.
         self.early_reset: tuple[tuple, tuple] | None = None
         self.overlooked_mask = False
@@ -175,7 +176,7 @@ class Episodes(Envs):
 
     def count_step(self, reward: Any, terminated: Any, truncated: Any) -> tuple[Any, Any, Any]:
         """The returns and lengths after a step, and the rows that it ends. For arrays or tensors."""
-        lengths = self.lengths + 1
+        lengths = self.lengths + self.one_step
         ended = terminated | truncated
         return (
             self.returns + reward,

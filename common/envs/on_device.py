@@ -29,6 +29,7 @@ class DeviceEpisodes(Episodes):
         self.observation = torch.from_numpy(self.spec.observation.zeros(self.count)).to(device)
         self.returns = torch.zeros(self.count, dtype=torch.float64, device=device)
         self.lengths = torch.zeros(self.count, dtype=torch.int64, device=device)
+        self.one_step = 1
 
     def _all_rows(self) -> Tensor:
         return torch.ones(self.count, dtype=torch.bool, device=self.backend.device)

@@ -76,6 +76,9 @@ class Loop(ABC):
 
     def advance_schedules(self, step: int) -> None:
         self.frames_seen.fill(self.frames)
+        self.schedule_learning_rates(step)
+
+    def schedule_learning_rates(self, step: int) -> None:
         progress = step / self.total_steps
         for optimizer in self.optimizers:
             optimizer.schedule(progress)

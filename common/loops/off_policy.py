@@ -41,7 +41,8 @@ class OffPolicyLoop(Loop):
         self.update_timer = timeit("update")
 
     def iterate(self) -> None:
-        self.advance_schedules(self.step)
+        step = self.step
+        self.frames_seen.fill(self.frames)
         try:
             with self.collect_timer:
                 transitions = self.collect()
@@ -50,6 +51,7 @@ class OffPolicyLoop(Loop):
             raise
         if owed := self.updates_owed(transitions):
             with self.update_timer:
+                self.schedule_learning_rates(step)
                 self.replay.prepare(self.step / self.total_steps)
                 self.run_updates(owed)
 
