@@ -59,7 +59,7 @@ def test_an_interrupted_run_continues_exactly_with_every_option_on(name, tmp_pat
         settings += ["collector.frames_per_batch=8"]
     train(name, tmp_path / "whole", *settings)
 
-    advance = Loop.advance_schedules
+    advance = Loop.schedule_learning_rates
 
     def advance_and_interrupt(loop, step):
         advance(loop, step)
@@ -67,7 +67,7 @@ def test_an_interrupted_run_continues_exactly_with_every_option_on(name, tmp_pat
             signal.raise_signal(signal.SIGTERM)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Loop, "advance_schedules", advance_and_interrupt)
+        patch.setattr(Loop, "schedule_learning_rates", advance_and_interrupt)
         train(name, tmp_path / "split", *settings)
     assert summary(tmp_path / "split")["status"] == "interrupted"
     objective = train(name, tmp_path / "split", *settings)
