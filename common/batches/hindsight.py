@@ -104,8 +104,9 @@ class HindsightReplay(BufferReplay):
         ends = np.zeros((2, len(slots)), bool)
         ends[0] = self._judge("compute_terminated", slots, self.layout.decode(goals))
         last = self.history.steps_left[slots] == 0  # No other step can have terminated.
-        old_goals = self.layout.decode(self.history.desired[slots[last]])
-        ends[1, last] = self._judge("compute_terminated", slots[last], old_goals)
+        if last.any():
+            old_goals = self.layout.decode(self.history.desired[slots[last]])
+            ends[1, last] = self._judge("compute_terminated", slots[last], old_goals)
         return ends
 
     def sample(self) -> TensorDict:

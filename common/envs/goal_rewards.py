@@ -54,13 +54,12 @@ class GoalFunction:
         return np.asarray(self.function(achieved, desired, infos), np.float32).reshape(len(achieved))
 
     def _row_by_row(self, achieved: np.ndarray, desired: np.ndarray, infos: list[StoredInfo]) -> np.ndarray:
-        results = map(self.function, achieved, desired, infos)
-        return np.array([_one_number(result) for result in results], np.float32)
+        results = list(map(self.function, achieved, desired, infos))
+        are_plain = set(map(type, results)) <= {bool, float}
+        return np.array(results if are_plain else [_one_number(x) for x in results], np.float32)
 
 
 def _one_number(reward: Any) -> float:
-    if type(reward) is bool:
-        return reward
     number = as_number(reward)
     if number is None:
         raise UserError(
