@@ -24,7 +24,7 @@ def trace(
 
     The graph's inputs start with `first_inputs`, whether or not the step uses them.
     """
-    from sotarl.common.compile.private.tracing import record_operations
+    from sotarl.common.compile.private.tracing import may_write, record_operations
 
     module = record_operations(step, rewrites)
     graph = module.graph
@@ -47,7 +47,26 @@ def trace(
         node.replace_all_uses_with(placeholders[_memory_of(tensor)])
     for node in reads:
         graph.erase_node(node)
+    for node in list(graph.nodes):
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and not may_write(
+            node.target
+        ):
+            _keep_layouts_for(node)
     return Trace(GraphModule({}, graph), inputs)
+
+
+def _keep_layouts_for(draw: Node) -> None:
+    """`randn_like` and dropout fill memory in their input's order, which Inductor would be free to change."""
+    for source in draw.all_input_nodes:
+        value = source.meta.get("val")
+        if isinstance(value, Tensor) and value.ndim > 1:
+            strides = torch.empty_strided(value.shape, value.stride(), device="meta").clone().stride()
+            with draw.graph.inserting_before(draw):
+                copy = draw.graph.call_function(torch.ops.aten.clone.default, (source,))
+                kept = draw.graph.call_function(
+                    torch.ops.aten.as_strided.default, (copy, [*value.shape], strides)
+                )
+            draw.replace_input_with(source, kept)
 
 
 def _memory_of(tensor: Tensor) -> tuple:

@@ -136,3 +136,16 @@ def test_a_check_does_not_advance_a_large_env(tmp_path, replayed):
     sizes = {"collector.env_per_collector": 4, "collector.total_frames": 64}
     run = sotarl.train("ppo", settings | sizes, env=LargeMaps, folder=tmp_path)
     assert run.metrics[-1]["train/reward"] == 55
+
+
+def test_noise_is_the_same_where_the_compiler_would_transpose_a_tensor():
+    class Noisy(Learner):
+        def __init__(self):
+            super().__init__(lambda: torch.nn.Linear(256, 6))
+            self.batch = torch.randn(256, 256)
+
+        def loss(self):
+            action = self.network(self.batch).tanh()
+            return ((torch.nn.functional.dropout(action) + torch.randn_like(action)) * action).mean()
+
+    assert_trains_as_eager(Noisy())
