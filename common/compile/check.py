@@ -47,8 +47,10 @@ def find_mismatch(
         if not suspects:
             return None
         nudged = _nudged_outcome(eager, written, weights, device, trial // 2, nudge * (-1) ** trial)
-        spreads = _distances(nudged, expected)
-        suspects = [index for index in suspects if gaps[index] > MARGIN * spreads[index]]
+        excused = MARGIN * _distances(nudged, expected)
+        # A change may be all rounding, as that of a mean that is 0 in theory. Another sum gives any other.
+        is_noise = (changes > 0) & (changes <= excused)
+        suspects = [index for index in suspects if gaps[index] > excused[index] and not is_noise[index]]
     return suspects[0] if suspects else None
 
 

@@ -75,6 +75,22 @@ def test_compiled_agrees_with_eager_with_every_option_on(name):
     assert_agrees_with_eager(name, ["compile.compile=true"], *every_option(name))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["td3", "xqc"])
+def test_the_check_raises_no_false_alarm_at_a_presets_size(name):
+    """TD3's noise has a layout that Inductor would change, and XQC has means that are all rounding."""
+    keys = [
+        f"preset={name}/small",
+        "budget=full",
+        "env.name=HalfCheetah-v5",
+        "collector.init_random_frames=1024",
+    ]
+    with open_loop(name, *keys, "compile.compile=true") as loop:
+        while loop.updates < 4:
+            loop.iterate()
+        assert loop.compiler.check() is None
+
+
 CUDA_GRAPHS = ["compile.compile=true", "compile.cudagraphs=true"]
 MEMORY = ["network.recurrent_size=8", "optim.sequence_length=8"]
 TAXI = ["env.name=Taxi-v4", "env.action_mask=true"]
