@@ -120,4 +120,5 @@ def _distance(first: Tensor, second: Tensor) -> float:
 
 
 def _size(tensor: Tensor) -> float:
-    return tensor.nan_to_num(0, 0, 0).norm().item() if tensor.is_floating_point() else 0
+    """Each number counts as at least 1, as a small one may be what is left of a sum of such numbers."""
+    return tensor.nan_to_num(0, 0, 0).abs().clamp(min=1).norm().item() if tensor.is_floating_point() else 0
