@@ -23,7 +23,8 @@ from sotarl.common.imports import is_own_file
 
 PLAIN_VALUES = (int, float, str, bytes, np.generic, type(None))
 CONTAINERS = (dict, list, deque, set, tuple)
-# Anything larger is data, which would take too long to watch.
+LARGEST_CHECKED_ARRAY = 2**24  # bytes
+# Anything larger would take too long to look at after each update.
 MOST_WATCHED_NUMBERS = 10_000
 MOST_WATCHED_ITEMS = 256
 LIBRARIES = sys.stdlib_module_names | {"sotarl"}
@@ -100,6 +101,7 @@ class PythonState:
     def __init__(self, owners: dict[str, Any], reads: dict[str, set[str]] | None = None) -> None:
         # For each name, a function that reads the value, and the value that it has now.
         self.places: dict[str, tuple[Callable[[], Any], Any]] = {}
+        self.between_steps = reads is not None
         self.generators: dict[str, str] = {}
         self.restorers: list[Callable[[], Any]] = []
         self.visited: dict[int, Any] = {id(owner): owner for owner in owners.values()}
@@ -130,7 +132,8 @@ class PythonState:
         if isinstance(value, Tensor):
             self._add_tensor(name, value)
         elif isinstance(value, np.ndarray):
-            if value.flags.writeable and value.size <= MOST_WATCHED_NUMBERS:
+            too_slow = self.between_steps and value.size > MOST_WATCHED_NUMBERS
+            if value.flags.writeable and value.nbytes <= LARGEST_CHECKED_ARRAY and not too_slow:
                 self._watch(f"{name}[...]", value.tobytes)
                 self.restorers.append(partial(np.copyto, value, value.copy()))
         elif isinstance(value, np.random.Generator):
@@ -163,7 +166,7 @@ class PythonState:
     def _add_container(self, name: str, container: Any) -> None:
         if not isinstance(container, tuple):
             self.restorers.append(partial(_refill, container, copy.copy(container)))
-        if len(container) > MOST_WATCHED_ITEMS:
+        if self.between_steps and len(container) > MOST_WATCHED_ITEMS:
             self._watch(name, container.__len__)
             return
         for key, item in container.items() if isinstance(container, dict) else enumerate(container):

@@ -74,6 +74,18 @@ def test_auto_runs_it_eager_and_says_why_in_one_line(cause, capsys):
     torch.testing.assert_close(agent.network.weight.grad, twin.network.weight.grad)
 
 
+@pytest.mark.parametrize("table", [np.zeros(100_000), [0] * 1_000, dict.fromkeys(range(1_000), 0)])
+def test_a_step_that_writes_to_a_large_table_is_noticed(table):
+    def count(self, loss):
+        self.visits[0] += 1
+
+    agent = Stateful(count)
+    agent.visits = table
+    with pytest.raises(UserError, match=r"'self\.visits.* changes during a step"):
+        compiler_for(agent)(agent.update)
+    assert table[0] == 0
+
+
 def test_true_refuses_it():
     agent = Stateful(ACTIONS["self.calls"])
     with pytest.raises(UserError, match=r"compile\.compile=true, but 'self\.calls'.*register_buffer"):
