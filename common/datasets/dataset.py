@@ -33,6 +33,8 @@ class Dataset:
     in_order: bool = True
     # False for demonstrations that came with none. `reward` is then all 0.
     has_rewards: bool = True
+    # The episodes that the file sets apart for validation, by their place in `starts`. It is never all.
+    held_out: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.reward)
