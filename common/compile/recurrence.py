@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
-from sotarl.common.compile.subgraphs import results_worth_keeping, subgraph
+from sotarl.common.compile.subgraphs import defer_product, results_worth_keeping, subgraph
 from sotarl.common.compile.trace import Trace
 
 
@@ -125,7 +125,7 @@ class TimeLoop:
             weight_grads = grads[1 + len(inputs) :]
             new_totals = [total + grad for total, grad in zip(totals, weight_grads, strict=True)]
             results = [next_state, *grads[: 1 + len(inputs)], *new_totals]
-            return [result.contiguous() for result in results]
+            return [*(result.contiguous() for result in results), *weight_grads]
 
         with _in_modes(self.modes):
             graph, tensors = trace(forward_and_backward, [state, *sources, state_gradient, *totals])
@@ -148,14 +148,23 @@ class TimeLoop:
         arguments = placeholders[:sources_end] + placeholders[gradients_end:]
         gradients = placeholders[sources_end:gradients_end]
         outputs: Any = graph.graph.output_node().args[0]
-        state, *grads = outputs
+        state, *grads = outputs[: 2 + len(self.wanted_inputs)]
+        count = len(self.wanted_weights)
+        totals, weight_grads = outputs[1 + len(grads) :][:count], outputs[1 + len(grads) + count :]
+        self.deferred = {
+            index: product for index, grad in enumerate(weight_grads) if (product := defer_product(grad))
+        }
+        self.summed = [index for index in range(count) if index not in self.deferred]
+        grads += [rows for product in self.deferred.values() for rows in (product.left, product.right)]
+        grads += [totals[index] for index in self.summed]
+        gradients = [gradients[0], *(gradients[1 + index] for index in self.summed)]
         kept = results_worth_keeping(state, grads, placeholders[:varying_end])
         self.constants = tensors[gradients_end:]
         self.forward_trace = Trace(
             subgraph(arguments, [state, *kept]), tensors[:sources_end] + self.constants
         )
         self.backward_graph = subgraph([*arguments, state, *kept, *gradients], grads)
-        self.example_gradients = tensors[sources_end:gradients_end]
+        self.example_gradients = [tensors[placeholders.index(node)] for node in gradients]
 
     def _sources_with_a_used_gradient(self, update: Trace) -> list[int]:
         """Imagination, say, runs through the world model's weights, but trains only the actor's."""
@@ -197,17 +206,23 @@ class TimeLoop:
         """A gradient for each source. One that the update does not use is left uninitialised."""
         weights = self._weights_among(sources)
         varying_end = 1 + len(self.example_inputs)
-        input_grads_by_time: list[list[Tensor]] = []
+        input_count = len(self.wanted_inputs)
+        per_step = input_count + 2 * len(self.deferred)
+        by_time: list[list[Tensor]] = []
         totals = [torch.zeros_like(total) for total in self.example_gradients[1:]]
         carried = gradients.new_zeros(())
         for gradient in reversed(gradients.contiguous().unbind()):
             taped = self.tape.pop()
             arguments = [*taped[:varying_end], *weights, *taped[varying_end:], gradient + carried, *totals]
             carried, *grads = self.backward_step(*arguments)
-            input_grads_by_time.insert(0, grads[: len(self.wanted_inputs)])
-            totals = grads[len(self.wanted_inputs) :]
-        input_grads = [torch.stack(grads) for grads in zip(*input_grads_by_time, strict=True)]
-        found = dict(zip(self.wanted_inputs + self.wanted_weights, [*input_grads, *totals], strict=True))
+            by_time.insert(0, grads[:per_step])
+            totals = grads[per_step:]
+        columns = list(zip(*by_time, strict=True))
+        found = dict(zip(self.wanted_inputs, map(torch.stack, columns[:input_count]), strict=True))
+        found |= {self.wanted_weights[index]: total for index, total in zip(self.summed, totals, strict=True)}
+        rows = (torch.cat(column, -2) for column in columns[input_count:])
+        for index, product in self.deferred.items():
+            found[self.wanted_weights[index]] = product.finish(next(rows).mT @ next(rows))[0].contiguous()
         return [found[index] if index in found else x.new_empty(x.shape) for index, x in enumerate(sources)]
 
     def _weights_among(self, sources: list[Tensor]) -> list[Tensor]:

@@ -1,10 +1,45 @@
 """Cuts the traced graph of one time step into its forward part and its backward part."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import torch
 from torch.fx import Graph, GraphModule, Node
 
 from sotarl.common.compile.trace import is_view
+
+aten = torch.ops.aten
+COPIES = (aten.clone.default, aten._to_copy.default)
+
+
+class DeferredProduct(NamedTuple):
+    """A weight's gradient, summed over time, is one product of all the steps' rows."""
+
+    # One step's rows. The sum is `finish(left.mT @ right)`.
+    left: Node
+    right: Node
+    finish: GraphModule
+
+
+def defer_product(gradient: Node) -> DeferredProduct | None:
+    """None unless `gradient` is a product of few rows, which writes far more numbers than it reads."""
+    from sotarl.common.compile.private.tracing import PRODUCTS
+
+    product: Any = gradient
+    while "factors" not in product.meta and product.target not in PRODUCTS:
+        if not is_view(product) and product.target not in COPIES:
+            return None
+        product = product.args[0]
+    left, right = product.meta.get("factors", product.args)
+    *_, inputs, outputs = product.meta["val"].shape
+    if "val" not in left.meta or left.meta["val"].shape[-1] * (inputs + outputs) > inputs * outputs:
+        return None
+    graph = gradient.graph
+    with graph.inserting_before(graph.output_node()):
+        left = graph.call_function(aten.transpose.int, (left, -1, -2))
+        layout = {"memory_format": torch.contiguous_format}
+        left, right = (graph.call_function(aten.clone.default, (rows,), layout) for rows in (left, right))
+    return DeferredProduct(left, right, subgraph([product], [gradient]))
 
 
 def results_worth_keeping(state: Node, grads: Sequence[Node], varying_inputs: list[Node]) -> list[Node]:

@@ -6,6 +6,7 @@ from graph_helpers import Learner, assert_trains_as_eager
 from torch import nn
 
 from sotarl.common.compile.recurrence import unroll
+from sotarl.common.nn.layers import Linear
 
 
 class Memory(Learner):
@@ -57,6 +58,31 @@ def test_gradients_that_the_update_does_not_use_are_not_computed(replayed):
     (loop,) = compiler.steps[0].loops
     # The state's gradient, and those of the added layer's weight and bias.
     assert len(loop.backward_graph.graph.output_node().args[0]) == 3
+
+
+class Wide(Learner):
+    """Two rows against 16 units, in each kind of layer that a step may hold."""
+
+    def __init__(self):
+        super().__init__(lambda: nn.Linear(3, 16))
+        self.cell = nn.Linear(16, 16)
+        self.ours = Linear(16, 16)
+        self.members = Linear(16, 16, ensemble=2)
+        self.used_twice = nn.Linear(16, 16)
+        self.register_buffer("sequence", torch.randn(5, 2, 3))
+
+    def step(self, state, now):
+        state = self.members(self.ours(self.cell(state) + now).tanh()).mean(0)
+        return self.used_twice(self.used_twice(state).tanh())
+
+    def loss(self):
+        inputs = self.network(self.sequence)
+        return unroll(self.step, inputs[0], [inputs]).square().mean()
+
+
+def test_a_wide_layers_gradient_is_one_product_over_all_steps(replayed):
+    compiler = assert_trains_as_eager(Wide())
+    assert len(compiler.steps[0].loops[0].deferred) == 3
 
 
 def test_a_loop_without_gradients_has_no_backward_graph_and_keeps_nothing(replayed):

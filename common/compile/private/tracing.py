@@ -16,6 +16,9 @@ from torch.fx import Graph, Node
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode
 from torch.utils._pytree import tree_leaves
 
+# A rewritten product's last node has the two matrices in its `meta`, as "factors".
+PRODUCTS = (torch.ops.aten.mm.default, torch.ops.aten.bmm.default)
+
 
 class _OnlyFakes(FakeTensorMode):
     """The plain mode really runs arithmetic between a real tensor and a number, such as `steps += 1`."""
@@ -53,6 +56,8 @@ class _Recorder(TorchDispatchMode):
         if func is torch.ops.prim.device.default or func.namespace == "profiler":
             return func(*args, **kwargs)
         if (result := self._rewritten(func, args, kwargs)) is not NotImplemented:
+            if func in PRODUCTS:
+                self.nodes[id(result)].meta["factors"] = self.nodes_of(args)
             return result
         if func is torch.ops.aten.lift_fresh.default:
             func = torch.ops.aten.lift_fresh_copy.default  # Or a write would change the constant for good.
