@@ -57,7 +57,8 @@ class ValueHead(nn.Module):
     def __init__(self, agent: OnPolicyAgent) -> None:
         super().__init__()
         self.recur = agent.recur
-        self.network = Network(agent.spec.observation, 1, agent.cfg.network, action_size=agent.carry_size)
+        observation = agent.spec.observation.for_critic
+        self.network = Network(observation, 1, agent.cfg.network, action_size=agent.carry_size)
         # PPO's eps. A smaller one makes whole steps of the rounding in a saturated layer's gradient.
         self.optim = Adam(self.network.parameters(), agent.cfg.optim, eps=1e-5)
 

@@ -209,6 +209,10 @@ class OnPolicyAgent(Agent):
         """
         return {}
 
+    def ends_epochs(self) -> bool:
+        """Follows each update, and is not traced. True leaves the rollout's other minibatches out."""
+        return False
+
     def value_errors(self, targets: dict[str, Tensor]) -> Tensor | None:
         """How far the critic was from each `value_target`, for `train/explained_variance`."""
         return (

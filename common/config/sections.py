@@ -20,6 +20,7 @@ from sotarl.common.imports import name_of, names_code
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Entries = Annotated[list[str], Field(min_length=1)]
 MAX_ENVS = 524_288
 MAX_ROWS = 2**31 - 1  # Of a replay buffer.
 BUILT_IN_ENCODERS = ("auto", "mlp", "cnn", "impala")
@@ -89,6 +90,16 @@ class NetworkConfig(Section):
         description="What turns an observation into features: auto, mlp, cnn, impala, or your module:Class.",
     )
     layer_norm: bool = Field(default=False, description="Layer norm in the hidden layers.")
+    actor_keys: Entries | None = Field(
+        default=None,
+        description="The entries of a Dict observation that the policy reads, such as [camera,arm.joints]. "
+        "null is all, or only policy or actor where that is beside critic.",
+    )
+    critic_keys: Entries | None = Field(
+        default=None,
+        description="The entries that a critic reads. null is all, or critic where that is beside policy or "
+        "actor. A critic entry with fewer values than those is read together with them.",
+    )
 
     def values_in_a_row(self, values_in_a_step: int) -> int:
         """What one row of a batch may keep in an update, for the estimate of memory."""

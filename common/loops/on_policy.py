@@ -178,13 +178,15 @@ class OnPolicyLoop(Loop):
 
         if self.prepare is not None:
             run(self.prepare)
-        for _ in range(self.epochs):
-            if self.prepare is not None:
+        for number in range(self.epochs * self.minibatches):
+            if self.prepare is not None and number % self.minibatches == 0:
                 self.order.copy_(self._shuffled_rows().view_as(self.order))
-            for _ in range(self.minibatches):
-                run(self.update)
-                self.updates += 1
-                self.after_update(self.updates)
+                self.cursor.zero_()
+            run(self.update)
+            self.updates += 1
+            self.after_update(self.updates)
+            if self.agent.ends_epochs():
+                break
         series = collections.defaultdict(list)
         values = values if on_cpu else torch.cat(values).tolist()
         for name, value in zip(itertools.chain(*names), values, strict=True):

@@ -1,9 +1,9 @@
 """The policy and value networks of the on-policy algorithms."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from tensordict import TensorDict
 from torch import Tensor, nn
 
@@ -28,6 +28,12 @@ class PolicyNetworkConfig(NetworkConfig):
 
 class ActorCriticConfig(MemoryConfig, PolicyNetworkConfig):
     shared: bool = Field(description="Whether the policy and the value share one network.")
+
+    @model_validator(mode="after")
+    def _critic_can_read_its_own(self) -> Self:
+        if self.shared and self.critic_keys:
+            raise ValueError("network.critic_keys needs network.shared=false, or the actor would read them")
+        return self
 
 
 def check_minibatches(frames_per_batch: int, batch_size: int) -> None:
@@ -98,6 +104,8 @@ class ActorCritic(PolicyNetwork):
     """
 
     carry_size = 0
+    # Whether `estimate` also gives each frame's `policy`, for its `kl_from`.
+    keeps_policy = False
 
     def __init__(
         self, spec: Spec, cfg: ActorCriticConfig, critic_spec: SeveralObservations | None = None
@@ -105,17 +113,18 @@ class ActorCritic(PolicyNetwork):
         super().__init__(spec, cfg, value_head=cfg.shared)
         self.critic: Any = None
         if not cfg.shared:
-            self.critic = self._orthogonal_network(critic_spec or spec.observation, cfg, [(1, VALUE_GAIN)])
+            observation = critic_spec or spec.observation.for_critic
+            self.critic = self._orthogonal_network(observation, cfg, [(1, VALUE_GAIN)])
+
+    @property
+    def actor_parameters(self) -> list[Tensor]:
+        return [*self.network.parameters(), *([] if self.log_std is None else [self.log_std])]
 
     def set_actor_rate(self, optimizer: Optimizer, cfg: OptimConfig) -> None:
         """Gives the policy's parameters the actor's learning rate. The optimiser also has the critic's."""
         settings = actor_settings(cfg)
-        if settings == cfg:
-            return
-        parameters = list(self.network.parameters())
-        if self.log_std is not None:
-            parameters.append(self.log_std)
-        optimizer.set_separate_rate(parameters, settings)
+        if settings != cfg:
+            optimizer.set_separate_rate(self.actor_parameters, settings)
 
     def value(self, observation: Tensor) -> Tensor:
         return self.network(observation)[:, -1:] if self.critic is None else self.critic(observation)
@@ -144,7 +153,10 @@ class ActorCritic(PolicyNetwork):
             gamma, gae_lambda, value, next_value, after["reward"], after["done"], after["terminated"]
         )
         log_prob = policy.log_prob(rows["action"]).reshape(shape)
-        return {"log_prob": log_prob, "value": value, "advantage": advantage, "value_target": value_target}
+        columns = {"log_prob": log_prob, "value": value, "advantage": advantage, "value_target": value_target}
+        if self.keeps_policy:
+            columns["policy"] = policy.as_columns().unflatten(0, rollout.shape)
+        return columns
 
 
 def critic_input(rows: TensorDict) -> Tensor:

@@ -23,7 +23,7 @@ def make_critics(spec: Spec, cfg: CriticNormConfig, count: int, *, norm_after_ac
         network_type = _NormAfterActivation
     elif cfg.critic_layer_norm:
         cfg = cfg.model_copy(update={"layer_norm": True})
-    return network_type(spec.observation, 1, cfg, action_size=spec.action.size, ensemble=count)
+    return network_type(spec.observation.for_critic, 1, cfg, action_size=spec.action.size, ensemble=count)
 
 
 def random_members(total: int, count: int, device: torch.device) -> Tensor:

@@ -1,12 +1,14 @@
 """What an agent's networks are made of, and whether they follow the `network` keys."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from torch import nn
 
 from sotarl.common.config import NetworkConfig
 from sotarl.common.errors import UserError, counted
 from sotarl.common.nn.encoder_base import Encoder
+from sotarl.common.nn.encoders import EncodeSome
 from sotarl.common.nn.initialization import adjustable_modules, mlp_hidden_layers
 from sotarl.common.nn.layers import LayerNorm
 from sotarl.common.nn.recurrent import Memory
@@ -16,7 +18,7 @@ def describe_networks(agent: nn.Module) -> str:
     """As in "Networks: actor (cnn encoder, 1,200 parameters), critics (cnn encoder, 2,400 parameters)"."""
     descriptions = []
     for name, network in _trained_networks(agent):
-        encoders = [f"{encoder} encoder" for encoder in _encoder_names(network)]
+        encoders = [_describe_encoder(encoder) for encoder in _encoders(network)]
         size = sum(parameter.numel() for parameter in network.parameters())
         memories = [module.kind for module in network.modules() if isinstance(module, Memory)]
         details = ", ".join([*encoders, *memories, counted(size, "parameter")])
@@ -28,16 +30,24 @@ def _trained_networks(module: nn.Module, prefix: str = "") -> Iterator[tuple[str
     """Targets take no gradients, and a temperature is a single number, so neither is among these."""
     for name, child in module.named_children():
         is_trained = any(weight.requires_grad and weight.dim() > 0 for weight in child.parameters())
-        encoder_count = sum(isinstance(part, Encoder) for part in child.modules())
+        encoder_count = sum(isinstance(part, Encoder) for part in _encoders(child))
         if is_trained and encoder_count > 1:
             yield from _trained_networks(child, f"{prefix}{name}.")
         elif is_trained:
             yield f"{prefix}{name}", child
 
 
-def _encoder_names(network: nn.Module) -> list[str]:
-    names = [getattr(module, "encoder_name", None) for module in network.modules()]
-    return [name for name in names if name is not None]
+def _encoders(network: nn.Module) -> list[Any]:
+    modules = list(network.modules())
+    inner = [module.encoder for module in modules if isinstance(module, EncodeSome)]
+    return [module for module in modules if getattr(module, "encoder_name", None) and module not in inner]
+
+
+def _describe_encoder(encoder: Any) -> str:
+    if not isinstance(encoder, EncodeSome):
+        return f"{encoder.encoder_name} encoder"
+    entries = [".".join(map(str, part.path)) for part in encoder.spec.parts if part.is_read]
+    return f"{encoder.encoder_name} encoder of {' + '.join(entries)}"
 
 
 def check_network_keys(agent: nn.Module, cfg: NetworkConfig) -> None:

@@ -63,6 +63,16 @@ class Gaussian:
     def entropy(self) -> Tensor:
         return (0.5 + HALF_LOG_2PI + self.log_std).sum(-1, keepdim=True)
 
+    def as_columns(self) -> Tensor:
+        return torch.cat([self.mean, self.log_std], -1)
+
+    def kl_from(self, old: Tensor) -> Tensor:
+        """KL(old || self), where `old` is another's `as_columns`."""
+        mean, log_std = old.chunk(2, -1)
+        log_ratio = 2 * (log_std - self.log_std)
+        shift = (mean - self.mean) * (-self.log_std).exp()
+        return 0.5 * (log_ratio.exp() - 1 - log_ratio + shift.square()).sum(-1, keepdim=True)
+
 
 class Categorical:
     """Independent choices, the i-th among `counts[i]` options. `logits` holds theirs side by side.
@@ -96,6 +106,12 @@ class Categorical:
     def entropy(self) -> Tensor:
         return self.expectation(-self.log_probs)
 
+    def as_columns(self) -> Tensor:
+        return self.log_probs
+
+    def kl_from(self, old: Tensor) -> Tensor:
+        return (old.exp() * (old - self.log_probs)).sum(-1, keepdim=True)
+
     def _best(self, scores: Tensor) -> Tensor:
         return torch.stack([part.argmax(-1) for part in scores.split(self.counts, -1)], -1)
 
@@ -120,6 +136,13 @@ class Mixed:
 
     def entropy(self) -> Tensor:
         return self.continuous.entropy() + self.discrete.entropy()
+
+    def as_columns(self) -> Tensor:
+        return torch.cat([self.continuous.as_columns(), self.discrete.as_columns()], -1)
+
+    def kl_from(self, old: Tensor) -> Tensor:
+        values, choices = old.tensor_split([2 * self.spec.continuous_size], -1)
+        return self.continuous.kl_from(values) + self.discrete.kl_from(choices)
 
 
 def gumbel_noise(shape: Sequence[int], device: torch.device) -> Tensor:

@@ -45,10 +45,32 @@ class EncodeEach(nn.Module):
         return self.encoder(observations.flatten(0, 1)).unflatten(0, (-1, self.count)).flatten(1)
 
 
+class EncodeSome(Encoder):
+    """Takes the whole observation, and gives its own encoder only the parts that are to be read."""
+
+    def __init__(self, spec: ObservationSpec, cfg: NetworkConfig) -> None:
+        own = ObservationSpec(parts=tuple(part for part in spec.parts if part.is_read))
+        if cfg.encoder in ("cnn", "impala") and _can_convolve(spec) and not _can_convolve(own):
+            cfg = cfg.model_copy(update={"encoder": "mlp"})  # The images are another network's.
+        encoder = make_encoder(own, cfg)
+        super().__init__(spec, encoder.encoder_name)
+        self.encoder = encoder
+        self.size = encoder.size
+
+    def encode(self, state: Tensor | None, images: Tensor | None) -> Tensor:
+        pairs = zip(self.spec.parts, split_parts(self.spec, state, images), strict=True)
+        read = [(part.is_image, values) for part, values in pairs if part.is_read]
+        own_state = [values for is_image, values in read if not is_image]
+        own_images = [values for is_image, values in read if is_image]
+        return self.encoder.encode(*(_join(*each) if each else None for each in (own_state, own_images)))
+
+
 def make_encoder(spec: ObservationSpec | SeveralObservations, cfg: NetworkConfig) -> Any:
     """A new `Encoder`, as `network.encoder` says."""
     if isinstance(spec, SeveralObservations):
         return EncodeEach(make_encoder(spec.spec, cfg), spec.count)
+    if not all(part.is_read for part in spec.parts):
+        return EncodeSome(spec, cfg)
     options = getattr(cfg, "stack_options", PLAIN)
     if cfg.encoder == "auto" and options.impala and spec.image_shape is not None:
         return GridEncoder(spec, "impala", cfg.conv_channels, options)
@@ -126,6 +148,10 @@ class GridEncoder(Encoder):
             grids.append(images / 255)
         features = [run_stack(stack, grid) for stack, grid in zip(self.stacks, grids, strict=True)]
         return _join(*vectors, *features)
+
+
+def _can_convolve(spec: ObservationSpec) -> bool:
+    return spec.image_shape is not None or bool(_choose_grids(spec))
 
 
 def _choose_grids(spec: ObservationSpec) -> list[int]:

@@ -56,18 +56,17 @@ def _use_list_kernels() -> bool:
     return not torch.compiler.is_compiling() and all(hasattr(torch, name) for name in names)
 
 
-def _clip(grads: list[Tensor], largest_norm: float, seen_norm: Tensor) -> list[Tensor]:
-    """Writes the norm before clipping to `seen_norm`."""
+def _clip(grads: list[Tensor], largest_norm: float) -> tuple[list[Tensor], Tensor]:
+    """Also gives the norm before clipping."""
     if _use_list_kernels():
         norm = torch.stack(torch._foreach_norm(grads)).norm()
     else:
         squares = [grad.square().sum() for grad in grads]
         norm = sum(squares[1:], squares[0]).sqrt()
     scale, norm = _stored_floats((largest_norm / (norm + 1e-6)).clamp(max=1), norm)
-    seen_norm.copy_(norm)
     if _use_list_kernels():
-        return list(torch._foreach_mul(grads, scale))
-    return [grad * scale for grad in grads]
+        return list(torch._foreach_mul(grads, scale)), norm
+    return [grad * scale for grad in grads], norm
 
 
 def _stored_floats(*scalars: Tensor) -> tuple[Tensor, ...]:
@@ -131,6 +130,10 @@ class Optimizer(nn.Module, ABC):
         self.cfg = cfg
         self.max_grad_norm = cfg.max_grad_norm
         self.separate_rate: SeparateRate | None = None
+        # Its `take_factor()` multiplies every rate, once in each step.
+        self.rate_control: Any = None
+        # The places of the parameters whose gradient is clipped apart from the others'.
+        self.clipped_apart: list[int] = []
         self.step_hooks: list[Callable[[], Any]] = []
         # A tensor, so that a new learning rate needs no new graph.
         self.register_buffer("lr", torch.tensor(self.base_lr), persistent=False)
@@ -143,10 +146,15 @@ class Optimizer(nn.Module, ABC):
         return self.cfg.cosine_lr
 
     def set_separate_rate(self, parameters: Iterable[Tensor], cfg: OptimConfig) -> None:
-        """These parameters take the learning rate and schedule of `cfg`. All are still clipped together."""
+        """These parameters take the learning rate and schedule of `cfg`."""
+        self.separate_rate = SeparateRate(self._places_of(parameters), cfg)
+
+    def clip_separately(self, parameters: Iterable[Tensor]) -> None:
+        self.clipped_apart = self._places_of(parameters)
+
+    def _places_of(self, parameters: Iterable[Tensor]) -> list[int]:
         chosen = {id(parameter) for parameter in parameters}
-        indices = [index for index, parameter in enumerate(self.params) if id(parameter) in chosen]
-        self.separate_rate = SeparateRate(indices, cfg)
+        return [index for index, parameter in enumerate(self.params) if id(parameter) in chosen]
 
     def after_step(self, hook: Callable[[], Any]) -> None:
         """Calls `hook()` after each step, without gradients. It is traced, so it must work in place."""
@@ -175,12 +183,22 @@ class Optimizer(nn.Module, ABC):
             if self.watch_gradients is not None:
                 self.watch_gradients(loss, found)
             if found and self.max_grad_norm is not None:
-                clipped = _clip(list(found.values()), self.max_grad_norm, self.norm_before_clipping)
-                found = dict(zip(found, clipped, strict=True))
+                found = self._clipped(found, self.max_grad_norm)
             self.steps += 1
             self.apply_gradients([found.get(index) for index in range(len(self.params))])
             for hook in self.step_hooks:
                 hook()
+
+    def _clipped(self, grads: dict[int, Tensor], largest_norm: float) -> dict[int, Tensor]:
+        clipped: dict[int, Tensor] = {}
+        norms = []
+        for is_apart in (False, True):
+            if places := [index for index in grads if (index in self.clipped_apart) == is_apart]:
+                own, norm = _clip([grads[index] for index in places], largest_norm)
+                clipped.update(zip(places, own, strict=True))
+                norms.append(norm)
+        self.norm_before_clipping.copy_(torch.hypot(*norms) if len(norms) > 1 else norms[0])
+        return clipped
 
     def gradient_norm(self) -> float | None:
         """The latest, if it clips. Otherwise the running root mean square, so that a step costs no more."""
@@ -212,14 +230,15 @@ class Optimizer(nn.Module, ABC):
     def groups(self, grads: Gradients) -> Iterator[Group]:
         """The parameters that have a gradient, by their learning rate."""
         indices = [index for index, grad in enumerate(grads) if grad is not None]
+        factor = None if self.rate_control is None else self.rate_control.take_factor()
         separate = self.separate_rate
         if separate is not None:
             separate_indices = [index for index in indices if index in separate.indices]
             indices = [index for index in indices if index not in separate.indices]
             if separate_indices:
-                yield Group(separate.lr, separate_indices)
+                yield Group(separate.lr if factor is None else separate.lr * factor, separate_indices)
         if indices:
-            yield Group(self.lr, indices)
+            yield Group(self.lr if factor is None else self.lr * factor, indices)
 
     @abstractmethod
     def apply_gradients(self, grads: Gradients) -> None: ...

@@ -25,6 +25,7 @@ from sotarl.common.nn.describe import check_network_keys, describe_networks
 from sotarl.common.nn.optim import torch_optimizers
 from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
+from sotarl.common.run.entries import check_readers, with_readers
 from sotarl.common.run.lockstep import config_of_rank, connect_agent
 from sotarl.common.run.memory import check_env_memory, within_memory
 from sotarl.common.spec import Spec
@@ -72,9 +73,11 @@ def assemble(
         check_inputs(source.spec, dataset)
 
     names = (dataset and dataset.spec.table) or (options.spec and options.spec.table)
-    with within_memory(agent_type, cfg, source.spec, dataset):
-        agent = agent_type(own_cfg, source.spec.with_names(names)).to(device).eval()
+    spec = with_readers(source.spec.with_names(names), cfg.network, options.spec)
+    with within_memory(agent_type, cfg, spec, dataset):
+        agent = agent_type(own_cfg, spec).to(device).eval()
     check_network_keys(agent, cfg.network)
+    check_readers(agent, cfg.network)
     tqdm.write(f"{agent.spec.describe()}\n{describe_networks(agent)}")
     if dataset is not None:
         agent.study(dataset)

@@ -45,7 +45,7 @@ def record_probe(agent: Agent) -> Probe | None:
         steps = min(STEPS, len(rows)) if agent.carry_size else 1
         observations = torch.tensor(rows[: len(rows) // steps * steps]).unflatten(0, (steps, -1))
         try:
-            outputs, _ = _act(agent, observations)
+            outputs, _ = act_and_record(agent, observations)
         except Exception as error:
             cause = type(error).__name__
             continue
@@ -67,7 +67,7 @@ def record_probe(agent: Agent) -> Probe | None:
 def find_difference(agent: Agent, probe: Probe) -> str | None:
     """What differs from the probe by more than rounding or noise explains, or None."""
     observations, rounding = probe["observations"], probe["rounding"]
-    own, drew_noise = _act(agent, observations)
+    own, drew_noise = act_and_record(agent, observations)
     saved = {ACTIONS: probe["actions"]} | dict(zip(probe["layer_names"], probe["layer_outputs"], strict=True))
     if own[ACTIONS].shape != saved[ACTIONS].shape:
         return "its actions have another shape"
@@ -81,7 +81,7 @@ def find_difference(agent: Agent, probe: Probe) -> str | None:
         return None
     # A seed gives other noise on another kind of device. What depends on the noise is then left out.
     has_other_noise = drew_noise and not torch.allclose(_first_draws(agent.device), probe["noise"], atol=1e-4)
-    again, _ = _act(agent, observations, seed=int(has_other_noise))
+    again, _ = act_and_record(agent, observations, seed=int(has_other_noise))
     for name in list(allowed):
         if _gap(own[name], again.get(name, own[name])).any() or (has_other_noise and name == ACTIONS):
             del allowed[name]
@@ -89,7 +89,7 @@ def find_difference(agent: Agent, probe: Probe) -> str | None:
     generator = torch.Generator().manual_seed(0)
     for _ in range(ROUNDING_TRIALS):
         with _moved_weights(agent, rounding, generator):
-            moved, _ = _act(agent, observations)
+            moved, _ = act_and_record(agent, observations)
         for name in allowed.keys() & moved.keys():
             allowed[name] = allowed[name].maximum(2 * _gap(own[name], moved[name]))
         if not differing():
@@ -112,7 +112,7 @@ def _gap(first: Tensor, second: Tensor) -> Tensor:
     return gap.masked_fill(~first.isfinite() & ~second.isfinite(), 0)
 
 
-def _act(agent: Agent, observations: Tensor, seed: int = 0) -> tuple[Outputs, bool]:
+def act_and_record(agent: Agent, observations: Tensor, seed: int = 0) -> tuple[Outputs, bool]:
     """The outputs for observations [steps, rows, ...], and whether acting drew from torch's generator."""
     names = {
         module: name

@@ -1,6 +1,7 @@
 """A whole observation, as the one array that agents and buffers hold."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from sotarl.common.spec.masks import ActionMask
-from sotarl.common.spec.parts import Part
+from sotarl.common.spec.parts import BlankPart, Part
 from sotarl.common.spec.paths import SpacePath, nest, path_name
 
 if TYPE_CHECKING:
@@ -46,6 +47,25 @@ class ObservationSpec(BaseModel, frozen=True):
     def image_shape(self) -> tuple[int, ...] | None:
         shapes = [part.encoded_shape for part in self.parts if part.is_image]
         return (sum(shape[0] for shape in shapes), *shapes[0][1:]) if shapes else None
+
+    def with_parts(self, parts: Iterable[Part]) -> "ObservationSpec":
+        return ObservationSpec(**dict(self) | {"parts": tuple(parts)})
+
+    @property
+    def for_critic(self) -> "ObservationSpec":
+        """To build a critic with. It takes the same array as the actor, and reads `network.critic_keys`."""
+        return self.with_parts(x.model_copy(update={"is_read": x.is_read_by_critic}) for x in self.parts)
+
+    @cached_property
+    def acting_parts(self) -> tuple[Part, ...]:
+        """What a policy asks for: the parts that its actor reads, and any that hold the mask."""
+        in_mask = [part.path for part in self.mask.parts] if self.mask else []
+        return tuple(part for part in self.parts if part.is_read or part.path in in_mask)
+
+    @cached_property
+    def for_acting(self) -> "ObservationSpec":
+        """To encode observations that may have only the `acting_parts`."""
+        return self.with_parts(x if x in self.acting_parts else BlankPart(**dict(x)) for x in self.parts)
 
     def zeros(self, *batch: int) -> np.ndarray:
         """With a mask, every action is legal."""

@@ -29,6 +29,9 @@ class Part(BaseModel, frozen=True):
     multi_binary: bool = False
     # For values with two or more axes: where the channels are, if a network reads them as a grid.
     grid: Literal["hwc", "chw"] | None = None
+    # Whether a network that is built on this spec reads it, and whether one on the spec's `for_critic` does.
+    is_read: bool = True
+    is_read_by_critic: bool = True
 
     @property
     def name(self) -> str:
@@ -211,3 +214,10 @@ class Part(BaseModel, frozen=True):
         if self.starts != other.starts:
             return [f"{self.name} counted from {listed(self.starts)}, and now from {listed(other.starts)}."]
         return []
+
+
+class BlankPart(Part, frozen=True):
+    """Stands for a part that acting does not need. It is all zeros, whatever the observation holds."""
+
+    def encode(self, observation: Any) -> np.ndarray:
+        return np.zeros(self.encoded_shape, np.uint8 if self.is_image else np.float32)

@@ -63,7 +63,7 @@ class CQL(SoftAgent):
         super().__init__(cfg, spec)
         size = spec.action.size
         self.actor = Network(spec.observation, 2 * size, cfg.network)
-        self.critics = Network(spec.observation, 1, cfg.network, action_size=size, ensemble=2)
+        self.critics = Network(spec.observation.for_critic, 1, cfg.network, action_size=size, ensemble=2)
         self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim)

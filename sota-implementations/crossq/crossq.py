@@ -55,7 +55,12 @@ class CrossQ(SoftAgent):
         warmup = cfg.network.renorm_warmup
         self.actor = RenormNetwork(spec.observation, 2 * size, cfg.network, warmup=warmup)
         self.critics = RenormNetwork(
-            spec.observation, 1, cfg.network.for_critics(), action_size=size, ensemble=2, warmup=warmup
+            spec.observation.for_critic,
+            1,
+            cfg.network.for_critics(),
+            action_size=size,
+            ensemble=2,
+            warmup=warmup,
         )
         self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim), betas=BETAS)
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim, betas=BETAS)

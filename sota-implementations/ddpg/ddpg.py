@@ -64,7 +64,9 @@ class DDPG(OffPolicyAgent):
         network = cfg.network
         optim = cfg.optim
         self.actor = Network(observation, size, network)
-        self.critic = Network(observation, 1, network, action_size=size, action_layer=network.action_layer)
+        self.critic = Network(
+            observation.for_critic, 1, network, action_size=size, action_layer=network.action_layer
+        )
         for head in (self.actor.layers[-1], self.critic.layers[-1]):
             nn.init.uniform_(head.weight, -HEAD_BOUND, HEAD_BOUND)
             nn.init.uniform_(head.bias, -HEAD_BOUND, HEAD_BOUND)

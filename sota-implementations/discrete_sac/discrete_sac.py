@@ -50,7 +50,7 @@ class DiscreteSAC(SoftAgent):
         super().__init__(cfg, spec)
         action_count = spec.action.counts[0]
         self.actor = Network(spec.observation, action_count, cfg.network)
-        self.critics = Network(spec.observation, action_count, cfg.network, ensemble=2)
+        self.critics = Network(spec.observation.for_critic, action_count, cfg.network, ensemble=2)
         self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim), eps=ADAM_EPS)
         self.critic_optim = Adam(self.critics.parameters(), cfg.optim, eps=ADAM_EPS)

@@ -133,7 +133,8 @@ class FlashSAC(HeldNoiseAgent):
 
     def build_network(self, outputs: int, cfg: NetworkConfig, **options: Any) -> BatchNormNetwork:
         expansion = self.cfg.network.expansion
-        return BatchNormNetwork(self.spec.observation, outputs, cfg, expansion=expansion, **options)
+        observation = self.spec.observation.for_critic if "action_size" in options else self.spec.observation
+        return BatchNormNetwork(observation, outputs, cfg, expansion=expansion, **options)
 
     def project(self, network: nn.Module) -> None:
         project_weights(network)

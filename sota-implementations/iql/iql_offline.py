@@ -60,8 +60,8 @@ class IQL(OffPolicyAgent):
         size = spec.action.size
         self.actor = Network(observation, size, cfg.network)
         self.log_std = nn.Parameter(torch.zeros(size))
-        self.value = Network(observation, 1, cfg.network)
-        self.critics = Network(observation, 1, cfg.network, action_size=size, ensemble=2)
+        self.value = Network(observation.for_critic, 1, cfg.network)
+        self.critics = Network(observation.for_critic, 1, cfg.network, action_size=size, ensemble=2)
         self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam([*self.actor.parameters(), self.log_std], actor_settings(cfg.optim))
         self.value_optim = Adam(self.value.parameters(), cfg.optim)

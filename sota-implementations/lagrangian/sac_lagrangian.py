@@ -76,7 +76,7 @@ class SACLagrangian(SAC):
             self.cost_critic = self.mixed.build_critics(ensemble=1)
         else:
             self.cost_critic = Network(
-                spec.observation, 1, cfg.network, action_size=spec.action.size, ensemble=1
+                spec.observation.for_critic, 1, cfg.network, action_size=spec.action.size, ensemble=1
             )
         self.target_cost_critic = frozen_copy(self.cost_critic)
         self.cost_optim = Adam(self.cost_critic.parameters(), cfg.optim)

@@ -86,7 +86,7 @@ class MAPPO(PPO):
         if spec.action.agents:
             self.normalizer = TeamNormalizer(self.cfg, spec)
         if self.cfg.network.central_critic:
-            critic_spec = SeveralObservations(spec.one_agent.observation, self.team.size)
+            critic_spec = SeveralObservations(spec.one_agent.observation.for_critic, self.team.size)
         model = super().build_model(spec.one_agent, critic_spec)
         self.carry_size *= self.team.size
         return model
@@ -149,7 +149,9 @@ class MAPPO(PPO):
             advantage = (advantage - mean) / ((mean_square - mean.square()).clamp(min=0).sqrt() + 1e-5)
         log_prob = policy.log_prob(rows["action"])
         columns = {"log_prob": log_prob, "value": value, "advantage": advantage, "value_target": value_target}
-        return {key: self.team.join(column.reshape(shape)) for key, column in columns.items()}
+        if self.cfg.optim.watches_kl:
+            columns["policy"] = policy.as_columns()
+        return {key: self.team.join(column.reshape(*steps.shape, -1)) for key, column in columns.items()}
 
     def value_errors(self, targets: dict[str, Tensor]) -> Tensor:
         return targets["value_target"] - self.value_scale.restore(targets["value"])
@@ -175,12 +177,14 @@ class MAPPO(PPO):
 
     def update(self, batch: TensorDict) -> Metrics:
         sequences = batch.reshape(-1, self.cfg.sequence_length)
-        keys = ("action", "log_prob", "value", "advantage", "value_target")
+        keys = ("action", "log_prob", "value", "advantage", "value_target", "policy")
         rows = self.by_agent(sequences, *keys).reshape(-1)
         rows["weight"] = rows["active"] / self.ranks.mean(rows["active"].sum())
         self.value_scale.observe(self.moments(rows["value_target"], rows["active"]))
         policy, value = self.policy_and_value(rows)
         policy_loss, metrics = self.policy_loss(rows, policy.log_prob(rows["action"]))
+        if self.cfg.optim.watches_kl:
+            metrics |= self.control_kl((rows["weight"] * policy.kl_from(rows["policy"])).sum())
         value_loss = self.value_loss(rows, value)
         entropy = (rows["weight"] * policy.entropy()).sum()
         weights = self.cfg.loss

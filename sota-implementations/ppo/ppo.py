@@ -4,13 +4,14 @@ It has the details of the authors' code that the paper leaves out. Departure fro
 observation statistics move between rollouts, not within them.
 """
 
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from tensordict import TensorDict
 from torch import Tensor
 
+from sotarl.algos.ppo.kl_control import KLControl, KLOptim
 from sotarl.common.actor_critic_agent import ActorCriticAgent
 from sotarl.common.agent import Metrics
 from sotarl.common.config import Fraction, NoisyHandOverConfig, OnPolicyConfig, Section, TaughtConfig
@@ -20,12 +21,15 @@ from sotarl.common.nn.recurrent_actor_critic import SequenceOptim, choose_sequen
 from sotarl.common.spec import Spec
 
 
-class PPOOptim(SequenceOptim):
+class PPOOptim(SequenceOptim, KLOptim):
     batch_size: PositiveInt = Field(
         le=20_000_000,
         description="The frames in a minibatch. collector.frames_per_batch must be a multiple of it.",
     )
     epochs: PositiveInt = Field(le=1_000, description="The passes over each rollout.")
+    clip_separately: bool = Field(
+        default=False, description="Whether optim.max_grad_norm clips the actor and the critic each alone."
+    )
 
 
 class PPOLossConfig(Section):
@@ -61,8 +65,10 @@ class PPOConfig(OnPolicyConfig, TaughtConfig):
         return self
 
     @model_validator(mode="after")
-    def _actor_rate_can_apply(self) -> Self:
+    def _rates_can_apply(self) -> Self:
         check_actor_rate(self.optim, self.network)
+        if self.optim.watches_kl and self.passes == (1, 1):
+            raise ValueError("optim.target_kl and optim.adaptive_lr need more than one step on each rollout")
         return self
 
 
@@ -80,14 +86,21 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: Tensor) -> Met
 class PPO(ActorCriticAgent):
     config_type = PPOConfig
     fixed_by_pretraining = ("network.log_std_init",)
+    optional_modules: ClassVar[tuple[str, ...]] = ("optim.rate_control",)
     takes_teacher = True
     cfg: PPOConfig
 
     def __init__(self, cfg: PPOConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
         self.model = self.build_model(spec)
-        self.optim = Adam(self.model.parameters(), cfg.optim, eps=1e-5)
-        self.model.set_actor_rate(self.optim, cfg.optim)
+        optim = cfg.optim.model_copy(update={"anneal_lr": False}) if cfg.optim.adaptive_lr else cfg.optim
+        self.optim = Adam(self.model.parameters(), optim, eps=1e-5)
+        self.model.set_actor_rate(self.optim, optim)
+        if optim.clip_separately:
+            self.optim.clip_separately(self.model.actor_parameters)
+        if optim.watches_kl:
+            self.optim.rate_control = KLControl(optim)
+            self.model.keeps_policy = True
 
     def targets(self, rollout: TensorDict) -> dict[str, Tensor]:
         return self.model.estimate(rollout, self.cfg.optim.gamma, self.cfg.loss.gae_lambda)
@@ -122,6 +135,16 @@ class PPO(ActorCriticAgent):
             squared_error = torch.maximum(squared_error, (clipped - batch["value_target"]).square())
         return 0.5 * squared_error.mean()
 
+    def control_kl(self, kl: Tensor) -> Metrics:
+        """Sets the next step's rate, from how far the policy is from the one that collected."""
+        kl = self.ranks.mean(kl.detach())
+        if self.imitation:  # It may move freely while it only imitates.
+            kl = self.imitation.once_improving(kl, torch.zeros_like(kl))
+        return self.optim.rate_control.observe(kl, self.optim.lr)
+
+    def ends_epochs(self) -> bool:
+        return self.cfg.optim.watches_kl and self.optim.rate_control.has_stopped
+
     def update(self, batch: TensorDict) -> Metrics:
         policy, value = self.policy_and_value(batch)
         log_prob = policy.log_prob(batch["action"])
@@ -129,6 +152,8 @@ class PPO(ActorCriticAgent):
             policy_loss, metrics = self.taught_policy_loss(batch, policy, log_prob)
         else:
             policy_loss, metrics = self.policy_loss(batch, log_prob)
+        if self.cfg.optim.watches_kl:
+            metrics |= self.control_kl(policy.kl_from(batch["policy"]).mean())
         value_loss = self.value_loss(batch, value)
         entropy = policy.entropy().mean()
         weights = self.cfg.loss

@@ -53,7 +53,9 @@ class REDQ(SoftAgent):
     def build_critics(self) -> Network:
         size = self.spec.action.size
         count = self.num_critics()
-        return Network(self.spec.observation, 1, self.cfg.network, action_size=size, ensemble=count)
+        return Network(
+            self.spec.observation.for_critic, 1, self.cfg.network, action_size=size, ensemble=count
+        )
 
     def num_critics(self) -> int:
         return self.cfg.loss.num_critics

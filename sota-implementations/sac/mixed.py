@@ -64,7 +64,7 @@ class MixedCritics(Network):
     def __init__(self, spec: Spec, cfg: NetworkConfig, ensemble: int) -> None:
         outputs = math.prod(spec.action.counts)
         inputs = spec.action.continuous_size
-        super().__init__(spec.observation, outputs, cfg, action_size=inputs, ensemble=ensemble)
+        super().__init__(spec.observation.for_critic, outputs, cfg, action_size=inputs, ensemble=ensemble)
         self.spec = spec.action
 
     def from_features(self, x: Tensor, action: Tensor | None = None, members: Members = None) -> Tensor:

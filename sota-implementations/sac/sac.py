@@ -122,7 +122,9 @@ class SAC(SoftAgent):
         ensemble = self.num_critics()
         if self.mixed:
             return self.mixed.build_critics(ensemble)
-        return Network(self.spec.observation, 1, self.cfg.network, action_size=size, ensemble=ensemble)
+        return Network(
+            self.spec.observation.for_critic, 1, self.cfg.network, action_size=size, ensemble=ensemble
+        )
 
     def num_critics(self) -> int:
         return 2

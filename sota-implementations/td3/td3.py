@@ -67,7 +67,7 @@ class TD3(OffPolicyAgent):
 
     def build_critics(self) -> Network:
         size = self.spec.action.size
-        return Network(self.spec.observation, 1, self.cfg.network, action_size=size, ensemble=2)
+        return Network(self.spec.observation.for_critic, 1, self.cfg.network, action_size=size, ensemble=2)
 
     def act(self, observation: Tensor) -> Tensor:
         return self.actor(observation).tanh()

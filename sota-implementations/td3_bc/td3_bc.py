@@ -44,7 +44,9 @@ class TD3BC(OffPolicyAgent):
         super().__init__(cfg, spec)
         self.delay = cfg.loss.policy_delay
         self.actor = Network(spec.observation, spec.action.size, cfg.network)
-        self.critics = Network(spec.observation, 1, cfg.network, action_size=spec.action.size, ensemble=2)
+        self.critics = Network(
+            spec.observation.for_critic, 1, cfg.network, action_size=spec.action.size, ensemble=2
+        )
         self.target_actor = frozen_copy(self.actor)
         self.target_critics = frozen_copy(self.critics)
         self.actor_optim = Adam(self.actor.parameters(), actor_settings(cfg.optim))

@@ -47,7 +47,7 @@ class TQC(SoftAgent):
         super().__init__(cfg, spec)
         self.actor = Network(spec.observation, 2 * spec.action.size, cfg.network)
         self.critics = Network(
-            spec.observation,
+            spec.observation.for_critic,
             cfg.loss.num_quantiles,
             cfg.network.for_critics(),
             action_size=spec.action.size,

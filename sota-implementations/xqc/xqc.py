@@ -41,7 +41,7 @@ class XQC(HeldNoiseAgent):
         atoms = cfg.loss.num_atoms
         self.actor = BatchNormNetwork(spec.observation, 2 * size, cfg.network, eps=BATCH_NORM_EPS)
         self.critics = BatchNormNetwork(
-            spec.observation,
+            spec.observation.for_critic,
             atoms,
             cfg.network.for_critics(),
             eps=BATCH_NORM_EPS,

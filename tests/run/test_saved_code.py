@@ -165,7 +165,7 @@ def test_an_env_is_not_built_with_another_value(text, name, script):
 
 @pytest.mark.filterwarnings("ignore:.*has no probe")
 def test_a_policy_with_no_probe_says_so(script, monkeypatch):
-    monkeypatch.setattr("sotarl.common.run.probe._act", lambda *_: 1 / 0)
+    monkeypatch.setattr("sotarl.common.run.probe.act_and_record", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="will load unchecked.*ZeroDivisionError"):
         script("train('auto')")
     with pytest.warns(UserWarning, match="has no probe"):

@@ -130,7 +130,7 @@ def as_c(
 
 
 def _check_fits(policy: Standalone, agent: Agent) -> None:
-    if policy.spec.observation.image_shape is not None:
+    if any(part.is_image for part in policy.parts.values()):
         raise not_in_c("A C file holds a policy on vectors, and this one reads images")
     if any(isinstance(module, StepTransformer) for module in agent.modules()):
         raise not_in_c("A C file cannot hold a transformer")

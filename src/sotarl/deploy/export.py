@@ -169,7 +169,8 @@ def _check(run: Callable[[Arrays], Arrays], policy: Standalone, agent: Agent) ->
         carry = agent.first_carry(count)
         for _ in range(CHECKED_STEPS):
             parts = draw_parts(spec, typical_states(agent, count, random), random)
-            inputs = dict(zip(policy.parts, parts, strict=True))
+            by_path = {part.path: values for part, values in zip(spec.parts, parts, strict=True)}
+            inputs = {name: by_path[part.path] for name, part in policy.parts.items()}
             legal = _draw_legal(policy, inputs, count, random)
             observation = torch.from_numpy(encode_parts(spec, parts, legal))
             reward = random.random(count, np.float32)

@@ -29,7 +29,7 @@ class Standalone(nn.Module):
         self.recur = agent.recur
         self.normalize = agent.normalizer.from_parts
         self.spec = agent.spec
-        self.parts = name_parts(agent.spec.observation.parts)
+        self.parts = name_parts(agent.spec.observation.acting_parts)
         self.action_parts: dict[str, ActionPart] = name_parts(agent.spec.action.parts, "action")
         self.mask = agent.spec.observation.mask
         # A mask inside the observation is read from there.
@@ -55,13 +55,18 @@ class Standalone(nn.Module):
         return inputs
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        state = _join([_encode(part, inputs[name]) for name, part in self.parts.items() if not part.is_image])
-        images = _join([_encode(part, inputs[name]) for name, part in self.parts.items() if part.is_image])
+        given = {part.path: _encode(part, inputs[name]) for name, part in self.parts.items()}
+        count = next(iter(given.values())).shape[0]
+        encoded = [
+            (part, given[part.path] if part.path in given else _blank(part, count))
+            for part in self.spec.observation.parts
+        ]
+        state = _join([values for part, values in encoded if not part.is_image])
+        images = _join([values for part, values in encoded if part.is_image])
         observation = self.normalize(state, images, self.legal_actions(inputs))
         if self.recurrent:
             action, carry = self.recur(observation, inputs["reward"].unsqueeze(1), inputs["state"], False)
             return self._action_outputs(action) | {"next_state": carry}
-        count = observation.shape[0]
         action, _ = self.recur(observation, torch.zeros(count, 1), torch.zeros(count, self.carry_size), False)
         return self._action_outputs(action)
 
@@ -108,6 +113,11 @@ def name_parts(parts: tuple[AnyPart, ...], root: str = "observation") -> dict[st
 
 def _join(parts: list[Tensor]) -> Tensor | None:
     return torch.cat(parts, 1) if parts else None
+
+
+def _blank(part: Part, count: int) -> Tensor:
+    """In place of a part that the actor does not read."""
+    return torch.zeros(count, *part.encoded_shape, dtype=torch.uint8 if part.is_image else torch.float32)
 
 
 def _encode(part: Part, value: Tensor) -> Tensor:

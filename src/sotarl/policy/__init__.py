@@ -66,7 +66,7 @@ class Policy:
 
     def _one_action(self, observation: Any, reward: float, action_mask: Any, sample: bool) -> Any:
         spec = self._agent.spec
-        encoded = spec.observation.encode(observation, action_mask)[None]
+        encoded = spec.observation.for_acting.encode(observation, action_mask)[None]
         actions, self._carry = self._act(encoded, torch.tensor([[float(reward)]]), self._carry, sample)
         return self._decode(actions[0])
 
@@ -131,25 +131,26 @@ def _encode_batch(spec: Spec, observations: Any, action_masks: Any) -> np.ndarra
     first = observations
     if not isinstance(observations, list):
         try:
-            for key in spec.observation.parts[0].path:
+            for key in spec.observation.acting_parts[0].path:
                 first = first[key]
         except (KeyError, IndexError, TypeError):
             first = None
     if not hasattr(first, "__len__") or getattr(first, "ndim", 1) == 0 or len(first) == 0:
         raise UserError("policy.batch needs a list of observations, or arrays with one row for each.")
     if not isinstance(observations, list):
-        if np.shape(first) == spec.observation.parts[0].shape:
+        if np.shape(first) == spec.observation.acting_parts[0].shape:
             raise UserError(
                 "policy.batch needs one row for each env, but this is one observation. Call policy()."
             )
         masks = np.array(action_masks) if isinstance(action_masks, list) else action_masks
-        return spec.observation.encode_rows(observations, len(first), masks)
+        return spec.observation.for_acting.encode_rows(observations, len(first), masks)
     masks = [None] * len(observations) if action_masks is None else action_masks
     if len(masks) != len(observations):
         raise UserError(
             f"There are {len(observations)} observations and {len(masks)} masks. Give one for each."
         )
-    return np.stack([spec.observation.encode(*pair) for pair in zip(observations, masks, strict=True)])
+    encode = spec.observation.for_acting.encode
+    return np.stack([encode(*pair) for pair in zip(observations, masks, strict=True)])
 
 
 def _stack(actions: list[Any]) -> Any:

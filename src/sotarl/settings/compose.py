@@ -27,6 +27,9 @@ from sotarl.settings.values import NULL_WORDS, check_sections, is_code, plain, r
 
 ENV_ARGUMENTS = ("env.kwargs", "env.wrappers", "logger.test_env.kwargs", "logger.test_env.wrappers")
 
+# For a size that follows another key, as in ${times:24,${collector.env_per_collector}}.
+OmegaConf.register_new_resolver("times", lambda a, b: int(a) * int(b), replace=True)
+
 
 def from_dict(script: Script, values: Mapping[str, Any], *, trust: bool = False) -> dict[str, Any]:
     """The nested settings for dotted or nested keys, `preset` and `budget` among them."""
