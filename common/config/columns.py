@@ -1,4 +1,4 @@
-"""The keys that say which columns of a table hold what."""
+"""The keys that say which columns of a table, or features of a recording, hold what."""
 
 from pydantic import Field
 
@@ -10,7 +10,9 @@ ColumnNames = str | list[str] | None
 
 class ColumnsConfig(Section):
     observation: ColumnNames = Field(
-        default=None, description="A table's observation columns: a name, a glob or a list. null is obs*."
+        default=None,
+        description="A table's observation columns, or LeRobot's or robomimic's features: a name, a glob or "
+        "a list. null is obs*, or all of a recording's observations.",
     )
     action: ColumnNames = Field(default=None, description="Its action columns. null is action*.")
     discrete: ColumnNames = Field(
@@ -37,4 +39,9 @@ class ColumnsConfig(Section):
         default=None,
         description="The labels of its actions, in the order of the env's numbers. With no env, null is "
         "alphabetical.",
+    )
+    subset: str | list[int] | None = Field(
+        default=None,
+        description="The episodes to read. For robomimic, a mask's name. For LeRobot, a list of their "
+        "numbers, or `downloaded` for those whose files are there. null is all.",
     )

@@ -20,8 +20,8 @@ class DatasetEnvConfig(EnvConfig):
 
 class DatasetConfig(StorageConfig):
     dataset: str | None = Field(
-        description="A CSV or Parquet table, a Minari id or folder, or a file in D4RL's layout. An offline "
-        "script needs one, but for budget=smoke, where null makes an example from random actions."
+        description="A CSV or Parquet table, a Minari id, a Minari or LeRobot folder, or an HDF5 or .npz "
+        "file. An offline script needs one, but for budget=smoke, where null makes one from random actions."
     )
     columns: ColumnsConfig = ColumnsConfig()
     example_frames: PositiveInt = Field(le=5_000_000, description="The steps in that example dataset.")

@@ -4,7 +4,7 @@ import fnmatch
 
 import numpy as np
 
-from sotarl.common.datasets.columns import Column, Entries, blocks, top_key
+from sotarl.common.datasets.columns import Column, Entries, blocks, side_by_side
 from sotarl.common.datasets.keys import plain_name
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
@@ -31,7 +31,7 @@ def read_actions(
             request.notes.append(
                 "The env gives the actions, so replay_buffer.columns.discrete has no effect."
             )
-    column = _side_by_side(list(columns.values()))
+    column = side_by_side(list(columns.values()))
     discrete = _discrete_columns(columns, column, request) if spec is None else ~np.array(spec.is_continuous)
     values = column.numbers(np.float64 if discrete.all() else np.float32)
     if discrete.any():
@@ -115,17 +115,6 @@ def _check_widths(columns: Entries, spec: ActionSpec, notes: list[str]) -> None:
         notes.append(
             f"'{columns[()].key}' is one array. Assumed that each row holds, in this order: {order}."
         )
-
-
-def _side_by_side(columns: list[Column]) -> Column:
-    if len(columns) == 1:
-        return columns[0]
-
-    def read(start: int, stop: int) -> np.ndarray:
-        return np.concatenate([column.finite(start, stop, np.float64) for column in columns], axis=1)
-
-    shape = (len(columns[0]), sum(column.width for column in columns))
-    return Column(top_key(columns[0].key), shape, np.dtype(np.float64), read, columns[0].place)
 
 
 def _infer(columns: Entries, joined: Column, values: np.ndarray, discrete: np.ndarray) -> ActionSpec:

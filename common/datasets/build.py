@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -22,13 +23,15 @@ def build_dataset(
     *,
     logged_spec: Spec | None = None,
     lengths: np.ndarray | None = None,
+    sources: list[Path] | None = None,
     check_order: Callable[[Dataset], None] = check_not_in_turn,
 ) -> Dataset:
     """`columns` has the keys of `keys.SPELLINGS`, with a row a step and episodes end to end.
 
     `logged_spec` holds the spaces that the file records.
-    `lengths` are the episodes' steps, for a file that has `terminals` and one more observation than steps
-    in each episode. Nothing is then assumed about the ends.
+    `lengths` are the episodes' steps, for a file that has `terminals`. Nothing is then assumed about the
+    ends, and each episode may have one more observation than steps.
+    `sources` are the files that were read. With them, images are mapped from the cache.
     `check_order` refuses rows that may not follow each other, where no next observations are logged.
     """
     keys = choose_keys(columns, request.needs_rewards)
@@ -46,19 +49,24 @@ def build_dataset(
         action_paths = [part.path for part in action_spec.parts] or [()]
     actions = entries(columns, keys["actions"], action_paths)
     rewards = [take(columns, keys["rewards"])] if "rewards" in keys else []
-    steps = len([*rewards, *observations][0])
+    steps = len([*rewards, *observations][0]) if lengths is None else int(lengths.sum())
+    extra_rows = 0 if lengths is None else len(observations[0]) - steps
+    sources = sources if observation_spec.image_shape else None
     marks = end_columns(columns, keys, steps)
 
     others = [*actions.values(), *marks.values(), *next_observations]
-    check_lengths([*rewards, *(observations if lengths is None else []), *others])
-    copies = 1 + bool(next_observations) if lengths is None else 2 + len(lengths) / steps
+    check_lengths([*rewards, *([] if extra_rows else observations), *others])
+    copies = 0 if sources else 2 + extra_rows / steps if extra_rows else 1 + bool(next_observations)
     check_memory(steps, observation_spec, copies, sum(column.width for column in actions.values()))
     request.note_unread(unread_keys(columns, {each.key for each in rewards + observations + others}, steps))
 
     reward = rewards[0].scalars() if rewards else np.zeros(steps, np.float32)
-    encoded = encode(observation_spec, observations, request.notes)
+    encoded, checksum = encode(observation_spec, observations, request.notes, sources, request.columns.subset)
     observation = encoded[:steps]
-    logged_next = encode(observation_spec, next_observations, [])[:steps] if next_observations else None
+    logged_next = None
+    if next_observations:
+        reading = ("next", request.columns.subset)
+        logged_next = encode(observation_spec, next_observations, [], sources, reading)[0][:steps]
     if logged_next is not None and not request.is_plain_d4rl and is_a_copy(logged_next, observation):
         request.notes.append(
             f"'{keys['next_observations']}' is a copy of '{keys['observations']}', so the following row is "
@@ -74,6 +82,7 @@ def build_dataset(
         ends = find_episode_ends(marks, observation, logged_next, ends_request)
     else:
         ends = known_ends(marks["terminals"], lengths)
+    if lengths is not None and extra_rows:
         observation, logged_next = split_episodes(encoded, lengths)
     dataset = Dataset(
         spec=Spec(observation=observation_spec, action=action_spec),
@@ -83,8 +92,9 @@ def build_dataset(
         reward=reward,
         has_next=ends.terminated | ~ends.done | (logged_next is not None),
         has_rewards=bool(rewards),
+        checksum=checksum,
         **ends._asdict(),
     )
-    if logged_next is None and request.doubts_order:
+    if logged_next is None and lengths is None and request.doubts_order:
         check_order(dataset)
     return dataset

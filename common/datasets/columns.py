@@ -101,6 +101,17 @@ def array_column(key: str, array: Any, place: Callable[[int], str] = "row {}".fo
     return Column(key, array.shape or (), array.dtype, lambda start, stop: array[start:stop], place)
 
 
+def side_by_side(columns: list[Column]) -> Column:
+    if len(columns) == 1:
+        return columns[0]
+
+    def read(start: int, stop: int) -> np.ndarray:
+        return np.concatenate([column.finite(start, stop, np.float64) for column in columns], axis=1)
+
+    shape = (len(columns[0]), sum(column.width for column in columns))
+    return Column(top_key(columns[0].key), shape, np.dtype(np.float64), read, columns[0].place)
+
+
 def take(columns: Columns, key: str) -> Column:
     """The column under `key`, which must be there and hold rows of numbers."""
     if key not in columns:
@@ -160,8 +171,8 @@ def keys_under(columns: Columns, key: str) -> list[str]:
 def unread_keys(columns: Columns, read: Collection[str], steps: int) -> list[str]:
     """The other keys that hold more than one value. A group stands for those without a row a step."""
     names = set()
-    for key in columns.keys() - read:
-        if shape := columns[key].shape:
+    for key, column in columns.items():
+        if column.key not in read and (shape := column.shape):
             names.add(key if shape[0] in (steps, steps + 1) else "".join(key.partition("/")[:2]))
     return sorted(names)
 

@@ -1,5 +1,7 @@
 """Logged episodes, in the form that the loops learn from."""
 
+import itertools
+import math
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,6 +37,8 @@ class Dataset:
     has_rewards: bool = True
     # The episodes that the file sets apart for validation, by their place in `starts`. It is never all.
     held_out: tuple[int, ...] = ()
+    # That of `observation`, where it is mapped from the disk. Nothing should then read all of it.
+    checksum: int | None = None
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -60,6 +64,16 @@ class Dataset:
         rows = {name: getattr(self, name)[: self.starts[-1]] for name in ARRAY_FIELDS}
         return replace(self, stops_unmarked=False, **rows)
 
+    @property
+    def observations_to_study(self) -> np.ndarray:
+        """All of them, for statistics. Of those on the disk, a view of some."""
+        if self.checksum is None:
+            return self.observation
+        least = 1 + len(self) // (10_000 if self.spec.observation.state_size else 1_000)
+        # A stride that divides the episodes' length would see the same few steps of each.
+        stride = next(n for n in itertools.count(least) if math.gcd(n, int(self.lengths[0])) == 1)
+        return self.observation[::stride]
+
     @cached_property
     def lost_rewards_warning(self) -> str | None:
         """A step with no next observation has no TD target. That matters if its reward is a final score."""
@@ -75,7 +89,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """A checksum of the rows, by which a resumed run notices changed data."""
-        checksum = 0
+        checksum = self.checksum or 0
         for name in ARRAY_FIELDS:
-            checksum = zlib.crc32(np.ascontiguousarray(getattr(self, name)).data, checksum)
+            if self.checksum is None or "observation" not in name:
+                checksum = zlib.crc32(np.ascontiguousarray(getattr(self, name)).data, checksum)
         return f"{len(self)}-{checksum:08x}"

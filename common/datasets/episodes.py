@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sotarl.common.datasets.columns import Column, blocks
+from sotarl.common.datasets.columns import Column, array_column, blocks
 from sotarl.common.datasets.request import Request
 from sotarl.common.datasets.row_order import check_flags
 from sotarl.common.errors import UserError, counted
@@ -27,6 +27,18 @@ def known_ends(terminals: Column, lengths: np.ndarray) -> EpisodeEnds:
     done = terminated.copy()
     done[np.cumsum(lengths) - 1] = True
     return EpisodeEnds(terminated, done)
+
+
+def terminal_column(key: str, ended: np.ndarray, lengths: np.ndarray, request: Request) -> Column:
+    """`ended` has a flag for each episode, which a time limit sets too, unless the user named `key`."""
+    if not request.columns.terminated and not key.endswith("terminated"):
+        if request.max_episode_steps:
+            ended = ended & (lengths != request.max_episode_steps)
+        elif request.needs_rewards:
+            _check_no_time_limit(lengths[ended], key)
+    terminals = np.zeros(lengths.sum(), bool)
+    terminals[np.cumsum(lengths) - 1] = ended
+    return array_column(key, terminals)
 
 
 def find_episode_ends(
@@ -117,8 +129,8 @@ def _check_no_time_limit(lengths: np.ndarray, key: str) -> None:
         raise UserError(
             f"'{key}' ends {count:,} of {len(lengths):,} episodes after exactly {longest:,} steps, and none "
             f"later, as a time limit would. If those timed out, set env.max_episode_steps={longest}. If they "
-            f"ended by themselves, set replay_buffer.columns.terminated={key} for a table, or save the array "
-            "as terminals."
+            f"ended by themselves, set replay_buffer.columns.terminated={key}. In a file of flat arrays, "
+            "save it as terminals."
         )
 
 

@@ -38,6 +38,7 @@ def load_dataset(
     needs_rewards: bool = True,
     columns: ColumnsConfig | None = None,
     widens_actions: bool = False,
+    image_size: int | None = None,
 ) -> Dataset:
     """Reads a Minari id, or a path in any of the formats.
 
@@ -57,12 +58,13 @@ def load_dataset(
         stored_names=stored_spec.table if stored_spec else None,
         widens_actions=widens_actions,
         env_name=env_name,
+        image_size=image_size,
     )
     with _reading(name) as path:
         dataset = _read(path, request, stored_fingerprint)
-    for_tables = request.columns.model_copy(update={"discrete": None})
-    if not dataset.spec.table and for_tables not in (ColumnsConfig(), ColumnsConfig(time=[])):
-        request.notes.insert(0, "It is not a table, so replay_buffer.columns has no effect.")
+        read_keys = ("discrete", *getattr(format_of(path), "COLUMN_KEYS", ()))
+    if unread := [f"replay_buffer.columns.{key}" for key, x in request.columns if x and key not in read_keys]:
+        request.notes.insert(0, f"In this format, {' and '.join(unread)} has no effect.")
     if needs_rewards and dataset.lost_rewards_warning:
         request.notes.append(f"Warning: {dataset.lost_rewards_warning}")
     tqdm.write("\n".join([_summary(name, dataset), *request.notes]))

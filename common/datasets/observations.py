@@ -1,11 +1,14 @@
 """Checks logged observations against a spec, and encodes them."""
 
 import math
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from gymnasium import spaces
 
 from sotarl.common.config.limits import MAX_OBSERVATION_VALUES
+from sotarl.common.datasets.cache import cached_rows
 from sotarl.common.datasets.columns import Column, Entries, blocks
 from sotarl.common.envs.pitfalls import LARGEST_CODE
 from sotarl.common.envs.spaces import read_observation_space
@@ -32,28 +35,52 @@ def _box(column: Column) -> spaces.Box:
     return spaces.Box(-np.inf, np.inf, shape)
 
 
-def encode(spec: ObservationSpec, columns: list[Column], notes: list[str]) -> np.ndarray:
+def encode(
+    spec: ObservationSpec,
+    columns: list[Column],
+    notes: list[str],
+    sources: list[Path] | None,
+    reading: object,
+) -> tuple[np.ndarray, int | None]:
     """There is a column for each part of `spec`. `notes` gets a warning of each image that looks like codes.
 
     The last row is there twice, so that a view that starts one row later is as long as the data.
+    With `sources`, the rows are mapped from the cache, and come with their checksum.
     """
     pairs = list(zip(spec.parts, columns, strict=True))
     for part, column in pairs:
         _check_shape(part, column)
+    rows = len(columns[0]) + 1
+    encoded_blocks = _encoded_blocks(spec, pairs, notes)
+    if sources:
+        reading = (reading, spec.model_dump(), [column.key for column in columns])
+        return cached_rows(encoded_blocks, (rows, *spec.zeros().shape), reading, sources)
+    encoded = spec.zeros(rows)
+    start = 0
+    for block in encoded_blocks:
+        encoded[start : start + len(block)] = block
+        start += len(block)
+    return encoded, None
+
+
+def _encoded_blocks(
+    spec: ObservationSpec, pairs: list[tuple[Part, Column]], notes: list[str]
+) -> Iterator[np.ndarray]:
+    columns = [column for _, column in pairs]
     # This spec finds each array by its place in a list, however the env nests them.
     listed_parts = tuple(part.model_copy(update={"path": (index,)}) for index, part in enumerate(spec.parts))
     listed_spec = ObservationSpec(parts=listed_parts, mask=spec.mask and ActionMask(counts=spec.mask.counts))
     brightest = {column.key: 0 for part, column in pairs if part.is_image}
-    encoded = spec.zeros(len(columns[0]) + 1)
     for start, stop in blocks(len(columns[0]), 2 * spec.zeros().nbytes):
         arrays = [_checked(part, column, start, stop) for part, column in pairs]
         for column, array in zip(columns, arrays, strict=True):
             if brightest.get(column.key, 255) <= LARGEST_CODE:
                 brightest[column.key] = max(brightest[column.key], int(array.max()))
         # A dataset records no mask, so every action counts as legal.
-        legal = spec.legal_actions(encoded[start:stop])
-        encoded[start:stop] = listed_spec.encode_rows(arrays, stop - start, legal)
-    encoded[-1] = encoded[-2]
+        legal = spec.mask and np.ones((stop - start, spec.mask.size), bool)
+        block = listed_spec.encode_rows(arrays, stop - start, legal)
+        yield block
+    yield block[-1:]
     for key, value in brightest.items():
         if 0 < value <= LARGEST_CODE:
             notes.append(
@@ -61,7 +88,6 @@ def encode(spec: ObservationSpec, columns: list[Column], notes: list[str]) -> np
                 "values are codes, that leaves them close to 0. Save them as floats, or give the env's Box "
                 "its true high. Then network.encoder=cnn reads them as a grid."
             )
-    return encoded
 
 
 def split_episodes(encoded: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

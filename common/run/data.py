@@ -72,6 +72,7 @@ def open_dataset(
         "stored_spec": options.spec,
         "stored_fingerprint": fingerprint,
         "needs_rewards": cfg.needs_rewards,
+        "image_size": cfg.env.image_size,
         "columns": getattr(cfg.replay_buffer, "columns", None),
     }
     if not cfg.builds_env:

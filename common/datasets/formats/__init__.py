@@ -6,7 +6,8 @@
 
 `claims` is asked about every dataset, so it must be quick, and a slow import belongs in `read`.
 `read` gives the file's arrays to `build.build_dataset`, which checks them and finds the episodes.
-Every module here is a format. What they share is one folder up: `columns`, `files` and `joined`.
+`COLUMN_KEYS` may list the keys of `replay_buffer.columns` that it reads.
+Every module here is a format. What they share is one folder up: `columns`, `files`, `features` and `joined`.
 """
 
 import importlib

@@ -60,7 +60,7 @@ def _version_2(file: h5py.File, request: Request) -> list[Column]:
         raise UserError(
             "its 'num_episodes' or 'columns' is not as d3rlpy writes it. Save it again."
         ) from None
-    episodes = JoinedEpisodes(read_episode, count)
+    episodes = JoinedEpisodes(read_episode, range(count))
     request.note_unread([name for name in names if name not in VERSION_2_KEYS])
 
     ids = np.repeat(np.arange(count), episodes.lengths)

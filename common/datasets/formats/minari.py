@@ -62,7 +62,7 @@ def read(path: Path, request: Request) -> Dataset:
                 return stored
             return np.stack([np.array(Image.open(io.BytesIO(row), formats=["JPEG"])) for row in stored])
 
-        episodes = JoinedEpisodes(read_decoded, count)
+        episodes = JoinedEpisodes(read_decoded, range(count))
         # Already here, as a column reads its whole first episode.
         check_memory(int(episodes.lengths.sum()), spec.observation, 2, spec.action.size)
         columns = {key: episodes.column(key) for key in ("rewards", "terminations", *action_keys)}

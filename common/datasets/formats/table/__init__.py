@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.request import Request
 
 NAME = "a CSV or Parquet table"
+COLUMN_KEYS = ColumnsConfig.model_fields.keys() - {"subset"}
 CSV_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 

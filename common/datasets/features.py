@@ -1,0 +1,142 @@
+"""Chooses among the named features of a robot's recording, and gives them to `build_dataset`."""
+
+import fnmatch
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sotarl.common.datasets.build import build_dataset
+from sotarl.common.datasets.columns import Column, nested_key, side_by_side
+from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.datasets.episodes import terminal_column
+from sotarl.common.datasets.request import Request
+from sotarl.common.errors import UserError, did_you_mean
+from sotarl.common.spec.paths import SpacePath
+
+# The field that each key of `replay_buffer.columns` chooses.
+FIELDS = {"observation": "observations", "action": "actions", "reward": "rewards", "terminated": "terminals"}
+# LeRobot's names for the entries of its own envs' observations.
+ALIASES = {"agent_pos": "state", "pixels": "image"}
+# Gives a feature's Column, or a camera's RGB frames in the order of the rows.
+Reader = Callable[[str], Any]
+
+
+class Features:
+    def __init__(
+        self, shapes: dict[str, Any], cameras: Collection[str], usual: dict[str, list[str]], request: Request
+    ) -> None:
+        """`usual` has the features of each of `FIELDS`, where the user names none. Cameras are [H, W, 3]."""
+        self.shapes = shapes
+        self.cameras = cameras
+        self.request = request
+        # For each key that `build_dataset` takes, the features that stand side by side in it.
+        self.chosen: dict[str, list[str]] = {}
+        # Such an array is a depth map, and too large to be taken for a state.
+        usual["observation"] = [x for x in usual["observation"] if x in cameras or len(shapes[x]) < 3]
+        for key, field in FIELDS.items():
+            names = self._named(key) or usual[key]
+            if not names and key != "terminated" and (key != "reward" or request.needs_rewards):
+                raise UserError(
+                    f"it has no {key}. It has: {', '.join(shapes)}. Name one with "
+                    f"replay_buffer.columns.{key}=NAME.{' With no rewards, use bc.' * (key == 'reward')}"
+                )
+            if names:
+                self.chosen |= {nested_key(field, path): x for path, x in self._by_path(key, names).items()}
+        self.names = list(dict.fromkeys(itertools.chain(*self.chosen.values())))
+        request.notes.append(f"Features used: {', '.join(self.names)}.")
+        request.note_unread([name for name in shapes if name not in self.names])
+
+    def _named(self, key: str) -> list[str]:
+        patterns = getattr(self.request.columns, key) or []
+        names = []
+        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+            if not (matches := fnmatch.filter(self.shapes, pattern.replace("[", "[[]"))):
+                raise UserError(
+                    f"replay_buffer.columns.{key} names '{pattern}', but no feature is called that."
+                    f"{did_you_mean(pattern, list(self.shapes))} It has: {', '.join(self.shapes)}."
+                )
+            names += matches
+        return list(dict.fromkeys(names))
+
+    def _by_path(self, key: str, names: list[str]) -> dict[SpacePath, list[str]]:
+        """With no spec, features keep their names. Otherwise each entry of the space finds its feature."""
+        space = getattr(self.request.spec, key, None)
+        if space is None and (key == "observation" or (key == "action" and len(names) > 1)):
+            return {(name,): [name] for name in names}
+        if space is None or not space.parts:
+            return {(): names}
+        found = {}
+        for part in space.parts:
+            if part.path:
+                last = str(part.path[-1])
+                endings = (f".{last}", f".{ALIASES.get(last, last)}")
+                fitting = [last] if last in names else [name for name in names if name.endswith(endings)]
+            else:
+                fitting = [name for name in names if (name in self.cameras) == part.is_image]
+                whole = [name for name in fitting if math.prod(self.shapes[name]) == math.prod(part.shape)]
+                fitting = whole or fitting
+            is_joined = not part.path and self.request.columns.observation and not part.is_image
+            if not fitting or (len(fitting) > 1 and not is_joined):
+                raise UserError(
+                    f"{part.name} has shape {part.shape}, and no one feature of {', '.join(names)} stands "
+                    f"for it. Choose with replay_buffer.columns.{key}, or give the env the dataset's names."
+                )
+            found[part.path] = fitting
+        return found
+
+    def build(
+        self, lengths: np.ndarray, sources: list[Path], read: Reader, read_next: Reader | None = None
+    ) -> Dataset:
+        """`sources` are the files that were read. The first names the dataset in the cache."""
+        columns = {}
+        for key, names in self.chosen.items():
+            columns[key] = self._column(key, names, read, int(lengths.sum()))
+            if read_next and key.startswith("observations"):
+                columns[f"next_{key}"] = self._column(key, names, read_next, int(lengths.sum()))
+        ends = columns.get("terminals")
+        ended = ends.flags()[np.cumsum(lengths) - 1] if ends else np.zeros(len(lengths), bool)
+        columns["terminals"] = terminal_column(ends.key if ends else "", ended, lengths, self.request)
+        return build_dataset(columns, self.request, lengths=lengths, sources=sources)
+
+    def _column(self, key: str, names: list[str], read: Reader, steps: int) -> Column:
+        cameras = [name for name in names if name in self.cameras]
+        if not cameras:
+            return replace(side_by_side([read(name) for name in names]), key=", ".join(names))
+        if not key.startswith("observations"):
+            raise UserError(f"'{cameras[0]}' is a camera, so it can only be an observation.")
+        (name,) = cameras
+        parts = self.request.spec.observation.parts if self.request.spec else ()
+        part = next((x for x in parts if x.is_image and nested_key("observations", x.path) == key), None)
+        # The networks take all cameras at one size.
+        smallest = min((self.shapes[x][:2] for x in self.names if x in self.cameras), key=math.prod)
+        side = self.request.image_size
+        height, width = part.grid_shape[1:] if part else (side, side) if side else smallest
+        if (height, width) != self.shapes[name][:2]:
+            self.request.notes.append(f"Resized '{name}' to {height}x{width}, as the policy takes it.")
+        frames = _resized(read(name), height, width)
+        shape = (height, width, 3)
+        if part and not part.channels_last:
+            frames = (np.moveaxis(frame, -1, 0) for frame in frames)
+            shape = (3, height, width)
+
+        def next_frames(start: int, stop: int) -> np.ndarray:
+            """Observations are read once, and in order."""
+            return np.stack(list(itertools.islice(frames, stop - start)))
+
+        return Column(name, (steps, *shape), np.dtype(np.uint8), next_frames)
+
+
+def _resized(frames: Iterator[np.ndarray], height: int, width: int) -> Iterator[np.ndarray]:
+    for frame in frames:
+        fits = frame.shape[:2] == (height, width)
+        yield (
+            frame
+            if fits
+            else np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BOX))
+        )
