@@ -136,7 +136,7 @@ class Agent(nn.Module, ABC):
 
     def study(self, dataset: Dataset) -> None:
         """Runs before training on a dataset, to compute statistics of it."""
-        self.normalizer.observe_dataset(dataset.observation, dataset.reward, dataset.done)
+        self.normalizer.observe_dataset(dataset.observations_to_study, dataset.reward, dataset.done)
 
     @abstractmethod
     def update(self, batch: TensorDict) -> Metrics:
