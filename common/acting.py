@@ -78,10 +78,11 @@ class AgentController(Controller):
     def act(self, observation: np.ndarray) -> np.ndarray:
         agent = self.agent
         spec = self.envs.spec
-        if self.latest_frame:
+        if self.latest_frame or len(spec.observation.parts) < len(agent.spec.observation.parts):
             legal = spec.observation.legal_actions(observation)
-            plain = agent.spec.observation.model_copy(update={"mask": None})
-            observation = np.stack([plain.encode(x) for x in spec.observation.decode(observation, True)])
+            plain = agent.spec.observation.for_acting.model_copy(update={"mask": None})
+            decoded = spec.observation.decode(observation, self.latest_frame)
+            observation = np.stack([plain.encode(x) for x in decoded])
             if legal is not None:
                 observation = add_mask(observation, legal)
         inputs = torch.from_numpy(observation).to(self.device)

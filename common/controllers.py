@@ -40,6 +40,7 @@ def make_controller(source: Any, envs: Envs, label: str, stack: int = 1, sample:
     if depth not in (1, stack):
         raise UserError(f"{label} reads a stack of {depth} frames. Set env.frame_stack={depth}.")
     spec = source.spec.stacked(stack) if depth < stack else source.spec
+    spec = spec.as_needed_in(envs.spec)
     if differences := spec.differences(envs.spec, action_bounds=not source.trained_without_env):
         raise UserError(f"{label} was trained on other spaces than this env's. {' '.join(differences)}")
     return AgentController(source, envs, sample, latest_frame=depth < stack)

@@ -51,8 +51,9 @@ def make_evaluation_envs(cfg: Config, options: EnvOptions) -> Envs:
 
 def check_spaces(agent: Agent, cfg: Config, spec: Spec, label: str = "The policy") -> None:
     """Refuses an evaluation env that the agent cannot act in."""
+    needed = agent.spec.as_needed_in(spec)
     # An agent that had no env took its action bounds from its data.
-    if differences := agent.spec.differences(spec, action_bounds=not agent.trained_without_env):
+    if differences := needed.differences(spec, action_bounds=not agent.trained_without_env):
         raise UserError(
             f"The spaces of {cfg.evaluation_env.name} differ from those {label.lower()} is trained on. "
             f"{' '.join(differences)} Choose an env with the same observations and action bounds."

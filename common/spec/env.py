@@ -122,6 +122,13 @@ class Spec(BaseModel, frozen=True):
             return self
         return Spec(observation=stored.observation, action=self.action)
 
+    def as_needed_in(self, env: "Spec") -> "Spec":
+        """Without the parts that acting does not need, if `env` lacks them."""
+        own = self.observation
+        offered = {part.path for part in env.observation.parts}
+        parts = [part for part in own.parts if part.path in offered or part in own.acting_parts]
+        return Spec(**dict(self) | {"observation": own.with_parts(parts)})
+
     def describe(self) -> str:
         """How each part of the observation, and the action, was read: one line each."""
         each = self.one_agent

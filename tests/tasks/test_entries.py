@@ -188,7 +188,7 @@ def test_a_policy_takes_arrays_and_is_scored_in_an_env_without_the_critics_entri
         return gymnasium.wrappers.FilterObservation(Entries(), ["policy"])
 
     scores = [sotarl.evaluate(policy, env, episodes=3, seed=0) for env in (Entries, without_critic)]
-    assert list(scores[0].returns) == list(scores[1].returns)
+    assert scores[0] == scores[1]
 
 
 def test_a_run_from_before_the_keys_goes_on_reading_everything(tmp_path, monkeypatch):
