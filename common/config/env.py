@@ -24,8 +24,9 @@ class EnvConfig(Section):
     )
     library: str = Field(
         description="gymnasium (or gym), dm_control, torchrl, vector for a Gymnasium VectorEnv, envpool, "
-        "tensor for envs written in torch, pettingzoo for several agents, or your own backend as "
-        "module:Class. python marks an env that was given to sotarl.train."
+        "tensor for envs written in torch, rsl_rl, batched or mujoco_batch for robot simulators, pettingzoo "
+        "for several agents, or your own backend as module:Class. python marks an env that was given to "
+        "sotarl.train."
     )
     task: str | None = Field(description="The DeepMind Control task.")
     from_pixels: bool | None = Field(description="true replaces the observations with rendered frames.")

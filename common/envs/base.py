@@ -129,13 +129,22 @@ class Backend(ABC):
     draws_globally = True
     # Whether `reset` is known to leave the other rows alone. If not, that is tried before training.
     trusted_resets = False
-    # Whether it ever sets `idle`, and `lost`. Such steps are left out of what the agent learns from.
+    # Whether a process may be unable to make a second one. Evaluation then borrows the training envs.
+    exists_once = False
+    # A `LoggedValues`, if the env has values of its own for the metrics.
+    logged: Any = None
+    # Set for it before a reset of all the envs.
+    is_training = True
+    # Whether it ever sets `idle`: the rows, or None, that will spend their next step on a reset, and ignore
+    # its action. Such steps are left out of what the agent learns from.
     may_idle = False
-    may_lose = False
-    # The rows, or None, that will ignore their next action, as they spend that step on a reset.
     idle: np.ndarray | None = None
-    # The rows, or None, whose episode ended in the last step, but whose last observation the library lost.
-    lost: np.ndarray | None = None
+    # Whether it ever sets `lost`: the rows, or None, whose episode ended in the last step, but whose last
+    # observation the library lost. The step's own observation then stands in for it, as in rsl_rl.
+    may_lose = False
+    lost: Any = None
+    # With a `device`: the rows, or None, whose running episode did not start at a reset. It gets no score.
+    partial: Any = None
 
     def to(self, device: Any) -> None:  # noqa: B027
         """Tells a backend with a `device` where training runs, before its first reset."""

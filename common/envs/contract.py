@@ -14,6 +14,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 from gymnasium.utils import passive_env_checker
+from gymnasium.vector import AutoresetMode
 
 from sotarl.common.envs.base import Backend
 from sotarl.common.envs.info import COST_KEY, as_number
@@ -104,6 +105,15 @@ def check_has_spaces(env: Any, name: str, prefix: str = "") -> None:
                 f"The {attribute} of {name} is {found}. Set self.{attribute} in its constructor to a space "
                 "from gymnasium.spaces."
             )
+
+
+def is_batch_with_device(env: Any) -> bool:
+    """Whether it is a `gymnasium.Env` that steps a batch of tensors, or a wrapper of one."""
+    inner = env.unwrapped if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv) else None
+    if not isinstance(inner, gymnasium.Env) or not hasattr(inner, "single_action_space"):
+        return False
+    other_modes = (AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED, "NextStep", "Disabled")
+    return hasattr(inner, "device") and inner.metadata.get("autoreset_mode") not in other_modes
 
 
 def read_reward(reward: Any) -> float:

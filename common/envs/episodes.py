@@ -37,6 +37,9 @@ from sotarl.common.spec.paths import value_at
 
 # How often `check_resets` must see the fault. Two rows of a small, noisy env may agree by chance.
 RESET_TRIALS = 16
+# How long it waits for an env to end an episode, and how long if the algorithm depends on what it then sees.
+TRIAL_STEPS = 256
+STRICT_TRIAL_STEPS = 10_000
 NEVER = 2**62  # A time limit that no episode reaches.
 
 
@@ -59,8 +62,8 @@ class Episodes(Envs):
         self.count = backend.count
         self.rows = range(self.count)
         self.step_limit = backend.step_limit
-        self.may_skip = backend.may_idle or backend.may_lose
-        self.may_lose = backend.may_lose
+        self.may_skip = backend.may_idle
+        self.exists_once = backend.exists_once
         self.randomness = EnvRandomness() if backend.draws_globally else None
         has_one_state = not (backend.copies or backend.traceable)
         self.saved_state = SavedState(backend.layers if has_one_state else [], options.notices)
@@ -138,6 +141,7 @@ class Episodes(Envs):
     def _reset_all(self, first_episode: int, seeding: EnvSeeding | None) -> tuple[Any, Any]:
         self.seeding = seeding or self.seeding
         self.limit = min(self.backend.max_episode_steps or NEVER, self.seeding.step_limit or NEVER)
+        self.backend.is_training = not self.seeding.evaluation
         self.first_episode = first_episode
         self.numbers = [first_episode] * self.count
         self.returns[...] = 0
@@ -217,7 +221,7 @@ class Episodes(Envs):
         episodes = []
         if True in ended.tolist():  # It is quicker than `any`.
             if backend.lost is not None:
-                self._replace_lost(next_observation, backend.lost, terminated)
+                next_observation[backend.lost] = self.observation[backend.lost]
             episodes = [self._finish(row, info) for row in ended.nonzero()[0].tolist()]
             observation = self._restart(next_observation, ended, done)
         if self.dark_images.watching:
@@ -322,23 +326,47 @@ class Episodes(Envs):
             return len(observations)
         return len(value_at(observations, self.spec.observation.parts[0].path))
 
-    def _replace_lost(self, last: np.ndarray, lost: np.ndarray, terminated: np.ndarray) -> None:
-        """No value is read after a termination. A truncated step needs one, and so is no transition."""
-        last[lost] = self.observation[lost]
-        cut = lost & ~terminated
-        if (cut & (self.lengths == 1) & (np.array(self.numbers) > self.first_episode)).any():
+    def pop_logged(self) -> dict[str, float]:
+        return self.backend.logged.pop_means() if self.backend.logged else {}
+
+    def check_resets(self, strict_algorithm: str | None = None) -> None:
+        checks_rows = not self.backend.trusted_resets and self.count > 1
+        if not checks_rows and not self.backend.may_lose:
+            return
+        state = self.saved_state.save_if_ready()
+        if checks_rows:
+            self._check_rows_reset_alone()
+        if self.backend.may_lose:
+            self._check_own_resets(strict_algorithm)
+        self.saved_state.load(state)
+        self.pop_logged()
+
+    def _check_own_resets(self, strict_algorithm: str | None) -> None:
+        """Plays until the env ends an episode, and for one more step."""
+        observation = self.reset()
+        self.limit = NEVER
+        for _ in range(STRICT_TRIAL_STEPS if strict_algorithm else TRIAL_STEPS):
+            step = self.step(self._any_actions(observation))
+            observation = step.observation
+            if step.done.any():
+                break
+        lost = self.backend.lost
+        if strict_algorithm and (not step.done.any() or (lost is not None and lost.any())):
+            raise UserError(
+                f"{strict_algorithm} learns from the observation that each episode ends on, but this env "
+                "resets inside step() and did not give it. Use an on-policy algorithm, such as ppo, or put "
+                "it in the info's 'final_obs', as Isaac Lab does with compute_final_obs=True."
+            )
+        timed_out = step.done & ~step.terminated
+        after = self.step(self._any_actions(observation))
+        if timed_out.any() and self.skipped is None and (after.done & ~after.terminated)[timed_out].all():
             raise UserError(
                 "The batched env truncated an episode on its first step, as one does that has not reset "
                 "itself. Make step() reset the rows that end, or set metadata['autoreset_mode']."
             )
-        if cut.any():
-            self.skipped = cut if self.skipped is None else cut | self.skipped
 
-    def check_resets(self) -> None:
+    def _check_rows_reset_alone(self) -> None:
         """A row that has been reset forgets its past. So the others must not, when only the first is cut."""
-        if self.backend.trusted_resets or self.count == 1:
-            return
-        state = self.saved_state.save_if_ready()
         remembered = 0
         for trial in range(RESET_TRIALS):
             if self._past_shows(trial, cut=True):
@@ -351,7 +379,6 @@ class Episodes(Envs):
                     "episodes would jump. Make it reset only the rows that it is given: TorchRL's '_reset', "
                     "Gymnasium's options['reset_mask'], or `ended` in reset_where."
                 )
-        self.saved_state.load(state)
 
     def _past_shows(self, trial: int, cut: bool) -> bool:
         """Whether the other rows' next observations tell a past of one step from a past of two."""

@@ -64,18 +64,19 @@ class GivenEnv:
         return self.backend
 
     def config_keys(
-        self, kwargs: dict[str, Any], typed: dict[str, Any] | None = None, seed: int = 0
+        self, kwargs: dict[str, Any], typed: dict[str, Any] | None = None, seed: int = 0, count: int = 1
     ) -> dict[str, Any]:
         """The `env` keys to record: the env's id, else its function's name, else a label.
 
         They replace the user's. `typed` holds the user's other `env` keys, and `seed` is the run's.
+        A function that needs `num_envs` is told `count`, so that a simulator need not be made twice.
         """
         self._own_kwargs = with_variables(kwargs)
         if self.function is None:
             self._check_no_kwargs(kwargs)
             env = self.env
         else:
-            env = self._build_first(EnvSeeding(seed).constructor_seed(0))
+            env = self._build_first(EnvSeeding(seed).constructor_seed(0), count)
         backend = self.backend
         innermost = backend.layers_of(env)[-1]
         self.registered_id = registered_id(innermost)
@@ -118,21 +119,21 @@ class GivenEnv:
         makers = [self.function, *(make for layer in every for make in vars(layer).get("env_fns", []))]
         self.origins = [name_of(each) for maker in [*kinds, *makers] for each in _definitions(maker)]
 
-    def _build_first(self, seed: int) -> Any:
+    def _build_first(self, seed: int, count: int = 1) -> Any:
         self.close()
         randomness = PrivateRandomness()
         parameter = count_parameter(self.function)
         needs_count = parameter is not None and parameter.default is parameter.empty
-        kwargs = ({"num_envs": 1} if needs_count else {}) | self._own_kwargs
+        kwargs = ({"num_envs": count} if needs_count else {}) | self._own_kwargs
         with randomness.active(seed), explaining_second_opening(self.name, several_to_train=False):
             env = call_env_function(self.function, kwargs, self.name)  # type: ignore[arg-type]
         self.backend = _backend_of(env, f"What {self.name} returned")
         self._first = env
         self._first_seed = seed if randomness.has_drawn_since(seed) else None
         self._opened = OpenEnv(self.name)
-        count = self.backend.count_of(env)
-        if kwargs == self._own_kwargs and count and (count > 1 or not self.backend.separate_envs):
-            self.own_batch_size = count
+        size = self.backend.count_of(env)
+        if kwargs == self._own_kwargs and size and (size > 1 or not self.backend.separate_envs):
+            self.own_batch_size = size
         return env
 
     def build(self, kwargs: dict[str, Any], count: int, seed: int) -> Any:

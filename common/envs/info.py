@@ -10,6 +10,8 @@ from sotarl.common.errors import UserError, did_you_mean
 
 SUCCESS_KEYS = ("is_success", "success")
 COST_KEY = "cost"
+# Where an env that resets inside `step` puts the last observations: Gymnasium's name, and ManiSkill's.
+FINAL_KEYS = ("final_obs", "final_observation")
 LARGEST_COST = float(np.finfo(np.float32).max)
 
 

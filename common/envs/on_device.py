@@ -11,7 +11,7 @@ from sotarl.common.envs.episodes import Episodes
 from sotarl.common.envs.info import COST_KEY, SUCCESS_KEYS
 from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.steps import EnvStep, Episode, TensorStep
-from sotarl.common.envs.tensor.encoding import ActionDecoder, ObservationEncoder
+from sotarl.common.envs.tensor.encoding import ActionDecoder, ObservationEncoder, where_rows
 from sotarl.common.errors import UserError, did_you_mean
 
 
@@ -53,9 +53,15 @@ class DeviceEpisodes(Episodes):
                 self.decode(action.to(backend.device))
             )
             next_observation = self.encode(observed)
+            if backend.lost is not None:
+                lost = self._copy(backend.lost, torch.bool)
+                next_observation = where_rows(lost, self.observation, next_observation)
             reward = self._copy(reward, torch.float32)
             terminated = self._copy(terminated, torch.bool)
             returns, lengths, done = self.count_step(reward, terminated, self._copy(truncated, torch.bool))
+            scored = done
+            if backend.partial is not None:
+                scored = done & (~self._copy(backend.partial, torch.bool) | (lengths >= self.limit))
             statistics = {"reward": returns, "episode_length": lengths} | self._episode_numbers(info)
             extras = {
                 name: self._entry(info, name, torch.float32, shape) for name, shape in self.extras.items()
@@ -69,7 +75,7 @@ class DeviceEpisodes(Episodes):
             self.observation.copy_(self.encode(backend.reset(done.to(backend.device), None)[0]))
             self.returns.copy_(returns.masked_fill(done, 0))
             self.lengths.copy_(lengths.masked_fill(done, 0))
-        return TensorStep(next_observation, reward, terminated, done, statistics, extras)
+        return TensorStep(next_observation, reward, terminated, done, scored, statistics, extras)
 
     def _step_cost(self, info: dict[str, Any]) -> Tensor:
         if COST_KEY in info:
@@ -109,7 +115,7 @@ class DeviceEpisodes(Episodes):
             x.numpy(force=True)[:, None] for x in (step.reward, step.terminated, step.done)
         )
         episodes = []
-        if ended := np.flatnonzero(done).tolist():
+        if ended := np.flatnonzero(step.scored.numpy(force=True)).tolist():
             names = list(step.statistics)[2:]
             rows = torch.stack(list(step.statistics.values()), 1).cpu()[ended].tolist()
             for env, (score, length, *numbers) in zip(ended, rows, strict=True):

@@ -41,6 +41,7 @@ class TensorStep(NamedTuple):
     reward: Any
     terminated: Any
     done: Any
+    scored: Any  # Where a whole episode is done.
     # The episode's "reward" and "episode_length", and the numbers from its info. They are final where `done`.
     statistics: dict[str, Any]
     extras: dict[str, Any]
@@ -55,8 +56,8 @@ class Envs(ABC):
     step_limit: int | None = None
     # Whether a row's step may be no transition, as when the row spends it on a reset.
     may_skip = False
-    # Whether that may be the last step of an episode, whose observation the env has lost.
-    may_lose = False
+    # Whether a process may be unable to make a second set of them.
+    exists_once = False
     # Marks the rows, if any, whose last step was none. They are `done`.
     skipped: np.ndarray | None = None
     # Marks the rows, if any, whose next action the env will ignore.
@@ -92,8 +93,15 @@ class Envs(ABC):
         """A goal env's `compute_reward` or `compute_terminated`, as float32 [rows]. None if it has none."""
         raise NotImplementedError
 
-    def check_resets(self) -> None:  # noqa: B027
-        """Refuses envs in which one row's reset disturbs the others. Call `reset` afterwards."""
+    def check_resets(self, strict_algorithm: str | None = None) -> None:  # noqa: B027
+        """Refuses envs whose resets would give false transitions. Call `reset` afterwards.
+
+        `strict_algorithm` names the run's algorithm, if that needs each episode's true last observation.
+        """
+
+    def pop_logged(self) -> dict[str, float]:
+        """The means of what the env has logged in training, since the last call."""
+        return {}
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values from which `restore` can continue the running episodes."""

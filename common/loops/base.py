@@ -141,7 +141,8 @@ class Loop(ABC):
         metrics["updates"] = self.updates
         if any(episodes):
             metrics = with_episode_means(metrics, list(itertools.chain(*episodes)))
-        return {f"train/{name}": value for name, value in (metrics | device_means).items()}
+        logged = self.collector.pop_logged() if self.collector else {}
+        return {f"train/{name}": value for name, value in (metrics | device_means).items()} | logged
 
     def restart_episodes(self) -> None:
         """Starts new training episodes, after an evaluation has used their envs."""

@@ -74,6 +74,10 @@ class BaseCollector(ABC):
         self.episodes = []
         return episodes
 
+    def pop_logged(self) -> dict[str, float]:
+        """The means of what the env itself has logged since the last call."""
+        return {}
+
     def restart(self) -> None:
         """Starts new episodes in every env."""
         raise NotImplementedError
@@ -105,7 +109,9 @@ class Collector(BaseCollector):
         self.random_frames = random_frames
         if on_device:
             envs.place_on(self.device)
-        envs.check_resets()
+        # V(s) may stand in for the value of a last observation. Nothing can for Q, or for a model's target.
+        is_strict = agent.cfg.needs_rewards and not isinstance(agent.cfg, OnPolicyConfig)
+        envs.check_resets(type(agent).__name__ if is_strict else None)
         self.observation = envs.reset()
         if culprit := non_finite_part(envs.spec, self.observation):
             raise non_finite_env(culprit, "at step 0")
@@ -164,7 +170,7 @@ class Collector(BaseCollector):
                 self._play_marked, cfg.collector.frames_per_batch // envs.count
             )
         elif envs.may_skip:
-            self.without_skips = RowQueues(self._play_marked, self.observation, envs.may_lose)
+            self.without_skips = RowQueues(self._play_marked, self.observation)
 
     def _acting_inputs(self) -> TransitionArrays:
         return {
@@ -298,6 +304,9 @@ class Collector(BaseCollector):
         return {}
 
     # Either way.
+
+    def pop_logged(self) -> dict[str, float]:
+        return self.envs.pop_logged()
 
     def state_dict(self) -> dict[str, Any]:
         self.check()

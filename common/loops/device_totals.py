@@ -32,9 +32,9 @@ class DeviceTotals:
 
     def add(self, observation: Tensor, action: Tensor, step: TensorStep) -> None:
         self.names = list(step.statistics)
-        self.totals["episodes"].add_(step.done)
+        self.totals["episodes"].add_(step.scored)
         for name, value in step.statistics.items():
-            self.totals[name].add_(torch.where(step.done, value, 0))
+            self.totals[name].add_(torch.where(step.scored, value, 0))
         self._note_faults(observation, action, step)
 
     def _note_faults(self, observation: Tensor, action: Tensor, step: TensorStep) -> None:

@@ -1,7 +1,6 @@
 """For envs in which a row's step may be no transition, as when the row spends it on a reset.
 
 These leave such steps out, so that a loop still gets one real transition from every env at a time, in order.
-The transition before a skipped step counts as truncated, if it did not end its episode anyway.
 """
 
 from collections.abc import Callable
@@ -50,7 +49,6 @@ class WholeRollouts:
             missing = self.steps - len(played) + skipped.sum(0).max()
         columns = {key: np.concatenate([step[key] for step, _ in played]) for key in played[0][0]}
         count = skipped.shape[1]
-        columns["next", "done"][:-count][skipped[1:].ravel()] = True
         real_steps = np.argsort(skipped, axis=0, kind="stable")[: self.steps]
         return {key: x.take(real_steps * count + np.arange(count), 0) for key, x in columns.items()}
 
@@ -66,12 +64,11 @@ class WholeRollouts:
 
 class RowQueues:
     """Keeps what a row has played ahead of the slowest. If that grows too long, most of it is left out, and
-    the row's episode counts as truncated there. With `looks_ahead`, a skip may come in mid-episode.
+    the row's episode counts as truncated there.
     """
 
-    def __init__(self, play: Play, observation: np.ndarray, looks_ahead: bool) -> None:
+    def __init__(self, play: Play, observation: np.ndarray) -> None:
         self.play = play
-        self.looks_ahead = looks_ahead
         self.rows = np.arange(len(observation))
         self.capacity = min(max(QUEUE_BYTES // (2 * observation.nbytes), SHORTEST_LEAD), LONGEST_LEAD)
         # Rings of [capacity, envs, 1, ...], in which every row starts at `head`.
@@ -80,7 +77,7 @@ class RowQueues:
         self.queued = np.zeros(len(observation), int)
 
     def take(self) -> TransitionArrays:
-        while self.queued.min() <= self.looks_ahead:
+        while not self.queued.all():
             self._add(*self.play())
         transitions = {key: queue[self.head].copy() for key, queue in self.queues.items()}
         self.head = (self.head + 1) % self.capacity
@@ -96,8 +93,6 @@ class RowQueues:
         tails = (self.head + self.queued) % self.capacity
         for key, value in transitions.items():
             self.queues[key][tails, self.rows] = value
-        if self.looks_ahead:
-            done[tails[skipped] - 1, self.rows[skipped]] = True
         self.queued += ~skipped
 
     def _empty_ring(self, column: np.ndarray) -> np.ndarray:

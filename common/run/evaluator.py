@@ -28,6 +28,9 @@ class Evaluator:
         self, run: Assembly, request: RunRequest, folder: Path, cleanup: contextlib.ExitStack
     ) -> None:
         cfg = run.cfg
+        is_alone = run.loop.agent.ranks.count == 1 and cfg.collects and cfg.collector.mode == "inline"
+        if is_alone and run.envs and run.envs.exists_once and not cfg.logger.test_env:
+            cfg = cfg.model_copy(update={"logger": cfg.logger.model_copy(update={"num_test_envs": 0})})
         self.cfg = cfg
         self.loop = run.loop
         self.plan = EvaluationPlan.of(cfg)
@@ -79,7 +82,7 @@ class Evaluator:
         """Whether a training episode is under way on the one env. Several envs seldom end theirs together."""
         collector = self.loop.collector
         may_wait = self.borrows_envs and self.envs.count == 1 and not self.envs.may_skip
-        if not may_wait or (collector and collector.between_episodes):
+        if not may_wait or (collector and (collector.between_episodes or collector.totals)):
             self.due_since = None
             return False
         if self.due_since is None:

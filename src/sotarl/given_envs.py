@@ -76,7 +76,9 @@ class GivenEnvs:
         typed = dict(get_key(nested(values), section, {}))
         kwargs = typed.pop("kwargs", {})
         seed = values.get("seed", values.get("env.seed", 0))
-        return {"library": "gymnasium", "task": None} | given.config_keys(kwargs, typed, seed)
+        count = values.get("collector.env_per_collector")
+        count = count if section == "env" and type(count) is int and count > 0 else 1
+        return {"library": "gymnasium", "task": None} | given.config_keys(kwargs, typed, seed, count)
 
     def _defaults_for_given_env(
         self, script: Script, env: GivenEnv, values: Mapping[str, Any]

@@ -12,6 +12,7 @@ from helpers import open_loop
 
 from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.seeding import EnvSeeding
+from sotarl.common.errors import UserError
 
 MODES = ("NextStep", "SameStep", "Disabled")
 COUNT = 3
@@ -50,6 +51,8 @@ CLOCKS = {
     "simulator": Case("torch_clocks:Simulator", "tensor"),
     "isaac lab": Case("torch_clocks:LikeIsaacLab", "batched", loses=True),
     "isaac lab with final_obs": Case("torch_clocks:LikeIsaacLab", "batched", {"final": "final_obs"}),
+    "with a device": Case("torch_clocks:WithDevice", "batched", loses=True),
+    "with a device and final_obs": Case("torch_clocks:WithDevice", "batched", {"final": "final_obs"}),
     "maniskill": Case("torch_clocks:LikeManiSkill", "vector", {"final": "final_observation"}),
     "torchrl": Case("torch_clocks:RLClock", "torchrl", resumes=True),
     "torchrl batch": Case("torch_clocks:RLClock", "torchrl", {"rows": COUNT}),
@@ -108,7 +111,7 @@ def test_transitions_masks_scores_and_time_limits(case):
     with case.open(options=options) as envs:
         envs.check_resets()
         # A library that resets itself can only be asked to reset the rows that it has ended.
-        for limit in (None,) if case.name.endswith("behind_torchrl") else (None, 3):
+        for limit in (None,) if case.name.endswith(("behind_torchrl", "WithDevice")) else (None, 3):
             before = envs.reset(0, EnvSeeding(0, step_limit=limit))
             episodes = []
             for step, skipped in play(envs, before, 30):
@@ -128,10 +131,10 @@ def assert_transitions(before, step, rows, limit, loses):
     np.testing.assert_array_equal(step.extras["time"][rows, 0], time)
     np.testing.assert_array_equal(done, (time == length) | (time == limit))
     np.testing.assert_array_equal(terminated, (time == length) & (length % 2 == 0))
-    # No value is read after a termination, so a library may lose that observation alone.
-    known = ~terminated if loses else np.ones_like(done)
+    # Where a library loses the last observation, the step's own stands in for it.
+    moved = time != length if loses else np.ones_like(done)
     after = step.next_observation[rows]
-    np.testing.assert_array_equal(clock_of(after)[known], (clock_of(before) + np.float32([1, 0, 0]))[known])
+    np.testing.assert_array_equal(clock_of(after), clock_of(before) + np.float32([1, 0, 0]) * moved[:, None])
     np.testing.assert_array_equal(step.observation[rows][~done], after[~done])
 
 
@@ -159,7 +162,7 @@ def test_the_seed_decides_the_episodes_and_a_resume_goes_on_with_them(case):
     assert torch.equal(torch.get_rng_state(), untouched)
 
 
-@cases({x: CLOCKS[x] for x in ("wrapped NextStep", "isaac lab", "torchrl native_autoreset=True")})
+@cases({x: CLOCKS[x] for x in ("wrapped NextStep", "isaac lab with final_obs")})
 @pytest.mark.parametrize("script", ["dqn", "ppo"])
 def test_a_loop_gets_only_true_transitions_where_steps_are_skipped(script, case):
     keys = [f"env.name={case.name}", f"env.library={case.library}", f"collector.env_per_collector={COUNT}"]
@@ -173,3 +176,9 @@ def test_a_loop_gets_only_true_transitions_where_steps_are_skipped(script, case)
     np.testing.assert_array_equal(columns["next", "reward"][..., 0], before[..., 0] + 1)
     np.testing.assert_array_equal(done[:, :-1], before[:, 1:, 0] == 0)
     assert (done & ~terminated).any() and terminated.any()
+
+
+@cases({name: case for name, case in CLOCKS.items() if case.loses})
+def test_an_algorithm_that_needs_the_last_observation_is_refused(case):
+    with case.open() as envs, pytest.raises(UserError, match=r"DQN learns from .*such as ppo"):
+        envs.check_resets("DQN")

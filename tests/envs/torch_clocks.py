@@ -72,6 +72,10 @@ class LikeIsaacLab(ResetsInStep, gymnasium.Env):
     pass
 
 
+class WithDevice(LikeIsaacLab):
+    device = "cpu"
+
+
 class LikeManiSkill(ResetsInStep, VectorEnv):
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
 

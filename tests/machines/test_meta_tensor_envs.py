@@ -89,3 +89,21 @@ class OnMeta(EnvBase):
 
     def _set_seed(self, seed):
         pass
+
+
+@pytest.mark.parametrize("final", [False, True])
+@pytest.mark.parametrize(("library", "env"), [("rsl_rl", "Plain"), ("batched", "LikeIsaacLab")])
+def test_a_robot_simulator_keeps_to_its_device(monkeypatch, library, env, final):
+    """A number that the env logs stays on the host, so the stand-in logs only its tensors."""
+    from sotarl.common.envs import episodes, logged
+
+    add = logged.LoggedValues.add
+    monkeypatch.setattr(
+        logged.LoggedValues,
+        "add",
+        lambda self, info: add(self, {"log": {"rows": info["log"]["/Reward/rows"]}}),
+    )
+    monkeypatch.setattr(episodes, "TRIAL_STEPS", 1)  # On `meta`, no episode is seen to end.
+    monkeypatch.setitem(test_meta_device.SHORT_RUN, "env.max_episode_steps", None)
+    keys = f"env.library={library}", f"env.name=robot_simulators:{env}", f"env.kwargs.final={final}"
+    run_on_meta(monkeypatch, "ppo", *keys, "env.kwargs.device=meta")

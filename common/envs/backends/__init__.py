@@ -56,7 +56,7 @@ def unknown_env(env: Any, name: str) -> UserError:
         )
     found = "None" if env is None else f"a {type(env).__name__}"
     if hasattr(env, "num_envs"):
-        found = "a vector env of another API"
+        found = "a vector env of another API. Give a simulator, such as mjlab's, in its wrapper for rsl_rl"
     elif "gym" in packages:
         found = "an env of the old gym package. Wrap it in shimmy.GymV21CompatibilityV0"
     return UserError(

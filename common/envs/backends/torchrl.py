@@ -36,8 +36,8 @@ class BatchedBackend(Backend):
         self.may_lose = self.trusted_resets = self.resets_itself or _blanks_lost_observations(env)
         if _is_isaac(env) and not self.may_lose:
             raise UserError("TorchRL cannot reset this env's rows. Wrap it with native_autoreset=True.")
-        if not self.may_lose:  # Only the host can leave steps out.
-            self.device = env.device or torch.device("cpu")
+        self.device = env.device or torch.device("cpu")
+        self.exists_once = _is_isaac(env)
 
     @classmethod
     def accepts(cls, env: Any) -> bool:
@@ -86,7 +86,7 @@ class BatchedBackend(Backend):
         self.ended = after["done"].reshape(self.count)
         observation = _observation(after, self.observation_space, (self.count,))
         if self.may_lose:
-            self.lost = self._lost_rows(after).numpy(force=True)
+            self.lost = self._lost_rows(after)
         info = _info(after, self.info_keys, (self.count,))
         return observation, after[env.reward_key], after["terminated"], self.ended, info
 

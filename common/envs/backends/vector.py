@@ -13,8 +13,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.backends.gymnasium import GymnasiumBackend
 from sotarl.common.envs.base import Backend
-from sotarl.common.envs.contract import STEP_RESULT, check_has_spaces, is_standard
-from sotarl.common.envs.info import as_array, row_info
+from sotarl.common.envs.contract import STEP_RESULT, check_has_spaces, is_batch_with_device, is_standard
+from sotarl.common.envs.info import FINAL_KEYS, as_array, row_info
 from sotarl.common.envs.registry import explaining_make, names_function
 from sotarl.common.envs.spaces import ARRAY_SPACES, leaf_spaces
 from sotarl.common.errors import UserError
@@ -22,8 +22,6 @@ from sotarl.common.spec.masks import MASK_KEY
 from sotarl.common.spec.paths import nest, value_at
 
 DECLARE_MODE = "Set its metadata['autoreset_mode'] to the gymnasium.vector.AutoresetMode that it follows."
-# Gymnasium's name, and ManiSkill's.
-FINAL_KEYS = ("final_obs", "final_observation")
 # Without shared memory, an AsyncVectorEnv still resets these rows in its next step, even after a reset().
 _pending_resets: "weakref.WeakKeyDictionary[Any, np.ndarray]" = weakref.WeakKeyDictionary()
 
@@ -65,7 +63,7 @@ class VectorBackend(Backend):
 
     @classmethod
     def accepts(cls, env: Any) -> bool:
-        return isinstance(env, VectorEnv) and type(env) is not SyncVectorEnv
+        return isinstance(env, VectorEnv) and type(env) is not SyncVectorEnv and not is_batch_with_device(env)
 
     @classmethod
     def count_of(cls, env: Any) -> int:

@@ -52,6 +52,9 @@ def open_camera(
     envs = reopen(kwargs)
     if library_of(type(envs.backend)) == "atari":
         return _observation_camera(cfg, envs, ATARI_FPS / (cfg.frame_skip or ATARI_FRAME_SKIP))
+    if library_of(type(envs.backend)) == "mujoco_batch":
+        task = envs.backend.env
+        return Camera(envs, _batch_view(task.batch, cleanup), 1 / getattr(task, "dt", 1 / DEFAULT_FPS))
     if not envs.backend.copies:
         return _observation_camera(cfg, envs, DEFAULT_FPS)
 
@@ -126,6 +129,26 @@ def _mujoco_view(simulator: Any, cleanup: contextlib.ExitStack) -> Callable:
     )
     if simulator.camera_id is not None or simulator.camera_name is not None:
         renderer.camera_id = own_renderer.camera_id
+    return _frames_of(renderer, cleanup)
+
+
+def _batch_view(batch: Any, cleanup: contextlib.ExitStack) -> Callable:
+    """The first simulation of a `mujoco.batch.Batch`."""
+    import mujoco
+    from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
+
+    model, data = batch.get_model(0), batch.get_data(0)
+    simplify_scene(model)
+    draw = _frames_of(MujocoRenderer(model, data, None, SIDE, SIDE, camera_name="track"), cleanup)
+
+    def frame(observation: np.ndarray) -> Any:
+        mujoco.mj_forward(model, batch.get_data(0, data))
+        return draw(observation)
+
+    return frame
+
+
+def _frames_of(renderer: Any, cleanup: contextlib.ExitStack) -> Callable:
     with needing_opengl():
         if backend := os.environ.get("MUJOCO_GL"):
             # If OpenGL is broken, fail here. Gymnasium's viewer would print a second traceback as it closes.
