@@ -10,6 +10,7 @@ from tensordict import TensorDict
 from sotarl.common.agent import Agent
 from sotarl.common.batches.transitions import DatasetTransitions, TransitionReplay
 from sotarl.common.config.dataset_share import DatasetShareConfig
+from sotarl.common.datasets.columns import check_memory
 from sotarl.common.datasets.dataset import Dataset
 
 KEYS = (
@@ -52,6 +53,7 @@ class _NStepTransitions(DatasetTransitions):
     """Each row leads `replay_buffer.n_step` steps on, or fewer where its episode ends."""
 
     def __init__(self, cfg: Any, agent: Agent, dataset: Dataset) -> None:
+        check_memory(len(dataset), dataset.spec.observation, 1, 0)  # It copies the next observations.
         last = np.arange(len(dataset))
         reward = dataset.reward.copy()
         weight_sum = np.ones_like(reward)

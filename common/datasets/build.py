@@ -77,8 +77,8 @@ def build_dataset(
         request.notes.append(f"Read a 0 in '{keys['masks']}' as a terminal, and any other end as a timeout.")
     action, action_spec = read_actions(actions, action_spec, request)
     if lengths is None:
-        # What is assumed about the ends matters only where there are rewards.
-        ends_request = request if rewards else replace(request, notes=[])
+        # What is assumed about the ends matters only for rewards and for consecutive rows.
+        ends_request = request if rewards or request.needs_order else replace(request, notes=[])
         ends = find_episode_ends(marks, observation, logged_next, ends_request)
     else:
         ends = known_ends(marks["terminals"], lengths)

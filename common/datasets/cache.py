@@ -1,5 +1,6 @@
 """Keeps encoded observations on the disk and maps them, so that frames are decoded once and need not fit."""
 
+import contextlib
 import hashlib
 import mmap
 import os
@@ -36,7 +37,7 @@ def cached_rows(
     size = int(np.prod(shape))
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / f"{name}.lock"):
+    with locked(folder / f"{name}.lock", f"Waiting for another run to decode the dataset into {folder}."):
         if not path.is_file() or path.stat().st_size != size + CHECKSUM_BYTES:
             for outdated in folder.glob(f"{name}-*"):
                 outdated.unlink()
@@ -48,6 +49,18 @@ def cached_rows(
             else:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     return np.frombuffer(content, np.uint8, size).reshape(shape), int.from_bytes(content[size:])
+
+
+@contextlib.contextmanager
+def locked(path: Path, while_waiting: str) -> Iterator[None]:
+    lock = filelock.FileLock(path)
+    try:
+        held = lock.acquire(blocking=False)
+    except filelock.Timeout:
+        tqdm.write(while_waiting)
+        held = lock.acquire()
+    with held:
+        yield
 
 
 def _digest(value: object) -> str:
@@ -65,14 +78,14 @@ def _write(path: Path, blocks: Iterator[np.ndarray], rows: int, size: int) -> No
     unfinished = path.with_suffix(".unfinished")
     checksum = 0
     try:
-        with writing(path), unfinished.open("wb") as file, tqdm(total=rows, leave=False) as bar:
+        with unfinished.open("wb") as file, tqdm(total=rows, unit="frame", leave=False) as bar:
             for block in blocks:
-                file.write(block.data)
+                with writing(path):
+                    file.write(block.data)
                 checksum = zlib.crc32(block.data, checksum)
                 bar.update(len(block))
             file.write(checksum.to_bytes(CHECKSUM_BYTES))
-            file.flush()
-            sync(unfinished)
+        sync(unfinished)
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)

@@ -3,11 +3,11 @@
 import shutil
 from pathlib import Path
 
-import filelock
 import minari
 from minari.storage.datasets_root_dir import get_dataset_path
 from tqdm import tqdm
 
+from sotarl.common.datasets.cache import locked
 from sotarl.common.errors import UserError, did_you_mean
 
 
@@ -17,17 +17,10 @@ def local_copy(dataset_id: str) -> Path:
     if _is_whole(dataset_id):  # No lock is needed then, so the root may be read-only.
         return folder
     # One lock for the root, as Minari also writes a namespace's files, and the parts of a combined dataset.
-    lock = filelock.FileLock(get_dataset_path() / ".sotarl-download.lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        tqdm.write(f"Waiting for another run's download into {get_dataset_path()}.")
-        lock.acquire()
-    try:
+    root = get_dataset_path()
+    with locked(root / ".sotarl-download.lock", f"Waiting for another run's download into {root}."):
         if not _is_whole(dataset_id):
             _download(dataset_id, folder)
-    finally:
-        lock.release()
     return folder
 
 

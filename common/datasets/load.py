@@ -36,6 +36,7 @@ def load_dataset(
     stored_spec: Spec | None = None,
     stored_fingerprint: str | None = None,
     needs_rewards: bool = True,
+    needs_order: bool = False,
     columns: ColumnsConfig | None = None,
     widens_actions: bool = False,
     image_size: int | None = None,
@@ -54,6 +55,7 @@ def load_dataset(
         discrete=discrete,
         max_episode_steps=max_episode_steps,
         needs_rewards=needs_rewards,
+        needs_order=needs_order,
         columns=columns or ColumnsConfig(),
         stored_names=stored_spec.table if stored_spec else None,
         widens_actions=widens_actions,
@@ -67,7 +69,7 @@ def load_dataset(
         request.notes.insert(0, f"In this format, {' and '.join(unread)} has no effect.")
     if needs_rewards and dataset.lost_rewards_warning:
         request.notes.append(f"Warning: {dataset.lost_rewards_warning}")
-    tqdm.write("\n".join([_summary(name, dataset), *request.notes]))
+    tqdm.write("\n".join([_summary(name, dataset), *dict.fromkeys(request.notes)]))
     return dataset
 
 

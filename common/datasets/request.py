@@ -20,6 +20,8 @@ class Request:
     max_episode_steps: int | None = None
     # If false, data with no rewards gets zeros, and need not mark its episodes.
     needs_rewards: bool = True
+    # Whether it learns from consecutive rows even with no rewards, as chunks of actions do.
+    needs_order: bool = False
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)
     # Those of the table that saved networks were trained on.
     stored_names: TableNames | None = None
@@ -39,8 +41,7 @@ class Request:
 
     @property
     def doubts_order(self) -> bool:
-        """Without rewards, each row is learnt from alone."""
-        return self.needs_rewards and self.columns.time != [] and self.checks_meaning
+        return (self.needs_rewards or self.needs_order) and self.columns.time != [] and self.checks_meaning
 
     def note_unread(self, keys: list[str]) -> None:
         if keys:

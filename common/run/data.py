@@ -72,6 +72,7 @@ def open_dataset(
         "stored_spec": options.spec,
         "stored_fingerprint": fingerprint,
         "needs_rewards": cfg.needs_rewards,
+        "needs_order": any(getattr(cfg.network, key, 1) > 1 for key in ("chunk_length", "history_length")),
         "image_size": cfg.env.image_size,
         "columns": getattr(cfg.replay_buffer, "columns", None),
     }

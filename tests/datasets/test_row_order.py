@@ -8,6 +8,7 @@ from helpers import open_loop
 from test_d4rl_layout import six_rows
 from test_spellings import NO_FLAGS, at, load
 
+from sotarl.common.datasets.load import load_dataset
 from sotarl.common.errors import UserError
 
 FOLLOWING = six_rows()["observations"] + 2
@@ -61,3 +62,12 @@ def test_shuffled_rows_serve_only_as_single_steps(capsys):
     for words in (["iql_online", "replay_buffer.n_step=3"], ["dt"]):
         with pytest.raises(UserError, match="Sort the rows by episode"), open_loop(*words, *keys):
             pass
+
+
+def test_chunks_doubt_the_order_even_with_no_rewards():
+    walks = np.random.default_rng(0).normal(size=(500, 4, 3)).cumsum(0)
+    arrays = {"observations": walks.reshape(-1, 3), "actions": np.linspace(-1, 1, 2000)}
+    np.savez("in_turn.npz", **arrays)
+    assert len(load_dataset("in_turn.npz", None, False, needs_rewards=False)) == 2000
+    with pytest.raises(UserError, match="4 envs are logged in turn"):
+        load_dataset("in_turn.npz", None, False, needs_rewards=False, needs_order=True)

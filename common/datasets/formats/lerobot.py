@@ -100,7 +100,7 @@ def _features(described: dict[str, Any], request: Request) -> Features:
         if feature["dtype"] in ("video", "image") and len(shape) == 3 and not is_depth:
             shapes[name] = (*(shape[:2] if has_channels_last(shape) else shape[1:]), 3)
             cameras.append(name)
-        elif not feature["dtype"].startswith(("float", "int", "uint", "bool")):
+        elif feature["dtype"] in ("video", "image", "audio", "string", "language"):
             left_out.append(name)
         elif name not in BOOKKEEPING:
             shapes[name] = shape
