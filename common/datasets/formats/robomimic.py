@@ -30,7 +30,7 @@ def claims(path: Path) -> bool:
 
 def read(path: Path, request: Request) -> Dataset:
     with open_arrays(path) as file:
-        masks = {name: set(mask[()].astype(str)) for name, mask in file.get("mask", {}).items()}
+        masks = {name: set(file[f"mask/{name}"][()].astype(str)) for name in file.get("mask", ())}
         subset = request.columns.subset
         if subset is not None and str(subset) not in masks:
             raise UserError(f"it has no mask '{subset}'. Its masks are: {', '.join(masks) or 'none'}.")
