@@ -129,7 +129,7 @@ def _check_no_time_limit(lengths: np.ndarray, key: str) -> None:
         raise UserError(
             f"'{key}' ends {count:,} of {len(lengths):,} episodes after exactly {longest:,} steps, and none "
             f"later, as a time limit would. If those timed out, set env.max_episode_steps={longest}. If they "
-            f"ended by themselves, set replay_buffer.columns.terminated={key}. In a file of flat arrays, "
+            f"ended by themselves, set replay_buffer.columns.terminated={key} or, in a file of flat arrays, "
             "save it as terminals."
         )
 

@@ -22,7 +22,9 @@ class JoinedEpisodes:
         if not names:
             raise UserError("it has no episodes. Record the dataset again.")
         if not self.lengths.all():
-            raise UserError(f"episode {names[int(self.lengths.argmin())]} has no steps. Record the dataset again.")
+            raise UserError(
+                f"episode {names[int(self.lengths.argmin())]} has no steps. Record the dataset again."
+            )
 
     def read(self, episode: int, key: str) -> np.ndarray:
         try:
