@@ -184,9 +184,8 @@ def budget(name, steps):
 
 def normalized(name):
     """A decision transformer's rewards are not scaled, and cloning reads none."""
-    scales = (
-        getattr(Script(name).load(), "learns_from", None) not in ("episodes", "actions") and name != "dagger"
-    )
+    scales = getattr(Script(name).load(), "learns_from", None) not in ("episodes", "actions")
+    scales &= name not in ("dagger", "gail")
     return ["env.normalize_observation=true", f"env.normalize_reward={scales}"]
 
 

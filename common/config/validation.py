@@ -48,7 +48,7 @@ def unknown_key(key: str, config_type: type[Config]) -> str:
     from sotarl.common.config.spellings import SPELLINGS
 
     known = keys_of(config_type)
-    if config_type.loop == "on_policy" and key.startswith("replay_buffer"):
+    if config_type.loop == "on_policy" and key.startswith("replay_buffer") and not config_type.takes_dataset:
         return (
             f"Unknown key '{key}'. An on-policy algorithm learns from fresh frames, and has no replay buffer."
         )

@@ -55,7 +55,8 @@ def open_dataset(
     if name is None and not cfg.needs_dataset:
         return None
     continues = bool(cfg.resume) or (options.spec is not None and not cfg.pretrained)
-    if name is None and not cfg.collects and cfg.budget != "smoke" and not continues:
+    # Only the episodic loop can improve on an example of random actions.
+    if name is None and cfg.loop != "episodic" and cfg.budget != "smoke" and not continues:
         raise UserError(
             "This script learns from a dataset, and none is given. Set replay_buffer.dataset=PATH, or give "
             "dataset= to sotarl.train. `sotarl collect` records one, and budget=smoke tries the script "

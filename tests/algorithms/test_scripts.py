@@ -35,7 +35,8 @@ def test_smoke_run(name, tmp_path, monkeypatch, capsys):
     assert all(math.isfinite(value) for row in rows for value in row.values())
     timers = ["update", "eval", "speed", *["collect"] * (not is_offline(name))]
     assert {f"time/{timer}" for timer in timers} <= set().union(*rows)
-    assert ("makes its own example" in capsys.readouterr().out) == (is_offline(name) or name == "online_dt")
+    needs_data = is_offline(name) or name in ("online_dt", "gail")
+    assert ("makes its own example" in capsys.readouterr().out) == needs_data
     assert rows[-1]["train/updates"] > 0
     report = summary(folder)
     assert (report["status"], report["algorithm"], report["variant"]) == ("finished", name, None)

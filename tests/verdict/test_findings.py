@@ -64,7 +64,7 @@ def healthy_task(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "gail"])  # See test_gail.py.
 def test_a_healthy_run_of_the_small_preset_learns_and_gets_no_finding(tmp_path, name):
     train(name, tmp_path, f"preset={name}/small", "budget=full", *healthy_task(name))
     verdict = summary(tmp_path)["verdict"]
