@@ -136,7 +136,8 @@ class Agent(nn.Module, ABC):
 
     def study(self, dataset: Dataset) -> None:
         """Runs before training on a dataset, to compute statistics of it."""
-        self.normalizer.observe_dataset(dataset.observations_to_study, dataset.reward, dataset.done)
+        for observations in dataset.observations_to_study:
+            self.normalizer.observe_dataset(observations, dataset.reward, dataset.done)
 
     @abstractmethod
     def update(self, batch: TensorDict) -> Metrics:

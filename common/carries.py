@@ -5,11 +5,14 @@ Rows are independent, so the episodes of a batch may start at different steps.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+from sotarl.common.config.cloning import ChunkNetworkConfig
+from sotarl.common.spec import Spec
 
 
 class History:
@@ -63,3 +66,27 @@ class ActionQueue:
             queue = torch.where(is_empty, plan.flatten(1).float(), queue)
             count = count + self.length * is_empty.float()
         return queue[:, : self.width].to(self.dtype), torch.cat([count - 1, queue[:, self.width :]], 1)
+
+
+class Chunks:
+    """Both together, for a policy that predicts several actions from several observations."""
+
+    def __init__(self, cfg: ChunkNetworkConfig, spec: Spec) -> None:
+        state_size, image_shape = spec.observation.state_size, spec.observation.image_shape
+        shape = [state_size + math.prod(image_shape or [0])]
+        dtype = torch.float32 if spec.action.continuous_size else torch.int64
+        self.history = History(cfg.history_length, image_shape if image_shape and not state_size else shape)
+        self.queue = ActionQueue(cfg.actions_taken, spec.action.size, dtype)
+        self.size = self.history.size + self.queue.size
+
+    def step(
+        self, observation: Tensor, carry: Tensor, plan: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """`plan` takes observations as a batch holds them, and gives actions [B, chunk_length, size]."""
+        observations, seen = self.history.step(observation, carry[:, : self.history.size])
+        waiting = carry[:, self.history.size :]
+        actions = None
+        if self.queue.needs_plan(waiting):
+            actions = plan(observations.squeeze(1))[:, : self.queue.length]
+        action, waiting = self.queue.step(actions, waiting)
+        return action, torch.cat([seen, waiting], 1)

@@ -89,6 +89,8 @@ CASES = {
     "tqc": Case("TQC", "tqc", REPLAY),
     "sac_lagrangian": Case("SAC-Lagrangian", "sac_lagrangian", REPLAY),
     "dagger": Case("DAgger", "dagger", [CHEETAH, *REPLAY, "teacher=random"]),
+    "flow_bc": Case("Flow BC", "flow_bc", DATASET),
+    "flow_bc-small": Case("Flow BC, `preset=flow_bc/small`", "flow_bc", ["preset=flow_bc/small", *DATASET]),
     "rnd": Case("RND", "rnd", [*ROLLOUT, "optim.epochs=2"]),
     "ppo_lagrangian": Case("PPO-Lagrangian", "ppo_lagrangian", [*ROLLOUT, "optim.epochs=2"]),
     "pqn": Case("PQN, CartPole", "pqn", ["optim.lr=1e-6"]),

@@ -17,7 +17,7 @@ from sotarl.common.errors import UserError
 FROM_DATASET = {
     "transitions": "transitions:DatasetTransitions",
     "episodes": "episodes:EpisodeWindows",
-    "actions": "transitions:DatasetActions",
+    "actions": "demonstrations:Demonstrations",
     "transitions_with_next_action": "transitions:TransitionsWithNextAction",
 }
 FROM_COLLECTING = {

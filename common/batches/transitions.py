@@ -162,28 +162,6 @@ class TransitionsWithNextAction(DatasetTransitions):
         self.columns["next", "has_action"] = torch.from_numpy(~dataset.done[:, None]).to(self.rows.device)
 
 
-class DatasetActions(Batches):
-    """Uniform draws of `observation` and `action` alone. So a row needs no next observation."""
-
-    @classmethod
-    def observation_copies(cls, observation: ObservationSpec) -> float:
-        return 1
-
-    def __init__(self, cfg: OfflineConfig, agent: Agent, dataset: Dataset) -> None:
-        self.batch_size = cfg.optim.batch_size
-        self.normalizer = agent.normalizer
-        self.device = agent.device
-        place = storage_device(cfg, agent)
-        self.observation = torch.from_numpy(dataset.observation).to(place)
-        self.action = torch.from_numpy(dataset.action).to(place)
-
-    def sample(self) -> TensorDict:
-        rows = torch.randint(len(self.action), (self.batch_size,), device=self.action.device)
-        observation = self.normalizer(self.observation.index_select(0, rows).to(self.device))
-        action = self.action.index_select(0, rows).to(self.device)
-        return TensorDict({"observation": observation, "action": action}, rows.shape)
-
-
 def _columns(dataset: Dataset) -> TransitionArrays:
     return {
         "observation": dataset.observation,

@@ -65,14 +65,17 @@ class Dataset:
         return replace(self, stops_unmarked=False, **rows)
 
     @property
-    def observations_to_study(self) -> np.ndarray:
-        """All of them, for statistics. Of those on the disk, a view of some."""
-        if self.checksum is None:
-            return self.observation
-        least = 1 + len(self) // (10_000 if self.spec.observation.state_size else 1_000)
-        # A stride that divides the episodes' length would see the same few steps of each.
-        stride = next(n for n in itertools.count(least) if math.gcd(n, int(self.lengths[0])) == 1)
-        return self.observation[::stride]
+    def observations_to_study(self) -> list[np.ndarray]:
+        """For statistics: views of the stretches between held-out episodes. On the disk, of some rows."""
+        stride = 1
+        if self.checksum is not None:
+            least = 1 + len(self) // (10_000 if self.spec.observation.state_size else 1_000)
+            # A stride that divides the episodes' length would see the same few steps of each.
+            stride = next(n for n in itertools.count(least) if math.gcd(n, int(self.lengths[0])) == 1)
+        episodes = sorted(self.held_out)
+        starts = [0, *(self.starts + self.lengths)[episodes]]
+        stops = [*self.starts[episodes], len(self)]
+        return [self.observation[a:b:stride] for a, b in zip(starts, stops, strict=True) if a < b]
 
     @cached_property
     def lost_rewards_warning(self) -> str | None:

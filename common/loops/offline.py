@@ -19,7 +19,13 @@ class OfflineLoop(Loop):
         self, cfg: Any, agent: OffPolicyAgent, compiler: Compiler, collector: None, dataset: Dataset
     ) -> None:
         super().__init__(cfg, agent, compiler, collector, dataset)
-        self.learner = SampledUpdates(agent, make_batches(cfg, agent, dataset), compiler)
+        batches = make_batches(cfg, agent, dataset)
+        self.learner = SampledUpdates(agent, batches, compiler)
+        self.validation = None
+        if dataset.held_out:
+            from sotarl.common.loops.validation import Validation
+
+            self.validation = Validation(agent, batches)
 
     @property
     def step(self) -> int:
@@ -27,6 +33,13 @@ class OfflineLoop(Loop):
 
     def iterate(self) -> None:
         update_offline(self)
+
+    def pop_metrics(self) -> dict[str, float]:
+        metrics = super().pop_metrics()
+        if self.validation is None:
+            return metrics
+        with timeit("validation"):
+            return metrics | self.validation.metrics()
 
 
 def update_offline(loop: Loop) -> None:

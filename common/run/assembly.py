@@ -49,10 +49,12 @@ def assemble(
     ranks: Ranks | None = None,
     check_inputs: Callable[[Spec, Dataset | None], None] | None = None,
     teacher: Any = None,
+    holds_out: bool = True,
 ) -> Assembly:
     """On a resume, `earlier_choice` says whether the run was compiled, and `fingerprint` is its data's.
 
-    `teacher` is what `cfg.teacher` names, as `make_controller` takes it.
+    `teacher` is what `cfg.teacher` names, as `make_controller` takes it. Without `holds_out`, it trains on
+    every episode of the dataset.
     """
     options = options or EnvOptions(extras=agent_type.env_extras)
     options = dataclasses.replace(options, extras=options.extras | cfg.stored_info)
@@ -62,6 +64,11 @@ def assemble(
     check_env_memory(cfg)
     cleanup.enter_context(torch_settings(cfg.threads, device, cfg.precision))
     dataset = open_dataset(agent_type, cfg, options, fingerprint)
+    if dataset is not None:
+        from sotarl.common.datasets.held_out import hold_out
+
+        can_validate = holds_out and getattr(agent_type, "learns_from", None) == "actions"
+        dataset = hold_out(dataset, getattr(cfg, "validation_share", 0) if can_validate else 0)
     seed_everything(cfg.seed)
     envs = _make_training_envs(own_cfg, options, cleanup) if cfg.collects else None
     source: Any = envs or dataset

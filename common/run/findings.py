@@ -247,6 +247,35 @@ def policy_collapsed(run: Evidence) -> str | None:
     return f"The policy collapsed: {sign}. Lower optim.lr{''.join(more[-1:])}."
 
 
+def overfitting(run: Evidence) -> str | None:
+    """Both signs must be large beside the loss of a policy that does not read its observations."""
+    losses = run.series("validation/loss")
+    if not losses:
+        return None
+    last, least = losses[-1], min(losses)
+    seen, blind = (run.series(f"validation/{name}_loss")[-1] for name in ("train", "shuffled"))
+    has_risen = last - least > max(0.2 * least, 0.02 * blind) and last > 1.2 * seen
+    if not has_risen and last - seen <= max(seen, 0.1 * blind):
+        return None
+    rise = f", up from {number(least)}" if has_risen else ""
+    return (
+        f"The policy overfits: its loss is {number(seen)} on the training episodes, and {number(last)} on "
+        f"the held-out ones{rise}. Compare best_policy.pt with policy.pt. Record more episodes, or lower "
+        "optim.gradient_steps or network.hidden_sizes."
+    )
+
+
+def observations_do_not_help(run: Evidence) -> str | None:
+    losses, blind = run.series("validation/loss"), run.series("validation/shuffled_loss")
+    if not losses or not blind[-1] or any(x < 0.9 * y for x, y in zip(losses, blind, strict=True)):
+        return None
+    return (
+        f"The observations do not help it to predict held-out actions: its loss is {number(losses[-1])}, and "
+        f"{number(blind[-1])} with the observations shuffled. Check that they show what the demonstrator "
+        "saw, in the same rows as the actions. Or raise optim.gradient_steps, and check optim.lr."
+    )
+
+
 # Causes come before their effects.
 CHECKS = (
     no_reward_seen,
@@ -258,6 +287,8 @@ CHECKS = (
     horizon_too_short,
     policy_collapsed,
     greedy_far_below_sampled,
+    observations_do_not_help,
+    overfitting,
     last_far_below_best,
     still_rising,
     one_episode_repeated,

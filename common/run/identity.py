@@ -78,6 +78,8 @@ class Identity:
     def with_opened(self, spec: Spec | None, dataset: Dataset | None) -> Self:
         # An example dataset does not count, as another CPU may make it with other rounding.
         parts = {"data": {"rows": dataset.fingerprint if dataset and self.cfg.dataset_name else None}}
+        if dataset and dataset.held_out:
+            parts["held_out"] = {"episodes": digest_of(dataset.held_out)}
         if spec is not None:  # For reports, which do not read the spec itself.
             parts["spaces"] = {"spec": digest_of(spec.model_dump(exclude_defaults=True))}
         return dataclasses.replace(self, parts=self.parts | parts, spec=spec)

@@ -17,6 +17,7 @@ class NewStart:
     was_compiled = None
     data_checksum = None
     has_new_scores = False
+    holds_out = True
 
     def __init__(self, now: Identity) -> None:
         self.now = now

@@ -23,6 +23,8 @@ class Progress:
     cost: float | None = None
     within_limit: bool | None = None
     least_cost: float | None = None
+    # In a run that clones a dataset and does not evaluate, this picks the best policy.
+    least_validation_loss: float | None = None
     # Whether any episode so far has reported on its success, and whether any has had a cost.
     has_success: bool = False
     has_cost: bool = False
@@ -64,7 +66,7 @@ class Progress:
         """For a run that is evaluated on another task from now on."""
         self.reward = None
         self.best_reward = None
-        self.cost = self.within_limit = self.least_cost = None
+        self.cost = self.within_limit = self.least_cost = self.least_validation_loss = None
         self.evaluations_since_best = 0
 
     def with_zeros(self, row: dict[str, float]) -> dict[str, float]:

@@ -87,6 +87,8 @@ class Resume:
         self.spec = self.before.spec
         self.was_compiled = bool(self.before.cfg.compile.compile)
         self.data_checksum = self.before.parts.get("data", {}).get("rows")
+        # A run that has trained on every episode cannot validate on any.
+        self.holds_out = "held_out" in self.before.parts
         self.now = now.with_parts(self._parts_changed_only_by_the_run(now) | self._pretrained_part())
         # The other ranks' env objects may have arguments of their own.
         self.changes = ranks.from_first(self.before.differences(self.now))

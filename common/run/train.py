@@ -137,6 +137,7 @@ def _build_trainer(
         ranks,
         start.check_opened,
         request.open_teacher(cfg),
+        start.holds_out,
     )
     run = run._replace(identity=start.identity().with_opened(run.loop.agent.spec, run.dataset).parts)
     _note_keys_that_torch_optim_ignores(run.loop.agent, cfg)

@@ -156,12 +156,15 @@ class Trainer:
         if self.log:
             self.log.write(step, row)
         self.progress.logged = step
+        if "validation/loss" in row and not self.evaluates:
+            self._save_if_best(self.ranks.from_first(row["validation/loss"]))
         self._name_missing_info_keys(row)
         shown = {
             "train": row.get("train/reward"),
             "eval": self.progress.reward,
             "cost": row.get("eval/cost", row.get("train/cost")),
             "success": row.get("eval/success", row.get("train/success")),
+            "validation": row.get("validation/loss"),
         }
         self.bar.set_postfix(
             {name: number(value) for name, value in shown.items() if value is not None}, False
@@ -172,6 +175,13 @@ class Trainer:
             reason = reason or "on_log"
         if not self.loop.finished:
             self.stopped_by = self.stopped_by or self.ranks.from_first(reason)
+
+    def _save_if_best(self, validation_loss: float) -> None:
+        least = self.progress.least_validation_loss
+        if least is None or validation_loss <= least:
+            self._check_training()
+            self.progress.least_validation_loss = validation_loss
+            self._save_policy("best_policy.pt")
 
     def _call_on_log(self, row: Row) -> bool:
         """Whether it asks to stop. If it raises, all ranks save first."""

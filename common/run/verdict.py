@@ -7,6 +7,7 @@ from typing import Any, Self
 from tqdm import tqdm
 
 from sotarl.common.controllers import RANDOM
+from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import counted, number
 from sotarl.common.run.assembly import Assembly
@@ -78,6 +79,8 @@ def judge(
             return None
         except Exception as error:  # The training is saved, and the user's env must not lose it its result.
             verdict = Verdict.unknown(f"Its episodes failed: {_reported(error)}")
+    if run.dataset and getattr(cfg, "validation_share", 0):
+        _add_validation(verdict, run.dataset, cfg, rows)
     has_failed = verdict.get("interval") is not None and not verdict["learnt"]
     has_failed = has_failed or (verdict.get("baseline_interval") or [0, 0])[1] < 0
     verdict["findings"] = findings(Evidence(cfg, spec, rows, scores, has_failed, stopped_by))
@@ -94,11 +97,38 @@ def _without_evaluation(run: Assembly) -> Verdict:
     checked = "The losses and weights stayed finite, and the metrics were checked for known faults."
     if run.cfg.evaluation_env.name is None:
         cause = "With no env"
-        fix = "Set env.name, or see `sotarl estimate`."
+        can_estimate = run.dataset and run.dataset.has_rewards and not run.loop.agent.carry_size
+        fix = "Set env.name, or see `sotarl estimate`." if can_estimate else "Set env.name for that."
     else:
         cause = "With logger.num_test_episodes=0"
         fix = "`sotarl eval FOLDER --baseline random` does that."
     return Verdict.unknown(f"{checked} {cause}, the policy was not compared with random play. {fix}")
+
+
+def _add_validation(verdict: Verdict, dataset: Dataset, cfg: Any, rows: list[Row]) -> None:
+    from sotarl.common.datasets.held_out import FEWEST_EPISODES
+
+    rows = [row for row in rows if "validation/loss" in row]
+    if not rows:
+        if not cfg.evaluates:
+            verdict["text"] += (
+                f"\nNo episode was held out, so overfitting would not show. That takes {FEWEST_EPISODES} "
+                "episodes or more, each of several steps in the order of time, from the run's start."
+            )
+        return
+    loss, repeating = rows[-1]["validation/loss"], rows[-1]["validation/repeat_loss"]
+    verdict.update(validation_loss=loss, repeat_loss=repeating, beats_repeating=loss < repeating)
+    verdict["text"] += (
+        f"\n{'Better' if loss < repeating else 'No better'} than repeating the last action: a validation "
+        f"loss of {number(loss)} against {number(repeating)}, on "
+        f"{counted(len(dataset.held_out), 'held-out episode')}."
+    )
+    if not cfg.evaluates:
+        best = min(reversed(rows), key=lambda row: row["validation/loss"])
+        verdict["text"] += (
+            f" The lowest was {number(best['validation/loss'])}, at step {best['step']:,} (best_policy.pt). "
+            "This shows how well it predicts the recorded actions, not whether it does the task."
+        )
 
 
 def _decide(contest: Contest, progress: Progress, rows: list[Row]) -> Verdict:

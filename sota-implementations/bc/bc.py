@@ -3,18 +3,23 @@
 Supervised learning of the data's actions, which reads no rewards. Discrete actions are fitted by
 cross-entropy, and continuous ones by squared error. Their spread is fitted apart, for sampling only.
 A mixed action's loss is the sum of the two.
+
+It may predict a chunk of actions, from a history of observations.
 """
 
-from typing import Any, Self
+from typing import Any
 
 import torch
-from pydantic import model_validator
 from tensordict import TensorDict
 from torch import Tensor
 
 from sotarl.common.agent import Metrics, OffPolicyAgent
-from sotarl.common.config import Config, OfflineConfig
+from sotarl.common.carries import Chunks
+from sotarl.common.config import Config
+from sotarl.common.config.cloning import CloningConfig
+from sotarl.common.errors import UserError
 from sotarl.common.nn.distributions import Categorical, Gaussian, Mixed
+from sotarl.common.nn.encoders import SeveralObservations
 from sotarl.common.nn.networks import Network
 from sotarl.common.nn.optim import Adam
 from sotarl.common.spec import Spec
@@ -23,14 +28,8 @@ from sotarl.common.spec import Spec
 SPREAD_RATE = 0.02
 
 
-class BCConfig(OfflineConfig):
-    needs_rewards = False
-
-    @model_validator(mode="after")
-    def _rewards_are_not_read(self) -> Self:
-        if self.env.normalize_reward:
-            raise ValueError("Behaviour cloning reads no rewards. Keep env.normalize_reward=false")
-        return self
+class BCConfig(CloningConfig):
+    pass
 
 
 class BC(OffPolicyAgent):
@@ -45,7 +44,11 @@ class BC(OffPolicyAgent):
     def __init__(self, cfg: BCConfig, spec: Spec) -> None:
         super().__init__(cfg, spec)
         self.is_continuous = spec.action.kind == "continuous"
-        self.actor = Network(spec.observation, spec.action.width, cfg.network)
+        history = cfg.network.history_length
+        inputs: Any = SeveralObservations(spec.observation, history) if history > 1 else spec.observation
+        self.actor = Network(inputs, cfg.network.chunk_length * spec.action.width, cfg.network)
+        self.chunks = Chunks(cfg.network, spec)
+        self.carry_size = self.chunks.size
         self.optim = Adam(self.actor.parameters(), cfg.optim)
         # The running mean of each continuous dimension's squared error.
         size = spec.action.continuous_size
@@ -55,10 +58,17 @@ class BC(OffPolicyAgent):
     def check_actions(cls, cfg: Config, spec: Spec) -> None:
         """It can also clone actions that have no bounds."""
         super(OffPolicyAgent, cls).check_actions(cfg, spec)
+        for key in ("chunk_length", "history_length"):
+            if spec.observation.mask is not None and getattr(cfg.network, key) > 1:
+                raise UserError(
+                    f"An action mask holds for one step, so it cannot go with network.{key} above 1. Set "
+                    "that to 1, or set env.action_mask=false."
+                )
 
     def policy(self, observation: Tensor) -> Any:
+        """It has a row for each action of each chunk. So do `act` and `explore`."""
         spec = self.spec.action
-        outputs = self.actor(observation)
+        outputs = self.actor(observation).reshape(-1, spec.width)
         if self.is_continuous:
             return self.gaussian(outputs)
         values, logits = outputs.split([spec.continuous_size, sum(spec.counts)], -1)
@@ -80,21 +90,36 @@ class BC(OffPolicyAgent):
         values, choices = spec.split(action)
         return values.clamp(-1, 1) if self.is_continuous else spec.join(values.clamp(-1, 1), choices)
 
+    def plans(self, observation: Tensor, exploring: bool = False) -> Tensor:
+        """[1, B, chunk_length, size]. Validation takes one plan or two for each row."""
+        actions = self.explore(observation) if exploring else self.act(observation)
+        return actions.reshape(1, -1, self.cfg.network.chunk_length, self.spec.action.size)
+
+    def recur(
+        self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
+    ) -> tuple[Tensor, Tensor]:
+        if not self.chunks.size:
+            return self.plans(observation, exploring)[0, :, 0], carry
+        return self.chunks.step(observation, carry, lambda seen: self.plans(seen, exploring)[0])
+
+    def actions(self, batch: TensorDict) -> Tensor:
+        return batch["action"].reshape(-1, self.spec.action.size)
+
     def squared_error(self, mean: Tensor, values: Tensor) -> Tensor:
         squared_error = (mean - values).square().mean(0)
         self.variance.lerp_(self.ranks.mean(squared_error.detach()), SPREAD_RATE)
         return squared_error.mean()
 
     def continuous_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
-        loss = self.squared_error(self.act(batch["observation"]), batch["action"])
+        loss = self.squared_error(self.act(batch["observation"]), self.actions(batch))
         return loss, {"cloning_loss": loss}
 
     def discrete_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
-        return cross_entropy(self.policy(batch["observation"]), batch["action"])
+        return cross_entropy(self.policy(batch["observation"]), self.actions(batch))
 
     def mixed_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         policy = self.policy(batch["observation"])
-        values, choices = self.spec.action.split(batch["action"])
+        values, choices = self.spec.action.split(self.actions(batch))
         squared_error = self.squared_error(policy.continuous.mode(), values)
         choice_loss, metrics = cross_entropy(policy.discrete, choices)
         loss = squared_error + choice_loss

@@ -15,6 +15,7 @@ from torch import Tensor
 from sotarl.common.agent import Metrics, OffPolicyAgent
 from sotarl.common.config import ActorOptim, OfflineConfig, OfflinePolyakOptim, Section
 from sotarl.common.nn.critics import CriticNormConfig, make_critics
+from sotarl.common.nn.flow import flow_matching_loss, follow_flow
 from sotarl.common.nn.modes import densest, spread_out_noise
 from sotarl.common.nn.networks import Network, frozen_copy, polyak_update
 from sotarl.common.nn.optim import Adam, actor_settings
@@ -80,13 +81,8 @@ class FQL(OffPolicyAgent):
 
     @torch.no_grad()
     def flow_action(self, observation: Tensor, noise: Tensor) -> Tensor:
-        steps = self.cfg.loss.flow_steps
         features = self.flow.encoder(observation)
-        point = noise
-        for step in range(steps):
-            time = torch.full_like(point[:, :1], step / steps)
-            point = point + self.flow.from_features(features, torch.cat([point, time], -1)) / steps
-        return point.clamp(-1, 1)
+        return follow_flow(self.flow, features, noise, self.cfg.loss.flow_steps).clamp(-1, 1)
 
     def critic_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
@@ -100,11 +96,7 @@ class FQL(OffPolicyAgent):
         return loss, {"q_loss": loss, "q_value": q.mean()}
 
     def flow_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:
-        noise = self.noise(len(batch))
-        time = torch.rand(len(batch), 1, device=self.device)
-        point = (1 - time) * noise + time * batch["action"]
-        velocity = self.flow(batch["observation"], torch.cat([point, time], -1))
-        loss = (velocity - (batch["action"] - noise)).square().mean()
+        loss = flow_matching_loss(self.flow, self.flow.encoder(batch["observation"]), batch["action"])
         return loss, {"flow_loss": loss}
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Metrics]:

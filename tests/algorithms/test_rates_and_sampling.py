@@ -14,7 +14,7 @@ from sotarl.common.nn.optim import Optimizer
 from sotarl.policy.saved import SavedPolicy
 
 WITHOUT_ACTOR = ("dqn", "discrete_cql_offline", "discrete_cql_online", "reinforce", "dt", "online_dt", "bc")
-WITHOUT_ACTOR += ("pqn", "rainbow", "self_play", "dagger")
+WITHOUT_ACTOR += ("pqn", "rainbow", "self_play", "dagger", "flow_bc")
 COSINE_AT_A_QUARTER = (1 + math.cos(math.pi / 4)) / 2
 
 

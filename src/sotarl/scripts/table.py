@@ -41,6 +41,7 @@ SCRIPTS = {
     "iql_online": Location("iql", "iql_online", "OnlineIQL"),
     "td3_bc": Location("td3_bc", "td3_bc", "TD3BC"),
     "bc": Location("bc", "bc", "BC"),
+    "flow_bc": Location("flow_bc", "flow_bc", "FlowBC"),
     "dagger": Location("dagger", "dagger", "DAgger"),
     "rebrac": Location("rebrac", "rebrac", "ReBRAC"),
     "fql": Location("fql", "fql", "FQL"),

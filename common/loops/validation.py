@@ -1,0 +1,59 @@
+"""How far a cloned policy's actions are from those of held-out episodes. See docs/demonstrations.md.
+
+The loss is the continuous ranked probability score (Gneiting and Raftery, 2007). For a policy with one plan,
+that is the mean absolute error, or the share of wrong choices. A policy that draws its plans gets credit for
+their spread, so it gains nothing by averaging two good ones.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sotarl.common.batches.demonstrations import Demonstrations
+from sotarl.common.envs.randomness import PrivateRandomness
+
+MOST_ROWS = 1_024
+
+
+class Validation:
+    def __init__(self, agent: Any, batches: Demonstrations) -> None:
+        self.agent = agent
+        self.batches = batches
+        self.steps = agent.cfg.network.actions_taken
+        self.is_continuous = torch.tensor(agent.spec.action.is_continuous, device=agent.device)
+        self.held_out_rows = self._some_of(batches.windows.held_out_rows)
+        self.training_rows = self._some_of(batches.windows.training_rows)
+
+    @torch.no_grad()
+    def metrics(self) -> dict[str, float]:
+        rows = self.held_out_rows
+        with PrivateRandomness().active(0):  # The same noise each time, and none of the run's.
+            plans = self._plans(rows)
+            training_plans = self._plans(self.training_rows)
+        return {
+            "validation/loss": self._loss(plans, rows),
+            "validation/train_loss": self._loss(training_plans, self.training_rows),
+            "validation/repeat_loss": self._loss(self.batches.actions(rows, -1, 0)[None], rows),
+            # The rows are shuffled, so this gives each the plans for another's observation.
+            "validation/shuffled_loss": self._loss(plans.roll(1, 1), rows),
+        }
+
+    def _some_of(self, rows: Tensor) -> Tensor:
+        """None of them starts an episode, where there is no last action to repeat."""
+        rows = rows[self.batches.windows.ends[rows, 0] < rows]
+        return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:MOST_ROWS]]
+
+    def _plans(self, rows: Tensor) -> Tensor:
+        """[draws, rows, steps, size]: the actions that the policy would take."""
+        blocks = [self.agent.plans(self.batches.observations(x)) for x in rows.split(self.batches.batch_size)]
+        return torch.cat(blocks, 1)[:, :, : self.steps]
+
+    def _loss(self, plans: Tensor, rows: Tensor) -> float:
+        errors = self._distance(plans, self.batches.actions(rows, 0, self.steps)).mean(0)
+        errors = errors - self._distance(plans[0], plans[-1]) / 2
+        is_in_episode = self.batches.windows.around(rows, -1, self.steps).diff() > 0
+        return errors[is_in_episode.to(errors.device)].mean().item()
+
+    def _distance(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.where(self.is_continuous, (first - second).abs(), first != second).float().mean(-1)

@@ -1,0 +1,28 @@
+defaults:
+  - shared/offline
+  - _self_
+  - preset: null
+  - budget: full
+  - optional budget/offline: ${budget}
+
+env:
+  normalize_observation: true
+
+optim:
+  lr: 1.0e-3
+  cosine_lr: true
+  gradient_steps: 100_000
+  weight_decay: 0.01
+  warmup_steps: 100
+  target_update_polyak: 0.999
+
+network:
+  hidden_sizes: [512, 512, 512]
+  activation: relu
+  history_length: 2
+  chunk_length: 8
+
+loss:
+  flow_steps: 10
+  noise_scale: 1.0
+  image_shift: 0.04
