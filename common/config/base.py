@@ -19,7 +19,7 @@ from sotarl.common.config.sections import (
 from sotarl.common.errors import did_you_mean
 
 # These belong to the policy or to the run, so evaluation cannot have its own.
-SAME_IN_EVALUATION = ("seed", "normalize_observation", "normalize_reward", "action_mask")
+SAME_IN_EVALUATION = ("seed", "normalize_observation", "normalize_reward", "action_mask", "self_contained")
 
 
 class Config(Section, ABC):
@@ -102,6 +102,11 @@ class Config(Section, ABC):
         """The controller that the verdict compares with, apart from random play."""
         name = self.logger.baseline or getattr(self, "teacher", None)
         return name if self.logger.verdict and name != "random" else None
+
+    @property
+    def policy_samples(self) -> bool:
+        """Whether its saved policy samples, unless it is told otherwise."""
+        return self.env.self_contained and self.logger.test_sample
 
     @property
     def info_keys(self) -> tuple[str, ...]:

@@ -61,6 +61,11 @@ class EnvConfig(Section):
         description="Obeys the mask of legal actions in the observation's action_mask, in "
         "info['action_mask'] or from env.action_masks(). null obeys one if the env offers it.",
     )
+    self_contained: bool = Field(
+        default=False,
+        description="Saved and exported policies repeat actions and stack frames themselves, and sample if "
+        "logger.test_sample. env.max_episode_steps then counts the env's own steps.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -107,7 +112,8 @@ class EnvConfig(Section):
     @property
     def simulator_step_limit(self) -> int | None:
         """`max_episode_steps` counts the agent's steps, each of which is `frame_skip` of these."""
-        return self.max_episode_steps and self.max_episode_steps * (self.frame_skip or 1)
+        repeats = 1 if self.self_contained else self.frame_skip or 1
+        return self.max_episode_steps and self.max_episode_steps * repeats
 
     @property
     def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:

@@ -108,7 +108,7 @@ def _name_with_module(registered: EnvSpec) -> str | None:
 
 def _limit_keys(wrappers: list[Any], registered: EnvSpec, typed: dict[str, Any]) -> dict[str, int] | None:
     """`env.max_episode_steps` counts the agent's steps, and by name it replaces the registered limit."""
-    skip = typed.get("frame_skip") or 1
+    skip = 1 if typed.get("self_contained") else typed.get("frame_skip") or 1
     timed: list[Any] = [
         wrapper.spec for wrapper in wrappers if isinstance(wrapper, gymnasium.wrappers.TimeLimit)
     ]

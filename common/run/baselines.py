@@ -48,7 +48,8 @@ def for_baseline(cfg: Config, source: Any) -> Config:
     own = {key: getattr(source.cfg.env, key) if isinstance(source, Agent) else None for key in keys}
     env = cfg.evaluation_env
     ratio = (env.frame_skip or 1) / (own["frame_skip"] or 1)
-    own["max_episode_steps"] = env.max_episode_steps and math.ceil(env.max_episode_steps * ratio)
+    if env.max_episode_steps and not env.self_contained:
+        own["max_episode_steps"] = math.ceil(env.max_episode_steps * ratio)
     limits = {"test_env": {}, "max_test_steps": math.ceil(cfg.logger.max_test_steps * ratio)}
     logger = cfg.logger.model_copy(update=limits)
     return cfg.model_copy(update={"env": env.with_keys(own), "logger": logger})

@@ -42,17 +42,22 @@ class RunRequest:
     notices: Notices = field(default_factory=Notices)
 
     def open_teacher(self, cfg: Config) -> Any:
-        name = getattr(cfg, "teacher", None)
-        if name is None or self.teacher is not None or self.open_controller is None:
-            return self.teacher
-        return self.open_controller(name, "teacher")
+        return self._open(self.teacher, getattr(cfg, "teacher", None), "teacher", cfg)
 
     def open_baseline(self, cfg: Config) -> Any:
         if not cfg.logger.baseline:
             return self.open_teacher(cfg)
-        if self.baseline is not None or self.open_controller is None:
-            return self.baseline
-        return self.open_controller(cfg.logger.baseline, "logger.baseline")
+        return self._open(self.baseline, cfg.logger.baseline, "logger.baseline", cfg)
+
+    def _open(self, given: Any, name: str | None, key: str, cfg: Config) -> Any:
+        if given is None and name is not None and self.open_controller is not None:
+            given = self.open_controller(name, key)
+        if given is None or (cfg.env.frame_skip or 1) == 1:
+            return given
+        from sotarl.common.self_contained import SelfContained
+
+        # These envs repeat each action, so the controller must not do that too.
+        return given.inner if isinstance(given, SelfContained) else given
 
     def training_options(self, cfg: Config, agent_type: type[Agent], spec: Spec | None) -> EnvOptions:
         """`spec` is how an earlier run read the spaces, if this one continues it."""

@@ -30,7 +30,9 @@ def make_teacher(source: Any, agent: Agent, collector: Collector) -> Teacher:
     skip = cfg.env.frame_skip or 1
     if isinstance(source, Agent) and (own_skip := source.cfg.env.frame_skip or 1) != skip:
         tqdm.write(f"The teacher learnt with env.frame_skip={own_skip}, but this run has {skip}.")
-    controller = make_controller(source, collector.envs, f"teacher={cfg.teacher}", cfg.env.stacked_frames)
+    samples = isinstance(source, Agent) and source.cfg.policy_samples
+    label = f"teacher={cfg.teacher}"
+    controller = make_controller(source, collector.envs, label, cfg.env.stacked_frames, samples)
     controller.act(collector.observation)  # So one that does not fit is refused before any compiling.
     controller.restart()
     return Teacher(controller, agent)

@@ -1,11 +1,11 @@
 """Training and evaluating from Python."""
 
 import contextlib
-import datetime
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,12 +21,13 @@ from sotarl.common.run.folder import LOCK, locked, read_config, remove_if_unused
 from sotarl.common.run.metrics import read_rows
 from sotarl.common.run.request import RunRequest
 from sotarl.common.run.signals import Interrupted
+from sotarl.common.run.train import Outcome
 from sotarl.common.run.train import train as train_in_folder
 from sotarl.common.run.verdict import Verdict
 from sotarl.common.trust import require_trust
 from sotarl.deploy.scoring import NO_ENV, config_without_run, for_playing, score
-from sotarl.given_envs import GivenEnvs
-from sotarl.jobs import training_videos, with_dataset_found
+from sotarl.given_envs import GivenEnvs, without_private_values
+from sotarl.jobs import folder_of_run, training_videos, with_dataset_found
 from sotarl.policy import Policy
 from sotarl.policy.controllers import controller_name, open_controller
 from sotarl.policy.saved import SavedPolicy
@@ -67,21 +68,35 @@ def train(
 ) -> Run:
     """Trains an algorithm, given by its script's name or as a class. docs/python.md has the details.
 
+    "auto" finds an algorithm and its settings, and trains them, within `stop.minutes`.
+
     `config` has dotted or nested keys. `env` and `test_env` are each an id, a function that makes an env,
     or one env. `dataset` is a path, a Minari id, a dict of arrays or a DataFrame. The same call with the
     same `folder` continues the run. `on_log` gets each row of metrics. Returning true finishes the run.
     """
-    script = _script_of(algorithm)
+    start = time.monotonic()
+    script = None if algorithm == "auto" else _script_of(algorithm)
     if on_log is not None and not callable(on_log):
         raise UserError(f"on_log must be a function of one row of metrics, not {on_log!r}.")
     values = dotted({} if config is None else config)
-    run_folder = _run_folder(script, folder, values.get("resume"))
+    run_folder = folder_of_run(script.name if script else "auto", folder, values.get("resume"))
     values = _without_need_of_pretrained(values, run_folder)
     controllers = {}
     for key in ("teacher", "logger.baseline"):
         if not isinstance(values.get(key), str | os.PathLike | None):
             controllers[key] = open_controller(values[key], key)
             values[key] = controller_name(controllers[key])
+
+    if script is None:
+        from sotarl.auto.search import search
+        from sotarl.auto.task import Task
+
+        if dataset is not None:
+            raise UserError("auto learns from an env. For a dataset, name a script, such as bc or rebrac.")
+        task = Task(without_private_values(values), None, env, test_env, controllers, on_log)
+        with _passing_signals_on():
+            setup, outcome = search(task, run_folder, start)
+        return _finished_run(setup.script, setup.cfg, setup.env_function, outcome)
 
     with contextlib.ExitStack() as cleanup:
         if not run_folder.exists():
@@ -106,18 +121,27 @@ def train(
             main_source=definitions_in_main,
         )
         algorithm_record = script.algorithm(cfg.network.encoder, envs.function_in_main)
-        try:
-            run_folder, objective, verdict = train_in_folder(algorithm_record, cfg, run_folder, request)
-        except Interrupted as stop:
-            if stop.signal != signal.SIGINT:
-                # The run has saved. The program's own handler decides the rest.
-                signal.raise_signal(stop.signal)
-            raise
+        with _passing_signals_on():
+            outcome = train_in_folder(algorithm_record, cfg, run_folder, request)
+    return _finished_run(script, cfg, envs.function_in_main, outcome)
 
-    agent = SavedPolicy(run_folder, trust=True).build_agent(script.load(), cfg.network.encoder)
-    make_env = envs.function_in_main and getattr(sys.modules["__main__"], envs.function_in_main)
-    policy = Policy(agent, trusted=True, make_env=make_env)
-    return Run(run_folder, objective, read_rows(run_folder), policy, verdict)
+
+@contextlib.contextmanager
+def _passing_signals_on() -> Iterator[None]:
+    try:
+        yield
+    except Interrupted as stop:
+        if stop.signal != signal.SIGINT:
+            # The run has saved. The program's own handler decides the rest.
+            signal.raise_signal(stop.signal)
+        raise
+
+
+def _finished_run(script: Script, cfg: Config, env_function: str | None, outcome: Outcome) -> Run:
+    folder, objective, verdict = outcome
+    agent = SavedPolicy(folder, trust=True).build_agent(script.load(), cfg.network.encoder)
+    make_env = env_function and getattr(sys.modules["__main__"], env_function)
+    return Run(folder, objective, read_rows(folder), Policy(agent, trusted=True, make_env=make_env), verdict)
 
 
 def evaluate(
@@ -185,16 +209,6 @@ def _script_of(algorithm: Any) -> Script:
     raise UserError(
         f"{algorithm!r} is not an algorithm. Give a script's name, such as 'sac', or an agent class."
     )
-
-
-def _run_folder(script: Script, folder: Any, resume: Any) -> Path:
-    named = {Path(path).expanduser().resolve() for path in (folder, resume) if path}
-    if len(named) > 1:
-        raise UserError(
-            f"folder={folder} and resume={resume} differ. A run continues in its own folder: give one."
-        )
-    time = datetime.datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")
-    return named.pop() if named else Path("outputs", script.name, time).resolve()
 
 
 def _remove_unused_lock(folder: Path) -> None:

@@ -29,7 +29,7 @@ class GivenEnvs:
 
     def settings(self, script: Script, values: dict[str, Any]) -> dict[str, Any]:
         """The run's nested settings, from the user's dotted `values` and these envs."""
-        values = _without_private_values(values)
+        values = without_private_values(values)
         recorded = {
             "env": self._keys_of("env", self.train, values),
             "logger.test_env": self._keys_of("logger.test_env", self.test, values),
@@ -104,7 +104,7 @@ class GivenEnvs:
         return defaults
 
 
-def _without_private_values(values: dict[str, Any]) -> dict[str, Any]:
+def without_private_values(values: dict[str, Any]) -> dict[str, Any]:
     """For the arguments of envs and wrappers, as in `{"env.kwargs.token": os.environ["TOKEN"]}`."""
     values = dict(values)
     for key, value in values.items():

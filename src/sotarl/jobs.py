@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,16 @@ from sotarl.common.run.signals import Interrupted
 from sotarl.common.run.train import train
 from sotarl.scripts import Script
 from sotarl.scripts.definitions import definitions_in_main
+
+
+def folder_of_run(name: str, folder: Any, resume: Any) -> Path:
+    named = {Path(path).expanduser().resolve() for path in (folder, resume) if path}
+    if len(named) > 1:
+        raise UserError(
+            f"folder={folder} and resume={resume} differ. A run continues in its own folder: give one."
+        )
+    time = datetime.datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")
+    return named.pop() if named else Path("outputs", name, time).resolve()
 
 
 def with_dataset_found(script: Script, cfg: Config, folder: Path) -> Config:

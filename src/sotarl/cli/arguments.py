@@ -50,7 +50,7 @@ class Arguments:
 
 
 def read_arguments(script: Script, words: list[str]) -> Arguments:
-    flags, rest = _parser(script.name).parse_known_args(_rejoined(words))
+    flags, rest = _parser(script.name).parse_known_args(rejoined(words))
     typed = [word for word in rest if not word.startswith("-")]
     if unknown := [word for word in rest if word.startswith("-") and word not in OTHER_FLAGS]:
         raise UserError(f"There is no flag {unknown[0]}. Set a key as key=value. --help lists the keys.")
@@ -156,7 +156,7 @@ def _with_resumed_folder(overrides: list[str], sweeping: bool) -> list[str]:
     return [*others, f"++resume={text}", f"hydra.run.dir={text}"]
 
 
-def _rejoined(words: list[str]) -> list[str]:
+def rejoined(words: list[str]) -> list[str]:
     """A shell splits key=[64, 64] at the space."""
     joined: list[str] = []
     for word in words:

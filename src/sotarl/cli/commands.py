@@ -7,6 +7,7 @@ import math
 import re
 import signal
 import sys
+import time
 from pathlib import Path
 
 from sotarl.common.errors import UserError
@@ -16,6 +17,11 @@ from sotarl.scripts import SCRIPTS, Script
 KEY_VALUE = re.compile(r"[\w.]+=.*", re.DOTALL)
 # Of `sotarl collect`.
 DEFAULT_EPISODES = 100
+AUTO_HELP = """\
+usage: sotarl train auto env.name=NAME [stop.minutes=10] [hydra.run.dir=FOLDER] [key=value ...]
+       sotarl train auto resume=FOLDER [--trust]
+Looks at the env, races a few algorithms and settings, and trains the best, all within stop.minutes.
+A key that you type is fixed, and leaves only the scripts that have it. `sotarl train ppo --help` has most."""
 
 
 def catalogue(arguments: argparse.Namespace) -> None:
@@ -31,12 +37,15 @@ def catalogue(arguments: argparse.Namespace) -> None:
             rows[f"  preset={name}"] = describe_env(values) or "any"
     width = max(map(len, rows))
     lines = [f"{name:{width}}  {env}" for name, env in rows.items()]
-    lines += ["", "To run one: sotarl train SCRIPT [preset=NAME] [key=value ...]", ""]
+    lines += ["", "To run one: sotarl train SCRIPT [preset=NAME] [key=value ...]"]
+    lines += ["To let sotarl choose: sotarl train auto env.name=NAME stop.minutes=10", ""]
     sys.stdout.write("\n".join(lines))  # In one write: `| head` may close the pipe before a second.
 
 
 def train(arguments: argparse.Namespace) -> None:
     """The same as running the script's file."""
+    if arguments.name == "auto":
+        return _train_auto(arguments)
     script = Script(arguments.name)
     with collection_paused():
         from sotarl.cli import launch
@@ -45,6 +54,17 @@ def train(arguments: argparse.Namespace) -> None:
     if arguments.trust:
         sys.argv.append("--trust")
     launch.main(script.load(), script.name)
+
+
+def _train_auto(arguments: argparse.Namespace) -> None:
+    start = time.monotonic()  # The imports count against stop.minutes.
+    if not {"-h", "--help"}.isdisjoint(arguments.overrides):
+        print(AUTO_HELP)
+        return
+    with collection_paused():
+        from sotarl.cli import auto
+
+    auto.main(arguments.overrides, arguments.trust, start)
 
 
 def evaluate(arguments: argparse.Namespace) -> None:

@@ -57,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="script", help=f"one of: {', '.join(SCRIPTS)}")
+    parser.add_argument("name", metavar="script", help=f"auto, or one of: {', '.join(SCRIPTS)}")
     parser.add_argument("overrides", nargs=argparse.REMAINDER, help="key=value pairs and Hydra's flags")
     parser.add_argument(
         "--trust", action="store_true", help="import the modules that the run in pretrained= or resume= names"

@@ -96,7 +96,8 @@ def _behaviour(source: Any, envs: Episodes, cfg: Config) -> Behaviour | None:
     if isinstance(source, Agent):
         check_spaces(source, cfg, envs.spec)
     label = label_of(source, "controller")
-    return ControllerActions(make_controller(source, envs, label, cfg.env.stacked_frames))
+    controller = make_controller(source, envs, label, cfg.env.stacked_frames, cfg.policy_samples)
+    return ControllerActions(controller)
 
 
 def _random_play_config(overrides: list[str]) -> Config:

@@ -18,6 +18,7 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import torch_settings
 from sotarl.common.errors import UserError, require_extra
 from sotarl.common.run.drawn_observations import draw_mask, draw_parts, encode_parts, typical_states
+from sotarl.common.self_contained import SelfContained
 from sotarl.common.spec.masks import MASK_KEY
 from sotarl.common.storage.files import write_atomically
 from sotarl.deploy.outputs import check_output
@@ -56,10 +57,13 @@ def export_agent(agent: Agent, output: str | os.PathLike) -> str:
         for module in ("onnx", "onnxscript", "onnxruntime"):
             require_extra(module, "onnx", "Exporting to ONNX")
     check_output(output, (".onnx", ".pt2", ".c"), "an export", EXPORT_MARK)
+    trained = agent.inner if isinstance(agent, SelfContained) else agent
+    if agent.cfg.policy_samples:
+        agent = SelfContained(trained, own_noise=True)
     agent = copy.deepcopy(agent).cpu().eval().requires_grad_(False)
     with torch_settings(1, torch.device("cpu")), torch.no_grad(), torch.random.fork_rng(devices=[]), _quiet():
         policy = Standalone(agent)
-        metadata = _metadata(policy, agent)
+        metadata = _metadata(policy, trained)
         try:
             if output.suffix.lower() == ".c":
                 from sotarl.deploy.c_file import as_c

@@ -49,10 +49,11 @@ class Policy:
             self._batch_carry = self._batch_carry.masked_fill(starts, 0)
 
     def __call__(
-        self, observation: Any, reward: float = 0.0, *, action_mask: Any = None, sample: bool = False
+        self, observation: Any, reward: float = 0.0, *, action_mask: Any = None, sample: bool | None = None
     ) -> Any:
         """`reward` is that of the last step, for the algorithms that condition on it.
 
+        It is greedy, unless `sample` or a self-contained policy's logger.test_sample says otherwise.
         With several agents, the observation, the mask and the action are dicts by agent.
         """
         spec = self._agent.spec
@@ -64,14 +65,14 @@ class Policy:
         team = TeamInput(spec, observation, action_mask)
         return team.own_actions(self._one_action(team.observation, 0.0, team.action_mask, sample))
 
-    def _one_action(self, observation: Any, reward: float, action_mask: Any, sample: bool) -> Any:
+    def _one_action(self, observation: Any, reward: float, action_mask: Any, sample: bool | None) -> Any:
         spec = self._agent.spec
         encoded = spec.observation.for_acting.encode(observation, action_mask)[None]
         actions, self._carry = self._act(encoded, torch.tensor([[float(reward)]]), self._carry, sample)
         return self._decode(actions[0])
 
     def batch(
-        self, observations: Any, rewards: Any = None, *, action_masks: Any = None, sample: bool = False
+        self, observations: Any, rewards: Any = None, *, action_masks: Any = None, sample: bool | None = None
     ) -> Any:
         """The actions for a list of observations, or for arrays with a first axis as a vector env gives."""
         spec = self._agent.spec
@@ -107,9 +108,9 @@ class Policy:
 
     @torch.no_grad()
     def _act(
-        self, encoded: np.ndarray, reward: Tensor, carry: Tensor, sample: bool
+        self, encoded: np.ndarray, reward: Tensor, carry: Tensor, sample: bool | None
     ) -> tuple[np.ndarray, Tensor]:
-        act = policy_step(self._agent, sample)
+        act = policy_step(self._agent, self._agent.cfg.policy_samples if sample is None else sample)
         actions, carry = act(torch.from_numpy(encoded), reward, carry)
         if self._agent.spec.observation.mask is not None:
             check_legal(self._agent.spec, encoded, actions.numpy(), None, "for this observation")

@@ -23,6 +23,7 @@ from sotarl.common.imports import BUILT, name_of, resolve
 from sotarl.common.run.folder import CODE_FOLDER
 from sotarl.common.run.policy_file import load_acting_weights, read_policy
 from sotarl.common.run.probe import find_difference
+from sotarl.common.self_contained import SelfContained
 from sotarl.common.spec import Spec
 from sotarl.common.trust import require_trust
 from sotarl.scripts import Script, hash_of_encoder, import_script, plain_attributes
@@ -83,6 +84,8 @@ class SavedPolicy:
                 f"{self.file} would not act as it did in training: {difference}. Its code, or a value that "
                 f"the code reads, is not the same. {HOW_TO_GO_ON}"
             )
+        if cfg.env.self_contained and max(cfg.env.frame_skip or 1, cfg.env.stacked_frames) > 1:
+            return SelfContained(agent)
         return agent
 
     def defined_agent_types(self) -> list[type[Agent]]:

@@ -20,7 +20,7 @@ from sotarl.report.offline_estimates import OfflineEstimate, read_offline_estima
 from sotarl.scripts.table import SCRIPTS
 
 # Folders inside a run that hold no other run.
-PARTS_OF_A_RUN = ("abandoned-", "checkpoint", "wandb")
+PARTS_OF_A_RUN = ("abandoned-", "candidates", "checkpoint", "wandb")
 # These parts of a fingerprint count as one: the version of the code.
 CODE_PARTS = ("code", "env_code", "env_in_main", "test_code", "history")
 MAX_CONFIG_VALUES = 100_000

@@ -8,14 +8,14 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import filelock
 import joblib
 from joblib.parallel import LokyBackend
 
 from sotarl.common.process_state import collection_paused
-from sotarl.common.run.signals import StopRequest
+from sotarl.common.run.signals import Interrupted, StopRequest
 
 Result = TypeVar("Result")
 # Packages that are slow to import, and safe to import before a fork if there is no GPU.
@@ -79,46 +79,94 @@ def is_stopping() -> bool:
     return _worker_stop.signal is not None
 
 
+class OwnProcess(Generic[Result]):
+    """Calls a function in a fork. A segfault or the out-of-memory killer then ends this job alone."""
+
+    def __init__(self, function: Callable[[], Result]) -> None:
+        context = multiprocessing.get_context("fork")
+        self.receiver, sender = context.Pipe(duplex=False)
+        known = set(sys.modules)
+
+        def call() -> None:
+            with StopRequest(patient=True):
+                try:
+                    result = function()
+                    new = [name for name in list(sys.modules) if name not in known]
+                    sender.send((result, [name for name in new if name.startswith(SHARED_PACKAGES)]))
+                except (SystemExit, KeyboardInterrupt) as stopped:
+                    if getattr(stopped, "code", 130) not in (130, 143):
+                        raise
+                    sender.send((None, []))
+
+        self.child = context.Process(target=call)
+        self.child.start()
+
+    def has_ended(self) -> bool:
+        """It waits a moment. Not until the pipe closes: a process that the env forked may hold that open."""
+        return not self.child.is_alive() or self.receiver.poll(0.05)
+
+    def result(self, share_imports: bool) -> Result | None:
+        """None if it was asked to stop.
+
+        With `share_imports`, this process then imports what the job did, so that the next one need not.
+        """
+        while not self.has_ended():
+            pass
+        results = []
+        with contextlib.suppress(EOFError):
+            results = [self.receiver.recv()] if self.receiver.poll() else []
+        self.child.join()
+        if not results:
+            code = self.child.exitcode or 0
+            cause = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+            hint = " If memory ran out, lower hydra.launcher.n_jobs." if code == -signal.SIGKILL else ""
+            raise Crash(f"Its process {cause}.{hint}")
+        result, imported = results[0]
+        with collection_paused():
+            for name in imported if share_imports else ():
+                with contextlib.suppress(Exception):  # A job that needs it will say what is wrong.
+                    importlib.import_module(name)
+        return result
+
+
 def in_own_process(function: Callable[[], Result], share_imports: bool = False) -> Result | None:
-    """None if it was asked to stop. A segfault or the out-of-memory killer then ends this job alone.
-
-    With `share_imports`, this process then imports what the job did, so that the next one need not.
-    """
-    context = multiprocessing.get_context("fork")  # The worker has imported torch, and never uses it.
-    receiver, sender = context.Pipe(duplex=False)
-    known = set(sys.modules)
-
-    def call() -> None:
-        with StopRequest(patient=True):
-            try:
-                result = function()
-                new = [name for name in list(sys.modules) if name not in known]
-                sender.send((result, [name for name in new if name.startswith(SHARED_PACKAGES)]))
-            except (SystemExit, KeyboardInterrupt) as stopped:
-                if getattr(stopped, "code", 130) not in (130, 143):
-                    raise
-                sender.send((None, []))
-
-    child = context.Process(target=call)
-    child.start()
+    """For a worker of joblib's, which has imported torch and never uses it."""
+    process = OwnProcess(function)
     if is_stopping():
-        child.terminate()
-    # Not until the pipe closes: a process that the env forked may hold it open.
-    while child.is_alive() and not receiver.poll(0.1):
-        pass
-    results = [receiver.recv()] if receiver.poll() else []
-    child.join()
-    if not results:
-        code = child.exitcode or 0
-        cause = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        hint = " If memory ran out, lower hydra.launcher.n_jobs." if code == -signal.SIGKILL else ""
-        raise Crash(f"Its process {cause}.{hint}")
-    result, imported = results[0]
-    with collection_paused():
-        for name in imported if share_imports else ():
-            with contextlib.suppress(Exception):  # A job that needs it will say what is wrong.
-                importlib.import_module(name)
-    return result
+        process.child.terminate()
+    return process.result(share_imports)
+
+
+def side_by_side(
+    functions: list[Callable[[], Result]], at_once: int, tick: Callable[[], object] = bool
+) -> Iterator[tuple[int, Result | Crash | None]]:
+    """Each function's index and result, as they end. One at a time, they run in this process."""
+    waiting = list(enumerate(functions))
+    if at_once == 1:
+        yield from ((index, function()) for index, function in waiting)
+        return
+    running: dict[int, OwnProcess[Result]] = {}
+    with StopRequest() as stop:
+        try:
+            while (waiting or running) and not stop.signal:
+                if waiting and len(running) < at_once:
+                    index, function = waiting.pop(0)
+                    running[index] = OwnProcess(function)
+                    continue
+                tick()
+                for index in [index for index, process in running.items() if process.has_ended()]:
+                    try:
+                        result: Any = running.pop(index).result(share_imports=True)
+                    except Crash as crash:
+                        result = crash
+                    yield index, result
+        finally:
+            for process in running.values():
+                process.child.terminate()  # It saves first.
+            for process in running.values():
+                process.child.join()
+    if stop.signal:
+        raise Interrupted(stop.signal)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,246 @@
+"""Fits the choices to the time: which of them race, with how many envs, and whether compiling repays."""
+
+import json
+import math
+import statistics
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from sotarl.auto import choices
+from sotarl.auto.choices import Keys
+from sotarl.auto.facts import Facts, look_at
+from sotarl.auto.task import Task
+from sotarl.common.config.keys import is_within
+from sotarl.common.config.validation import keys_of
+from sotarl.common.errors import UserError
+from sotarl.scripts import SCRIPTS, Script
+from sotarl.settings.overrides import parse, quoted
+from sotarl.settings.presets import presets
+
+
+class Cost(NamedTuple):
+    """Rough seconds on one core. They only decide what races, and the race measures the rest."""
+
+    compiled_frame: float
+    eager_frame: float
+    # With a cold cache, as a new env has.
+    compiling: float
+    # With fewer frames, its return says nothing.
+    least_frames: int
+
+
+ON_POLICY = Cost(5e-5, 3e-4, 22, 10_000)
+OFF_POLICY = Cost(1.2e-3, 5e-3, 35, 4_000)
+COSTS = {
+    "xqc": Cost(3.3e-3, 1.5e-2, 60, 7_000),
+    "dqn": Cost(1e-4, 6e-4, 25, 10_000),
+    "rainbow": Cost(3e-4, 1.5e-3, 35, 8_000),
+    "rnd": Cost(6e-5, 2e-4, 35, 10_000),
+    "gru": Cost(2e-4, 2e-3, 50, 10_000),
+}
+# To choose the actions of one step of an evaluation, and to start a run again.
+ACT_SECONDS, START_SECONDS = 3e-4, 1.5
+# Of the time: the most for compiling, for the first round, and for one evaluation, and the usual for that.
+COMPILING, FIRST_ROUND, LONG_EVALUATION, EVALUATION = 0.2, 0.2, 0.07, 0.003
+# These change no graph, so settings that differ only in them compile once.
+NUMBERS = ("optim.gamma", "optim.lr", "loss", "env.frame_skip", "network.log_std_init")
+FRAME_KEYS = {"env.frame_skip", "env.frame_stack", "env.from_pixels"}
+SIZE_KEYS = {"collector.frames_per_batch", "optim.batch_size", "optim.sequence_length"}
+
+
+class Candidate(BaseModel):
+    script: str
+    # What sets it apart, and then all of its keys but the typed ones.
+    label: str
+    keys: dict[str, Any]
+    # Of training in the first round.
+    seconds: float
+    # Frames a second: a guess, until it has run.
+    speed: float
+    # One for each round that it has run. Higher is better.
+    scores: list[float] = []
+    # What a round took, apart from training and compiling.
+    overhead: float = START_SECONDS
+    sampled: bool = False
+    error: str | None = None
+
+
+class Plan(BaseModel):
+    candidates: list[Candidate]
+    # Of one evaluation.
+    episodes: int
+    evaluation_seconds: float
+    random_reward: float
+    # Whether the race decides between sampled and greedy play.
+    may_sample: bool
+    # Whether returns are compared for each step: see `choices.fails_at_once`.
+    by_step: bool
+    # Of one env's step, if worker processes would repay their cost. Otherwise 0.
+    slow_step_seconds: float
+
+
+def make_plan(task: Task, seconds: float, cores: int) -> Plan:
+    typed = task.typed
+    with task.open("ppo", {key: x for key, x in typed.items() if is_within(key, ("env", "seed"))}) as run:
+        options = run.request.training_options(run.cfg, run.script.load(), None)
+        facts = look_at(run.cfg, options, min(0.03 * seconds, 1 + 0.01 * seconds))
+    seconds /= facts.slowness
+    shared, evaluation_seconds = _evaluation(facts, typed, seconds)
+    is_single = not (facts.spec.action.agents or facts.spec.turn_based)
+    if is_single:
+        # Atari's own skip and stack are a part of the env.
+        shared["env.self_contained"] = facts.takes_wrappers or FRAME_KEYS.isdisjoint(typed)
+
+    # A wrapper of the user's sees only the last of the repeated steps, which may change the task.
+    rows = choices.choices(facts, may_repeat=not typed.get("env.wrappers"))
+    if "loss.cost_limit" in typed:
+        rows = [(f"{script}_lagrangian", keys) for script, keys in rows if script in ("ppo", "sac")] or rows
+    others: list[tuple[str, Keys]] = [(name, {}) for name in SCRIPTS if f"{name}/small" in presets(name)]
+    refusals: list[UserError] = []
+    for field in (rows, others):  # A typed key may belong to none of the usual scripts.
+        if candidates := _admit(task, facts, field, shared, seconds, cores, refusals):
+            break
+    else:
+        raise min(refusals, key=lambda error: str(error).startswith(("Unknown key", "preset=")))
+    return Plan(
+        candidates=candidates[:1] if typed.get("budget") == "smoke" else candidates,
+        episodes=shared["logger.num_test_episodes"],
+        evaluation_seconds=evaluation_seconds * facts.slowness,
+        random_reward=statistics.fmean([episode.reward for episode in facts.episodes] or [0]),
+        may_sample=is_single and not facts.spec.action.continuous_size and "logger.test_sample" not in typed,
+        by_step=choices.fails_at_once(facts),
+        slow_step_seconds=facts.step_seconds * facts.slowness * (choices.is_slow(facts) and not facts.count),
+    )
+
+
+def _is_slow_to_build(facts: Facts, seconds: float) -> bool:
+    return not (facts.count or facts.is_batched) and facts.build_seconds > seconds / 1_000
+
+
+def _evaluation(facts: Facts, typed: Keys, seconds: float) -> tuple[Keys, float]:
+    """The keys that fit an evaluation into its share of the time, and the most seconds that one takes."""
+    keys: Keys = {"logger.num_test_envs": 1} if _is_slow_to_build(facts, seconds) else {}
+    envs = min(facts.count or 10, (keys | typed).get("logger.num_test_envs", 10)) or 1
+
+    def step_seconds(episodes: int) -> float:
+        """For one step of each episode."""
+        batches = math.ceil(episodes / envs)
+        return batches * ACT_SECONDS + (batches if facts.is_batched else episodes) * facts.step_seconds
+
+    if limit := choices.time_limit(facts, EVALUATION * seconds / step_seconds(5)):
+        keys["env.max_episode_steps"] = limit
+    longest = max((episode.length for episode in facts.episodes), default=math.inf)
+    steps = limit or facts.step_limit or 2 * min(longest, 5_000)
+    fitting = [count for count in (10, 20, 50, 100) if steps * step_seconds(count) <= EVALUATION * seconds]
+    episodes = max([10 if steps * step_seconds(10) <= 5 * EVALUATION * seconds else 5, *fitting])
+    # With no time for five whole episodes, it cuts those that outlast random play's. Then it plays fewer.
+    most = LONG_EVALUATION * seconds
+    while episodes > 1 and min(longest, steps) * step_seconds(episodes) > max(most, 3):
+        episodes -= 1
+    allowed = max(int(max(most, 3) / step_seconds(episodes)), 1)
+    if allowed < steps or steps > 10_000:
+        steps = keys["logger.max_test_steps"] = min(allowed, int(steps))
+    keys["logger.num_test_episodes"] = episodes = typed.get("logger.num_test_episodes") or episodes
+    return keys, min(steps, typed.get("logger.max_test_steps", steps)) * step_seconds(episodes)
+
+
+def _admit(
+    task: Task,
+    facts: Facts,
+    rows: list[tuple[str, Keys]],
+    shared: Keys,
+    seconds: float,
+    cores: int,
+    refusals: list[UserError],
+) -> list[Candidate]:
+    """The first row that can run, and each later one for which there is still time."""
+    typed = task.typed
+    scoring = 2 * _evaluation(facts, typed, seconds)[1] + START_SECONDS
+    left_to_compile, left_to_train = (share * seconds * cores for share in (COMPILING, FIRST_ROUND))
+    graphs: list[tuple] = []
+    candidates: list[Candidate] = []
+    for name, row in rows:
+        known = keys_of(Script(name).config_type)
+        own = {key: x for key, x in row.items() if key in known and key not in typed and x is not None}
+        label = " ".join([name, *(as_word(*pair) for pair in own.items())])
+        if any(label == other.label for other in candidates):
+            continue
+        graph = (name, {key: value for key, value in own.items() if not is_within(key, NUMBERS)})
+        cost = _cost(name, own | typed)
+        compiled, eager = _frame_seconds(facts, cost, own | typed)
+        compiles = seconds / 2 * (1 - compiled / eager) > cost.compiling
+        frame = compiled if compiles else eager
+        compiling = cost.compiling * (compiles and graph not in graphs)
+        first_round = max(5, min(seconds / 70, 120), frame * cost.least_frames / own.get("env.frame_skip", 1))
+        if candidates and (compiling > max(left_to_compile, 0) or first_round + scoring > left_to_train):
+            continue
+        keys = own | shared | _sizes(facts, name, typed, seconds, seconds / 2 / frame, cores)
+        keys["compile.compile"] = compiles and "auto"
+        try:
+            with task.open(name, keys | typed) as run:
+                if run.cfg.needs_dataset or "loss.cost_limit" in known.keys() - typed.keys():
+                    continue
+                run.script.load().check_actions(run.cfg, facts.spec)
+                run.request.open_baseline(run.cfg)  # So that a wrong name is refused before the race.
+        except UserError as error:
+            refusals.append(error)
+            continue
+        graphs.append(graph)
+        left_to_compile -= compiling
+        left_to_train -= first_round + scoring
+        first_round = min(first_round, 0.15 * seconds) * facts.slowness
+        speed = 1 / (frame * facts.slowness)
+        candidates.append(Candidate(script=name, label=label, keys=keys, seconds=first_round, speed=speed))
+    return candidates
+
+
+def _cost(name: str, keys: Keys) -> Cost:
+    usual = ON_POLICY if Script(name).config_type.loop == "on_policy" else OFF_POLICY
+    return COSTS.get("gru" if keys.get("network.recurrent") else name, usual)
+
+
+def _frame_seconds(facts: Facts, cost: Cost, keys: Keys) -> tuple[float, float]:
+    """Compiled and eager. Compiling saves a fixed time, however large the observation is."""
+    env = facts.step_seconds / (facts.count or (64 if facts.is_batched else 1))
+    size = 1 + facts.spec.observation.zeros(1).size / 1_000
+    compiled = env * (keys.get("env.frame_skip") or 1) + cost.compiled_frame * size
+    return compiled, compiled + cost.eager_frame - cost.compiled_frame
+
+
+def _sizes(facts: Facts, name: str, typed: Keys, seconds: float, frames: float, cores: int) -> Keys:
+    """The presets suit a quick env that can be copied, and some 100,000 frames. `frames` is a guess."""
+    is_on_policy = Script(name).config_type.loop == "on_policy"
+    count = typed.get("collector.env_per_collector") or facts.count
+    if not count and typed.get("logger.num_test_envs") == 0:  # A simulator that opens once.
+        count = 1
+    elif not count and (choices.is_slow(facts) or _is_slow_to_build(facts, seconds) or frames < 20_000):
+        count = 2 ** min(max(cores.bit_length() - 1, 1), 4)
+    elif not count and facts.is_batched and is_on_policy:
+        count = 64
+    keys: Keys = {"collector.env_per_collector": count} if count else {}
+    if not is_on_policy and frames < 50_000:
+        keys["collector.init_random_frames"] = min(int(frames / 10), 2_000)
+    if count and SIZE_KEYS.isdisjoint(typed) and is_on_policy:
+        steps = 16 * max(round(min(frames / 40, 2_048) / count / 16), 1)
+        parts = 2 ** min(max(count * steps // 128, 1).bit_length() - 1, 4)
+        keys |= {"collector.frames_per_batch": count * steps, "optim.batch_size": count * steps // parts}
+    elif count and SIZE_KEYS.isdisjoint(typed):
+        keys["collector.frames_per_batch"] = count * math.ceil(8 / count)
+    return keys
+
+
+def as_word(key: str, value: Any) -> str:
+    """As it would be typed."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ",".join(f"{name}:{text(item)}" for name, item in value.items()) + "}"
+        if isinstance(value, list):
+            return f"[{','.join(map(text, value))}]"
+        if isinstance(value, str):
+            override = parse(f"key={value}")
+            return value if override and override.value() == value else quoted(value)
+        return json.dumps(value)
+
+    return f"{key}={text(value)}"

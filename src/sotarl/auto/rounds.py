@@ -1,0 +1,222 @@
+"""The race: each round trains the candidates for a time, scores them, and keeps the best."""
+
+import contextlib
+import functools
+import math
+import multiprocessing
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from sotarl.auto.choices import Keys
+from sotarl.auto.journal import Journal
+from sotarl.auto.plan import Candidate
+from sotarl.auto.task import Setup, Task
+from sotarl.common.errors import NonFiniteError, UserError, number
+from sotarl.common.run.bar import bars_are_hidden
+from sotarl.common.run.folder import error_to_store, read_summary
+from sotarl.common.run.request import Row
+from sotarl.common.run.signals import Paused
+from sotarl.common.storage.checkpoints import Checkpoints
+from sotarl.sweeps.parallel import Crash, side_by_side
+from sotarl.sweeps.search.race import Job, Race, Trial
+from sotarl.sweeps.search.runs import Goal, Result
+
+# Of the time that is left: what a later round takes, and the last one if no candidate waits for a core.
+ROUND, LAST_ROUND_ON_MANY_CORES = 0.25, 0.75
+# These are for the winner alone. The race scores its candidates itself.
+IN_THE_RACE = {
+    **dict.fromkeys(["logger.backend", "logger.baseline", "stop.reward", "stop.patience"]),
+    **dict.fromkeys(["logger.video", "logger.verdict"], False),
+    "logger.num_test_episodes": 0,
+}
+
+
+class Rounds(Race):
+    """Its rungs are in seconds, and it keeps a third of the trials at each. The journal lets it go on."""
+
+    def __init__(self, task: Task, journal: Journal, cores: int, tick: Callable[[], object]) -> None:
+        self.task = task
+        self.journal = journal
+        self.plan = journal.plan
+        self.cores = cores
+        self.tick = tick
+        fewest = max(2, journal.cores)
+        self.sizes = [len(self.plan.candidates)]
+        while len(self.sizes) < 2 or self.sizes[-1] > fewest:
+            self.sizes.append(min(max(math.ceil(self.sizes[-1] / 3), fewest), self.sizes[0]))
+        rungs = tuple(stage / len(self.sizes) for stage in range(1, len(self.sizes)))
+        super().__init__(self._run_round, Goal(rungs=rungs), {"": None}, [0])
+
+    def order(self) -> list[int]:
+        """Races. Returns the numbers of the candidates that have not failed, the best first."""
+        self.run([{"number": index} for index in range(self.sizes[0])])
+        sound = {index: x.scores for index, x in enumerate(self.plan.candidates) if x.scores and not x.error}
+        return sorted(sound, key=lambda index: (-len(sound[index]), -sound[index][-1]))
+
+    def advance(self, trials: list[Trial], seeds: Sequence[int], stage: int, bars: list[float]) -> None:
+        self.stage = stage
+        self.living = [self._candidate(trial) for trial in trials]
+        super().advance(trials, seeds, stage, bars)
+
+    def stop_those_behind(self, rung: int, earlier: list[Trial], living: list[Trial]) -> None:
+        """Half of the places go to the best of other scripts, as some start slowly and end higher."""
+        scores = self.scores(rung)
+        ranked = sorted(living, key=lambda trial: -scores[trial])
+        scripts = [self._candidate(trial).script for trial in ranked]
+        places = self.sizes[rung + 1]
+        leaders = [ranked[scripts.index(name)] for name in dict.fromkeys(scripts)][: 1 + places // 2]
+        for trial in list(dict.fromkeys(leaders + ranked))[places:]:
+            trial.stopped_at = rung
+
+    def _candidate(self, trial: Trial) -> Candidate:
+        return self.plan.candidates[trial.settings["number"]]
+
+    def _run_round(self, jobs: list[Job]) -> list[Result]:
+        candidates = {job.settings["number"]: self.plan.candidates[job.settings["number"]] for job in jobs}
+        due = [index for index, x in candidates.items() if len(x.scores) <= self.stage and not x.error]
+        waves = math.ceil(len(self.living) / self.cores)
+        has_spare_cores = self.cores > 1 and waves == 1 and not self.plan.slow_step_seconds
+        share = LAST_ROUND_ON_MANY_CORES if has_spare_cores and self.stage == self.end else ROUND
+        seconds = share * self.journal.left() / waves
+        if self.stage and not self._is_worth_it(seconds):
+            for index in due:
+                candidates[index].scores.append(candidates[index].scores[-1])
+        elif due:
+            tqdm.write(f"Round {self.stage + 1} of {len(self.sizes)}:")
+            calls = [functools.partial(self._attempt, index, seconds) for index in due]
+            for place, result in side_by_side(calls, self.cores, self.tick):
+                self._record(due[place], result)
+        found = {index: self.plan.candidates[index] for index in candidates}
+        return [Result(self.journal.folder_of(index), x.scores, x.error) for index, x in found.items()]
+
+    def _is_worth_it(self, seconds: float) -> bool:
+        target = self.task.typed.get("stop.reward")
+        are_returns = not (self.plan.by_step or "loss.cost_limit" in self.task.typed)
+        if target is not None and are_returns and any(each.scores[-1] >= target for each in self.living):
+            return False
+        return seconds > 2 * max(each.overhead for each in self.living)
+
+    def _record(self, index: int, result: tuple[Candidate, str] | Exception | None) -> None:
+        candidate = self.plan.candidates[index]
+        if isinstance(result, Crash):
+            result = candidate.model_copy(update={"error": str(result)}), ""
+        if isinstance(result, Exception):
+            raise result
+        if result is not None:  # None was stopped by a signal, or had no time to start.
+            candidate, text = result
+            self.plan.candidates[index] = candidate
+            self.journal.save()
+            tqdm.write(f"  {index}. {candidate.label}: {text or f'failed. {candidate.error}'}")
+
+    def _attempt(self, index: int, seconds: float) -> tuple[Candidate, str] | UserError | None:
+        """It may run in another process, so it changes nothing but the candidate's folder."""
+        candidate = self.plan.candidates[index].model_copy(deep=True)
+        is_late = self.journal.left() < 0.4 * self.journal.seconds
+        if not self.stage and is_late and any(each.scores for each in self.plan.candidates):
+            return candidate.model_copy(update={"error": "There was no time left to try it."}), ""
+        folder = self.journal.folder_of(index)
+        seconds = seconds - candidate.overhead if self.stage else candidate.seconds
+        with _writing_to(folder.with_suffix(".log")):
+            try:
+                return candidate, self._train_and_score(candidate, folder, seconds)
+            except Exception as error:
+                traceback.print_exc()
+                status = (read_summary(folder) or {}).get("status")
+                is_refusal = isinstance(error, UserError) and not isinstance(error, NonFiniteError)
+                if is_refusal and self.stage and status != "failed":
+                    return UserError(str(error))  # A refusal to go on is no fault of the setting's.
+                candidate.error = error_to_store(error)
+                return candidate, ""
+
+    def _train_and_score(self, candidate: Candidate, folder: Path, seconds: float) -> str:
+        start = time.perf_counter()
+        first_step, elapsed = reached(folder)
+        # The seconds of training in this round, each with its row.
+        rows: list[tuple[float, Row]] = [(0.0, {"step": first_step, "time/elapsed": elapsed})]
+        parent = multiprocessing.parent_process() if self.cores > 1 else None
+
+        def pause_in_time(row: Row) -> None:
+            spent, last = rows[-1]
+            spent += row["time/elapsed"] - last["time/elapsed"] - row.get("time/compile", 0)
+            rows.append((spent, row))
+            if parent is None:
+                self.tick()
+            is_orphan = parent is not None and not parent.is_alive()
+            is_over = row["step"] >= run.cfg.total_steps or row["time/elapsed"] >= latest_end
+            if spent >= seconds or is_over or is_orphan:
+                raise Paused("search")
+
+        # The schedules are those that it would have as the winner.
+        frames = first_step + candidate.speed * max(0.6 * self.journal.left(), 2 * seconds)
+        # If the guess of its speed is far too high, stop.minutes brings a row.
+        latest_end = elapsed + max(self.journal.left() / 2, seconds)
+        own = {"logger.log_iter": math.ceil(candidate.speed * seconds / 30), "stop.minutes": latest_end / 60}
+        keys = candidate.keys | budget_keys(candidate, frames) | self.task.typed | IN_THE_RACE | own
+        with self.task.open(candidate.script, keys, pause_in_time) as run:
+            if first_step < run.cfg.total_steps:
+                with contextlib.suppress(Paused):
+                    run.train(folder)
+            (middle, early), (spent, last) = rows[(len(rows) - 1) // 2], rows[-1]
+            if spent > middle:  # Random frames come first, and are quicker.
+                candidate.speed = (last["step"] - early["step"]) / (spent - middle)
+            returns = [row["train/reward"] for _, row in rows if "train/reward" in row]
+            text = self._score(candidate, run, folder, max(returns[-3:], default=-math.inf))
+        candidate.overhead = time.perf_counter() - start - (last["time/elapsed"] - elapsed)
+        return f"{text} after {last['step']:,} frames"
+
+    def _score(self, candidate: Candidate, run: Setup, folder: Path, in_training: float) -> str:
+        episodes = self.plan.episodes
+        may_sample = self.plan.may_sample and run.cfg.loop == "on_policy"
+        if self.sizes[0] == 1 and not may_sample:
+            candidate.scores.append(0.0)
+            return "not scored, as it has no rival,"
+        scores = run.score(folder, self.stage, episodes, run.cfg.logger.test_sample and not may_sample)
+        candidate.sampled = False
+        # Where it sees only a part of the state, the likeliest action may walk in a circle.
+        if may_sample and in_training > scores["eval/reward"]:
+            sampled = run.score(folder, self.stage, episodes, sample=True)
+            noise = sampled["eval/reward_std"] / math.sqrt(episodes)
+            if sampled["eval/reward"] - noise > scores["eval/reward"]:
+                scores, candidate.sampled = sampled, True
+        candidate.scores.append(self._merit(scores, run.cfg.cost_limit))
+        text = f"{number(scores['eval/reward'])}{' with sampled actions' * candidate.sampled}"
+        if self.plan.by_step:
+            text += f" in {scores['eval/episode_length']:,.0f} steps"
+        return text if run.cfg.cost_limit is None else f"{text}, at a cost of {number(scores['eval/cost'])},"
+
+    def _merit(self, scores: Row, cost_limit: float | None) -> float:
+        reward, cost = scores["eval/reward"], scores.setdefault("eval/cost", 0.0)
+        if self.plan.by_step:
+            return reward / scores["eval/episode_length"]
+        if cost_limit is None or cost <= cost_limit:
+            return reward
+        # An early lead may come from breaking the limit. Training will bring the cost down, and some of it.
+        return reward - abs(reward - self.plan.random_reward) * min(1 - cost_limit / cost, 0.75)
+
+
+def reached(folder: Path) -> tuple[int, float]:
+    """The step of a run's last checkpoint, and the seconds of compiling and training up to it."""
+    latest = Checkpoints(folder).latest()
+    progress: Any = Checkpoints(folder).load(latest)["progress"] if latest else {"saved": 0, "elapsed": 0.0}
+    return progress["saved"], progress["elapsed"]
+
+
+def budget_keys(candidate: Candidate, frames: float) -> Keys:
+    """A kill loses half a minute at most."""
+    interval = math.ceil(30 * candidate.speed)
+    return {"collector.total_frames": math.ceil(frames), "checkpoint.interval": interval}
+
+
+@contextlib.contextmanager
+def _writing_to(path: Path) -> Iterator[None]:
+    with path.open("a", buffering=1) as log, contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
+        token = bars_are_hidden.set(True)
+        try:
+            yield
+        finally:
+            bars_are_hidden.reset(token)

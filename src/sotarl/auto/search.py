@@ -1,0 +1,235 @@
+"""From the user's keys to a finished run: the plan, the race, and the winner's remaining time."""
+
+import contextlib
+import functools
+import math
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+from tqdm import tqdm
+
+from sotarl.auto.choices import Keys
+from sotarl.auto.journal import CANDIDATES, Journal
+from sotarl.auto.plan import Candidate, Plan, as_word, make_plan
+from sotarl.auto.rounds import Rounds, budget_keys, reached
+from sotarl.auto.task import Setup, Task
+from sotarl.common.config.keys import is_within, nested
+from sotarl.common.envs.given import GivenEnv
+from sotarl.common.errors import NonFiniteError, UserError, counted
+from sotarl.common.run import folder as files
+from sotarl.common.run.bar import progress_bar
+from sotarl.common.run.request import Row
+from sotarl.common.run.resume import MAY_CHANGE_ON_RESUME
+from sotarl.common.run.train import Outcome
+from sotarl.common.storage.files import write_atomically
+from sotarl.common.trust import require_trust
+from sotarl.settings.values import plain
+from sotarl.sweeps.parallel import side_by_side
+
+DEFAULT_MINUTES = 10
+# The values that these keys may have, if any.
+RESTRICTED = {"preset": r"\w+/small", "budget": "full|smoke"}
+RESTRICTED |= dict.fromkeys(["pretrained", "resume", "replay_buffer.dataset"], "")
+SMOKE = {"collector.total_frames": 128, "compile.compile": False, "stop.minutes": 1}
+# The search sets these for its own sake. They change nothing that is learnt.
+LEFT_OUT_OF_COMMAND = ("stop.minutes", "checkpoint", "compile", "logger.log_iter", "collector.mode")
+
+
+def search(task: Task, folder: Path, start: float, trust: bool = False) -> tuple[Setup, Outcome]:
+    """The winner, and its run in `folder`. `start` is by `time.monotonic`."""
+    with contextlib.ExitStack() as cleanup:
+        journal = Journal.read(folder, start)
+        task.typed = _with_saved_keys(task.typed, journal, folder, trust)
+        _check_keys(task.typed)
+        if task.env is None and not task.typed.get("env.name"):
+            raise UserError("auto needs an env. Give env.name=NAME or, from Python, env=.")
+        seconds = 60 * task.typed.get("stop.minutes", DEFAULT_MINUTES)
+        cores = _cores(task)
+        if journal is None:
+            plan, cores = _plan(task, seconds, cores)
+            journal = Journal(typed={}, seconds=seconds, cores=cores, plan=plan, folder=folder, start=start)
+        cleanup.enter_context(files.locked(folder / CANDIDATES))
+        has_more_time = seconds > journal.seconds
+        journal.typed, journal.seconds = plain(task.typed, ""), seconds
+        try:
+            return _race_and_finish(task, journal, cores, has_more_time)
+        except KeyboardInterrupt:
+            journal.save()
+            how = f"sotarl train auto resume={shlex.quote(str(folder))}" if task.command else "the same call"
+            tqdm.write(f"The search is saved in {folder}. Continue it with {how}")
+            raise
+
+
+def _with_saved_keys(typed: Keys, journal: Journal | None, folder: Path, trust: bool) -> Keys:
+    typed = (SMOKE if typed.get("budget") == "smoke" else {}) | typed
+    resumes = typed.pop("resume", None)
+    if journal is None:
+        if resumes or (folder / "summary.json").exists() or any((folder / CANDIDATES).glob("[0-9]*")):
+            fix = "Resume a plain run with its own script" if resumes else "Choose a new or empty folder"
+            raise UserError(f"{folder} holds no search of auto's. {fix}.")
+        files.check_nothing_is_overwritten(folder)
+        return typed
+    now = journal.typed | plain(typed, "") if resumes else plain(typed, "")
+    for key in now | journal.typed:
+        if now.get(key) != journal.typed.get(key) and not is_within(key, MAY_CHANGE_ON_RESUME - {"env.seed"}):
+            raise UserError(
+                f"{folder} holds a search in which {key} was {journal.typed.get(key, 'not set')}. Undo that "
+                "change, or choose another folder, with hydra.run.dir or folder=."
+            )
+    for keys in (journal.final_keys, *(candidate.keys for candidate in journal.plan.candidates)):
+        _check_keys(keys | now)
+        require_trust(nested(keys | now), f"The search {folder}", typed=typed, trusted=trust)
+    return now | typed
+
+
+def _check_keys(keys: Keys) -> None:
+    for key, allowed in RESTRICTED.items():
+        if keys.get(key) and not re.fullmatch(allowed, str(keys[key])):
+            raise UserError(
+                f"auto cannot use {key}={keys[key]}. Leave it out, or name a script in its place."
+            )
+    minutes = keys.get("stop.minutes", DEFAULT_MINUTES)
+    if isinstance(minutes, bool) or not isinstance(minutes, int | float) or not 0 < minutes < math.inf:
+        raise UserError(f"stop.minutes={minutes} is not allowed. auto needs a number above 0.")
+
+
+def _cores(task: Task) -> int:
+    """How many candidates train at once. With more than one, each round is a fork of this process."""
+    sources = [env for env in (task.env, task.test_env) if env is not None and not isinstance(env, str)]
+    exists_once = any(GivenEnv(source).exists_once for source in sources)
+    has_threads = task.typed.get("threads", 1) != 1 or torch.cuda.is_initialized() or "jax" in sys.modules
+    if exists_once or task.typed.get("logger.num_test_envs") == 0 or has_threads or sys.platform != "linux":
+        return 1
+    return joblib.cpu_count()
+
+
+def _plan(task: Task, seconds: float, cores: int) -> tuple[Plan, int]:
+    """An env that has been opened may not survive a fork. So it is not opened here, unless a fork fails."""
+
+    def attempt() -> Plan | None:
+        with contextlib.suppress(Exception):
+            return make_plan(task, seconds, cores)
+        return None
+
+    for _, plan in side_by_side([attempt], cores) if cores > 1 else ():
+        if isinstance(plan, Plan):
+            return plan, cores
+    return make_plan(task, seconds, 1), 1
+
+
+def _race_and_finish(task: Task, journal: Journal, cores: int, has_more_time: bool) -> tuple[Setup, Outcome]:
+    candidates = journal.plan.candidates
+    folder = journal.folder
+    while True:
+        if journal.winner is None:
+            journal.winner = _race(task, journal, min(cores, journal.cores))
+            journal.save()
+        winner = candidates[journal.winner]
+        _move_run(journal.folder_of(journal.winner), folder)
+        if has_more_time or (files.read_summary(folder) or {}).get("status") != "finished":
+            journal.final_keys = _final_keys(task, journal, winner, cores)
+        keys = _winning_keys(task, journal, winner)
+        tqdm.write(f"The winner is {winner.label}. It has the remaining {max(journal.left(), 0):,.0f} s.")
+        try:
+            with task.open(winner.script, keys, functools.partial(_on_log, task, journal)) as run:
+                outcome = run.train(folder)
+            break
+        except NonFiniteError as error:
+            if not any(each.scores and not each.error for each in candidates if each is not winner):
+                raise
+            tqdm.write(f"{error}\nThe next best setting takes its place.")
+            winner.error = files.error_to_store(error)
+            _move_run(folder, journal.folder_of(journal.winner))
+            journal.winner = None
+    journal.save()
+    for checkpoint in (folder / CANDIDATES).glob("*/checkpoint"):
+        shutil.rmtree(checkpoint)
+    command = _command(task, winner.script, keys)
+    write_atomically(folder / "best_command.txt", f"{command}\n".encode())
+    if outcome.verdict.learnt is False:
+        tried = counted(sum(bool(each.scores) for each in candidates), "setting")
+        tqdm.write(f"This was the best of {tried}. Raise stop.minutes, or give a teacher=.")
+    tqdm.write(f"To train this setting again:\n{command}")
+    return run, outcome
+
+
+def _race(task: Task, journal: Journal, cores: int) -> int:
+    candidates = journal.plan.candidates
+    tqdm.write(f"Run folder: {journal.folder}")
+    tqdm.write(f"Racing {counted(len(candidates), 'setting')} on {counted(cores, 'core')}.")
+    journal.save()
+    with progress_bar(0, math.ceil(journal.seconds), unit="s") as bar:
+
+        def tick() -> None:
+            bar.update(int(journal.seconds - max(journal.left(), 0)) - bar.n)
+
+        order = Rounds(task, journal, cores, tick).order()
+    if order:
+        return order[0]
+    errors = [each.error for each in candidates]
+    for each in candidates:  # The cause may be mended, and the same command then tries again.
+        each.error = None
+    journal.save()
+    raise UserError(f"Every setting failed. The first: {errors[0]}\nSee {journal.folder_of(0)}.log.")
+
+
+def _move_run(source: Path, target: Path) -> None:
+    """It can be repeated after a kill."""
+    target.mkdir(exist_ok=True)
+    for name in (*files.RESULTS, "checkpoint"):
+        if (source / name).exists():
+            (source / name).rename(target / name)
+    files.remove_if_unused(source)
+
+
+def _final_keys(task: Task, journal: Journal, winner: Candidate, cores: int) -> Keys:
+    """The frames that fit, so that schedules end with the run. `stop.minutes` ends it if they do not."""
+    plan = journal.plan
+    step, elapsed = reached(journal.folder)
+    # The last evaluation, random play, doing nothing and any baseline, and the verdict's spare episodes.
+    evaluations = 3 + bool(task.typed.get("teacher") or task.typed.get("logger.baseline"))
+    seconds = (
+        journal.left() - evaluations * plan.evaluation_seconds - 0.02 * journal.seconds - winner.overhead
+    )
+    keys: Keys = {}
+    frame = 1 / winner.speed
+    workers = min(cores, winner.keys.get("collector.env_per_collector", 1))
+    if plan.slow_step_seconds and workers > 1 and seconds > 30:
+        keys["collector.mode"] = "parallel"
+        frame = max(frame - plan.slow_step_seconds * (1 - 1 / workers), frame / workers)
+        seconds -= 5  # For the workers to start.
+    seconds = max(seconds, 0.1)
+    count = max(min(int(0.05 * seconds / plan.evaluation_seconds), 10), 1)
+    frames = max((0.97 * seconds - (count - 1) * plan.evaluation_seconds) / frame, 1)
+    keys |= budget_keys(winner, step + frames) | {"stop.minutes": (elapsed + seconds) / 60}
+    interval = frames / count if count > 1 else 2 * (step + frames)
+    return keys | {"logger.eval_iter": math.ceil(interval), "logger.log_iter": math.ceil(frames / 50)}
+
+
+def _winning_keys(task: Task, journal: Journal, winner: Candidate) -> Keys:
+    sampled = {"logger.test_sample": winner.sampled} if journal.plan.may_sample else {}
+    typed = {key: value for key, value in task.typed.items() if key != "stop.minutes"}
+    return winner.keys | sampled | journal.final_keys | typed
+
+
+def _on_log(task: Task, journal: Journal, row: Row) -> object:
+    journal.save()
+    return task.on_log and task.on_log(row)
+
+
+def _command(task: Task, script: str, keys: Keys) -> str:
+    shown: dict[str, Any] = {"preset": f"{script}/small"}
+    shown |= {
+        key: x for key, x in keys.items() if key in task.typed or not is_within(key, LEFT_OUT_OF_COMMAND)
+    }
+    shown = {key: value for key, value in plain(shown, "").items() if key != "stop.minutes"}
+    given = [name for name in ("env", "test_env") if not isinstance(getattr(task, name), str | None)]
+    if not given and not task.controllers:
+        return shlex.join(["sotarl", "train", script, *(as_word(*pair) for pair in shown.items())])
+    return f"sotarl.train({', '.join([repr(script), repr(shown), *(f'{name}={name}' for name in given)])})"
