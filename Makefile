@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?=
 BIN := .venv/bin
 
-.PHONY: train test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-tensor bench-start bench-long bench-offline bench-release bench-ranks bench-sweeps bench-gpu bench-report results always
+.PHONY: train test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-tensor bench-robot bench-start bench-long bench-offline bench-release bench-ranks bench-sweeps bench-gpu bench-report results always
 
 train: .venv/.base
 	$(BIN)/python sota-implementations/sac/sac.py preset=sac/pendulum $(ARGS)
@@ -33,11 +33,14 @@ bench-collection: .venv/.base
 bench-batched: .venv/.base
 	$(BIN)/python -m benchmarks.collection.batched $(ARGS)
 
-bench-peers: .venv/.peers .venv-rltools/.ready $(if $(ARGS),,bench-tensor)
+bench-peers: .venv/.peers .venv-rltools/.ready $(if $(ARGS),,bench-tensor bench-robot)
 	$(BIN)/python -m benchmarks.peers.compare $(ARGS)
 
 bench-tensor: .venv/.base .venv-rejax/.ready
 	$(BIN)/python -m benchmarks.peers.tensor_envs $(ARGS)
+
+bench-robot: .venv/.peers
+	$(BIN)/python -m benchmarks.peers.robot_ppo
 
 bench-start: .venv/.peers
 	$(BIN)/python -m benchmarks.peers.start $(ARGS)

@@ -22,7 +22,8 @@ def one_thread():
     torch.set_num_threads(before)
 
 
-def test_products_agree_with_torch_and_write_only_their_result():
+def test_products_agree_with_torch_and_write_only_their_result(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "AMD EPYC"}, raising=False)
     if product_source(*torch.zeros(3, 8, 8)) is None:
         pytest.skip("needs AVX2")
     operands = [
@@ -30,6 +31,9 @@ def test_products_agree_with_torch_and_write_only_their_result():
         (torch.randn(37, 5).T, torch.randn(130, 37).T),
         (torch.randn(7, 3).expand(2, 7, 3), torch.randn(2, 64, 3).mT),
         (torch.randn(2, 12, 40)[..., ::2], torch.randn(2, 20, 9)[..., 1:3]),
+        # In blocks: a weight's gradient, and a long batch. Some of each side is left over.
+        (torch.randn(1100, 50).T, torch.randn(1100, 275) / 30),
+        (torch.randn(2, 1027, 1030), torch.randn(2, 49, 1030).mT / 30),
     ]
     kernels = KernelBatch(inductor.CPU_OPTIONS)
     scope = {}
@@ -39,6 +43,7 @@ def test_products_agree_with_torch_and_write_only_their_result():
         padded = torch.full_like(expected, 7)
         tensors = (left, right, padded[..., 1:-1, 1:-1])
         cases.append((kernels.add(scope, product_source(*tensors), 3), tensors, padded, expected))
+    monkeypatch.undo()  # Inductor asks for the CPU's capabilities too.
     for name, tensors, padded, expected in cases:
         scope[name](*tensors)
         torch.testing.assert_close(padded, expected, rtol=1e-5, atol=1e-4)
@@ -52,6 +57,14 @@ def test_large_products_go_to_blas_unless_it_leaves_avx512_unused(name, vectors,
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name}, raising=False)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
     assert (product_source(*torch.zeros(3, 256, 256)) is None) == to_blas
+
+
+@pytest.mark.parametrize("name", ["Intel Xeon", "AMD EPYC"])
+def test_a_long_batchs_weight_gradient_is_ours_only_on_amd(name, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name}, raising=False)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    batch = torch.zeros(3072, 64)
+    assert (product_source(batch.T, batch, torch.zeros(64, 64)) is None) == ("Intel" in name)
 
 
 def test_other_products_are_left_to_blas():
