@@ -26,8 +26,8 @@ def quick_machine(monkeypatch):
     """So that no plan depends on this machine, or on what else runs here."""
     look_at = facts.look_at
 
-    def look(cfg, options, seconds):
-        found = look_at(cfg, options, 600)
+    def look(cfg, options, seconds, rival):
+        found = look_at(cfg, options, 600, rival)
         return facts.dataclasses.replace(found, step_seconds=look.step_seconds, build_seconds=0.0)
 
     look.step_seconds = 2e-5

@@ -3,11 +3,15 @@
 import contextlib
 import dataclasses
 import time
+import timeit
+from typing import Any
 
 import numpy as np
 import torch
 
+from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import Config
+from sotarl.common.controllers import RANDOM, make_controller
 from sotarl.common.envs.make import make_envs
 from sotarl.common.envs.notices import Notices
 from sotarl.common.envs.options import EnvOptions
@@ -15,6 +19,7 @@ from sotarl.common.envs.pitfalls import LARGEST_CODE
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.steps import Episode
+from sotarl.common.errors import UserError
 from sotarl.common.spec import Spec
 
 # It plays the usual number of steps, and more until an episode has ended, if there is time.
@@ -38,6 +43,8 @@ class Facts:
     build_seconds: float
     # Of one step of the envs that were built.
     step_seconds: float
+    # Of one action of the teacher or the baseline.
+    rival_seconds: float
     # The step at which episodes are cut, if they were seen or known to be.
     step_limit: int | None
     episodes: list[Episode]
@@ -53,7 +60,7 @@ class Facts:
     has_codes: bool
 
 
-def look_at(cfg: Config, options: EnvOptions, seconds: float) -> Facts:
+def look_at(cfg: Config, options: EnvOptions, seconds: float, rival: Any = None) -> Facts:
     count = (options.given and options.given.count) or 1
     # The winner's run shows those that still hold.
     options = dataclasses.replace(options, notices=Notices(len))
@@ -62,7 +69,11 @@ def look_at(cfg: Config, options: EnvOptions, seconds: float) -> Facts:
     start = time.perf_counter()
     envs = make_envs(cfg.env, count, seeding, options)
     build_seconds = time.perf_counter() - start
-    with contextlib.closing(envs), PrivateRandomness().active(cfg.seed):
+    with (
+        contextlib.closing(envs),
+        PrivateRandomness().active(cfg.seed),
+        torch_settings(1, torch.device("cpu")),
+    ):
         spec = envs.spec
         observation = envs.reset()
         deadline = time.perf_counter() + seconds
@@ -85,12 +96,23 @@ def look_at(cfg: Config, options: EnvOptions, seconds: float) -> Facts:
                 brightest = max(brightest, spec.observation.images(observation[:1]).max())
             episodes += step.episodes
             observation = step.observation
+        rival_seconds = 0.0
+        with contextlib.suppress(UserError):  # A run that it does not fit says so.
+            controller = make_controller(
+                RANDOM if rival is None else rival, envs, "The baseline", cfg.env.stacked_frames
+            )
+            rival_seconds = min(timeit.repeat(lambda: controller.act(observation), number=1, repeat=3))
 
     times, states, taken, rewards, terminated, done = map(np.array, zip(*rows, strict=True))
     lengths = [episode.length for episode in episodes]
-    is_cut = (done & ~terminated).any() or (len(lengths) > 1 and len(set(lengths)) == 1)
+    step_limit = cfg.env.max_episode_steps or envs.step_limit
+    if not step_limit and (done & ~terminated).any():
+        step_limit = max(lengths)
     slowness = _slowness()
-    step_seconds = float(times[len(times) // 2 :].mean()) / slowness  # The first steps may compile or load.
+    # The first steps may compile or load. A trained policy may need far fewer resets than random play.
+    times, ends = times[len(times) // 2 :] / slowness, done[len(times) // 2 :]
+    resets = times[ends].mean() / (step_limit or 4 * max(lengths)) if ends.any() else 0
+    step_seconds = float(times[~ends].sum() / max((~ends).sum(), 1) + resets)
     usual_reward = np.median(rewards)
     survives = usual_reward > 0 and terminated.any()
     has_own_count = envs.count > 1 or bool(options.given and options.given.count)
@@ -102,7 +124,8 @@ def look_at(cfg: Config, options: EnvOptions, seconds: float) -> Facts:
         slowness=slowness,
         build_seconds=build_seconds / slowness,
         step_seconds=max(step_seconds - SHARED_SECONDS, step_seconds / 5),
-        step_limit=cfg.env.max_episode_steps or envs.step_limit or (max(lengths) if is_cut else None),
+        rival_seconds=rival_seconds / slowness,
+        step_limit=step_limit,
         episodes=episodes,
         pays_rarely=bool((rewards != usual_reward).mean() < 0.01 and not survives),
         penalty_steps=_penalty_steps(rewards, terminated, done),
@@ -114,10 +137,7 @@ def look_at(cfg: Config, options: EnvOptions, seconds: float) -> Facts:
 
 def _slowness() -> float:
     values = np.ones((8, 64), np.float32)
-    start = time.perf_counter()
-    for _ in range(100_000):
-        np.tanh(values).sum()
-    return max((time.perf_counter() - start) / 0.2, 1)
+    return max(timeit.timeit(lambda: np.tanh(values).sum(), number=50_000) / 0.2, 1)
 
 
 def _penalty_steps(rewards: np.ndarray, terminated: np.ndarray, done: np.ndarray) -> float | None:

@@ -82,11 +82,13 @@ class Plan(BaseModel):
 
 def make_plan(task: Task, seconds: float, cores: int) -> Plan:
     typed = task.typed
-    with task.open("ppo", {key: x for key, x in typed.items() if is_within(key, ("env", "seed"))}) as run:
+    of_the_task = ("env", "seed", "teacher", "logger.baseline")
+    with task.open("ppo", {key: value for key, value in typed.items() if is_within(key, of_the_task)}) as run:
         options = run.request.training_options(run.cfg, run.script.load(), None)
-        facts = look_at(run.cfg, options, min(0.03 * seconds, 1 + 0.01 * seconds))
+        rival = run.request.open_baseline(run.cfg)
+        facts = look_at(run.cfg, options, min(0.03 * seconds, 1 + 0.01 * seconds), rival)
     seconds /= facts.slowness
-    shared, evaluation_seconds = _evaluation(facts, typed, seconds)
+    shared, _, evaluation_seconds = _evaluation(facts, typed, seconds)
     is_single = not (facts.spec.action.agents or facts.spec.turn_based)
     if is_single:
         # Atari's own skip and stack are a part of the env.
@@ -118,31 +120,35 @@ def _is_slow_to_build(facts: Facts, seconds: float) -> bool:
     return not (facts.count or facts.is_batched) and facts.build_seconds > seconds / 1_000
 
 
-def _evaluation(facts: Facts, typed: Keys, seconds: float) -> tuple[Keys, float]:
-    """The keys that fit an evaluation into its share of the time, and the most seconds that one takes."""
+def _evaluation(facts: Facts, typed: Keys, seconds: float) -> tuple[Keys, float, float]:
+    """The keys that fit an evaluation into its share of the time. Then its seconds: early on, and at most."""
     keys: Keys = {"logger.num_test_envs": 1} if _is_slow_to_build(facts, seconds) else {}
     envs = min(facts.count or 10, (keys | typed).get("logger.num_test_envs", 10)) or 1
 
-    def step_seconds(episodes: int) -> float:
-        """For one step of each episode."""
+    def step(episodes: int) -> float:
+        """The seconds for one step of each episode. Only one evaluation of about four is the rival's."""
         batches = math.ceil(episodes / envs)
-        return batches * ACT_SECONDS + (batches if facts.is_batched else episodes) * facts.step_seconds
+        steps = batches if facts.is_batched else episodes
+        return batches * ACT_SECONDS + steps * facts.step_seconds + episodes * facts.rival_seconds / 4
 
-    if limit := choices.time_limit(facts, EVALUATION * seconds / step_seconds(5)):
+    if limit := choices.time_limit(facts, EVALUATION * seconds / step(5)):
         keys["env.max_episode_steps"] = limit
-    longest = max((episode.length for episode in facts.episodes), default=math.inf)
-    steps = limit or facts.step_limit or 2 * min(longest, 5_000)
-    fitting = [count for count in (10, 20, 50, 100) if steps * step_seconds(count) <= EVALUATION * seconds]
-    episodes = max([10 if steps * step_seconds(10) <= 5 * EVALUATION * seconds else 5, *fitting])
+    longest = max((episode.length for episode in facts.episodes), default=10_000)
+    most = limit or facts.step_limit or 2 * longest
+    early = min(most, 3 * longest)
+    episodes = 10 if most * step(10) <= 5 * EVALUATION * seconds else 5
+    for count in (20, 50, 100):
+        if max(early, most / 7) * step(count) <= EVALUATION * seconds:
+            episodes = count
     # With no time for five whole episodes, it cuts those that outlast random play's. Then it plays fewer.
-    most = LONG_EVALUATION * seconds
-    while episodes > 1 and min(longest, steps) * step_seconds(episodes) > max(most, 3):
+    allowed = max(LONG_EVALUATION * seconds, 3)
+    while episodes > 1 and min(longest, most) * step(episodes) > allowed:
         episodes -= 1
-    allowed = max(int(max(most, 3) / step_seconds(episodes)), 1)
-    if allowed < steps or steps > 10_000:
-        steps = keys["logger.max_test_steps"] = min(allowed, int(steps))
     keys["logger.num_test_episodes"] = episodes = typed.get("logger.num_test_episodes") or episodes
-    return keys, min(steps, typed.get("logger.max_test_steps", steps)) * step_seconds(episodes)
+    if most * step(episodes) > allowed or most > 10_000:
+        most = keys["logger.max_test_steps"] = min(math.ceil(allowed / step(episodes)), most)
+    most = (keys | typed).get("logger.max_test_steps", most)
+    return keys, min(early, most) * step(episodes), most * step(episodes)
 
 
 def _admit(
@@ -156,7 +162,7 @@ def _admit(
 ) -> list[Candidate]:
     """The first row that can run, and each later one for which there is still time."""
     typed = task.typed
-    scoring = 2 * _evaluation(facts, typed, seconds)[1] + START_SECONDS
+    scoring = 1.5 * _evaluation(facts, typed, seconds)[1] + START_SECONDS
     left_to_compile, left_to_train = (share * seconds * cores for share in (COMPILING, FIRST_ROUND))
     graphs: list[tuple] = []
     candidates: list[Candidate] = []
@@ -169,7 +175,8 @@ def _admit(
         graph = (name, {key: value for key, value in own.items() if not is_within(key, NUMBERS)})
         cost = _cost(name, own | typed)
         compiled, eager = _frame_seconds(facts, cost, own | typed)
-        compiles = seconds / 2 * (1 - compiled / eager) > cost.compiling
+        saving = (0.4 if candidates else 0.7) * seconds * (1 - compiled / eager)
+        compiles = graph in graphs or saving > cost.compiling
         frame = compiled if compiles else eager
         compiling = cost.compiling * (compiles and graph not in graphs)
         first_round = max(5, min(seconds / 70, 120), frame * cost.least_frames / own.get("env.frame_skip", 1))
@@ -177,16 +184,17 @@ def _admit(
             continue
         keys = own | shared | _sizes(facts, name, typed, seconds, seconds / 2 / frame, cores)
         keys["compile.compile"] = compiles and "auto"
+        if steps := shared.get("logger.max_test_steps"):  # It counts decisions.
+            keys["logger.max_test_steps"] = math.ceil(steps / ((own | typed).get("env.frame_skip") or 1))
         try:
             with task.open(name, keys | typed) as run:
                 if run.cfg.needs_dataset or "loss.cost_limit" in known.keys() - typed.keys():
                     continue
                 run.script.load().check_actions(run.cfg, facts.spec)
-                run.request.open_baseline(run.cfg)  # So that a wrong name is refused before the race.
         except UserError as error:
             refusals.append(error)
             continue
-        graphs.append(graph)
+        graphs += [graph] * compiles
         left_to_compile -= compiling
         left_to_train -= first_round + scoring
         first_round = min(first_round, 0.15 * seconds) * facts.slowness

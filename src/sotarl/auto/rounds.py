@@ -131,7 +131,7 @@ class Rounds(Race):
                 if is_refusal and self.stage and status != "failed":
                     return UserError(str(error))  # A refusal to go on is no fault of the setting's.
                 candidate.error = error_to_store(error)
-                return candidate, ""
+                return candidate, f"failed with {error!r:.300}"
 
     def _train_and_score(self, candidate: Candidate, folder: Path, seconds: float) -> str:
         start = time.perf_counter()

@@ -19,6 +19,7 @@ from sotarl.auto.journal import CANDIDATES, Journal
 from sotarl.auto.plan import Candidate, Plan, as_word, make_plan
 from sotarl.auto.rounds import Rounds, budget_keys, reached
 from sotarl.auto.task import Setup, Task
+from sotarl.common.compile.machine import default_torch_modes
 from sotarl.common.config.keys import is_within, nested
 from sotarl.common.envs.given import GivenEnv
 from sotarl.common.errors import NonFiniteError, UserError, counted
@@ -106,7 +107,16 @@ def _cores(task: Task) -> int:
     has_threads = task.typed.get("threads", 1) != 1 or torch.cuda.is_initialized() or "jax" in sys.modules
     if exists_once or task.typed.get("logger.num_test_envs") == 0 or has_threads or sys.platform != "linux":
         return 1
-    return joblib.cpu_count()
+    cores = joblib.cpu_count()
+
+    def can_learn() -> bool:
+        """Beside a GPU, autograd does not survive a fork once it has run."""
+        with contextlib.suppress(RuntimeError), default_torch_modes():
+            torch.ones((), requires_grad=True).exp().backward()
+            return True
+        return False
+
+    return cores if cores > 1 and list(side_by_side([can_learn], cores)) == [(0, True)] else 1
 
 
 def _plan(task: Task, seconds: float, cores: int) -> tuple[Plan, int]:
@@ -193,7 +203,7 @@ def _final_keys(task: Task, journal: Journal, winner: Candidate, cores: int) -> 
     plan = journal.plan
     step, elapsed = reached(journal.folder)
     # The last evaluation, random play, doing nothing and any baseline, and the verdict's spare episodes.
-    evaluations = 3 + bool(task.typed.get("teacher") or task.typed.get("logger.baseline"))
+    evaluations = 2.5 + bool(task.typed.get("teacher") or task.typed.get("logger.baseline"))
     seconds = (
         journal.left() - evaluations * plan.evaluation_seconds - 0.02 * journal.seconds - winner.overhead
     )
@@ -206,7 +216,7 @@ def _final_keys(task: Task, journal: Journal, winner: Candidate, cores: int) -> 
         seconds -= 5  # For the workers to start.
     seconds = max(seconds, 0.1)
     count = max(min(int(0.05 * seconds / plan.evaluation_seconds), 10), 1)
-    frames = max((0.97 * seconds - (count - 1) * plan.evaluation_seconds) / frame, 1)
+    frames = max((0.95 * seconds - (count - 1) * plan.evaluation_seconds) / frame, 1)
     keys |= budget_keys(winner, step + frames) | {"stop.minutes": (elapsed + seconds) / 60}
     interval = frames / count if count > 1 else 2 * (step + frames)
     return keys | {"logger.eval_iter": math.ceil(interval), "logger.log_iter": math.ceil(frames / 50)}

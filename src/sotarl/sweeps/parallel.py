@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 import filelock
 import joblib
+import torch
 from joblib.parallel import LokyBackend
 
 from sotarl.common.process_state import collection_paused
@@ -156,7 +157,7 @@ def side_by_side(
                 tick()
                 for index in [index for index, process in running.items() if process.has_ended()]:
                     try:
-                        result: Any = running.pop(index).result(share_imports=True)
+                        result: Any = running.pop(index).result(share_imports=not torch.cuda.device_count())
                     except Crash as crash:
                         result = crash
                     yield index, result
