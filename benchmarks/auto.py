@@ -26,7 +26,7 @@ ENVS = (
     "gym_pusht:gym_pusht/PushT-v0",
 )
 EPISODES, FIRST_SEED, MOST_STEPS = 20, 1_000_000, 3_000
-PAGE = Path(__file__).parents[1] / "docs/results.md"
+PAGE = Path(__file__).parents[1] / "docs/auto.md"
 
 
 def returns_of(act, name: str, reset=lambda: None) -> list[float]:
@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--folder", type=Path, default=Path("runs/auto"))
-    parser.add_argument("--publish", action="store_true", help="write the table into docs/results.md")
+    parser.add_argument("--publish", action="store_true", help="write the table into docs/auto.md")
     parser.add_argument("--one", nargs=5, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.one:
