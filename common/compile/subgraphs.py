@@ -37,7 +37,7 @@ def defer_product(gradient: Node) -> DeferredProduct | None:
     graph = gradient.graph
     with graph.inserting_before(graph.output_node()):
         left = graph.call_function(aten.transpose.int, (left, -1, -2))
-        layout = {"memory_format": torch.contiguous_format}
+        layout: Any = {"memory_format": torch.contiguous_format}
         left, right = (graph.call_function(aten.clone.default, (rows,), layout) for rows in (left, right))
     return DeferredProduct(left, right, subgraph([product], [gradient]))
 
