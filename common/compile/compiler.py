@@ -136,9 +136,7 @@ class Compiler:
         # Once a Python value has changed, only the trace still does what the graph should.
         is_stale = not self.uses_graphs and self.frozen.first_change()
         if is_stale and not all(hasattr(loop, "forward_step") for loop in step.loops):
-            return (
-                None  # A CUDA graph of the eager code. Its trace cannot run, as its loops are not compiled.
-            )
+            return None  # A CUDA graph of eager code. Its trace cannot run, as its loops are not compiled.
         expected = step.replay_trace if is_stale else step.eager
         try:
             reason = self._mismatch(step, graph, expected)

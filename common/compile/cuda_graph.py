@@ -8,20 +8,23 @@ import torch
 from torch import Tensor
 
 from sotarl.common.compile.check import undone
+from sotarl.common.compile.private.allocator import leave_pool
 from sotarl.common.compile.trace import StepFunction
 
 
 def capture(step: StepFunction, written: list[Tensor], device: torch.device) -> StepFunction:
     """Changes nothing. If it raises, the GPU can still be used. The next call overwrites a step's result."""
     graph = torch.cuda.CUDAGraph()
+    pool = torch.cuda.graph_pool_handle()
     stream = torch.cuda.Stream(device)
     # The trial loads the kernels, and finds most of what would spoil a capture.
     with undone(written, device), _on_stream(stream), _refusing_to_wait():
         step()
     try:
-        with _on_stream(stream), torch.cuda.graph(graph, stream=stream):
+        with _on_stream(stream), torch.cuda.graph(graph, pool, stream):
             result = step()
     except Exception:
+        leave_pool(torch.cuda.current_device(), pool)
         _end_capture_mode(device)
         raise
 
@@ -57,7 +60,7 @@ def _refusing_to_wait() -> Iterator[None]:
 
 
 def _end_capture_mode(device: torch.device) -> None:
-    """After a failed capture, the random generator refuses to draw until another capture has ended."""
+    """After a failed capture, torch 2.11's random generator refuses to draw until another has ended."""
     graph = torch.cuda.CUDAGraph()
     with _on_stream(torch.cuda.Stream(device)):
         graph.capture_begin()

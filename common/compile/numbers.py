@@ -23,6 +23,7 @@ BOUNDS = {"clamp", "clamp_min", "clamp_max"}
 FILLS = {"fill", "masked_fill"}
 # These make a tensor whose value is their last argument.
 MAKERS = {"scalar_tensor", "full", "full_like", "new_full"}
+ASSIGNMENTS = (aten.fill_.Tensor, aten.copy_.default, aten.index_put_.default)
 TENSOR_OVERLOADS = {"pow": "Tensor_Tensor", "floor_divide": "default", "pow_": "Tensor"}
 
 
@@ -35,6 +36,8 @@ def lift_numbers(graph: Graph, inputs: list[Tensor]) -> list[Tensor]:
             continue
         if "out" in node.kwargs:
             continue
+        if on_gpu and node.target is aten.lift_fresh_copy.default:
+            _lift_from_assignment(node, slots)
         if on_gpu and getattr(node.meta["val"], "is_cpu", False):
             continue  # As an input, it would be copied to the GPU at each step, which a CUDA graph refuses.
         name = _name(node).removesuffix("_")
@@ -71,6 +74,16 @@ class _Slots:
         return self.graph.call_function(
             aten.select.int, (self.placeholders[key], 0, len(self.numbers[key]) - 1)
         )
+
+
+def _lift_from_assignment(node: Node, slots: _Slots) -> None:
+    """For `x[i] = 1.0` torch makes a tensor on the CPU. A CUDA graph refuses its copy to the GPU."""
+    number = slots.value_of(node.args[0])
+    for user in list(node.users):
+        if user.target in ASSIGNMENTS and not number.ndim and not (x := slots.value_of(user)).is_cpu:
+            with node.graph.inserting_before(user):
+                on_device = slots.add(number.item(), number.dtype, x.device)
+            user.args = user.args[0], *(on_device if each is node else each for each in user.args[1:])
 
 
 def _lift_from_maker(node: Node, slots: _Slots) -> None:

@@ -1,7 +1,6 @@
 """A run folder's lock, `config.yaml` and `summary.json`, and the copy of its code."""
 
 import contextlib
-import importlib.metadata
 import itertools
 import json
 import linecache
@@ -14,6 +13,7 @@ import tempfile
 import traceback
 import uuid
 from collections.abc import Iterator
+from importlib.metadata import distributions, version
 from pathlib import Path
 from typing import Any
 
@@ -152,7 +152,8 @@ def new_summary(
         "id": earlier["id"] if earlier else uuid.uuid4().hex[:12],
         "command": command or shlex.join([*sys.orig_argv[:1], *sys.argv[:1]]),
         "commit": _commit(),
-        "packages": {name: importlib.metadata.version(name) for name in PACKAGES},
+        # A checkout on PYTHONPATH is not installed, and has no version.
+        "packages": {name: version(name) for name in PACKAGES if any(distributions(name=name))},
         "ranks": 1,
         "at_default": [],
         "given_env": {},

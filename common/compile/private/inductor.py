@@ -38,6 +38,8 @@ CPU_OPTIONS = {
 GPU_OPTIONS = {
     # Otherwise Inductor chooses among ways to sum by timing them, and a resume may round differently.
     "deterministic": True,
+    # Timing a kernel runs it on a copy of each tensor that it writes, and that may be the replay buffer.
+    "triton.autotune_pointwise": False,
 }
 
 
