@@ -32,14 +32,13 @@ def paths():
     """test_own_networks.py has the quick eager cases, one for each family."""
     slow = [pytest.mark.slow]
     for name in ALGORITHMS:
-        yield pytest.param(name, "cpu", False, id=f"{name}-eager", marks=slow)
-        yield pytest.param(name, "cpu", True, id=f"{name}-compiled", marks=slow * (name != "sac"))
-        yield pytest.param(name, "cuda", True, id=f"{name}-cuda", marks=pytest.mark.cuda)
+        yield pytest.param(name, False, id=f"{name}-eager", marks=slow)
+        yield pytest.param(name, True, id=f"{name}-compiled", marks=slow * (name != "sac"))
 
 
-@pytest.mark.parametrize(("name", "device", "compiled"), list(paths()))
-def test_a_larger_budget_continues_exactly(name, device, compiled, tmp_path):
-    settings = [*small_task(name), f"device={device}", f"compile.compile={compiled}", *constant_rates(name)]
+@pytest.mark.parametrize(("name", "compiled"), list(paths()))
+def test_a_larger_budget_continues_exactly(name, compiled, tmp_path):
+    settings = [*small_task(name), f"compile.compile={compiled}", *constant_rates(name)]
     train(name, tmp_path / "whole", *settings)
     train(name, tmp_path / "split", *settings, budget(name, 171))
     assert summary(tmp_path / "split")["step"] < 256

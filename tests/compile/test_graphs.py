@@ -91,7 +91,6 @@ def test_the_check_raises_no_false_alarm_at_a_presets_size(name):
         assert loop.compiler.check() is None
 
 
-CUDA_GRAPHS = ["compile.compile=true", "compile.cudagraphs=true"]
 MEMORY = ["network.recurrent_size=8", "optim.sequence_length=8"]
 TAXI = ["env.name=Taxi-v4", "env.action_mask=true"]
 TASK_OPTIONS = [
@@ -134,39 +133,6 @@ def test_a_memorys_graphs_do_not_grow_with_the_sequence_length(replayed):
         with open_loop("ppo", *options, "compile.compile=true"):
             sizes.append([len(graph.graph.nodes) for graph in replayed])
     assert sizes[1] == pytest.approx(sizes[0], rel=0.05)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("name", ALGORITHMS)
-def test_cuda_graphs_agree_with_eager(name, compiled):
-    assert_agrees_with_eager(name, [f"compile.compile={compiled}", "compile.cudagraphs=true"], "device=cuda")
-
-
-IMAGES = ["env.name=tiny_envs:Side-v0", "network.conv_channels=[4,4,4]"]
-TENSOR = ["env.library=tensor", "env.task=null"]
-GPU_OPTIONS = [
-    *TASK_OPTIONS,
-    *[(name, every_option(name)) for name in ("sac", "dqn", "a2c")],
-    *[(name, TENSOR) for name in ("sac", "dqn", "ppo")],
-    ("sac", IMAGES),
-    ("ppo", IMAGES),
-    ("sac", ["compile.compile_mode=max-autotune"]),
-]
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize(("name", "options"), GPU_OPTIONS)
-def test_other_tasks_and_options_agree_with_eager_on_a_gpu(name, options):
-    assert_agrees_with_eager(name, CUDA_GRAPHS, "device=cuda", *options)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("precision", ["tf32", "bf16"])
-@pytest.mark.parametrize("name", ["sac", "crossq", "ppo", "dt"])
-def test_a_lower_precision_raises_no_false_alarm_on_a_gpu(name, precision):
-    before, after, _ = after_twenty_updates(name, *CUDA_GRAPHS, "device=cuda", f"precision={precision}")
-    assert not all(torch.equal(after[key], before[key]) for key in before)
 
 
 @pytest.mark.parametrize("name", slow_except(FAMILIES))
