@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?=
 BIN := .venv/bin
 
-.PHONY: train test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-tensor bench-robot bench-start bench-long bench-offline bench-release bench-ranks bench-sweeps bench-gpu bench-report results always
+.PHONY: train test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-tensor bench-robot bench-start bench-long bench-offline bench-release bench-ranks bench-sweeps gpu-check bench-report results always
 
 train: .venv/.base
 	$(BIN)/python sota-implementations/sac/sac.py preset=sac/pendulum $(ARGS)
@@ -63,8 +63,15 @@ bench-report: .venv/.base
 bench-sweeps: .venv/.base
 	$(BIN)/python -m benchmarks.sweeps $(ARGS)
 
-bench-gpu: .venv/.base
-	$(BIN)/python -m benchmarks.gpu $(ARGS)
+# It builds .venv only if this Python lacks a dependency, as a machine with a GPU may have no network.
+DEVICE ?= cuda
+WITH_SOURCE = PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}"
+CAN_RUN = import benchmarks.loops, torch; assert torch.__version__ >= "2.11", "torch is too old"
+gpu-check:
+	@python=$(PYTHON); \
+	$(WITH_SOURCE) $$python -c '$(CAN_RUN)' || { echo "$$python cannot run it, so .venv will."; \
+		python=$(BIN)/python; $(MAKE) .venv/.base; } && \
+	$(WITH_SOURCE) $$python -m benchmarks.gpu_check --device $(DEVICE) $(ARGS)
 
 results: .venv/.dev
 	$(BIN)/python benchmarks/results/regenerate.py $(ARGS)
