@@ -3,6 +3,9 @@ datasets:
   pendulum_mixed:
     - train sac preset=sac/pendulum compile.compile=false hydra.run.dir=teachers/pendulum
     - collect teachers/pendulum -o pendulum_mixed --episodes 250 --random-share 0.8
+  pendulum_four:
+    - train sac preset=sac/pendulum compile.compile=false hydra.run.dir=teachers/pendulum
+    - collect teachers/pendulum -o pendulum_four --episodes 4
   mixed_large_noisy:
     - train sac preset=sac/pendulum compile.compile=false hydra.run.dir=teachers/pendulum
     - collect teachers/pendulum -o mixed_large_noisy --episodes 1500 --random-share 0.8 --noise 0.3
@@ -138,6 +141,8 @@ sections:
     ppo_door_key: >-
       ppo/small env.name=minigrid:MiniGrid-DoorKey-8x8-v0 collector.total_frames=400000 stop.reward=0.95
       env.wrappers=[sotarl.common.envs.codes.CodesAsValues] logger.test_sample=true
+  gail:
+    gail_pendulum: gail/small replay_buffer.dataset=pendulum_four logger.num_test_episodes=50 logger.num_test_envs=50
   games:
     self_play_kuhn: self_play/small env.name=examples.kuhn_poker:KuhnPoker collector.total_frames=300000
     self_play_tictactoe: self_play/small env.name=classic/tictactoe-v3 collector.total_frames=300000

@@ -92,6 +92,7 @@ CASES = {
     "flow_bc": Case("Flow BC", "flow_bc", DATASET),
     "flow_bc-small": Case("Flow BC, `preset=flow_bc/small`", "flow_bc", ["preset=flow_bc/small", *DATASET]),
     "rnd": Case("RND", "rnd", [*ROLLOUT, "optim.epochs=2"]),
+    "gail": Case("GAIL", "gail", [*ROLLOUT, "optim.epochs=2"]),
     "ppo_lagrangian": Case("PPO-Lagrangian", "ppo_lagrangian", [*ROLLOUT, "optim.epochs=2"]),
     "pqn": Case("PQN, CartPole", "pqn", ["optim.lr=1e-6"]),
     "self_play": Case("Self-play, Connect Four", "self_play", [GAME, "optim.lr=1e-6"]),

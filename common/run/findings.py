@@ -32,8 +32,9 @@ class Evidence:
 
     @property
     def learns_from_rewards(self) -> bool:
-        """Whether it sums rewards with a discount. Cloning and decision transformers do not."""
-        return any(key in row for row in self.rows[-1:] for key in ("train/q_loss", "train/actor_loss"))
+        """Whether it sums rewards with a discount. Imitation and decision transformers do not."""
+        losses = ("train/q_loss", "train/actor_loss")
+        return self.cfg.needs_rewards and any(key in row for row in self.rows[-1:] for key in losses)
 
     def series(self, key: str, start: float = 0.0, end: float = 1.0) -> list[float]:
         """The values that were logged between these shares of the run."""
@@ -137,6 +138,8 @@ def hardly_better_than_idle(run: Evidence) -> str | None:
 def ending_pays(run: Evidence) -> str | None:
     scores = run.scores
     if "eval/reward" not in scores or scores.get("eval/success") or run.spec.turn_based:
+        return None
+    if not run.cfg.needs_rewards:
         return None
     length = scores["eval/episode_length"]
     longest = max(scores.get("random/episode_length", 0), *run.series("train/episode_length"), 0)

@@ -71,7 +71,7 @@ def judge(
             with PrivateRandomness().active(cfg.seed):
                 # An evaluation that ended the run was picked for its score.
                 contest = Contest(evaluator, stopped_by not in (None, "stop.minutes"), spare, stop)
-                verdict = _decide(contest, progress, rows)
+                verdict = _decide(contest, progress, rows, run.dataset)
                 _add_baseline(verdict, contest)
             scores |= _scores(contest, progress)
             verdict |= _figures(contest)
@@ -81,7 +81,7 @@ def judge(
             verdict = Verdict.unknown(f"Its episodes failed: {_reported(error)}")
     if run.dataset and getattr(cfg, "validation_share", 0):
         _add_validation(verdict, run.dataset, cfg, rows)
-    has_failed = verdict.get("interval") is not None and not verdict["learnt"]
+    has_failed = verdict.get("interval") is not None and verdict["learnt"] is False
     has_failed = has_failed or (verdict.get("baseline_interval") or [0, 0])[1] < 0
     verdict["findings"] = findings(Evidence(cfg, spec, rows, scores, has_failed, stopped_by))
     return verdict
@@ -131,8 +131,8 @@ def _add_validation(verdict: Verdict, dataset: Dataset, cfg: Any, rows: list[Row
         )
 
 
-def _decide(contest: Contest, progress: Progress, rows: list[Row]) -> Verdict:
-    learnt = contest.settle(RANDOM)
+def _decide(contest: Contest, progress: Progress, rows: list[Row], dataset: Dataset | None) -> Verdict:
+    learnt: bool | None = contest.settle(RANDOM)
     lines = [_comparison(contest, RANDOM)]
     if learnt and _may_be_idle(contest, rows):
         contest.add(IDLE)
@@ -146,7 +146,23 @@ def _decide(contest: Contest, progress: Progress, rows: list[Row]) -> Verdict:
         learnt, headline = False, "it did not learn to keep loss.cost_limit."
     elif contest.interval(RANDOM) is None:
         headline = f"too few episodes to tell. Set logger.num_test_episodes to {LEAST_EPISODES} or more."
+    elif not learnt and (reason := _why_returns_cannot_judge(contest, dataset)):
+        learnt, headline = None, f"not known. {reason}, so returns cannot show whether it imitates."
     return Verdict(learnt=learnt, text="\n".join([f"Verdict: {headline}", *lines]))
+
+
+def _why_returns_cannot_judge(contest: Contest, dataset: Dataset | None) -> str | None:
+    """A run that only imitates may have an env with no reward, or demonstrations that do not seek it."""
+    if dataset is None or contest.cfg.needs_rewards or contest.cfg.dataset_name is None:
+        return None
+    if not dataset.has_rewards:
+        returns = {episode.reward for episodes in contest.episodes.values() for episode in episodes}
+        return "Every episode had the same return" if len(returns) == 1 else None
+    low, high = contest.interval(RANDOM) or (0, 0)
+    shown = dataset.whole.returns.mean()
+    if shown - contest.mean(RANDOM, "reward") > (high - low) / 2:
+        return None
+    return f"The demonstrations score {number(shown)}, which is not clearly better than random play"
 
 
 def _may_be_idle(contest: Contest, rows: list[Row]) -> bool:

@@ -94,6 +94,7 @@ TASKS = {
 OWN_TASKS = ("dreamer", "dreamer_v3", "bc")  # Cloning needs good data: see test_bc.py.
 OWN_TASKS += ("ppo_lagrangian", "sac_lagrangian")  # See test_cost_limits.py.
 OWN_TASKS += ("flow_bc",)  # See test_flow_bc.py.
+OWN_TASKS += ("gail",)  # See test_gail.py.
 OWN_TASKS += ("dagger",)  # See test_teacher.py.
 OWN_TASKS += ("self_play",)  # See test_self_play.py.
 CASES = [

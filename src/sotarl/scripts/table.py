@@ -43,6 +43,7 @@ SCRIPTS = {
     "bc": Location("bc", "bc", "BC"),
     "flow_bc": Location("flow_bc", "flow_bc", "FlowBC"),
     "dagger": Location("dagger", "dagger", "DAgger"),
+    "gail": Location("gail", "gail", "GAIL"),
     "rebrac": Location("rebrac", "rebrac", "ReBRAC"),
     "fql": Location("fql", "fql", "FQL"),
     "rlpd": Location("rlpd", "rlpd", "RLPD"),
