@@ -31,8 +31,8 @@ class EnvConfig(Section):
     task: str | None = Field(description="The DeepMind Control task.")
     from_pixels: bool | None = Field(description="true replaces the observations with rendered frames.")
     image_size: PositiveInt | None = Field(
-        description="The side of rendered and Atari frames, where null is 84. With no env, that of a "
-        "LeRobot or robomimic dataset's frames, where null keeps their size."
+        description="The side of rendered and Atari frames, where null is 84. With no env, the longer side "
+        "of a LeRobot or robomimic dataset's frames, where null is at most 128."
     )
     frame_skip: PositiveInt | None = Field(
         description="Repeats each action this many times, and sums the rewards. null is 4 for Atari, "

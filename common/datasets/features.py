@@ -3,7 +3,7 @@
 import fnmatch
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ from sotarl.common.spec.paths import SpacePath
 FIELDS = {"observation": "observations", "action": "actions", "reward": "rewards", "terminated": "terminals"}
 # LeRobot's names for the entries of its own envs' observations.
 ALIASES = {"agent_pos": "state", "pixels": "image"}
+# The most that a frame's longer side has by default. The usual encoder gives 480x640 some 270,000 features.
+USUAL_SIDE = 128
 # Gives a feature's Column, or a camera's RGB frames in the order of the rows.
 Reader = Callable[[str], Any]
 
@@ -37,8 +39,9 @@ class Features:
         self.request = request
         # For each key that `build_dataset` takes, the features that stand side by side in it.
         self.chosen: dict[str, list[str]] = {}
-        # Such an array is a depth map, and too large to be taken for a state.
-        usual["observation"] = [x for x in usual["observation"] if x in cameras or len(shapes[x]) < 3]
+        # Any other array is a depth map, and too large to be taken for a state.
+        states = [name for name, shape in shapes.items() if len(shape) < 3 and math.prod(shape[1:]) < 64]
+        usual["observation"] = [name for name in usual["observation"] if name in cameras or name in states]
         for key, field in FIELDS.items():
             names = self._named(key) or usual[key]
             if not names and key != "terminated" and (key != "reward" or request.needs_rewards):
@@ -71,18 +74,17 @@ class Features:
             return {(name,): [name] for name in names}
         if space is None or not space.parts:
             return {(): names}
-        found = {}
+        found: dict[SpacePath, list[str]] = {}
+        is_named = bool(getattr(self.request.columns, key))
         for part in space.parts:
-            if part.path:
-                last = str(part.path[-1])
-                endings = (f".{last}", f".{ALIASES.get(last, last)}")
-                fitting = [last] if last in names else [name for name in names if name.endswith(endings)]
-            else:
-                fitting = [name for name in names if (name in self.cameras) == part.is_image]
-                whole = [name for name in fitting if math.prod(self.shapes[name]) == math.prod(part.shape)]
-                fitting = whole or fitting
-            is_joined = not part.path and self.request.columns.observation and not part.is_image
-            if not fitting or (len(fitting) > 1 and not is_joined):
+            is_image = getattr(part, "is_image", False)
+            alike = [name for name in names if (name in self.cameras) == is_image]
+            fitting = _called(part.path, names if is_image else alike)
+            is_joined = is_named and not part.path and not is_image
+            if not fitting and (is_named or not part.path):
+                whole = [name for name in alike if math.prod(self.shapes[name]) == math.prod(part.shape)]
+                fitting = alike if is_joined else whole or alike
+            if not fitting or (len(fitting) > 1 and not is_joined) or fitting in found.values():
                 raise UserError(
                     f"{part.name} has shape {part.shape}, and no one feature of {', '.join(names)} stands "
                     f"for it. Choose with replay_buffer.columns.{key}, or give the env the dataset's names."
@@ -115,28 +117,32 @@ class Features:
         part = next((x for x in parts if x.is_image and nested_key("observations", x.path) == key), None)
         # The networks take all cameras at one size.
         smallest = min((self.shapes[x][:2] for x in self.names if x in self.cameras), key=math.prod)
-        side = self.request.image_size
-        height, width = part.grid_shape[1:] if part else (side, side) if side else smallest
+        scale = (self.request.image_size or min(USUAL_SIDE, max(smallest))) / max(smallest)
+        height, width = part.grid_shape[1:] if part else (round(side * scale) for side in smallest)
         if (height, width) != self.shapes[name][:2]:
-            self.request.notes.append(f"Resized '{name}' to {height}x{width}, as the policy takes it.")
-        frames = _resized(read(name), height, width)
-        shape = (height, width, 3)
-        if part and not part.channels_last:
-            frames = (np.moveaxis(frame, -1, 0) for frame in frames)
-            shape = (3, height, width)
+            self.request.notes.append(
+                f"Resized '{name}' to {height}x{width}. Give the policy its frames so too, as by Pillow's "
+                f"image.resize(({width}, {height}), Image.Resampling.BOX)."
+            )
+        frames = (_resized(frame, height, width) for frame in read(name))
+        axes = (2, 0, 1) if part and not part.channels_last else (0, 1, 2)
 
         def next_frames(start: int, stop: int) -> np.ndarray:
             """Observations are read once, and in order."""
-            return np.stack(list(itertools.islice(frames, stop - start)))
+            return np.stack([frame.transpose(axes) for frame in itertools.islice(frames, stop - start)])
 
-        return Column(name, (steps, *shape), np.dtype(np.uint8), next_frames)
+        return Column(name, (steps, *((height, width, 3)[x] for x in axes)), np.dtype(np.uint8), next_frames)
 
 
-def _resized(frames: Iterator[np.ndarray], height: int, width: int) -> Iterator[np.ndarray]:
-    for frame in frames:
-        fits = frame.shape[:2] == (height, width)
-        yield (
-            frame
-            if fits
-            else np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BOX))
-        )
+def _called(path: SpacePath, names: list[str]) -> list[str]:
+    """The features whose names are, or else end as, that of a space's entry."""
+    own = "/".join(map(str, path))
+    last = own.rpartition("/")[2]
+    endings = (f".{last}", f".{ALIASES.get(last, last)}")
+    return [own] if own in names else [name for name in names if f".{name}".endswith(endings)]
+
+
+def _resized(frame: np.ndarray, height: int, width: int) -> np.ndarray:
+    if frame.shape[:2] == (height, width):
+        return frame
+    return np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BOX))

@@ -32,42 +32,33 @@ def load_dataset(
     discrete: bool | None,
     max_episode_steps: int | None = None,
     *,
-    env_name: str | None = None,
     stored_spec: Spec | None = None,
     stored_fingerprint: str | None = None,
-    needs_rewards: bool = True,
-    needs_order: bool = False,
     columns: ColumnsConfig | None = None,
-    widens_actions: bool = False,
-    image_size: int | None = None,
+    **options: Any,
 ) -> Dataset:
     """Reads a Minari id, or a path in any of the formats.
 
     `spec` is the env's. With None, the data gives the spaces, and `discrete` is the kind of action wanted.
     `max_episode_steps` is used only for a file that marks its timeouts in no other way.
-    `env_name` lets it warn of an env that is known to differ from the data's.
     A run that continues passes `stored_spec` and `stored_fingerprint`, to keep the reading that it had.
-    `Request` explains the other arguments.
+    `options` are other fields of `Request`.
     """
     request = Request(
         spec=spec or stored_spec,
         has_env=spec is not None,
         discrete=discrete,
         max_episode_steps=max_episode_steps,
-        needs_rewards=needs_rewards,
-        needs_order=needs_order,
         columns=columns or ColumnsConfig(),
         stored_names=stored_spec.table if stored_spec else None,
-        widens_actions=widens_actions,
-        env_name=env_name,
-        image_size=image_size,
+        **options,
     )
     with _reading(name) as path:
         dataset = _read(path, request, stored_fingerprint)
         read_keys = ("discrete", *getattr(format_of(path), "COLUMN_KEYS", ()))
     if unread := [f"replay_buffer.columns.{key}" for key, x in request.columns if x and key not in read_keys]:
         request.notes.insert(0, f"In this format, {' and '.join(unread)} has no effect.")
-    if needs_rewards and dataset.lost_rewards_warning:
+    if request.needs_rewards and dataset.lost_rewards_warning:
         request.notes.append(f"Warning: {dataset.lost_rewards_warning}")
     tqdm.write("\n".join([_summary(name, dataset), *dict.fromkeys(request.notes)]))
     return dataset

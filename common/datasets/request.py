@@ -29,7 +29,7 @@ class Request:
     widens_actions: bool = False
     # The env that the run names, even if it is not built.
     env_name: str | None = None
-    # The side that a recording's cameras are resized to, where no spec says.
+    # The longer side that a recording's cameras are resized to, where no spec says.
     image_size: int | None = None
     # A run that continues may change these two, to keep the reading that it began with.
     # If false, nothing is refused or corrected for being in doubt, and a table's parts are sorted as text.

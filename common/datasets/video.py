@@ -26,13 +26,17 @@ def frames_at(path: Path, times: np.ndarray, fps: float) -> Iterator[np.ndarray]
             stream = video.streams.video[0]
             stream.thread_type = "AUTO"
             tolerance = TOLERANCE / max(fps, stream.average_rate or 0)
-            frames = video.decode(stream)
-            now = -1.0
+            rising = np.sort(times)
+            if len(twice := rising[1:][np.diff(rising) < 2 * tolerance]):
+                raise UserError(
+                    f"{path} has one frame for two rows, at {twice[0]:.3f} s. Leave out the episode that is "
+                    "longer than its video, or whose timestamps repeat, with replay_buffer.columns.subset."
+                )
+            now = -np.inf
             for time in times.tolist():
-                if not now - tolerance <= time <= now + LONG_GAP:
+                if not now < time <= now + LONG_GAP:
                     video.seek(int(max(time - 1, 0) * av.time_base))
-                    frames = video.decode(stream)
-                    now = -1.0
+                    frames, now = video.decode(stream), -np.inf
                 while now < time - tolerance and (frame := next(frames, None)):
                     now = frame.time
                 if not frame or frame.is_corrupt or abs(now - time) > tolerance:

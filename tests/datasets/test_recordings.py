@@ -1,6 +1,8 @@
 """LeRobot, robomimic and imitation. Each library wrote and loaded its files in recordings/."""
 
 import concurrent.futures
+import contextlib
+import errno
 import json
 import os
 import pickle
@@ -62,6 +64,19 @@ def video_of(folder, camera, pick=max):
     return pick(path for path in folder.rglob("*.mp4") if camera in str(path))
 
 
+@contextlib.contextmanager
+def editing_info(folder):
+    info = json.loads((folder / "meta/info.json").read_text())
+    yield info
+    (folder / "meta/info.json").write_text(json.dumps(info))
+
+
+def edit_column(file, name, change):
+    table = pq.read_table(file)
+    values = pa.array(change(table[name].to_pylist()), table[name].type)
+    pq.write_table(table.set_column(table.schema.get_field_index(name), name, values), file)
+
+
 def test_lerobot_rows_are_those_of_its_own_loader(folder):
     dataset, theirs = load(folder, needs_rewards=True), loaded(folder)
     vectors = ["observation.effort", "observation.grid", STATE]
@@ -91,27 +106,55 @@ def test_each_frame_is_that_of_lerobots_loader(folder, camera, monkeypatch):
 @pytest.mark.parametrize("camera", [TOP, WRIST])
 def test_a_video_is_sought_in_either_direction(camera, monkeypatch):
     monkeypatch.setattr(video, "LONG_GAP", 0.05)
-    rows = np.array([7, 8, 1, 1, 9, 0])
+    rows = np.array([7, 8, 1, 2, 9, 0])
     frames = np.stack(list(video.frames_at(video_of(RECORDINGS / "lerobot_v3", camera, min), rows / 30, 30)))
     assert distance(frames, loaded("lerobot_v3")[camera][rows]) < 1
 
 
 @pytest.mark.parametrize("shift", [0.5 / 30, 1 / 30], ids=["between frames", "past the end"])
 def test_a_row_with_no_frame_at_its_time_is_refused(folder, shift):
-    file = last(folder, "data/*/*.parquet")
-    table = pq.read_table(file)
-    times = pa.array(table["timestamp"].to_numpy() + np.float32(shift))
-    pq.write_table(table.set_column(table.schema.get_field_index("timestamp"), "timestamp", times), file)
+    edit_column(last(folder, "data/*/*.parquet"), "timestamp", lambda times: np.add(times, shift))
     with pytest.raises(UserError, match=rf"{video_of(folder, TOP)} has no whole frame at 0\.\d+ s"):
         load(folder, observation=TOP)
     assert not list(Path("cache").glob("*-*"))
 
 
+def test_an_episode_does_not_take_the_next_ones_frames(tmp_path):
+    """As when a video that lacks its last frame is joined to others."""
+    folder = shutil.copytree(RECORDINGS / "lerobot_v3", tmp_path / "short")
+    listing = last(folder, "meta/episodes/*/*.parquet")
+    edit_column(listing, f"videos/{TOP}/from_timestamp", lambda starts: [0, starts[1] - 1 / 30, 0])
+    with pytest.raises(UserError, match=rf"{video_of(folder, TOP, min)} has one frame for two rows"):
+        load(folder, observation=TOP)
+
+
 def test_cameras_shrink_to_the_image_size(folder):
-    dataset = load(folder, image_size=16, observation="observation.images.*")
-    means = loaded(folder)[WRIST].reshape(13, 16, 4, 16, 4, 3).mean((2, 4))
-    assert dataset.spec.observation.image_shape == (9, 16, 16)
-    assert distance(entry(dataset, WRIST), means) < 1
+    dataset = load(folder, image_size=16, observation=WRIST)
+    assert (
+        distance(entry(dataset, WRIST), loaded(folder)[WRIST].reshape(13, 16, 4, 16, 4, 3).mean((2, 4))) < 1
+    )
+    dataset = load(folder, image_size=24, observation="observation.images.*")
+    assert dataset.spec.observation.image_shape == (9, 16, 24)
+
+
+def test_large_cameras_shrink_and_depth_maps_are_no_states(folder, capsys):
+    with editing_info(folder) as info:
+        for name in (TOP, WRIST, STILL):
+            info["features"][name]["shape"] = [480, 640, 3]
+        info["features"]["observation.depth"] = {"dtype": "uint16", "shape": [480, 640]}
+    assert load(folder).spec.observation.image_shape == (9, 96, 128)
+    printed = capsys.readouterr().out
+    assert "resize((128, 96)" in printed and "Not read: " in printed and "observation.depth" in printed
+    assert load(folder, image_size=640, observation=TOP).spec.observation.image_shape == (3, 480, 640)
+
+
+def test_several_tasks_are_pointed_out(tmp_path, capsys):
+    folder = shutil.copytree(RECORDINGS / "lerobot_v3", tmp_path / "tasks")
+    edit_column(last(folder, "meta/episodes/*/*.parquet"), "tasks", lambda _: [["lift"], ["lift"], ["pour"]])
+    load(folder, observation=STATE, subset=[0, 1])
+    assert "tasks" not in capsys.readouterr().out.replace(str(folder), "")
+    load(folder, observation=STATE)
+    assert "2 tasks" in capsys.readouterr().out
 
 
 def test_an_envs_entries_find_their_features():
@@ -131,6 +174,76 @@ def test_an_envs_entries_find_their_features():
     np.testing.assert_array_equal(joined, np.column_stack([theirs[STATE], theirs["observation.effort"]]))
     with pytest.raises(UserError, match=r"goal.* no one feature"):
         load(path, read_spaces(spaces.Dict(goal=vector), action))
+
+
+VECTOR = spaces.Box(-9, 9, (3,))
+
+
+@pytest.mark.parametrize(
+    ("space", "named", "words"),
+    [
+        (spaces.Dict(a=spaces.Dict(state=VECTOR), b=spaces.Dict(state=VECTOR)), None, "no one feature"),
+        (spaces.Dict(top=spaces.Box(0, 1, (32, 48, 3))), None, "no one feature"),
+        (spaces.Dict(side=spaces.Box(0, 255, (32, 48, 3), np.uint8)), None, "no one feature"),
+        (VECTOR, [STATE, "observation.effort"], r"rows of shape \(4,\)"),
+    ],
+    ids=["one feature for two entries", "pixels up to 1", "another camera", "more than the env has"],
+)
+def test_an_env_that_differs_is_refused(space, named, words):
+    with pytest.raises(UserError, match=words):
+        load(RECORDINGS / "lerobot_v3", read_spaces(space, spaces.Box(-4, 4, (3,))), observation=named)
+
+
+def test_named_features_fill_entries_of_other_names():
+    space = spaces.Dict(joints=VECTOR, camera=spaces.Box(0, 255, (32, 48, 3), np.uint8))
+    spec, theirs = read_spaces(space, spaces.Box(-4, 4, (3,))), loaded("lerobot_v3")
+    dataset = load(RECORDINGS / "lerobot_v3", spec, observation=[STATE, TOP])
+    np.testing.assert_array_equal(entry(dataset, "joints"), theirs[STATE])
+    assert distance(entry(dataset, "camera"), theirs[TOP]) < 1
+
+
+def test_a_name_with_a_slash_is_found_again(folder):
+    with editing_info(folder) as info:
+        info["features"]["arm/joints"] = info["features"].pop(STATE)
+    for file in folder.glob("data/*/*.parquet"):
+        table = pq.read_table(file)
+        pq.write_table(table.append_column("arm/joints", table[STATE]), file)
+    first = load(folder, observation=["arm/joints", "observation.effort"])
+    again = load(folder, first.spec, observation=["arm/joints", "observation.effort"])
+    np.testing.assert_array_equal(again.observation, first.observation)
+
+
+@pytest.mark.parametrize("start", ["..", None], ids=["relative", "absolute"])
+def test_no_file_outside_the_folder_is_read(folder, start):
+    shutil.move(folder / "videos", folder.parent)
+    with editing_info(folder) as info:
+        info["video_path"] = f"{start or folder.parent}/{info['video_path']}"
+    with pytest.raises(UserError, match="outside the folder"):
+        load(folder)
+
+
+def test_an_image_is_not_read_from_a_path(folder):
+    file, private = last(folder, "data/*/*.parquet"), folder.parent / "private.png"
+    private.write_bytes(pq.read_table(file)[STILL][0]["bytes"].as_py())
+    edit_column(file, STILL, lambda cells: [{"bytes": None, "path": str(private)}] * len(cells))
+    with pytest.raises(UserError, match=f"{file} is cut, or not as LeRobot writes it"):
+        load(folder)
+
+
+def test_info_without_its_rate_is_refused_by_name(folder):
+    with editing_info(folder) as info:
+        del info["fps"]
+    with pytest.raises(UserError, match=r"info\.json is cut.*fps"):
+        load(folder)
+
+
+def test_a_leftover_file_does_not_replace_the_listed_one(folder):
+    for name in ("chunk-000/file-100", "chunk-000/file-101", "chunk-009/file-000"):
+        leftover = folder / f"data/{name}.parquet"
+        leftover.parent.mkdir(exist_ok=True)
+        shutil.copy(min(folder.glob("data/*/*.parquet")), leftover)
+        edit_column(leftover, STATE, lambda rows: [[0.0] * 3] * len(rows))
+    np.testing.assert_array_equal(load(folder, observation=STATE).observation, loaded(folder)[STATE])
 
 
 @pytest.mark.parametrize("kind", ["video", "rows", "info"])
@@ -177,9 +290,8 @@ def test_rows_are_found_in_whichever_file_has_them(tmp_path):
 
 
 def test_without_rewards_only_imitation_reads_it(folder):
-    info = json.loads((folder / "meta/info.json").read_text())
-    del info["features"]["next.reward"]
-    (folder / "meta/info.json").write_text(json.dumps(info))
+    with editing_info(folder) as info:
+        del info["features"]["next.reward"]
     assert not load(folder).has_rewards
     with pytest.raises(UserError, match=r"it has no reward.*use bc"):
         load(folder, needs_rewards=True)
@@ -214,8 +326,22 @@ def test_frames_that_the_disk_cannot_hold_are_refused_at_once(folder, monkeypatc
     usage = shutil.disk_usage(folder)._replace(free=10**8)
     monkeypatch.setattr(cache.shutil, "disk_usage", lambda _: usage)
     monkeypatch.setattr(lerobot, "frames_at", None)
-    with pytest.raises(UserError, match=r"need 0\.50 GB in .*cache, but 0\.10 GB is free"):
+    with pytest.raises(UserError, match=r"need 0\.34 GB in .*cache, but 0\.10 GB is free"):
         load(folder, image_size=2000)
+
+
+@pytest.mark.parametrize(("owner", "name"), [(cache.filelock, "FileLock"), (cache, "sync")])
+def test_a_cache_that_cannot_be_written_is_still_read(owner, name, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    path = RECORDINGS / "lerobot_v3"
+    first = load(path, observation=TOP)
+    monkeypatch.setattr(owner, name, refuse)
+    assert load(path, observation=TOP).fingerprint == first.fingerprint
+    with pytest.raises(UserError, match=r"cache: No space left.*SOTARL_DATASET_CACHE"):
+        load(path, observation=WRIST)
+    assert len(list(Path("cache").glob("*-*"))) == 1
 
 
 def test_robomimic_rows_are_those_of_its_own_loader():
@@ -285,7 +411,7 @@ def test_a_policy_takes_the_datasets_own_names(tmp_path):
         "replay_buffer.columns.observation": [STATE, TOP],
     }
     run = sotarl.train("bc", config, dataset=RECORDINGS / "lerobot_v3", folder=tmp_path / "run")
-    action = run.policy({STATE: np.zeros(3), TOP: np.zeros((36, 36, 3), np.uint8)})
+    action = run.policy({STATE: np.zeros(3), TOP: np.zeros((24, 36, 3), np.uint8)})
     assert {name: value.shape for name, value in action.items()} == {
         "action.arm": (2,),
         "action.gripper": (1,),

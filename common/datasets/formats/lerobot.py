@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sotarl.common.datasets.columns import Column, array_column
+from sotarl.common.datasets.columns import Column
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.features import FIELDS, Features
+from sotarl.common.datasets.joined import JoinedEpisodes
 from sotarl.common.datasets.keys import field_of
 from sotarl.common.datasets.request import Request
 from sotarl.common.datasets.video import frames_at
@@ -23,6 +24,7 @@ from sotarl.common.errors import UserError
 NAME = "a LeRobot folder"
 COLUMN_KEYS = (*FIELDS, "subset")
 BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index")
+NOT_NUMBERS = ("video", "image", "audio", "string", "language")
 
 
 def claims(path: Path) -> bool:
@@ -36,32 +38,26 @@ def read(path: Path, request: Request) -> Dataset:
             raise UserError("only LeRobot's versions 2 and 3 are read, with Parquet files. Convert it.")
         features = _features(info["features"], request)
         videos = [name for name in features.names if info["features"][name]["dtype"] == "video"]
-        episodes = _episodes(path, info, videos, request)
+        episodes, fps = _episodes(path, info, videos, request), info["fps"]
     numeric = ["timestamp", *(name for name in features.names if name not in features.cameras)]
     arrays, is_kept = _rows(numeric, episodes)
-    lengths = np.array([episode["length"] for episode in episodes])
-    starts = np.cumsum(lengths) - lengths
-
-    def place(row: int) -> str:
-        index = np.searchsorted(starts, row, "right") - 1
-        return f"frame {row - starts[index]} of episode {episodes[index]['episode_index']}"
+    numbers = [episode["episode_index"] for episode in episodes]
+    joined = JoinedEpisodes(lambda index, name: arrays[name][index], numbers, "timestamp")
 
     def video_frames(name: str) -> Iterator[np.ndarray]:
-        times = np.split(
-            array_column("timestamp", arrays["timestamp"], place).scalars(np.float64), starts[1:]
-        )
-        for file, group in itertools.groupby(zip(episodes, times, strict=True), lambda pair: pair[0][name]):
-            shifted = [own + episode.get(f"videos/{name}/from_timestamp", 0) for episode, own in group]
-            yield from frames_at(file, np.concatenate(shifted), info["fps"])
+        for file, group in itertools.groupby(enumerate(episodes), lambda pair: pair[1][name]):
+            starts = {index: each.get(f"videos/{name}/from_timestamp", 0) for index, each in group}
+            times = [start + arrays["timestamp"][index].astype(float) for index, start in starts.items()]
+            yield from frames_at(file, np.concatenate(times, axis=None), fps)
 
     def read_feature(name: str) -> Column | Iterator[np.ndarray]:
         if name in arrays:
-            return array_column(name, arrays[name], place)
-        return video_frames(name) if name in videos else _stored_images(path, name, is_kept)
+            return joined.column(name)
+        return video_frames(name) if name in videos else _stored_images(name, is_kept)
 
     sources = [path / "meta/info.json", *sorted(path.glob("meta/episodes/*/*.parquet")), *is_kept]
     sources += dict.fromkeys(episode[name] for name in videos for episode in episodes)
-    return features.build(lengths, sources, read_feature)
+    return features.build(joined.lengths, sources, read_feature)
 
 
 def _is_downloaded(file: Path) -> bool:
@@ -71,10 +67,8 @@ def _is_downloaded(file: Path) -> bool:
 
 def _require(file: Path, advice: str = "") -> None:
     if not _is_downloaded(file):
-        state = (
-            "is only a Git LFS pointer. Run `git lfs pull`" if file.exists() else "is missing. Download it"
-        )
-        raise UserError(f"{file} {state}{advice}.")
+        state = "only a Git LFS pointer. Run `git lfs pull`" if file.exists() else "missing. Download it"
+        raise UserError(f"{file} is {state}{advice}.")
 
 
 @contextlib.contextmanager
@@ -89,10 +83,17 @@ def _opening(file: Path) -> Iterator[Path]:
         raise UserError(f"{file} is cut, or not as LeRobot writes it ({error!r}). Copy it again.") from None
 
 
+@contextlib.contextmanager
+def _parquet(file: Path) -> Iterator[Any]:
+    import pyarrow.parquet as pq  # Other formats skip it.
+
+    with _opening(file), pq.ParquetFile(file) as table:
+        yield table
+
+
 def _features(described: dict[str, Any], request: Request) -> Features:
     shapes = {}
     cameras = []
-    left_out = []
     for name, feature in described.items():
         shape = tuple(feature["shape"])
         details = feature.get("info") or feature.get("video_info") or {}
@@ -100,12 +101,9 @@ def _features(described: dict[str, Any], request: Request) -> Features:
         if feature["dtype"] in ("video", "image") and len(shape) == 3 and not is_depth:
             shapes[name] = (*(shape[:2] if has_channels_last(shape) else shape[1:]), 3)
             cameras.append(name)
-        elif feature["dtype"] in ("video", "image", "audio", "string", "language"):
-            left_out.append(name)
-        elif name not in BOOKKEEPING:
+        elif name not in BOOKKEEPING and feature["dtype"] not in NOT_NUMBERS:
             shapes[name] = shape
-    if left_out:
-        request.notes.append(f"Text and depth maps are not read: {', '.join(left_out)}.")
+    request.note_unread([name for name in described if name not in (*shapes, *BOOKKEEPING)])
 
     def called(field: str) -> list[str]:
         return [name for name in shapes if field_of(name.removeprefix("next.")) == field][:1]
@@ -122,35 +120,38 @@ def _features(described: dict[str, Any], request: Request) -> Features:
 
 def _episodes(root: Path, info: dict[str, Any], videos: list[str], request: Request) -> list[dict[str, Any]]:
     """What the folder says of each chosen episode, with the paths of its files under "data" and `videos`."""
-    import pyarrow.parquet as pq  # Other formats skip it.
-
     episodes = []
     if info["codebase_version"].startswith("v2."):
         with _opening(root / "meta/episodes.jsonl") as file:
             episodes = [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
     else:
         for file in sorted(root.glob("meta/episodes/*/*.parquet")):
-            with _opening(file), pq.ParquetFile(file) as table:
+            with _parquet(file) as table:
                 names = [name for name in table.schema_arrow.names if not name.startswith("stats/")]
                 episodes += table.read(names).to_pylist()
         if len(episodes) < info["total_episodes"]:
             raise UserError(f"{root / 'meta/episodes'} lacks some of the episodes. Download it again.")
+    in_file = {}
+    for file in filter(_is_downloaded, sorted(root.glob("data/*/file-*.parquet"))):
+        with _parquet(file) as table:
+            in_file[file] = set(_array(table.read(["episode_index"])[0]).ravel().tolist())
     for episode in episodes:
+        number = episode["episode_index"]
         for name in ("data", *videos):
             prefix = f"videos/{name}" if name in videos else name
             episode[name] = root / info["video_path" if name in videos else "data_path"].format(
                 video_key=name,
-                episode_index=episode["episode_index"],
-                episode_chunk=episode["episode_index"] // info["chunks_size"],
+                episode_index=number,
+                episode_chunk=number // info["chunks_size"],
                 chunk_index=episode.get(f"{prefix}/chunk_index"),
                 file_index=episode.get(f"{prefix}/file_index"),
             )
-    # LeRobot finds a row in any of the files, so some published folders name the wrong one.
-    by_number = {episode["episode_index"]: episode for episode in episodes}
-    for file in filter(_is_downloaded, root.glob("data/*/file-*.parquet")):
-        with _opening(file), pq.ParquetFile(file) as table:
-            for number in by_number.keys() & set(_array(table.read(["episode_index"])[0]).ravel().tolist()):
-                by_number[number]["data"] = file
+            # Links are not resolved, as the Hub's cache is made of them.
+            if not episode[name].is_relative_to(root) or ".." in episode[name].relative_to(root).parts:
+                raise UserError(f"meta/info.json names {episode[name]}, outside the folder. Fix its paths.")
+        # LeRobot finds a row in any of version 3's files, so some published folders name the wrong one.
+        if "data/file_index" in episode and number not in in_file.get(episode["data"], ()):
+            episode["data"] = next((file for file in in_file if number in in_file[file]), episode["data"])
     subset = request.columns.subset
     if subset == "downloaded":
         episodes = [each for each in episodes if all(_is_downloaded(each[x]) for x in ("data", *videos))]
@@ -162,31 +163,28 @@ def _episodes(root: Path, info: dict[str, Any], videos: list[str], request: Requ
         raise UserError("it has no episodes. Download or record them.")
     if len(episodes) != info["total_episodes"]:
         request.notes.append(f"Read {len(episodes):,} of the {info['total_episodes']:,} episodes.")
+    if (tasks := len({str(each.get("tasks")) for each in episodes})) > 1:
+        request.notes.append(f"These episodes show {tasks:,} tasks, and the policy is not told their text.")
     for file in dict.fromkeys(each[name] for each in episodes for name in ("data", *videos)):
         _require(file, ", or set replay_buffer.columns.subset=downloaded to read the other episodes")
     return sorted(episodes, key=lambda episode: (episode["data"], episode["episode_index"]))
 
 
-def _rows(
-    names: list[str], episodes: list[dict[str, Any]]
-) -> tuple[dict[str, np.ndarray], dict[Path, np.ndarray]]:
-    """The features of those episodes, and which rows of each file are theirs."""
-    import pyarrow.parquet as pq
-
-    pieces: dict[str, list[np.ndarray]] = {name: [] for name in names}
+def _rows(names: list[str], episodes: list[dict[str, Any]]) -> tuple[dict[str, Any], dict[Path, np.ndarray]]:
+    """Each feature's array for each episode, and which rows of each file are theirs."""
+    arrays: dict[str, list[np.ndarray]] = {name: [] for name in names}
     is_kept = {}
     for file, group in itertools.groupby(episodes, lambda episode: episode["data"]):
         numbers, lengths = zip(*((each["episode_index"], each["length"]) for each in group), strict=True)
-        with _opening(file), pq.ParquetFile(file) as stored:
+        with _parquet(file) as stored:
             table = stored.read([*names, "episode_index"], use_threads=False)
             ids = _array(table["episode_index"]).ravel()
             is_kept[file] = np.isin(ids, numbers)
             if not np.array_equal(ids[is_kept[file]], np.repeat(numbers, lengths)):
                 raise UserError(f"{file} does not have the rows that meta/ lists for it. Copy both again.")
-            for name, arrays in pieces.items():
-                array = _array(table[name])[is_kept[file]]
-                arrays.append(array.reshape(len(array), *(arrays or [array])[0].shape[1:]))
-    return {name: np.concatenate(arrays) for name, arrays in pieces.items()}, is_kept
+            for name in arrays:
+                arrays[name] += np.split(_array(table[name])[is_kept[file]], np.cumsum(lengths)[:-1])
+    return arrays, is_kept
 
 
 def _array(column: Any) -> np.ndarray:
@@ -201,13 +199,10 @@ def _array(column: Any) -> np.ndarray:
     return np.asarray(cells).reshape(shape)
 
 
-def _stored_images(root: Path, name: str, is_kept: dict[Path, np.ndarray]) -> Iterator[np.ndarray]:
-    import pyarrow.parquet as pq
-
+def _stored_images(name: str, is_kept: dict[Path, np.ndarray]) -> Iterator[np.ndarray]:
     for file, flags in is_kept.items():
-        with _opening(file), pq.ParquetFile(file) as table:
+        with _parquet(file) as table:
             cells = (cell for batch in table.iter_batches(64, columns=[name]) for cell in batch[name])
             for cell in itertools.compress(cells, flags):
-                image = cell.as_py()
-                source = io.BytesIO(image["bytes"]) if image["bytes"] else root / image["path"]
-                yield np.asarray(Image.open(source, formats=["PNG", "JPEG"]).convert("RGB"))
+                image = Image.open(io.BytesIO(cell["bytes"].as_py()), formats=["PNG", "JPEG"])
+                yield np.asarray(image.convert("RGB"))

@@ -1,6 +1,5 @@
 """robomimic's HDF5 file: a group `data/demo_<number>` for each episode, and lists of those under `mask`."""
 
-import functools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +11,7 @@ import numpy as np
 from sotarl.common.datasets.columns import Column, blocks
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.features import FIELDS, Features
-from sotarl.common.datasets.files import columns_in, has_keys, open_arrays, read_small_array
+from sotarl.common.datasets.files import columns_in, open_arrays, read_small_array
 from sotarl.common.datasets.joined import JoinedEpisodes
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
@@ -22,10 +21,10 @@ COLUMN_KEYS = (*FIELDS, "subset")
 
 
 def claims(path: Path) -> bool:
-    if not has_keys(path, "data"):
+    if not path.is_file() or not h5py.is_hdf5(path):
         return False
     with open_arrays(path) as file:
-        return h5py.is_hdf5(path) and isinstance(file["data"], h5py.Group) and bool(_demos(file))
+        return isinstance(file.get("data"), h5py.Group) and bool(_demos(file))
 
 
 def read(path: Path, request: Request) -> Dataset:
@@ -57,7 +56,7 @@ def read(path: Path, request: Request) -> Dataset:
             return frames if name in cameras else column
 
         has_next = request.needs_rewards and any(key.startswith("next_obs/") for key in first)
-        read_next = functools.partial(read_feature, prefix="next_") if has_next else None
+        read_next = (lambda name: read_feature(name, "next_")) if has_next else None
         dataset = features.build(episodes.lengths, [path], read_feature, read_next)
     valid = masks.get(f"{subset}_valid", masks.get("valid", set()))
     held_out = tuple(index for index, demo in enumerate(demos) if demo in valid)
