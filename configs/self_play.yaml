@@ -23,11 +23,13 @@ optim:
   batch_size: 512
   epochs: 2
   averaged_share: 0.2
+  board_lr_ratio: 6.0
 
 network:
   hidden_sizes: [256, 256, 256]
   activation: relu
   layer_norm: true
+  board_channels: [16, 5, 16]
 
 loss:
   gae_lambda: 0.75

@@ -1,8 +1,8 @@
 """Self-play by magnetic mirror descent, as in Rudolph et al., 2025, https://arxiv.org/abs/2502.08938
 
 It is PPO with a large entropy bonus and a KL penalty, and one network plays both seats. Departures: each
-player's return is estimated from its own observations, some moves are random, and the policy that is saved
-averages the recent weights.
+player's return is estimated from its own observations, some moves are random, a board has layers and an
+optimiser of its own, and the policy that is saved averages the recent weights.
 """
 
 import re
@@ -15,6 +15,8 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from sotarl.algos.ppo.ppo import clipped_surrogate
+from sotarl.algos.self_play.board import Board, find_board
+from sotarl.algos.self_play.soap import Soap
 from sotarl.common.agent import Metrics, OnPolicyAgent
 from sotarl.common.config import Config, Fraction, NetworkConfig, OnPolicyConfig, OptimConfig, Section
 from sotarl.common.errors import UserError
@@ -22,8 +24,7 @@ from sotarl.common.gae import td_lambda_return_estimate
 from sotarl.common.nn.actor_critic import POLICY_GAIN, check_minibatches
 from sotarl.common.nn.distributions import Categorical
 from sotarl.common.nn.initialization import orthogonal_init
-from sotarl.common.nn.networks import Network, frozen_copy
-from sotarl.common.nn.optim import Adam
+from sotarl.common.nn.networks import Linear, Network, frozen_copy
 from sotarl.common.spec import Spec
 
 
@@ -35,6 +36,14 @@ class SelfPlayOptim(OptimConfig):
     epochs: PositiveInt = Field(le=1_000, description="The passes over each rollout.")
     averaged_share: Fraction = Field(
         description="The saved policy averages the weights of about this last share of the run so far."
+    )
+    board_lr_ratio: PositiveFloat = Field(description="The rate of a board's layers, in units of optim.lr.")
+
+
+class SelfPlayNetworkConfig(NetworkConfig):
+    board_channels: tuple[PositiveInt, PositiveInt, PositiveInt] | None = Field(
+        description="For a board: the hidden units and the features of a line, and the hidden units of a "
+        "cell. With null, only the MLP reads it."
     )
 
 
@@ -54,6 +63,7 @@ class SelfPlayLossConfig(Section):
 
 class SelfPlayConfig(OnPolicyConfig):
     optim: SelfPlayOptim
+    network: SelfPlayNetworkConfig
     loss: SelfPlayLossConfig
 
     @property
@@ -71,15 +81,20 @@ class SelfPlayConfig(OnPolicyConfig):
 class GameNetwork(nn.Module):
     """From what the mover sees: its policy, and the values [B, 2] of the mover and of the other player."""
 
-    def __init__(self, spec: Spec, cfg: NetworkConfig) -> None:
+    def __init__(self, spec: Spec, cfg: SelfPlayNetworkConfig) -> None:
         super().__init__()
         self.spec = spec
-        self.network = Network(spec.observation, sum(spec.action.counts) + 2, cfg)
+        part = find_board(spec.observation)
+        self.board = Board(spec, part, cfg.board_channels) if part and cfg.board_channels else None
+        # The board's features join the MLP's input, as an action joins a critic's.
+        more_inputs = self.board.size if self.board else 0
+        self.network = Network(spec.observation, sum(spec.action.counts) + 2, cfg, action_size=more_inputs)
         orthogonal_init(self.network)
         nn.init.orthogonal_(self.network.layers[-1].weight, POLICY_GAIN)
 
     def forward(self, observation: Tensor) -> tuple[Categorical, Tensor]:
-        outputs = self.network(observation)
+        features, from_cells = self.board(observation) if self.board else (None, 0)
+        outputs = self.network(observation, features) + from_cells
         legal = self.spec.observation.legal_actions(observation)
         return Categorical(outputs[:, :-2], self.spec.action.counts, legal), outputs[:, -2:]
 
@@ -104,7 +119,11 @@ class SelfPlay(OnPolicyAgent):
         self.model = GameNetwork(spec, cfg.network)
         # Where the best play is random, learning circles around it. The average lies near the centre.
         self.average = frozen_copy(self.model)
-        self.optim = Adam(self.model.parameters(), cfg.optim, eps=1e-5)
+        board = self.model.board or nn.Module()
+        matrices: list[Tensor] = [layer.weight for layer in board.modules() if isinstance(layer, Linear)]
+        self.optim = Soap(self.model.parameters(), cfg.optim, matrices)
+        faster = cfg.optim.model_copy(update={"lr": cfg.optim.lr * cfg.optim.board_lr_ratio})
+        self.optim.set_separate_rate(board.parameters(), faster)
         self.register_buffer("reward_sums", torch.zeros(2))
 
     @classmethod
@@ -151,7 +170,9 @@ class SelfPlay(OnPolicyAgent):
         weight = 1 / (1 + self.cfg.optim.averaged_share * rollouts)
         for average, latest in zip(self.average.parameters(), self.model.parameters(), strict=True):
             average.lerp_(latest, weight)
-        for average_buffer, buffer in zip(self.average.buffers(), self.model.buffers(), strict=True):
+        # Those of a user's encoder. The board's are constants.
+        buffers = zip(self.average.network.buffers(), self.model.network.buffers(), strict=True)
+        for average_buffer, buffer in buffers:
             average_buffer.copy_(buffer)
         after = rollout["next"]
         sums = torch.stack([after["seat_rewards"].square().sum() / 2, after["done"].float().sum()])
@@ -210,6 +231,9 @@ class SelfPlay(OnPolicyAgent):
         policy_loss = metrics["actor_loss"] + cfg.kl_coeff * kl - entropy_coeff * entropy
         self.optim.minimize(policy_loss + cfg.critic_coeff * value_loss)
         return metrics | {"value_loss": value_loss, "entropy": entropy}
+
+    def after_update(self, updates: int) -> None:
+        self.optim.refresh(updates)
 
 
 if __name__ == "__main__":

@@ -214,6 +214,17 @@ def test_a_game_by_its_id_resumes_exactly_and_plays_in_a_users_loop(tmp_path):
     assert set(policy.batch([observation] * 100, sample=True)) == {1, 4}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["c", "onnx"])
+def test_a_policy_that_reads_a_board_is_exported(ending, tmp_path, capsys, monkeypatch):
+    train("self_play", tmp_path / "run", "env.name=classic/connect_four-v3")
+    monkeypatch.setattr(
+        "sys.argv", ["sotarl", "export", f"{tmp_path}/run", "-o", f"{tmp_path}/policy.{ending}"]
+    )
+    cli.main()
+    assert "acts as the saved policy does" in capsys.readouterr().out
+
+
 def test_a_game_is_filmed(tmp_path):
     keys = ["collector.total_frames=64", "logger.video=true", "env.kwargs.screen_height=64"]
     train("self_play", tmp_path, *keys)
