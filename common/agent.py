@@ -134,6 +134,10 @@ class Agent(nn.Module, ABC):
         """What a world model expects to see in one episode, as [steps, C, H, W], for `logger.video`."""
         return None
 
+    def extra_evaluation(self) -> Any:
+        """An object whose `play(envs, plan, stop)` gives more scores. Checkpoints hold its `state`."""
+        return None
+
     def study(self, dataset: Dataset) -> None:
         """Runs before training on a dataset, to compute statistics of it."""
         for observations in dataset.observations_to_study:

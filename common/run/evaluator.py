@@ -46,11 +46,7 @@ class Evaluator:
         else:
             self.envs = cleanup.enter_context(contextlib.closing(make_evaluation_envs(cfg, options)))
             check_spaces(run.loop.agent, cfg, self.envs.spec)
-        self.earlier_selves = None
-        if self.envs.spec.turn_based:
-            from sotarl.common.run.earlier_selves import EarlierSelves
-
-            self.earlier_selves = EarlierSelves(run.loop.agent)
+        self.extra = run.loop.agent.extra_evaluation()
         self.videos = request.make_videos and request.make_videos(cfg, folder, options)
         # The latest evaluation of this process, which the verdict need not play again.
         self.last: tuple[list[Episode], Diagnostics] | None = None
@@ -104,8 +100,8 @@ class Evaluator:
         if episodes is not None:
             scores = diagnostics.metrics(loop.agent) | summarize(episodes)
             self.last = episodes, diagnostics
-        if scores is not None and self.earlier_selves:
-            more = self.earlier_selves.play(self.envs, self.plan, stop)
+        if scores is not None and self.extra:
+            more = self.extra.play(self.envs, self.plan, stop)
             scores = None if more is None else scores | more
         if self.borrows_envs:
             loop.restart_episodes()
@@ -117,13 +113,13 @@ class Evaluator:
         return scores
 
     def state_dict(self) -> dict[str, Any]:
-        """What its own envs keep between episodes, such as a curriculum's level, and a game's opponents."""
+        """What its own envs keep between episodes, such as a curriculum's level, and `extra`'s state."""
         state = {} if self.borrows_envs else self.envs.state_between_episodes()
-        return state | {"earlier_selves": self.earlier_selves.weights} if self.earlier_selves else state
+        return state | {"extra": self.extra.state} if self.extra else state
 
     def restore(self, state: dict[str, Any]) -> None:
-        if self.earlier_selves:
-            self.earlier_selves.weights = state.get("earlier_selves", [])
+        if self.extra:
+            self.extra.state = state.get("extra", self.extra.state)
         if state and not self.borrows_envs:
             self.envs.restore(state)
 

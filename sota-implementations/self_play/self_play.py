@@ -143,6 +143,11 @@ class SelfPlay(OnPolicyAgent):
         start = {re.sub(r"^average\.", "model.", key): value for key, value in state_dict.items()}
         return super().load_state_dict(start | dict(state_dict), *args, **kwargs)
 
+    def extra_evaluation(self) -> Any:
+        from sotarl.algos.self_play.earlier_selves import EarlierSelves  # A loaded policy has no use for it.
+
+        return EarlierSelves(self)
+
     @property
     def remaining(self) -> Tensor:
         return (1 - self.frames / self.cfg.collector.total_frames).clamp(min=0)
