@@ -312,6 +312,5 @@ def test_the_preset_bluffs_in_kuhn_poker(judges, tmp_path):
         "preset=self_play/small",
         "budget=full",
         "env.name=examples.kuhn_poker:KuhnPoker",
-        "collector.total_frames=300000",
     )
     assert judges.kuhn_exploitability(judges.kuhn_bets(sotarl.load_policy(tmp_path))) < 0.05

@@ -2,7 +2,7 @@
 # For any small game on a CPU. Only the budget changes with the game.
 device: cpu
 collector:
-  total_frames: 600_000
+  total_frames: 300_000
   frames_per_batch: 2048
 optim:
   lr: 2.0e-3
