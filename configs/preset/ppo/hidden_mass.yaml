@@ -7,7 +7,7 @@ env:
   normalize_observation: true
   normalize_reward: true
 collector:
-  total_frames: 819_200
+  total_frames: 409_600
   env_per_collector: 64
   frames_per_batch: 4096
 optim:
@@ -16,6 +16,6 @@ optim:
   batch_size: 512
   epochs: 5
 logger:
-  eval_iter: 102_400
+  eval_iter: 51_200
   num_test_episodes: 500
   num_test_envs: 500
