@@ -128,6 +128,9 @@ sections:
     dagger_heater: >-
       dagger/small env.name=examples.heater:Heater-v0 teacher=examples.heater:rule collector.total_frames=5000
       logger.eval_iter=1000 logger.num_test_episodes=200
+  privileged:
+    ppo_privileged_critic: ppo/hidden_mass network.critic_keys=[critic]
+    ppo_plain_critic: ppo/hidden_mass network.critic_keys=[policy]
   limits:
     ppo_lagrangian_halfcheetah: >-
       ppo_lagrangian/small env.name=HalfCheetah-v5 env.wrappers=[examples.speed_limit:SpeedLimit] loss.cost_limit=25

@@ -25,7 +25,6 @@ from sotarl.common.nn.describe import check_network_keys, describe_networks
 from sotarl.common.nn.optim import torch_optimizers
 from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
-from sotarl.common.run.entries import check_readers, with_readers
 from sotarl.common.run.lockstep import config_of_rank, connect_agent
 from sotarl.common.run.memory import check_env_memory, within_memory
 from sotarl.common.spec import Spec
@@ -80,11 +79,17 @@ def assemble(
         check_inputs(source.spec, dataset)
 
     names = (dataset and dataset.spec.table) or (options.spec and options.spec.table)
-    spec = with_readers(source.spec.with_names(names), cfg.network, options.spec)
+    spec = source.spec.with_names(names)
+    has_entries = len(spec.observation.parts) > 1 or cfg.network.actor_keys or cfg.network.critic_keys
+    if has_entries:
+        from sotarl.common.run import entries
+
+        spec = entries.with_readers(spec, cfg.network, options.spec)
     with within_memory(agent_type, cfg, spec, dataset):
         agent = agent_type(own_cfg, spec).to(device).eval()
     check_network_keys(agent, cfg.network)
-    check_readers(agent, cfg.network)
+    if has_entries:
+        entries.check_readers(agent, cfg.network)
     tqdm.write(f"{agent.spec.describe()}\n{describe_networks(agent)}")
     if dataset is not None:
         agent.study(dataset)

@@ -10,7 +10,7 @@ from helpers import ALGORITHMS, assert_same_training, is_continuous, open_loop, 
 import sotarl
 from sotarl import UserError
 from sotarl.common.nn.encoders import EncodeSome
-from sotarl.common.run import assembly
+from sotarl.common.run import entries
 from sotarl.deploy.export import export_agent
 from sotarl.scripts import Script
 
@@ -194,7 +194,7 @@ def test_a_policy_takes_arrays_and_is_scored_in_an_env_without_the_critics_entri
 def test_a_run_from_before_the_keys_goes_on_reading_everything(tmp_path, monkeypatch):
     keys = [*ENV, "optim.anneal_lr=false"]
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(assembly, "with_readers", lambda spec, *_: spec)
+        earlier_release.setattr(entries, "with_readers", lambda spec, *_: spec)
         train("ppo", tmp_path / "whole", *keys)
         train("ppo", tmp_path / "cut", *keys, "collector.total_frames=128")
     train("ppo", tmp_path / "cut", *keys)
