@@ -147,9 +147,9 @@ sections:
   gail:
     gail_pendulum: gail/small replay_buffer.dataset=pendulum_four logger.num_test_episodes=50 logger.num_test_envs=50
   games:
-    self_play_kuhn: self_play/small env.name=examples.kuhn_poker:KuhnPoker collector.total_frames=300000
-    self_play_tictactoe: self_play/small env.name=classic/tictactoe-v3 collector.total_frames=300000
+    self_play_tictactoe: self_play/small env.name=classic/tictactoe-v3
     self_play_connect_four: self_play/small env.name=classic/connect_four-v3
+    self_play_kuhn: self_play/small env.name=examples.kuhn_poker:KuhnPoker
 
 # Modules that print one more table for a section, from the folders of its rows.
 judges:
