@@ -195,6 +195,13 @@ def test_from_a_csv_file_to_an_onnx_policy(capsys):
     assert "Estimated return" in Path("report/scores.md").read_text()
 
 
+@pytest.mark.slow
+def test_from_a_lerobot_folder_to_an_onnx_policy():
+    shutil.copytree(ROOT / "tests/datasets/recordings/lerobot_v3", "my_lerobot_folder")
+    follow("demonstrations.md")
+    assert statuses() == ["finished"] and Path("arm.onnx").is_file()
+
+
 def readme_python():
     (code,) = (
         code for language, code in BLOCK.findall((ROOT / "README.md").read_text()) if language == "python"
