@@ -111,7 +111,8 @@ def test_the_folder_is_the_winners_run_and_its_command_trains_that_setting(tmp_p
     printed = capsys.readouterr().out
     saved = journal(folder)
     scores = [each["scores"][-1] for each in saved["plan"]["candidates"]]
-    assert saved["winner"] == scores.index(max(scores)) and find_runs([tmp_path]) == [folder]
+    outlooks = [plan.Candidate(**each).outlooks[-1] for each in saved["plan"]["candidates"]]
+    assert saved["winner"] == outlooks.index(max(outlooks)) and find_runs([tmp_path]) == [folder]
     assert "Verdict" in printed and summary(folder)["objective"] not in scores
     env = Puck()
     assert sotarl.evaluate(sotarl.load_policy(folder), env)["eval/episode_length"] == env.length

@@ -35,33 +35,35 @@ def choices(facts: Facts, may_repeat: bool) -> list[tuple[str, Keys]]:
     is_long = repeats > 1 and _typical_length(facts) >= 1_000
     pace = held if is_long else {}
     slow = is_slow(facts)
+    # The other presets always scale their rewards.
+    scaled = {} if 0.03 < facts.reward_size < 30 else {"env.normalize_reward": True, "loss.alpha_init": 0.02}
     can_stack = facts.takes_wrappers and not spec.observation.image_shape
     table: list[tuple[object, str, Keys]] = [
         # Hindsight turns each miss into a lesson.
         (has_goals, "sac", {"replay_buffer.her": True}),
         # These learn most from each frame.
         (facts.step_seconds > 5 * SLOW_STEP_SECONDS, "xqc", {}),
-        (slow, "sac", {}),
-        (slow, "rainbow", {}),
+        (slow, "sac", scaled),
+        (slow, "rainbow", scaled),
         # In a long, smooth task, one step's action does too little to be noticed.
         (is_long, "ppo", held | bold | LONG),
         # A policy that turns greedy early never finds a rare reward.
         (facts.pays_rarely, "ppo", CURIOUS),
         (True, "ppo", {}),
-        (True, "ppo", FAR),
+        (True, "ppo", pace | FAR),
         # Held actions explore further.
         (repeats > 1, "ppo", held | bold | CURIOUS),
         (facts.pays_rarely, "rnd", {}),
         # A short horizon has less noise, where actions pay at once.
         (not facts.pays_rarely, "ppo", pace | NEAR),
         # Replay often ends higher, given minutes.
-        (True, "sac", pace),
-        (True, "dqn", pace),
+        (True, "xqc", pace),
+        (True, "sac", pace | scaled),
+        (True, "dqn", pace | scaled),
         # The test for hidden motion can be wrong either way.
         (can_stack, "ppo", pace | {"env.frame_stack": None if facts.hides_motion else 4}),
         (is_long, "ppo", {"env.frame_skip": 2 * repeats} | bold | LONG),
-        (True, "xqc", pace),
-        (True, "rainbow", pace),
+        (True, "rainbow", pace | scaled),
         # A cue may lie further back than a stack reaches.
         (True, "ppo", pace | GRU),
         (spec.observation.state_size > 32, "ppo", pace | WIDE),

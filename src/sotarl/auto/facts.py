@@ -26,6 +26,8 @@ from sotarl.common.spec import Spec
 FEWEST_STEPS, USUAL_STEPS, MOST_STEPS = 6, 3_000, 20_000
 # Of a wider observation, this many values are followed.
 COLUMNS = 64
+# How many envs of a batch it builds: as many as an evaluation does.
+BATCH = 10
 # What a step costs sotarl itself, for one env or for several.
 SHARED_SECONDS = 5e-5
 
@@ -50,6 +52,8 @@ class Facts:
     episodes: list[Episode]
     # Whether nearly all steps pay the same.
     pays_rarely: bool
+    # The mean size of the rewards that are not 0.
+    reward_size: float
     # If every step costs and every episode ends in a penalty: how many steps cost as much as that.
     penalty_steps: float | None
     # The steps in which a typical value of the observation moves by its own spread.
@@ -65,9 +69,11 @@ def look_at(cfg: Config, options: EnvOptions, seconds: float, rival: Any = None)
     # The winner's run shows those that still hold.
     options = dataclasses.replace(options, notices=Notices(len))
     seeding = EnvSeeding(cfg.seed + 1, evaluation=True)
-    make_envs(cfg.env, count, seeding, options).close()  # The first build also imports.
+    with contextlib.closing(make_envs(cfg.env, count, seeding, options)) as first:  # This also imports.
+        own_count = first.count if first.count > 1 or (options.given and options.given.count) else None
+        is_batched = not first.backend.separate_envs
     start = time.perf_counter()
-    envs = make_envs(cfg.env, count, seeding, options)
+    envs = make_envs(cfg.env, own_count or (BATCH if is_batched else 1), seeding, options)
     build_seconds = time.perf_counter() - start
     with (
         contextlib.closing(envs),
@@ -115,11 +121,10 @@ def look_at(cfg: Config, options: EnvOptions, seconds: float, rival: Any = None)
     step_seconds = float(times[~ends].sum() / max((~ends).sum(), 1) + resets)
     usual_reward = np.median(rewards)
     survives = usual_reward > 0 and terminated.any()
-    has_own_count = envs.count > 1 or bool(options.given and options.given.count)
     return Facts(
         spec=spec,
-        count=envs.count if has_own_count else None,
-        is_batched=not envs.backend.separate_envs,
+        count=own_count,
+        is_batched=is_batched,
         takes_wrappers="wrappers" in envs.backend.env_keys,
         slowness=slowness,
         build_seconds=build_seconds / slowness,
@@ -128,6 +133,7 @@ def look_at(cfg: Config, options: EnvOptions, seconds: float, rival: Any = None)
         step_limit=step_limit,
         episodes=episodes,
         pays_rarely=bool((rewards != usual_reward).mean() < 0.01 and not survives),
+        reward_size=float(abs(rewards[rewards != 0]).mean()) if rewards.any() else 1.0,
         penalty_steps=_penalty_steps(rewards, terminated, done),
         time_scale=_time_scale(states, done),
         hides_motion=_hides_motion(states, taken, done),

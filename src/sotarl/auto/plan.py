@@ -9,11 +9,13 @@ from pydantic import BaseModel
 
 from sotarl.auto import choices
 from sotarl.auto.choices import Keys
-from sotarl.auto.facts import Facts, look_at
+from sotarl.auto.facts import BATCH, Facts, look_at
 from sotarl.auto.task import Task
 from sotarl.common.config.keys import is_within
 from sotarl.common.config.validation import keys_of
+from sotarl.common.envs.options import EnvOptions
 from sotarl.common.errors import UserError
+from sotarl.policy.controllers import open_controller
 from sotarl.scripts import SCRIPTS, Script
 from sotarl.settings.overrides import parse, quoted
 from sotarl.settings.presets import presets
@@ -65,6 +67,12 @@ class Candidate(BaseModel):
     sampled: bool = False
     error: str | None = None
 
+    @property
+    def outlooks(self) -> list[float]:
+        """Its scores, with a part of each gain. Of two that are close, the one that still rises is ahead."""
+        before = [*self.scores[:1], *self.scores]
+        return [now + 0.2 * (now - earlier) for now, earlier in zip(self.scores, before, strict=False)]
+
 
 class Plan(BaseModel):
     candidates: list[Candidate]
@@ -82,10 +90,12 @@ class Plan(BaseModel):
 
 def make_plan(task: Task, seconds: float, cores: int) -> Plan:
     typed = task.typed
-    of_the_task = ("env", "seed", "teacher", "logger.baseline")
-    with task.open("ppo", {key: value for key, value in typed.items() if is_within(key, of_the_task)}) as run:
-        options = run.request.training_options(run.cfg, run.script.load(), None)
-        rival = run.request.open_baseline(run.cfg)
+    rival = None
+    for key in filter(typed.get, ("teacher", "logger.baseline")):
+        rival = open_controller(task.controllers.get(key, typed[key]), key)
+    # Any script's config can hold the env's keys. This one asks nothing of the number of envs.
+    with task.open("bc", {key: x for key, x in typed.items() if is_within(key, ("env", "seed"))}) as run:
+        options = EnvOptions(given=run.request.env)
         facts = look_at(run.cfg, options, min(0.03 * seconds, 1 + 0.01 * seconds), rival)
     seconds /= facts.slowness
     shared, _, evaluation_seconds = _evaluation(facts, typed, seconds)
@@ -179,7 +189,7 @@ def _admit(
         compiles = graph in graphs or saving > cost.compiling
         frame = compiled if compiles else eager
         compiling = cost.compiling * (compiles and graph not in graphs)
-        first_round = max(5, min(seconds / 70, 120), frame * cost.least_frames / own.get("env.frame_skip", 1))
+        first_round = max(5, min(seconds / 70, 120), frame * cost.least_frames)
         if candidates and (compiling > max(left_to_compile, 0) or first_round + scoring > left_to_train):
             continue
         keys = own | shared | _sizes(facts, name, typed, seconds, seconds / 2 / frame, cores)
@@ -210,9 +220,10 @@ def _cost(name: str, keys: Keys) -> Cost:
 
 def _frame_seconds(facts: Facts, cost: Cost, keys: Keys) -> tuple[float, float]:
     """Compiled and eager. Compiling saves a fixed time, however large the observation is."""
-    env = facts.step_seconds / (facts.count or (64 if facts.is_batched else 1))
+    env = facts.step_seconds / (facts.count or (BATCH if facts.is_batched else 1))
     size = 1 + facts.spec.observation.zeros(1).size / 1_000
-    compiled = env * (keys.get("env.frame_skip") or 1) + cost.compiled_frame * size
+    repeat = max(env - 1e-4, env / 5)  # It skips the encoding and the checks.
+    compiled = env + repeat * ((keys.get("env.frame_skip") or 1) - 1) + cost.compiled_frame * size
     return compiled, compiled + cost.eager_frame - cost.compiled_frame
 
 
@@ -222,10 +233,10 @@ def _sizes(facts: Facts, name: str, typed: Keys, seconds: float, frames: float, 
     count = typed.get("collector.env_per_collector") or facts.count
     if not count and typed.get("logger.num_test_envs") == 0:  # A simulator that opens once.
         count = 1
+    elif not count and facts.is_batched and facts.step_seconds < choices.SLOW_STEP_SECONDS:
+        count = 64 if is_on_policy else None
     elif not count and (choices.is_slow(facts) or _is_slow_to_build(facts, seconds) or frames < 20_000):
         count = 2 ** min(max(cores.bit_length() - 1, 1), 4)
-    elif not count and facts.is_batched and is_on_policy:
-        count = 64
     keys: Keys = {"collector.env_per_collector": count} if count else {}
     if not is_on_policy and frames < 50_000:
         keys["collector.init_random_frames"] = min(int(frames / 10), 2_000)

@@ -55,7 +55,9 @@ class Rounds(Race):
     def order(self) -> list[int]:
         """Races. Returns the numbers of the candidates that have not failed, the best first."""
         self.run([{"number": index} for index in range(self.sizes[0])])
-        sound = {index: x.scores for index, x in enumerate(self.plan.candidates) if x.scores and not x.error}
+        sound = {
+            index: x.outlooks for index, x in enumerate(self.plan.candidates) if x.scores and not x.error
+        }
         return sorted(sound, key=lambda index: (-len(sound[index]), -sound[index][-1]))
 
     def advance(self, trials: list[Trial], seeds: Sequence[int], stage: int, bars: list[float]) -> None:
@@ -64,12 +66,12 @@ class Rounds(Race):
         super().advance(trials, seeds, stage, bars)
 
     def stop_those_behind(self, rung: int, earlier: list[Trial], living: list[Trial]) -> None:
-        """Half of the places go to the best of other scripts, as some start slowly and end higher."""
+        """Half of the places go to the best of other kinds, as some start slowly and end higher."""
         scores = self.scores(rung)
         ranked = sorted(living, key=lambda trial: -scores[trial])
-        scripts = [self._candidate(trial).script for trial in ranked]
+        kinds = [(each.script, "env.frame_skip" in each.keys) for each in map(self._candidate, ranked)]
         places = self.sizes[rung + 1]
-        leaders = [ranked[scripts.index(name)] for name in dict.fromkeys(scripts)][: 1 + places // 2]
+        leaders = [ranked[kinds.index(kind)] for kind in dict.fromkeys(kinds)][: 1 + places // 2]
         for trial in list(dict.fromkeys(leaders + ranked))[places:]:
             trial.stopped_at = rung
 
@@ -92,7 +94,7 @@ class Rounds(Race):
             for place, result in side_by_side(calls, self.cores, self.tick):
                 self._record(due[place], result)
         found = {index: self.plan.candidates[index] for index in candidates}
-        return [Result(self.journal.folder_of(index), x.scores, x.error) for index, x in found.items()]
+        return [Result(self.journal.folder_of(index), x.outlooks, x.error) for index, x in found.items()]
 
     def _is_worth_it(self, seconds: float) -> bool:
         target = self.task.typed.get("stop.reward")

@@ -216,7 +216,7 @@ def _final_keys(task: Task, journal: Journal, winner: Candidate, cores: int) -> 
         seconds -= 5  # For the workers to start.
     seconds = max(seconds, 0.1)
     count = max(min(int(0.05 * seconds / plan.evaluation_seconds), 10), 1)
-    frames = max((0.95 * seconds - (count - 1) * plan.evaluation_seconds) / frame, 1)
+    frames = max((0.98 * seconds - (count - 1) * plan.evaluation_seconds) / frame, 1)
     keys |= budget_keys(winner, step + frames) | {"stop.minutes": (elapsed + seconds) / 60}
     interval = frames / count if count > 1 else 2 * (step + frames)
     return keys | {"logger.eval_iter": math.ceil(interval), "logger.log_iter": math.ceil(frames / 50)}
