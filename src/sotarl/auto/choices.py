@@ -3,7 +3,7 @@
 import statistics
 from typing import Any
 
-from sotarl.auto.facts import Facts
+from sotarl.auto.facts import USUAL_STEPS, Facts
 from sotarl.common.spec.goals import GOAL_KEYS
 
 Keys = dict[str, Any]
@@ -98,14 +98,10 @@ def fails_at_once(facts: Facts) -> bool:
     return facts.step_limit is None or _typical_length(facts) < facts.step_limit / 20
 
 
-def time_limit(facts: Facts, affordable_steps: float) -> int | None:
-    """For an env that has none. Its episodes keep their own ends, as far as there is time to play them."""
-    if facts.step_limit or facts.spec.turn_based:
-        return None
-    if not facts.episodes or fails_at_once(facts):
-        return 1_000
-    longest = max(episode.length for episode in facts.episodes)
-    return max(2 * longest, 1_000 * min(max(int(affordable_steps / 1_000), 1), 10))
+def needs_time_limit(facts: Facts) -> bool:
+    """Whether a good policy's episodes would never end, so that training would seldom see a start."""
+    never_ends = not facts.episodes and facts.steps >= USUAL_STEPS
+    return not facts.step_limit and (never_ends or fails_at_once(facts))
 
 
 def _typical_length(facts: Facts) -> float:

@@ -49,6 +49,8 @@ class Facts:
     rival_seconds: float
     # The step at which episodes are cut, if they were seen or known to be.
     step_limit: int | None
+    # Of random play.
+    steps: int
     episodes: list[Episode]
     # Whether nearly all steps pay the same.
     pays_rarely: bool
@@ -131,6 +133,7 @@ def look_at(cfg: Config, options: EnvOptions, seconds: float, rival: Any = None)
         step_seconds=max(step_seconds - SHARED_SECONDS, step_seconds / 5),
         rival_seconds=rival_seconds / slowness,
         step_limit=step_limit,
+        steps=len(rows),
         episodes=episodes,
         pays_rarely=bool((rewards != usual_reward).mean() < 0.01 and not survives),
         reward_size=float(abs(rewards[rewards != 0]).mean()) if rewards.any() else 1.0,

@@ -104,8 +104,10 @@ def make_plan(task: Task, seconds: float, cores: int) -> Plan:
         # Atari's own skip and stack are a part of the env.
         shared["env.self_contained"] = facts.takes_wrappers or FRAME_KEYS.isdisjoint(typed)
 
-    # A wrapper of the user's sees only the last of the repeated steps, which may change the task.
-    rows = choices.choices(facts, may_repeat=not typed.get("env.wrappers"))
+    # Repeats would change the task: a wrapper sees only the last of them, and that limit counts decisions.
+    rows = choices.choices(
+        facts, may_repeat=typed.keys().isdisjoint(["env.wrappers", "logger.max_test_steps"])
+    )
     if "loss.cost_limit" in typed:
         rows = [(f"{script}_lagrangian", keys) for script, keys in rows if script in ("ppo", "sac")] or rows
     others: list[tuple[str, Keys]] = [(name, {}) for name in SCRIPTS if f"{name}/small" in presets(name)]
@@ -141,21 +143,22 @@ def _evaluation(facts: Facts, typed: Keys, seconds: float) -> tuple[Keys, float,
         steps = batches if facts.is_batched else episodes
         return batches * ACT_SECONDS + steps * facts.step_seconds + episodes * facts.rival_seconds / 4
 
-    if limit := choices.time_limit(facts, EVALUATION * seconds / step(5)):
-        keys["env.max_episode_steps"] = limit
-    longest = max((episode.length for episode in facts.episodes), default=10_000)
-    most = limit or facts.step_limit or 2 * longest
+    limit = facts.step_limit
+    if choices.needs_time_limit(facts):
+        limit = keys["env.max_episode_steps"] = 1_000
+    longest = max((episode.length for episode in facts.episodes), default=limit or 1_000)
+    most = limit or max(2 * longest, 1_000, min(int(EVALUATION * seconds / step(5)), 10_000))
     early = min(most, 3 * longest)
     episodes = 10 if most * step(10) <= 5 * EVALUATION * seconds else 5
     for count in (20, 50, 100):
         if max(early, most / 7) * step(count) <= EVALUATION * seconds:
             episodes = count
-    # With no time for five whole episodes, it cuts those that outlast random play's. Then it plays fewer.
-    allowed = max(LONG_EVALUATION * seconds, 3)
-    while episodes > 1 and min(longest, most) * step(episodes) > allowed:
+    # With no time for five whole episodes, it cuts them. If only an end may pay, it plays fewer first.
+    allowed = max(LONG_EVALUATION * seconds, 1)
+    while facts.pays_rarely and episodes > 1 and longest * step(episodes) > allowed:
         episodes -= 1
     keys["logger.num_test_episodes"] = episodes = typed.get("logger.num_test_episodes") or episodes
-    if most * step(episodes) > allowed or most > 10_000:
+    if not limit or most * step(episodes) > allowed or most > 10_000:
         most = keys["logger.max_test_steps"] = min(math.ceil(allowed / step(episodes)), most)
     most = (keys | typed).get("logger.max_test_steps", most)
     return keys, min(early, most) * step(episodes), most * step(episodes)
