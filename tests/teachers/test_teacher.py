@@ -115,6 +115,13 @@ def test_a_presets_keys_for_a_teacher_need_one_and_yield_to_typed_keys():
     assert [compose("ppo", "preset=ppo/small", *keys).optim.gamma for keys in typed] == [0.99, 0.999, 0.9]
 
 
+def test_a_presets_keys_for_a_teacher_yield_to_a_budget():
+    keys = ["preset=ppo/small", "teacher=random"]
+    full, smoke = compose("ppo", *keys, "budget=full"), compose("ppo", *keys, "budget=smoke")
+    assert (full.collector.total_frames, full.optim.batch_size, full.imitation.noise) == (1_200_000, 512, 0.3)
+    assert (smoke.collector.total_frames, smoke.optim.batch_size) == (256, 32)
+
+
 def test_a_pretrained_run_does_not_undo_a_presets_keys_for_a_teacher(tmp_path):
     train("ppo", tmp_path, "env.name=CartPole-v1", "optim.gamma=0.9", "network.log_std_init=-0.5")
     keys = ["preset=ppo/small", f"pretrained={tmp_path}"]

@@ -185,11 +185,15 @@ def _merge(config: dict[str, Any], changes: dict[str, Any]) -> None:
 
 
 def _apply_keys_for_teacher(values: dict[str, Any], typed: set[str]) -> set[str]:
-    """A file's `with_teacher` section holds the keys that change if the run has a teacher. Returns those."""
-    keys = dotted(values.pop("with_teacher", None) or {})
-    changed = set() if values.get("teacher") in (None, *NULL_WORDS) else keys.keys() - typed
-    for key in changed:
-        set_key(values, key, keys[key])
+    """Returns the keys that it changed. One that a budget or another file has set stays as it is."""
+    changed = set()
+    for key, pair in dotted(values.pop("with_teacher", None) or {}).items():
+        if not isinstance(pair, list) or len(pair) != 2:
+            raise UserError(f"with_teacher.{key} must be a pair: [the usual value, the one with a teacher].")
+        has_teacher = values.get("teacher") not in (None, *NULL_WORDS)
+        if has_teacher and key not in typed and get_key(values, key) == pair[0]:
+            set_key(values, key, pair[1])
+            changed.add(key)
     return changed
 
 
