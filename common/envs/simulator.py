@@ -11,10 +11,11 @@ from sotarl.common.config import EnvConfig
 from sotarl.common.envs.base import Backend
 from sotarl.common.envs.info import FINAL_KEYS
 from sotarl.common.envs.logged import LoggedValues
-from sotarl.common.envs.spaces import leaf_spaces, read_action_space
+from sotarl.common.envs.spaces import read_spaces
+from sotarl.common.envs.tensor.checks import misfit
 from sotarl.common.envs.tensor.encoding import ActionDecoder, where_rows
 from sotarl.common.errors import UserError
-from sotarl.common.spec.paths import nest, path_name, value_at
+from sotarl.common.spec.paths import nest, value_at
 
 
 class SimulatorBackend(Backend):
@@ -55,9 +56,11 @@ class SimulatorBackend(Backend):
             self.partial = (self.partial | rows) & ~self.ended
             return self.observation, {}
         self.partial = torch.zeros_like(rows)
+        self.spec = read_spaces(self.observation_space, self.action_space)
         with self.mode():
             self.observation = self.restart(seeds[0])
-            self._check(self.observation)
+            if problem := misfit(self.spec.observation, self.observation, self.count):
+                raise UserError(f"The simulator {problem}, or change its space.")
             if self.is_training and self.may_lose and self.clock is not None:
                 # As rsl_rl does, so that a rollout holds every stage of an episode.
                 self.clock.copy_(torch.rand(self.clock.shape, device=self.clock.device) * self.last_step)
@@ -75,7 +78,7 @@ class SimulatorBackend(Backend):
 
     def idle_step(self) -> None:
         """A step that no run sees. Only the rows that it ends are then at the start of an episode."""
-        spec = read_action_space(self.action_space)
+        spec = self.spec.action
         zeros = torch.from_numpy(spec.zeros(self.count)).to(self.device)
         self.observation, _, terminated, truncated, _ = self.simulate(ActionDecoder(spec, self.device)(zeros))
         self.partial = ~(terminated | truncated)
@@ -88,11 +91,11 @@ class SimulatorBackend(Backend):
         self.ended = terminated | truncated
         # Only the rows that have ended are read, as the others may be left from an earlier step.
         final = next((info[key] for key in FINAL_KEYS if info.get(key) is not None), None)
-        self.lost = self.ended if self.may_lose and final is None else None
+        is_whole = final is not None and not misfit(self.spec.observation, final, self.count)
+        self.lost = self.ended if self.may_lose and not is_whole else None
         last = self.observation
-        if final is not None:
-            self._check(final, "final observation")
-            paths = [path for path, _ in leaf_spaces(self.observation_space)]
+        if is_whole:
+            paths = [part.path for part in self.spec.observation.parts]
             last = nest({x: where_rows(self.ended, value_at(final, x), value_at(last, x)) for x in paths})
         if isinstance(final_info := info.get("final_info"), Mapping):
             info = dict(info)
@@ -100,17 +103,3 @@ class SimulatorBackend(Backend):
                 if isinstance(value := final_info.get(key), Tensor):
                     info[key] = where_rows(self.ended, value, info.get(key, value))
         return last, reward, terminated, truncated, info
-
-    def _check(self, observation: Any, name: str = "observation") -> None:
-        for path, space in leaf_spaces(self.observation_space):
-            try:
-                value = value_at(observation, path)
-            except (LookupError, TypeError):
-                value = None
-            shape = [self.count, *space.shape]
-            if not isinstance(value, Tensor) or list(value.shape) != shape:
-                found = list(value.shape) if isinstance(value, Tensor) else f"{value!r:.40}"
-                raise UserError(
-                    f"The simulator's {path_name(name, path)} is {found}, but its space asks for a tensor of "
-                    f"shape {shape}. Make the two agree."
-                )

@@ -184,6 +184,19 @@ def test_maniskills_values_are_those_of_an_episodes_last_step(make):
         assert envs.pop_logged() == {"env/age": (LIMIT + FALLS_AT) / 2}
 
 
+def test_a_final_observation_that_lacks_a_group_counts_as_lost():
+    class ActorsOnly(Plain):
+        def step(self, actions):
+            result = super().step(actions)
+            del result[3]["final_obs"]["critic"]
+            return result
+
+    with open_given(ActorsOnly(final=True), 4) as envs:
+        envs.check_resets()
+        with pytest.raises(UserError, match="final_obs"):
+            envs.check_resets("SAC")
+
+
 def test_a_finite_horizon_ends_in_a_termination():
     class WithoutTimeOuts(Plain):
         def step(self, actions):
@@ -211,7 +224,7 @@ def test_what_does_not_fit_a_simulator_is_refused():
         open_given(Plain(), 4, max_episode_steps=3)
     env = LikeIsaacLab()
     env.groups["critic"] = torch.zeros(4, 5)
-    with open_given(env, 4) as envs, pytest.raises(UserError, match=r"\['critic'\] is \[4, 5\].*\[4, 1\]"):
+    with open_given(env, 4) as envs, pytest.raises(UserError, match=r"\['critic'\] as .*\[4, 5\].*\[4, 1\]"):
         envs.reset()
 
 

@@ -59,9 +59,8 @@ class BatchedBackend(SimulatorBackend):
         ended = terminated | truncated
         if self.is_maniskill:  # Its "episode" holds running values, which count only as an episode ends.
             running = info.get("final_info", info).get("episode", {})
-            info = info | {
-                "episode": {name: x.float().where(ended, torch.nan) for name, x in running.items()}
-            }
+            at_ends = {name: x.float().where(ended, torch.nan) for name, x in running.items()}
+            info = info | {"episode": at_ends}
         return observations, reward, ended if self.has_finite_horizon else terminated, truncated, info
 
 

@@ -34,21 +34,23 @@ def check_state(env: TensorEnv, state: Any, count: int) -> None:
 
 
 def check_observation(env: TensorEnv, spec: ObservationSpec, observation: Any, count: int) -> None:
+    if problem := misfit(spec, observation, count, "observe()"):
+        raise _mistake(env, problem)
+
+
+def misfit(spec: ObservationSpec, observation: Any, count: int, method: str = "the env") -> str | None:
+    """What is wrong with a batch of tensors as observations, if anything."""
     for part in spec.parts:
         try:
             value = value_at(observation, part.path)
         except (LookupError, TypeError):
-            raise _mistake(
-                env, f"gave no {part.name}, but its space has it. Make observe() return it"
-            ) from None
+            return f"gave no {part.name}, but its space has it. Make {method} return it"
         shape = [count, *part.shape]
         if not isinstance(value, Tensor) or list(value.shape) != shape:
-            raise _mistake(
-                env,
-                f"gave {part.name} as {_describe(value)}. Make observe() return a tensor of shape {shape}",
-            )
+            return f"gave {part.name} as {_describe(value)}. Make {method} return a tensor of shape {shape}"
         if part.is_image and value.dtype != torch.uint8:
-            raise _mistake(env, f"gave {part.name} as {value.dtype}. Make observe() return uint8 pixels")
+            return f"gave {part.name} as {value.dtype}. Make {method} return uint8 pixels"
+    return None
 
 
 def check_step(env: TensorEnv, state: Any, result: Any, count: int) -> None:
