@@ -4,10 +4,13 @@ PYTHON ?= python3
 TORCH ?=
 BIN := .venv/bin
 
-.PHONY: train test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-tensor bench-robot bench-start bench-long bench-offline bench-release bench-ranks bench-sweeps gpu-check bench-report results always
+.PHONY: train quadruped test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-tensor bench-robot bench-start bench-long bench-offline bench-release bench-ranks bench-sweeps gpu-check bench-report results always
 
 train: .venv/.base
 	$(BIN)/python sota-implementations/sac/sac.py preset=sac/pendulum $(ARGS)
+
+quadruped: .venv/.base
+	$(BIN)/sotarl train ppo preset=ppo/quadruped $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
