@@ -109,7 +109,7 @@ class Rounds(Race):
             result = candidate.model_copy(update={"error": str(result)}), ""
         if isinstance(result, Exception):
             raise result
-        if result is not None:  # None was stopped by a signal, or had no time to start.
+        if result is not None:  # None was stopped by a signal.
             candidate, text = result
             self.plan.candidates[index] = candidate
             self.journal.save()

@@ -165,7 +165,8 @@ def side_by_side(
             for process in running.values():
                 process.child.terminate()  # It saves first.
             for process in running.values():
-                process.child.join()
+                with contextlib.suppress(Crash):
+                    process.result(share_imports=False)
     if stop.signal:
         raise Interrupted(stop.signal)
 
