@@ -106,7 +106,7 @@ def test_a_slow_env_gets_replay_and_evaluations_that_fit(quick_machine):
 def test_the_folder_is_the_winners_run_and_its_command_trains_that_setting(tmp_path, monkeypatch, capsys):
     field(monkeypatch, {"env.frame_skip": 2, "optim.gamma": 0.5}, {"env.frame_stack": 2})
     folder = tmp_path / "auto"
-    words = [plan.as_word(*pair) for pair in PPO.items()] + ["env.name=auto_envs:Puck", "optim.gamma=0.8"]
+    words = [f"{key}={value}" for key, value in PPO.items()] + ["env.name=auto_envs:Puck", "optim.gamma=0.8"]
     command(monkeypatch, "train", "auto", *words, f"hydra.run.dir={folder}")
     printed = capsys.readouterr().out
     saved = journal(folder)

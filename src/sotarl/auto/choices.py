@@ -15,7 +15,7 @@ LONG = {"optim.gamma": 0.98, "loss.gae_lambda": 0.95}
 NEAR = {"optim.gamma": 0.9}
 CURIOUS = {"loss.entropy_coeff": 0.01, "loss.gae_lambda": 0.95}
 WIDE = {"network.hidden_sizes": [256, 256], "optim.lr": 3e-4}
-GRU = {"network.recurrent": "gru", "env.frame_stack": None}
+GRU = {"network.recurrent": "gru", "network.recurrent_size": 64, "optim.sequence_length": 16}
 
 
 def choices(facts: Facts, may_repeat: bool) -> list[tuple[str, Keys]]:
@@ -35,6 +35,7 @@ def choices(facts: Facts, may_repeat: bool) -> list[tuple[str, Keys]]:
     is_long = repeats > 1 and _typical_length(facts) >= 1_000
     pace = held if is_long else {}
     slow = is_slow(facts)
+    very_slow = slow and facts.step_seconds > 5 * SLOW_STEP_SECONDS
     # The other presets always scale their rewards.
     scaled = {} if 0.03 < facts.reward_size < 30 else {"env.normalize_reward": True, "loss.alpha_init": 0.02}
     can_stack = facts.takes_wrappers and not spec.observation.image_shape
@@ -42,16 +43,18 @@ def choices(facts: Facts, may_repeat: bool) -> list[tuple[str, Keys]]:
         # Hindsight turns each miss into a lesson.
         (has_goals, "sac", {"replay_buffer.her": True}),
         # These learn most from each frame.
-        (facts.step_seconds > 5 * SLOW_STEP_SECONDS, "xqc", {}),
+        (very_slow, "xqc", {}),
+        (very_slow, "rainbow", scaled | {"optim.utd_ratio": 1}),
         (slow, "sac", scaled),
         (slow, "rainbow", scaled),
         # In a long, smooth task, one step's action does too little to be noticed.
         (is_long, "ppo", held | bold | LONG),
         # A policy that turns greedy early never finds a rare reward.
         (facts.pays_rarely, "ppo", CURIOUS),
+        # Held actions explore further.
+        (facts.pays_rarely and repeats > 2, "ppo", held | bold | CURIOUS),
         (True, "ppo", {}),
         (True, "ppo", pace | FAR),
-        # Held actions explore further.
         (repeats > 1, "ppo", held | bold | CURIOUS),
         (facts.pays_rarely, "rnd", {}),
         # A short horizon has less noise, where actions pay at once.
@@ -63,9 +66,9 @@ def choices(facts: Facts, may_repeat: bool) -> list[tuple[str, Keys]]:
         # The test for hidden motion can be wrong either way.
         (can_stack, "ppo", pace | {"env.frame_stack": None if facts.hides_motion else 4}),
         (is_long, "ppo", {"env.frame_skip": 2 * repeats} | bold | LONG),
-        (True, "rainbow", pace | scaled),
         # A cue may lie further back than a stack reaches.
-        (True, "ppo", pace | GRU),
+        (True, "ppo", pace | GRU | {"env.frame_stack": None}),
+        (True, "rainbow", pace | scaled),
         (spec.observation.state_size > 32, "ppo", pace | WIDE),
         # Standardising blows up a value that is seldom anything but 0.
         (True, "ppo", pace | {"env.normalize_observation": False}),

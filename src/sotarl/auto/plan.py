@@ -1,6 +1,5 @@
 """Fits the choices to the time: which of them race, with how many envs, and whether compiling repays."""
 
-import json
 import math
 import statistics
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from sotarl.common.envs.options import EnvOptions
 from sotarl.common.errors import UserError
 from sotarl.policy.controllers import open_controller
 from sotarl.scripts import SCRIPTS, Script
-from sotarl.settings.overrides import parse, quoted
+from sotarl.settings.overrides import as_typed
 from sotarl.settings.presets import presets
 
 
@@ -46,7 +45,7 @@ ACT_SECONDS, START_SECONDS = 3e-4, 1.5
 # Of the time: the most for compiling, for the first round, and for one evaluation, and the usual for that.
 COMPILING, FIRST_ROUND, LONG_EVALUATION, EVALUATION = 0.2, 0.2, 0.07, 0.003
 # These change no graph, so settings that differ only in them compile once.
-NUMBERS = ("optim.gamma", "optim.lr", "loss", "env.frame_skip", "network.log_std_init")
+NUMBERS = ("optim.gamma", "optim.lr", "optim.utd_ratio", "loss", "env.frame_skip", "network.log_std_init")
 FRAME_KEYS = {"env.frame_skip", "env.frame_stack", "env.from_pixels"}
 SIZE_KEYS = {"collector.frames_per_batch", "optim.batch_size", "optim.sequence_length"}
 
@@ -182,7 +181,7 @@ def _admit(
     for name, row in rows:
         known = keys_of(Script(name).config_type)
         own = {key: x for key, x in row.items() if key in known and key not in typed and x is not None}
-        label = " ".join([name, *(as_word(*pair) for pair in own.items())])
+        label = " ".join([name, *(f"{key}={as_typed(value)}" for key, value in own.items())])
         if any(label == other.label for other in candidates):
             continue
         graph = (name, {key: value for key, value in own.items() if not is_within(key, NUMBERS)})
@@ -243,6 +242,8 @@ def _sizes(facts: Facts, name: str, typed: Keys, seconds: float, frames: float, 
     keys: Keys = {"collector.env_per_collector": count} if count else {}
     if not is_on_policy and frames < 50_000:
         keys["collector.init_random_frames"] = min(int(frames / 10), 2_000)
+        if "loss.annealing_frames" in keys_of(Script(name).config_type):
+            keys["loss.annealing_frames"] = min(math.ceil(frames / 2), 20_000)
     if count and SIZE_KEYS.isdisjoint(typed) and is_on_policy:
         steps = 16 * max(round(min(frames / 40, 2_048) / count / 16), 1)
         parts = 2 ** min(max(count * steps // 128, 1).bit_length() - 1, 4)
@@ -250,19 +251,3 @@ def _sizes(facts: Facts, name: str, typed: Keys, seconds: float, frames: float, 
     elif count and SIZE_KEYS.isdisjoint(typed):
         keys["collector.frames_per_batch"] = count * math.ceil(8 / count)
     return keys
-
-
-def as_word(key: str, value: Any) -> str:
-    """As it would be typed."""
-
-    def text(value: Any) -> str:
-        if isinstance(value, dict):
-            return "{" + ",".join(f"{name}:{text(item)}" for name, item in value.items()) + "}"
-        if isinstance(value, list):
-            return f"[{','.join(map(text, value))}]"
-        if isinstance(value, str):
-            override = parse(f"key={value}")
-            return value if override and override.value() == value else quoted(value)
-        return json.dumps(value)
-
-    return f"{key}={text(value)}"

@@ -85,7 +85,8 @@ class Rounds(Race):
         has_spare_cores = self.cores > 1 and waves == 1 and not self.plan.slow_step_seconds
         share = LAST_ROUND_ON_MANY_CORES if has_spare_cores and self.stage == self.end else ROUND
         seconds = share * self.journal.left() / waves
-        if self.stage and not self._is_worth_it(seconds):
+        is_too_short = seconds < 2 * max(each.overhead for each in self.living)
+        if self.stage and (is_too_short or self._has_reached_target()):
             for index in due:
                 candidates[index].scores.append(candidates[index].scores[-1])
         elif due:
@@ -96,31 +97,31 @@ class Rounds(Race):
         found = {index: self.plan.candidates[index] for index in candidates}
         return [Result(self.journal.folder_of(index), x.outlooks, x.error) for index, x in found.items()]
 
-    def _is_worth_it(self, seconds: float) -> bool:
+    def _has_reached_target(self) -> bool:
         target = self.task.typed.get("stop.reward")
-        are_returns = not (self.plan.by_step or "loss.cost_limit" in self.task.typed)
-        if target is not None and are_returns and any(each.scores[-1] >= target for each in self.living):
+        if target is None or self.plan.by_step or "loss.cost_limit" in self.task.typed:
             return False
-        return seconds > 2 * max(each.overhead for each in self.living)
+        return any(each.scores[-1] >= target for each in self.plan.candidates if each.scores)
 
     def _record(self, index: int, result: tuple[Candidate, str] | Exception | None) -> None:
         candidate = self.plan.candidates[index]
         if isinstance(result, Crash):
-            result = candidate.model_copy(update={"error": str(result)}), ""
+            result = candidate.model_copy(update={"error": str(result)}), f"failed. {result}"
         if isinstance(result, Exception):
             raise result
         if result is not None:  # None was stopped by a signal.
             candidate, text = result
             self.plan.candidates[index] = candidate
             self.journal.save()
-            tqdm.write(f"  {index}. {candidate.label}: {text or f'failed. {candidate.error}'}")
+            tqdm.write(f"  {index}. {candidate.label}: {text}")
 
     def _attempt(self, index: int, seconds: float) -> tuple[Candidate, str] | UserError | None:
         """It may run in another process, so it changes nothing but the candidate's folder."""
         candidate = self.plan.candidates[index].model_copy(deep=True)
         is_late = self.journal.left() < 0.4 * self.journal.seconds
-        if not self.stage and is_late and any(each.scores for each in self.plan.candidates):
-            return candidate.model_copy(update={"error": "There was no time left to try it."}), ""
+        has_a_result = any(each.scores for each in self.plan.candidates)
+        if not self.stage and has_a_result and (is_late or self._has_reached_target()):
+            return candidate.model_copy(update={"error": "It was not tried."}), "not tried"
         folder = self.journal.folder_of(index)
         seconds = seconds - candidate.overhead if self.stage else candidate.seconds
         with _writing_to(folder.with_suffix(".log")):

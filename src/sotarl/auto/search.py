@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from sotarl.auto.choices import Keys
 from sotarl.auto.journal import CANDIDATES, Journal
-from sotarl.auto.plan import Candidate, Plan, as_word, make_plan
+from sotarl.auto.plan import Candidate, Plan, make_plan
 from sotarl.auto.rounds import Rounds, budget_keys, reached
 from sotarl.auto.task import Setup, Task
 from sotarl.common.compile.machine import default_torch_modes
@@ -30,6 +30,7 @@ from sotarl.common.run.resume import MAY_CHANGE_ON_RESUME
 from sotarl.common.run.train import Outcome
 from sotarl.common.storage.files import write_atomically
 from sotarl.common.trust import require_trust
+from sotarl.settings.overrides import as_typed
 from sotarl.settings.values import plain
 from sotarl.sweeps.parallel import side_by_side
 
@@ -241,5 +242,5 @@ def _command(task: Task, script: str, keys: Keys) -> str:
     shown = {key: value for key, value in plain(shown, "").items() if key != "stop.minutes"}
     given = [name for name in ("env", "test_env") if not isinstance(getattr(task, name), str | None)]
     if not given and not task.controllers:
-        return shlex.join(["sotarl", "train", script, *(as_word(*pair) for pair in shown.items())])
+        return shlex.join(["sotarl", "train", script, *(f"{key}={as_typed(x)}" for key, x in shown.items())])
     return f"sotarl.train({', '.join([repr(script), repr(shown), *(f'{name}={name}' for name in given)])})"

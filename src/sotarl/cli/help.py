@@ -10,6 +10,7 @@ from sotarl.common.config import Config, Section
 from sotarl.common.config.keys import get_key
 from sotarl.common.config.validation import keys_of
 from sotarl.settings.compose import Composer
+from sotarl.settings.overrides import as_typed
 from sotarl.settings.presets import SECTIONS, presets
 
 USAGE = """\
@@ -49,7 +50,7 @@ def defaults_of(composer: Composer) -> dict[str, str]:
     defaults = {}
     for key, field in keys_of(composer.script.config_type).items():
         in_class = "???" if field.is_required() else field.get_default(call_default_factory=True)
-        defaults[key] = _as_typed(get_key(values, key, in_class))
+        defaults[key] = as_typed(get_key(values, key, in_class))
     return defaults
 
 
@@ -74,16 +75,3 @@ def _description(section: type[Section], key: str) -> str | None:
         if description:
             return description
     return None
-
-
-def _as_typed(value: Any) -> str:
-    if value is None:
-        return "null"
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_as_typed, value))}]"
-    if isinstance(value, dict):
-        pairs = [f"{key}:{_as_typed(item)}" for key, item in value.items()]
-        return f"{{{','.join(pairs)}}}"
-    return str(value)

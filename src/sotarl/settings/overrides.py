@@ -84,6 +84,23 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def as_typed(value: Any) -> str:
+    """A value, as the command line takes it."""
+    if value is None or isinstance(value, bool):
+        return "null" if value is None else str(value).lower()
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_typed, value))}]"
+    if isinstance(value, dict):
+        pairs = [f"{key}:{as_typed(item)}" for key, item in value.items()]
+        return f"{{{','.join(pairs)}}}"
+    override = parse(f"key={value}")
+    return (
+        str(value)
+        if not isinstance(value, str) or (override and override.value() == value)
+        else quoted(value)
+    )
+
+
 def parse(override: str) -> Override | None:
     with contextlib.suppress(HydraException):
         return _parser().parse_override(override)
