@@ -1,9 +1,11 @@
 import json
 import shlex
 import sys
+import threading
 
 import gymnasium
 import pytest
+import torch
 import yaml
 from auto_envs import Fragile, Luck, Puck
 from helpers import metrics, summary
@@ -14,6 +16,7 @@ from sotarl.auto import facts, plan, search, task
 from sotarl.auto.task import Task
 from sotarl.common.errors import NonFiniteError
 from sotarl.report.runs import find_runs
+from sotarl.sweeps.parallel import Crash, side_by_side
 
 # Each run ends at its frames, long before its time.
 BRIEF = {"collector.total_frames": 64, "compile.compile": False, "logger.num_test_episodes": 5}
@@ -209,3 +212,14 @@ def test_with_nothing_to_learn_the_winners_luck_does_not_reach_the_verdict(tmp_p
     chosen = [max(x["scores"][-1] for x in journal(run.folder)["plan"]["candidates"]) for run in runs]
     # The best return can be 0 on average. Only the score that chose the winner is above that.
     assert sum(chosen) / 20 > 0.15 > abs(sum(run.objective for run in runs) / 20)
+
+
+@pytest.mark.slow
+def test_a_fork_that_hangs_is_killed_and_one_after_torchs_threads_does_not_hang():
+    torch.set_num_threads(2)
+    try:
+        torch.rand(10**6).exp()
+        results = dict(side_by_side([threading.Event().wait, lambda: len(torch.rand(10**6).exp())], 2, 20))
+    finally:
+        torch.set_num_threads(1)
+    assert isinstance(results[0], Crash) and results[1] == 10**6

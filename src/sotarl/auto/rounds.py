@@ -92,7 +92,7 @@ class Rounds(Race):
         elif due:
             tqdm.write(f"Round {self.stage + 1} of {len(self.sizes)}:")
             calls = [functools.partial(self._attempt, index, seconds) for index in due]
-            for place, result in side_by_side(calls, self.cores, self.tick):
+            for place, result in side_by_side(calls, self.cores, max(self.journal.left(), 0) + 60, self.tick):
                 self._record(due[place], result)
         found = {index: self.plan.candidates[index] for index in candidates}
         return [Result(self.journal.folder_of(index), x.outlooks, x.error) for index, x in found.items()]

@@ -117,7 +117,7 @@ def _cores(task: Task) -> int:
             return True
         return False
 
-    return cores if cores > 1 and list(side_by_side([can_learn], cores)) == [(0, True)] else 1
+    return cores if cores > 1 and list(side_by_side([can_learn], cores, 10)) == [(0, True)] else 1
 
 
 def _plan(task: Task, seconds: float, cores: int) -> tuple[Plan, int]:
@@ -128,7 +128,7 @@ def _plan(task: Task, seconds: float, cores: int) -> tuple[Plan, int]:
             return make_plan(task, seconds, cores)
         return None
 
-    for _, plan in side_by_side([attempt], cores) if cores > 1 else ():
+    for _, plan in side_by_side([attempt], cores, 30 + seconds / 5) if cores > 1 else ():
         if isinstance(plan, Plan):
             return plan, cores
     return make_plan(task, seconds, 1), 1

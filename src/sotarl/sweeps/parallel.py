@@ -6,6 +6,7 @@ import itertools
 import multiprocessing
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -89,6 +90,7 @@ class OwnProcess(Generic[Result]):
         known = set(sys.modules)
 
         def call() -> None:
+            torch.set_num_threads(1)  # The threads that torch has started are not forked, and it would wait.
             with StopRequest(patient=True):
                 try:
                     result = function()
@@ -139,9 +141,13 @@ def in_own_process(function: Callable[[], Result], share_imports: bool = False) 
 
 
 def side_by_side(
-    functions: list[Callable[[], Result]], at_once: int, tick: Callable[[], object] = bool
+    functions: list[Callable[[], Result]], at_once: int, seconds: float, tick: Callable[[], object] = bool
 ) -> Iterator[tuple[int, Result | Crash | None]]:
-    """Each function's index and result, as they end. One at a time, they run in this process."""
+    """Each function's index and result, as they end. One at a time, they run in this process.
+
+    Forks that still run after `seconds` are killed: an env's own threads or sockets may hang in one.
+    """
+    deadline = time.monotonic() + seconds
     waiting = list(enumerate(functions))
     if at_once == 1:
         yield from ((index, function()) for index, function in waiting)
@@ -155,6 +161,8 @@ def side_by_side(
                     running[index] = OwnProcess(function)
                     continue
                 tick()
+                for process in running.values() if time.monotonic() > deadline else ():
+                    process.child.kill()
                 for index in [index for index, process in running.items() if process.has_ended()]:
                     try:
                         result: Any = running.pop(index).result(share_imports=not torch.cuda.device_count())
