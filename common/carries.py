@@ -87,6 +87,8 @@ class Chunks:
         waiting = carry[:, self.history.size :]
         actions = None
         if self.queue.needs_plan(waiting):
-            actions = plan(observations.squeeze(1))[:, : self.queue.length]
+            # Not `squeeze`, which ONNX refuses for a longer history.
+            actions = plan(observations if observations.shape[1] > 1 else observations[:, 0])
+            actions = actions[:, : self.queue.length]
         action, waiting = self.queue.step(actions, waiting)
         return action, torch.cat([seen, waiting], 1)

@@ -25,8 +25,6 @@ FIELDS = {"observation": "observations", "action": "actions", "reward": "rewards
 ALIASES = {"agent_pos": "state", "pixels": "image"}
 # The most that a frame's longer side has by default. The usual encoder gives 480x640 some 270,000 features.
 USUAL_SIDE = 128
-# Gives a feature's Column, or a camera's RGB frames in the order of the rows.
-Reader = Callable[[str], Any]
 
 
 class Features:
@@ -93,9 +91,9 @@ class Features:
         return found
 
     def build(
-        self, lengths: np.ndarray, sources: list[Path], read: Reader, read_next: Reader | None = None
+        self, lengths: np.ndarray, sources: list[Path], read: Callable, read_next: Callable | None = None
     ) -> Dataset:
-        """`sources` are the files that were read. The first names the dataset in the cache."""
+        """`read` gives a feature's Column, or a camera's RGB frames. `sources[0]` names it in the cache."""
         columns = {}
         for key, names in self.chosen.items():
             columns[key] = self._column(key, names, read, int(lengths.sum()))
@@ -106,7 +104,7 @@ class Features:
         columns["terminals"] = terminal_column(ends.key if ends else "", ended, lengths, self.request)
         return build_dataset(columns, self.request, lengths=lengths, sources=sources)
 
-    def _column(self, key: str, names: list[str], read: Reader, steps: int) -> Column:
+    def _column(self, key: str, names: list[str], read: Callable, steps: int) -> Column:
         cameras = [name for name in names if name in self.cameras]
         if not cameras:
             return replace(side_by_side([read(name) for name in names]), key=", ".join(names))
