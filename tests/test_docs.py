@@ -196,7 +196,8 @@ def test_from_a_csv_file_to_an_onnx_policy(capsys):
 
 
 @pytest.mark.slow
-def test_from_a_lerobot_folder_to_an_onnx_policy():
+def test_from_a_lerobot_folder_to_an_onnx_policy(monkeypatch):
+    monkeypatch.setenv("SOTARL_DATASET_CACHE", "cache")
     shutil.copytree(ROOT / "tests/datasets/recordings/lerobot_v3", "my_lerobot_folder")
     follow("demonstrations.md")
     assert statuses() == ["finished"] and Path("arm.onnx").is_file()
