@@ -73,6 +73,9 @@ class GAILConfig(PPOConfig):
 class Discriminator(nn.Module):
     """The logit that a step is the expert's. Its last input is 1 in the absorbing state, and all others 0."""
 
+    lowest: Tensor
+    highest: Tensor
+
     def __init__(self, spec: Spec, cfg: NetworkConfig) -> None:
         super().__init__()
         self.action_spec = spec.action
