@@ -162,13 +162,7 @@ class TritonCompiler:
             compiled = self.standalone_compile(
                 _relabelled(graph), fakes, dynamic_shapes=dynamic_shapes, options=options
             )
-
-        def run(*tensors):
-            if self.gpu.capturing:
-                self.gpu.capturing.save(tensors)
-            return self.gpu.launch(_interpreting()(lambda: compiled(*tensors)))
-
-        return run
+        return functools.partial(self.gpu.launch, _interpreting()(lambda *tensors: compiled(*tensors)))
 
     def kernel(self, name, source, **options):
         if source not in self.kernels:

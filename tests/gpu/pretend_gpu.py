@@ -8,6 +8,7 @@ It sees only the calls that Python makes. tests/machines/ checks the operations 
 """
 
 import contextlib
+import functools
 import itertools
 import re
 from unittest import mock
@@ -179,9 +180,11 @@ class PretendGPU(TorchFunctionMode):
             self.generator.set_state(hosts)
             self.generator = own
 
-    def launch(self, kernels):
+    def launch(self, graph, *tensors):
         """Calls a function that the GPU runs as a whole, such as a compiled graph."""
+        kernels = functools.partial(torch.no_grad()(graph), *tensors)
         if self.capturing:
+            self.capturing.save(tensors)
             return self.capturing.add_launch(kernels)
         with torch._C.DisableTorchFunction(), self.drawing():
             return put_on_gpu(kernels())

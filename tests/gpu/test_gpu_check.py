@@ -1,5 +1,6 @@
 """`make gpu-check`, on the CPU and on the pretend GPU."""
 
+import functools
 import io
 import subprocess
 import sys
@@ -101,7 +102,9 @@ def test_a_gap_is_measured_against_how_far_training_moved_the_tensor(found, pass
 @pytest.mark.parametrize("name", ["prioritised", "sac_halfcheetah"])
 def test_the_checks_pass_on_the_pretend_gpu(name, gpu, tmp_path, monkeypatch):
     """Traces stand in for compiled graphs, as the interpreter would take minutes."""
-    monkeypatch.setattr(Compiler, "_compile_graph", lambda _, graph, inputs: torch.no_grad()(graph))
+    monkeypatch.setattr(
+        Compiler, "_compile_graph", lambda _, graph, inputs: functools.partial(gpu.launch, graph)
+    )
     monkeypatch.setattr("sotarl.common.compile.machine.missing_for_compiling", lambda device: None)
     monkeypatch.setattr(checks, "SECONDS_FOR_A_PATH", 0)
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n"))
