@@ -16,6 +16,7 @@ test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
 
 test-slow: .venv/.dev
+	$(BIN)/pip show -q triton || $(BIN)/pip install -r .venv/requirements.txt -e '.[triton]'
 	$(BIN)/pytest -n auto --maxprocesses 4 -m slow $(ARGS)
 
 lint: .venv/.dev
