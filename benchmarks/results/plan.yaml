@@ -129,8 +129,8 @@ sections:
       dagger/small env.name=examples.heater:Heater-v0 teacher=examples.heater:rule collector.total_frames=5000
       logger.eval_iter=1000 logger.num_test_episodes=200
   privileged:
-    ppo_privileged_critic: ppo/hidden_mass network.critic_keys=[critic]
-    ppo_plain_critic: ppo/hidden_mass network.critic_keys=[policy]
+    ppo_privileged_critic: ppo/hidden_mass network.critic_keys=[critic] compile.compile=true
+    ppo_plain_critic: ppo/hidden_mass network.critic_keys=[policy] compile.compile=true
   limits:
     ppo_lagrangian_halfcheetah: >-
       ppo_lagrangian/small env.name=HalfCheetah-v5 env.wrappers=[examples.speed_limit:SpeedLimit] loss.cost_limit=25
