@@ -11,7 +11,7 @@ Keys = dict[str, Any]
 SLOW_STEP_SECONDS = 1e-3
 
 FAR = {"optim.gamma": 0.997, "loss.gae_lambda": 0.97, "loss.entropy_coeff": 0.003}
-LONG = {"optim.gamma": 0.98, "loss.gae_lambda": 0.95}
+LONG = {"optim.gamma": 0.995, "loss.gae_lambda": 0.8, "optim.lr": 2e-3}
 NEAR = {"optim.gamma": 0.9}
 CURIOUS = {"loss.entropy_coeff": 0.01, "loss.gae_lambda": 0.95}
 WIDE = {"network.hidden_sizes": [256, 256], "optim.lr": 3e-4}

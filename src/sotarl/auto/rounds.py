@@ -26,8 +26,8 @@ from sotarl.sweeps.parallel import Crash, side_by_side
 from sotarl.sweeps.search.race import Job, Race, Trial
 from sotarl.sweeps.search.runs import Goal, Result
 
-# Of the time that is left: what a later round takes, and the last one if no candidate waits for a core.
-ROUND, LAST_ROUND_ON_MANY_CORES = 0.25, 0.75
+# Of the time that is left: the most for a later round, for all of those, and if no candidate waits for a core.
+ROUND, LATER_ROUNDS, LAST_ROUND_ON_MANY_CORES = 0.25, 0.6, 0.75
 # These are for the winner alone. The race scores its candidates itself.
 IN_THE_RACE = {
     **dict.fromkeys(["logger.backend", "logger.baseline", "stop.reward", "stop.patience"]),
@@ -37,7 +37,7 @@ IN_THE_RACE = {
 
 
 class Rounds(Race):
-    """Its rungs are in seconds, and it keeps a third of the trials at each. The journal lets it go on."""
+    """Its rungs are in seconds, and it keeps half of the trials at each. The journal lets it go on."""
 
     def __init__(self, task: Task, journal: Journal, cores: int, tick: Callable[[], object]) -> None:
         self.task = task
@@ -48,7 +48,7 @@ class Rounds(Race):
         fewest = max(2, journal.cores)
         self.sizes = [len(self.plan.candidates)]
         while len(self.sizes) < 2 or self.sizes[-1] > fewest:
-            self.sizes.append(min(max(math.ceil(self.sizes[-1] / 3), fewest), self.sizes[0]))
+            self.sizes.append(min(max(math.ceil(self.sizes[-1] / 2), fewest), self.sizes[0]))
         rungs = tuple(stage / len(self.sizes) for stage in range(1, len(self.sizes)))
         super().__init__(self._run_round, Goal(rungs=rungs), {"": None}, [0])
 
@@ -83,7 +83,9 @@ class Rounds(Race):
         due = [index for index, x in candidates.items() if len(x.scores) <= self.stage and not x.error]
         waves = math.ceil(len(self.living) / self.cores)
         has_spare_cores = self.cores > 1 and waves == 1 and not self.plan.slow_step_seconds
-        share = LAST_ROUND_ON_MANY_CORES if has_spare_cores and self.stage == self.end else ROUND
+        share = min(ROUND, LATER_ROUNDS / self.end)
+        if has_spare_cores and self.stage == self.end:
+            share = LAST_ROUND_ON_MANY_CORES
         seconds = share * self.journal.left() / waves
         is_too_short = seconds < 2 * max(each.overhead for each in self.living)
         if self.stage and (is_too_short or self._has_reached_target()):
