@@ -26,7 +26,7 @@ from sotarl.sweeps.parallel import Crash, side_by_side
 from sotarl.sweeps.search.race import Job, Race, Trial
 from sotarl.sweeps.search.runs import Goal, Result
 
-# Of the time that is left: the most for a later round, for all of those, and if no candidate waits for a core.
+# Of the time that is left: the most for a later round, for all of those, and if each has its own core.
 ROUND, LATER_ROUNDS, LAST_ROUND_ON_MANY_CORES = 0.25, 0.6, 0.75
 # These are for the winner alone. The race scores its candidates itself.
 IN_THE_RACE = {

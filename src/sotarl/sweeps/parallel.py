@@ -7,7 +7,7 @@ import multiprocessing
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -141,7 +141,7 @@ def in_own_process(function: Callable[[], Result], share_imports: bool = False) 
 
 
 def side_by_side(
-    functions: list[Callable[[], Result]], at_once: int, seconds: float, tick: Callable[[], object] = bool
+    functions: Sequence[Callable[[], Result]], at_once: int, seconds: float, tick: Callable[[], object] = bool
 ) -> Iterator[tuple[int, Result | Crash | None]]:
     """Each function's index and result, as they end. One at a time, they run in this process.
 
