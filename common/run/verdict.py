@@ -27,6 +27,7 @@ FRAMES_IN_AN_UPDATE = 5
 LEAST_SPARE_FRAMES = 500
 # Continuous actions that vary by less than this, in half-ranges, may be doing nothing.
 STEADY_ACTIONS = 0.25
+UNTRAINED = "it did not learn, as no update changed its weights."
 RIVALS = {RANDOM: "random play", IDLE: "doing nothing", BASELINE: "the baseline"}
 
 
@@ -93,7 +94,13 @@ def _spare_frames(run: Assembly, rows: list[Row]) -> float:
     return max(SPARE_SHARE * work, min(LEAST_SPARE_FRAMES, run.loop.step / 4))
 
 
+def _is_untrained(cfg: Any, updates: int) -> bool:
+    return not cfg.pretrained and not (updates and cfg.optim.lr)
+
+
 def _without_evaluation(run: Assembly) -> Verdict:
+    if _is_untrained(run.cfg, run.loop.updates):
+        return Verdict(learnt=False, text=f"Verdict: {UNTRAINED}")
     checked = "The losses and weights stayed finite, and the metrics were checked for known faults."
     if run.cfg.evaluation_env.name is None:
         cause = "With no env"
@@ -138,10 +145,9 @@ def _decide(contest: Contest, progress: Progress, rows: list[Row], dataset: Data
         contest.add(IDLE)
         learnt = contest.settle(IDLE)
         lines = [_comparison(contest, name) for name in ((RANDOM,) if learnt else (IDLE, RANDOM))]
-    cfg = contest.cfg
     headline = "it learnt." if learnt else "it did not learn, as far as these episodes show."
-    if not cfg.pretrained and not (contest.evaluator.loop.updates and cfg.optim.lr):
-        learnt, headline = False, "it did not learn, as no update changed its weights."
+    if _is_untrained(contest.cfg, contest.evaluator.loop.updates):
+        learnt, headline = False, UNTRAINED
     elif progress.within_limit is False:
         learnt, headline = False, "it did not learn to keep loss.cost_limit."
     elif contest.interval(RANDOM) is None:

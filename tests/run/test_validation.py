@@ -51,6 +51,13 @@ def test_a_files_own_split_is_kept(tmp_path):
     assert hold_out(dataset, 0).held_out == ()
 
 
+def test_episodes_of_one_step_neither_undo_a_files_split_nor_leave_a_side_empty(tmp_path):
+    dataset = dataclasses.replace(dataset_of(tmp_path, [4, 4, 1, 4]), held_out=(1, 2))
+    assert hold_out(dataset, 0.1).held_out == (1, 2)
+    assert hold_out(dataclasses.replace(dataset, held_out=(2,)), 0.1).held_out == ()
+    assert hold_out(dataset_of(tmp_path, [1] * 10 + [2]), 0.1).held_out == ()
+
+
 @pytest.mark.parametrize("script", ["bc", "flow_bc"])
 def test_neither_batches_nor_statistics_see_a_held_out_episode(script, tmp_path):
     held_out = hold_out(dataset_of(tmp_path, [4] * 20), 0.1).held_out
@@ -122,7 +129,7 @@ def test_a_healthy_run_beats_repeating_and_says_what_it_did_not_check(tmp_path):
 @pytest.mark.parametrize(("noise", "rate"), [(100, 1e-3), (0.2, 0)])
 def test_beating_the_last_action_with_a_constant_is_found_out(noise, rate, tmp_path):
     verdict = verdict_on(tmp_path, 200, noise, f"optim.lr={rate}", "optim.gradient_steps=64")
-    assert verdict["beats_repeating"]
+    assert verdict["beats_repeating"] and verdict["learnt"] is (None if rate else False)
     assert any(text.startswith("The observations do not help") for text in verdict["findings"])
 
 
