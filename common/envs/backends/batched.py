@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from sotarl.common.config import EnvConfig
@@ -27,10 +27,11 @@ class BatchedBackend(SimulatorBackend):
         # ManiSkill's envs leave their resets to us, unless its vector env does them.
         self.may_lose = not self.is_maniskill or any(getattr(x, "auto_reset", 0) for x in self.layers_of(env))
         super().__init__(env, cfg, count, owner=inner)
-        described = env if isinstance(env, VectorEnv) else inner
-        check_has_spaces(described, cfg.name, "single_")
-        self.observation_space = described.single_observation_space
-        self.action_space = described.single_action_space
+        check_has_spaces(inner, cfg.name, "single_")
+        self.observation_space, self.action_space = (  # A wrapper may state its own.
+            next(getattr(layer, name) for layer in (*self.layers, inner) if hasattr(layer, name))
+            for name in ("single_observation_space", "single_action_space")
+        )
         # Isaac Lab calls the end of such a task a truncation, though no value follows it.
         self.has_finite_horizon = getattr(getattr(inner, "cfg", None), "is_finite_horizon", False)
 
