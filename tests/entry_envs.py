@@ -10,6 +10,7 @@ IMAGE = spaces.Box(0, 255, (8, 8, 1), np.uint8)
 LAYOUTS = {
     "groups": {"policy": VECTOR, "critic": STATE},
     "only_policy": {"policy": VECTOR},
+    "taught": {"policy": VECTOR, "teacher": STATE},
     "pixel_actor": {"policy": IMAGE, "critic": STATE},
     "pixel_critic": {"policy": VECTOR, "critic": IMAGE, "spare": spaces.Discrete(3, start=1)},
     "masked": {"actor": VECTOR, "critic": STATE, "action_mask": spaces.MultiBinary(3)},

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from tqdm import tqdm
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import NetworkConfig
@@ -82,8 +83,11 @@ def check_readers(agent: Agent, cfg: NetworkConfig) -> None:
             "sac. In your own script, build the critic from spec.observation.for_critic."
         )
     hidden = [part.name for part in own.parts if not part.is_read]
+    everything = dict.fromkeys(str(key) for part in own.parts for key in part.path[:1])
+    named = ",".join(group for group in everything if group in ACTOR_GROUPS)
+    if named and len(everything) > 1 and not hidden and not cfg.actor_keys:
+        tqdm.write(f"The actor reads {', '.join(everything)}. For less, set network.actor_keys=[{named}].")
     if hidden and _acts_on_hidden_parts(agent):
-        everything = dict.fromkeys(str(part.path[0]) for part in own.parts)
         raise UserError(
             f"{name} cannot keep {', '.join(hidden)} from its actor. Use ppo or sac, drop that with "
             f"env.wrappers, or let the actor read it: network.actor_keys=[{','.join(everything)}]."

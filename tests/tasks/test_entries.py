@@ -131,6 +131,12 @@ def test_a_critic_entry_that_is_too_small_to_stand_alone_adds_to_the_actors(caps
     assert "actor (mlp encoder of policy," in capsys.readouterr().out
 
 
+def test_an_actor_that_reads_more_than_its_own_group_says_so(capsys):
+    for keys, is_told in (([], True), (["network.actor_keys=[policy,teacher]"], False)):
+        with open_loop("ppo", *ENV, "env.kwargs.layout=taught", *keys):
+            assert ("set network.actor_keys=[policy]" in capsys.readouterr().out) == is_told
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
