@@ -24,7 +24,7 @@ class Diagnostics:
         self.spec = spec
         # For each step: the rows' actions and rewards, and whether their episodes count.
         self.steps: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        self.first_observations = self.starts = np.zeros(0)
+        self.rows = self.first_observations = np.zeros(0, int)
         # For each row's first episode: its last step's number, observation and action, and if it terminated.
         self.ends: dict[int, tuple[int, np.ndarray, np.ndarray, bool]] = {}
         self.distinct_episodes: set[tuple] = set()
@@ -32,18 +32,20 @@ class Diagnostics:
     def add(self, observation: np.ndarray, actions: np.ndarray, step: EnvStep, owed: np.ndarray) -> None:
         """`owed` is the number of episodes that each row has yet to finish."""
         if not self.steps:
-            self.first_observations = observation[:ROWS].copy()
-            self.starts = observation[:ROWS].copy()
-        for row in step.done[:ROWS, 0].nonzero()[0].tolist():
-            if row not in self.ends:
+            self.rows = np.argsort(-owed, kind="stable")[:ROWS]
+            self.first_observations = observation[self.rows]
+            self.starts = {row: observation[row].tobytes() for row in self.rows.tolist()}
+        for place in step.done[self.rows, 0].nonzero()[0].tolist():
+            if place not in self.ends:
+                row = self.rows[place]
                 last = observation[row].copy(), actions[row].copy()
-                self.ends[row] = (len(self.steps), *last, bool(step.terminated[row, 0]))
+                self.ends[place] = (len(self.steps), *last, bool(step.terminated[row, 0]))
         for row, reward, length, _ in step.episodes:
-            if row < ROWS and owed[row]:
-                ends = self.starts[row].tobytes() + step.next_observation[row].tobytes()
+            if row in self.starts and owed[row]:
+                ends = self.starts[row] + step.next_observation[row].tobytes()
                 self.distinct_episodes.add((zlib.crc32(ends), reward, length))
-                self.starts[row] = step.observation[row]
-        self.steps.append((actions[:ROWS].copy(), step.reward[:ROWS, 0].copy(), owed[:ROWS] > 0))
+                self.starts[row] = step.observation[row].tobytes()
+        self.steps.append((actions[self.rows], step.reward[self.rows, 0], owed[self.rows] > 0))
 
     def metrics(self, agent: Agent) -> dict[str, float]:
         """Those that each evaluation logs."""

@@ -121,7 +121,10 @@ def _play_episodes(
 ) -> list[Episode] | None:
     envs = controller.envs
     # Each env plays a fixed share. Taking the first episodes to end would favour short ones.
-    owed = np.bincount(np.arange(plan.episodes) % envs.count, minlength=envs.count)
+    rows = np.arange(plan.episodes)
+    if envs.exists_once and plan.episodes < envs.count:  # A simulator may sort its rows, as by terrain.
+        rows = rows * envs.count // plan.episodes
+    owed = np.bincount(rows % envs.count, minlength=envs.count)
     episodes: list[Episode] = []
     observation = envs.reset(0, plan.seeding)
     frames = 0

@@ -39,6 +39,8 @@ class Evaluator:
         self.notices = request.notices
         # The step since which an evaluation has been due, and how long it waits before it says so.
         self.due_since: int | None = None
+        # The frames that had been collected when an evaluation last restarted the training episodes.
+        self.restarted_at = 0
         self.quiet_wait = min(cfg.logger.eval_iter, cfg.logger.max_test_steps)
         options = self.options = request.evaluation_options(cfg, run.loop.agent.spec)
         if self.borrows_envs and run.envs is not None:
@@ -75,8 +77,18 @@ class Evaluator:
             controller.act(seen[:1].repeat(self.envs.count, 0))
 
     def must_wait(self) -> bool:
-        """Whether a training episode is under way on the one env. Several envs seldom end theirs together."""
+        """For the one env's training episode to end, or for a whole episode in each row of a simulator."""
         collector = self.loop.collector
+        if self.borrows_envs and self.envs.exists_once and collector:
+            length = self.envs.step_limit or (max(x.length for x in self.last[0]) if self.last else 0)
+            # A row's first episode may start at a random clock, so only its second is sure to be whole.
+            frames = 2 * min(length, self.cfg.logger.max_test_steps) * self.envs.count
+            if 0 < collector.frames - self.restarted_at < frames:
+                self.notices.show(
+                    "An evaluation restarts the simulator's episodes, so each waits until training has had "
+                    "time for two in every env. To evaluate as often as logger.eval_iter, give a test_env."
+                )
+                return True
         may_wait = self.borrows_envs and self.envs.count == 1 and not self.envs.may_skip
         if not may_wait or (collector and (collector.between_episodes or collector.totals)):
             self.due_since = None
@@ -105,6 +117,7 @@ class Evaluator:
             scores = None if more is None else scores | more
         if self.borrows_envs:
             loop.restart_episodes()
+            self.restarted_at = loop.frames
         if scores is not None and self.reference_returns:
             if "eval/normalized_score" in scores:
                 raise info_key_clash("normalized_score")

@@ -2,6 +2,7 @@
 
 import functools
 
+import gymnasium
 import numpy as np
 import pytest
 import robot_simulators as simulators
@@ -142,6 +143,42 @@ def test_no_stored_step_crosses_an_evaluation():
             loop.collector.restart()
     for step in stored:
         assert torch.equal(step["next", "observation"][..., 1:], step["observation"][..., 1:] + 1)
+
+
+@each({"a stated limit": Plain, "a measured one": simulators.LikeManiSkill})
+def test_frequent_evaluations_leave_training_whole_episodes(make, tmp_path, capsys):
+    keys = {"collector.frames_per_batch": 8, "optim.batch_size": 8, "optim.epochs": 1, "logger.eval_iter": 8}
+    keys |= {"collector.total_frames": 112, "logger.verdict": False}
+    sotarl.train("ppo", SMOKE | keys, env=make(), folder=tmp_path)
+    evaluated = [row for row in metrics(tmp_path) if "eval/reward" in row]
+    assert evaluated[1]["step"] - evaluated[0]["step"] == 2 * LIMIT * 4
+    assert evaluated[1]["train/episode_length"] > FALLS_AT
+    assert capsys.readouterr().out.count("each waits until") == 1
+
+
+def test_evaluation_scores_and_follows_rows_from_all_over_a_simulator(tmp_path):
+    class SortedRows(Plain):
+        def move(self, actions):
+            flags = super().move(actions)
+            self.reward.copy_(torch.arange(self.num_envs) / LIMIT)
+            return flags
+
+    keys = {"collector.frames_per_batch": 256, "optim.epochs": 1, "logger.num_test_episodes": 4}
+    run = sotarl.train("ppo", SMOKE | keys, env=SortedRows(128), folder=tmp_path)
+    assert run.objective == pytest.approx(np.mean([0, 32, 64, 96]))
+    assert not any("the same one" in finding for finding in run.verdict.findings)
+
+
+def test_a_wrappers_own_space_counts():
+    class Percent(gymnasium.ActionWrapper):
+        single_action_space = gymnasium.spaces.Box(-100, 100, (1,))
+
+        def action(self, action):
+            return action / 100
+
+    with open_given(Percent(LikeIsaacLab(bound=1)), 4) as envs:
+        envs.reset(0, EVALUATION)
+        assert (envs.step(np.ones((4, 1), np.float32)).next_observation[:, 0] == 1).all()
 
 
 def test_an_evaluation_episode_that_is_cut_is_not_followed_by_its_rest():

@@ -27,6 +27,7 @@ loss:
   entropy_coeff: 0.01
 logger:
   log_iter: 100_000
-  eval_iter: 5_000_000
+  # An evaluation steps every env of a simulator for an episode, and restarts them.
+  eval_iter: ${times:10_000,${collector.env_per_collector}}
 checkpoint:
   interval: 5_000_000
