@@ -113,9 +113,9 @@ class Trainer:
         scores: Row | None = {}
         is_extra_step = step == self.loop.extra_evaluation_step and step > progress.evaluated
         if self.evaluates and (due(progress.evaluated, self.cfg.logger.eval_iter) or is_extra_step):
-            must_wait = self.evaluator is not None and self.evaluator.must_wait()
-            self.loop.pause_between_episodes = must_wait and not is_last
-            if not self.loop.pause_between_episodes:
+            must_wait = not is_last and self.evaluator is not None and self.evaluator.must_wait()
+            self.loop.pause_between_episodes = must_wait
+            if not must_wait:
                 scores = self._evaluate()
         if scores is None:
             return False

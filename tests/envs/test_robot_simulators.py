@@ -154,6 +154,8 @@ def test_frequent_evaluations_leave_training_whole_episodes(make, tmp_path, caps
     assert evaluated[1]["step"] - evaluated[0]["step"] == 2 * LIMIT * 4
     assert evaluated[1]["train/episode_length"] > FALLS_AT
     assert capsys.readouterr().out.count("each waits until") == 1
+    sotarl.train("ppo", SMOKE | keys | {"collector.total_frames": 8}, env=make(), folder=tmp_path / "short")
+    assert "each waits until" not in capsys.readouterr().out  # The last evaluation never does.
 
 
 def test_evaluation_scores_and_follows_rows_from_all_over_a_simulator(tmp_path):
