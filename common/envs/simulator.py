@@ -23,6 +23,9 @@ class SimulatorBackend(Backend):
 
     key_advice = "do that work in the simulator"
     may_lose = trusted_resets = exists_once = True
+    # After the latest step: what the simulator shows, and the rows whose episode it ended.
+    observation: Any
+    ended: Tensor
 
     def __init__(self, env: Any, cfg: EnvConfig, count: int, owner: Any) -> None:
         super().__init__(env, cfg, count)

@@ -27,7 +27,7 @@ class Evaluator:
     def __init__(
         self, run: Assembly, request: RunRequest, folder: Path, cleanup: contextlib.ExitStack
     ) -> None:
-        cfg = run.cfg
+        cfg: Any = run.cfg
         is_alone = run.loop.agent.ranks.count == 1 and cfg.collects and cfg.collector.mode == "inline"
         if is_alone and run.envs and run.envs.exists_once and not cfg.logger.test_env:
             cfg = cfg.model_copy(update={"logger": cfg.logger.model_copy(update={"num_test_envs": 0})})

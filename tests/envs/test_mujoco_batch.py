@@ -94,7 +94,7 @@ def test_a_step_of_another_form_is_refused(example):
 def test_the_quadruped_starts_to_follow_its_commands(tmp_path):
     from benchmarks.quadruped import SETTINGS, judge
 
-    keys = SETTINGS | {"collector.total_frames": 460_800, "logger.verdict": False}
+    keys = SETTINGS | {"collector.total_frames": 245_760, "logger.verdict": False}
     run = sotarl.train("ppo", keys, folder=tmp_path)
     idle = judge(lambda seen: np.zeros((len(seen), 12)), 50)
     learnt = judge(lambda seen: run.policy.batch({"policy": seen}), 50)
