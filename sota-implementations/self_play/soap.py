@@ -70,4 +70,4 @@ class Soap(Adam):
         """Call it after each update, outside the graph. At first the eigenvectors move quickly."""
         if updates < REFRESH_INTERVAL or updates % REFRESH_INTERVAL == 0:
             for basis in [*self.left, *self.right]:
-                basis.refresh()  # type: ignore[operator]
+                basis.refresh()

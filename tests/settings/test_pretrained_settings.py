@@ -39,10 +39,13 @@ def inherited(name, *words):
 @pytest.mark.parametrize("name", slow_except(["ppo", "td3"]))
 def test_every_script_starts_from_its_own_run(name):
     train(name, "earlier", *small_task(name), "optim.lr=0.002", budget(name, 160))
-    train(name, "later", "pretrained=earlier", "optim.lr=0", "seed=1", budget(name, 160))
+    own_code = [key for key in small_task(name) if ":" in key]  # It is trusted only if it is typed again.
+    train(name, "later", "pretrained=earlier", *own_code, "optim.lr=0", "seed=1", budget(name, 160))
     before = checkpoint("earlier")["loop"]["agent"]
     after = checkpoint("later")["loop"]["agent"]
     modules = tuple(f"{module}." for module in Script(name).load().policy_modules)
+    if name == "self_play":
+        modules = ("model.",)  # Its policy averages these weights over one run, so that starts anew.
     weights = [key for key in before if key.startswith(modules) and key.endswith("weight")]
     assert weights
     # These two project their weights to norm 1 after each step, which rounds even at a rate of 0.
