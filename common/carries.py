@@ -78,11 +78,16 @@ class Chunks:
         self.history = History(cfg.history_length, image_shape if image_shape and not state_size else shape)
         self.queue = ActionQueue(cfg.actions_taken, spec.action.size, dtype)
         self.size = self.history.size + self.queue.size
+        parts = sorted(spec.observation.parts, key=lambda part: part.is_image)
+        is_read = torch.cat([torch.full([math.prod(part.encoded_shape)], part.is_read) for part in parts])
+        self.is_read = None if is_read.all() or not self.history.size else is_read.view(self.history.shape)
 
     def step(
         self, observation: Tensor, carry: Tensor, plan: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Tensor]:
         """`plan` takes observations as a batch holds them, and gives actions [B, chunk_length, size]."""
+        if self.is_read is not None:  # An export is not given the other entries, so it cannot remember them.
+            observation = torch.where(self.is_read.to(observation.device), observation, 0)
         observations, seen = self.history.step(observation, carry[:, : self.history.size])
         waiting = carry[:, self.history.size :]
         actions = None

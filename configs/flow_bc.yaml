@@ -17,10 +17,11 @@ optim:
   target_update_polyak: 0.999
 
 network:
-  hidden_sizes: [512, 512, 512]
-  activation: relu
+  hidden_sizes: [256, 256, 256, 256, 256]
+  activation: silu
+  layer_norm: true
   history_length: 2
-  chunk_length: 8
+  chunk_length: 16
 
 loss:
   flow_steps: 10

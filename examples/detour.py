@@ -3,7 +3,8 @@
 From this folder, record the demonstrator and clone it:
 
     sotarl collect detour:demonstrator env.name=detour:Detour-v0 -o detours --episodes 200
-    sotarl train flow_bc preset=flow_bc/small replay_buffer.dataset=detours optim.gradient_steps=3000
+    sotarl train flow_bc preset=flow_bc/small env.name=detour:Detour-v0 replay_buffer.dataset=detours \\
+        network.chunk_length=8 network.conv_channels=[4,8,8] optim.batch_size=64 optim.gradient_steps=1500
 
 The robot (green) starts below the wall (red), and must reach the goal (blue) above it. It sees a 32 x 32
 picture and nothing else, and its action is its velocity. The goal pays 1, and the wall ends the episode.

@@ -12,6 +12,8 @@ datasets:
   inverted_medium:
     - train ppo env.name=InvertedPendulum-v5 collector.total_frames=8192 compile.compile=false hydra.run.dir=teachers/inverted
     - collect teachers/inverted -o inverted_medium --episodes 100 --noise 0.1
+  detours:
+    - collect examples.detour:demonstrator env.name=examples.detour:Detour-v0 -o detours --episodes 200
   halfcheetah_medium:
     - train sac preset=sac/halfcheetah collector.total_frames=25000 hydra.run.dir=teachers/halfcheetah
     - collect teachers/halfcheetah -o halfcheetah_medium --steps 100000 --noise 0.1
@@ -137,6 +139,15 @@ sections:
   goals:
     sac_pointmaze: sac/pointmaze
     sac_pointmaze_no_her: sac/pointmaze replay_buffer.her=false
+  demonstrations:
+    flow_bc_detour: >-
+      flow_bc/small env.name=examples.detour:Detour-v0 replay_buffer.dataset=detours network.chunk_length=8
+      network.conv_channels=[4,8,8] optim.batch_size=64 optim.gradient_steps=1500 logger.eval_iter=500
+      logger.num_test_episodes=100
+    bc_detour: >-
+      bc/small env.name=examples.detour:Detour-v0 replay_buffer.dataset=detours network.chunk_length=8
+      network.conv_channels=[4,8,8] optim.batch_size=64 optim.gradient_steps=1500 logger.eval_iter=500
+      logger.num_test_episodes=100
   rare:
     rnd_door_key: rnd/small env.name=minigrid:MiniGrid-DoorKey-8x8-v0 stop.reward=0.95
     rnd_deep_sea: rnd/small env.name=examples.deep_sea:DeepSea collector.total_frames=100000
@@ -160,6 +171,7 @@ metrics:
   ppo_full: eval/reward train/reward
   limits: eval/reward eval/cost
   goals: eval/success
+  demonstrations: eval/success
 
 # The rows in the picture of docs/choosing.md and the README.
 comparison:

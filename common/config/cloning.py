@@ -22,12 +22,13 @@ class ChunkNetworkConfig(NetworkConfig):
     history_length: PositiveInt = Field(default=1, le=64, description="How many observations it reads.")
     chunk_length: PositiveInt = Field(default=1, le=1_024, description="How many actions it predicts.")
     acting_length: PositiveInt | None = Field(
-        default=None, description="How many of those it takes before it predicts again. null takes all."
+        default=None,
+        description="How many of those it takes before it predicts again. null is half, rounded up.",
     )
 
     @property
     def actions_taken(self) -> int:
-        return self.acting_length or self.chunk_length
+        return self.acting_length or (self.chunk_length + 1) // 2
 
     def values_in_a_row(self, values_in_a_step: int) -> int:
         return self.history_length * values_in_a_step

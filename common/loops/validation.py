@@ -1,8 +1,7 @@
 """How far a cloned policy's actions are from those of held-out episodes. See docs/demonstrations.md.
 
-The loss is the continuous ranked probability score (Gneiting and Raftery, 2007). For a policy with one plan,
-that is the mean absolute error, or the share of wrong choices. A policy that draws its plans gets credit for
-their spread, so it gains nothing by averaging two good ones.
+The loss is the mean absolute error of the actions that it would take, or the share of wrong choices. A
+flow's own loss would not do: it has other units, and it rises while the flow's actions still improve.
 """
 
 from typing import Any
@@ -34,9 +33,9 @@ class Validation:
         return {
             "validation/loss": self._loss(plans, rows),
             "validation/train_loss": self._loss(training_plans, self.training_rows),
-            "validation/repeat_loss": self._loss(self.batches.actions(rows, -1, 0)[None], rows),
-            # The rows are shuffled, so this gives each the plans for another's observation.
-            "validation/shuffled_loss": self._loss(plans.roll(1, 1), rows),
+            "validation/repeat_loss": self._loss(self.batches.actions(rows, -1, 0), rows),
+            # The rows are shuffled, so this gives each the plan for another's observation.
+            "validation/shuffled_loss": self._loss(plans.roll(1, 0), rows),
         }
 
     def _some_of(self, rows: Tensor) -> Tensor:
@@ -45,15 +44,12 @@ class Validation:
         return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:MOST_ROWS]]
 
     def _plans(self, rows: Tensor) -> Tensor:
-        """[draws, rows, steps, size]: the actions that the policy would take."""
+        """[rows, steps, size]: the actions that the policy would take."""
         blocks = [self.agent.plans(self.batches.observations(x)) for x in rows.split(self.batches.batch_size)]
-        return torch.cat(blocks, 1)[:, :, : self.steps]
+        return torch.cat(blocks)[:, : self.steps]
 
     def _loss(self, plans: Tensor, rows: Tensor) -> float:
-        errors = self._distance(plans, self.batches.actions(rows, 0, self.steps)).mean(0)
-        errors = errors - self._distance(plans[0], plans[-1]) / 2
+        actions = self.batches.actions(rows, 0, self.steps)
+        errors = torch.where(self.is_continuous, (plans - actions).abs(), plans != actions).float()
         is_in_episode = self.batches.windows.around(rows, -1, self.steps).diff() > 0
         return errors[is_in_episode.to(errors.device)].mean().item()
-
-    def _distance(self, first: Tensor, second: Tensor) -> Tensor:
-        return torch.where(self.is_continuous, (first - second).abs(), first != second).float().mean(-1)

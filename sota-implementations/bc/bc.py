@@ -91,16 +91,16 @@ class BC(OffPolicyAgent):
         return values.clamp(-1, 1) if self.is_continuous else spec.join(values.clamp(-1, 1), choices)
 
     def plans(self, observation: Tensor, exploring: bool = False) -> Tensor:
-        """[1, B, chunk_length, size]. Validation takes one plan or two for each row."""
+        """A chunk of actions [B, chunk_length, size], for acting and for validation."""
         actions = self.explore(observation) if exploring else self.act(observation)
-        return actions.reshape(1, -1, self.cfg.network.chunk_length, self.spec.action.size)
+        return actions.reshape(-1, self.cfg.network.chunk_length, self.spec.action.size)
 
     def recur(
         self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
     ) -> tuple[Tensor, Tensor]:
         if not self.chunks.size:
-            return self.plans(observation, exploring)[0, :, 0], carry
-        return self.chunks.step(observation, carry, lambda seen: self.plans(seen, exploring)[0])
+            return self.plans(observation, exploring)[:, 0], carry
+        return self.chunks.step(observation, carry, lambda seen: self.plans(seen, exploring))
 
     def actions(self, batch: TensorDict) -> Tensor:
         return batch["action"].reshape(-1, self.spec.action.size)

@@ -4,10 +4,11 @@ with the straight paths of Lipman et al., 2023, in place of diffusion.
 A flow turns noise into the next few actions, so two good ways to act are never averaged into a bad one.
 The policy takes those actions one by one, which keeps it to its choice.
 
-Departures from the paper: an MLP takes the U-Net's place, and the flow learns only what a linear fit on the
-state leaves over. By default the noise comes from a fixed list, so that acting repeats and can be exported.
+Departures from the paper: gated layers take the U-Net's place, and the flow learns only what a linear fit on
+the state leaves over. By default the noise is from a fixed list, so acting repeats and can be exported.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.nn.augmentation import random_shift
 from sotarl.common.nn.encoders import SeveralObservations
 from sotarl.common.nn.flow import flow_matching_loss, follow_flow
+from sotarl.common.nn.layers import LayerNorm
 from sotarl.common.nn.networks import Linear, Network, frozen_copy, make_encoder, polyak_update
 from sotarl.common.nn.optim import AdamW
 from sotarl.common.nn.parts import split_state_and_images
@@ -32,8 +34,9 @@ from sotarl.common.spec import Spec
 
 # The length of the list of noise. It is a prime, so that plans at any interval use all of it.
 FIXED_NOISES = 61
-# In radians for a unit of the features: how fast the observation turns one noise into the other.
-TURN_RATE = 10
+# Each angle mixes two noises, and turns by about this many radians for a unit of the observation's features.
+ANGLES = 8
+TURN_RATE = 5
 IMAGE_FEATURES = 64
 MOST_STATE_VALUES = 1_024
 # Of the linear fit: the most rows that it reads, its penalty, and the least spread that it may leave.
@@ -102,7 +105,35 @@ class ImageFeatures(nn.Module):
         return torch.cat([features, self.states(history)], 1) if self.states.size else features
 
 
+class GatedLayer(nn.Module):
+    """A gated linear unit (Shazeer, 2020). It multiplies features, which a plain layer learns slowly."""
+
+    def __init__(self, inputs: int, outputs: int, cfg: Any) -> None:
+        super().__init__()
+        # Not one layer with two halves: joining their gradients is slow on a CPU.
+        self.gate = Linear(inputs, outputs)
+        self.value = Linear(inputs, outputs)
+        self.activation = getattr(functional, cfg.activation)
+        self.norm = LayerNorm([outputs]) if cfg.layer_norm else nn.Identity()
+
+    def forward(self, x: Tensor, total: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The next layer's input, and the running sum of the outputs, which starts anew at another width."""
+        output = self.activation(self.gate(x)) * self.value(x)
+        total = output if total is None or total.shape[-1] != output.shape[-1] else total + output
+        return self.norm(total), total
+
+
 class Flow(Network):
+    def build_body_layer(self, inputs: int, outputs: int) -> nn.Module:
+        return GatedLayer(inputs, outputs, self.cfg)
+
+    def from_features(self, x: Tensor, action: Any = None, members: Any = None) -> Tensor:
+        *body, head = self.layers
+        x, total = torch.cat([x, action], -1), None
+        for layer in body:
+            x, total = layer(x, total)
+        return head(x)
+
     def build_encoder(self, spec: Any) -> Any:
         return ImageFeatures(spec, self.cfg) if spec.spec.image_shape else make_encoder(spec, self.cfg)
 
@@ -159,9 +190,9 @@ class FlowBC(OffPolicyAgent):
         self.guess = LinearFit(self.states.size, size)
         decay, warmup = cfg.optim.weight_decay, cfg.optim.warmup_steps
         self.optim = AdamW(self.flow.parameters(), cfg.optim, decay=decay, warmup=warmup)
-        self.register_buffer("fixed_noise", torch.randn(FIXED_NOISES, 2 * size))
+        self.register_buffer("fixed_noise", torch.randn(FIXED_NOISES, 2 * ANGLES * size))
         features = self.flow.encoder.size
-        self.register_buffer("turn", TURN_RATE * torch.randn(features) / features**0.5)
+        self.register_buffer("turn", TURN_RATE * torch.randn(ANGLES, features) / features**0.5)
         self.chunks = Chunks(cfg.network, spec)
         # The carry starts with the episode's place in the list of noise.
         self.carry_size = 1 + self.chunks.size
@@ -192,35 +223,37 @@ class FlowBC(OffPolicyAgent):
     def with_history_axis(self, observation: Tensor) -> Tensor:
         return observation if self.cfg.network.history_length > 1 else observation.unsqueeze(1)
 
-    def plan(self, observation: Tensor, noises: Tensor) -> Tensor:
-        """The actions [B, chunk_length, size] that the averaged flow makes of two noises, side by side.
+    def noise_at(self, place: Tensor, features: Tensor) -> Tensor:
+        """A mix of the fixed noises at this place in the list, which is still a standard normal.
 
-        The observation mixes those into one, which is still a standard normal. Otherwise every episode would
-        meet the same fixed noise at the same step, and one unlucky noise would spoil them all.
+        The observation decides the mix. Otherwise every episode would meet the same noise at the same step,
+        and one unlucky noise would spoil them all.
         """
+        noises = functional.embedding(place[:, 0].long(), self.fixed_noise).unflatten(1, (2 * ANGLES, -1))
+        angles = (features.unsqueeze(1) * self.turn).sum(2)
+        shares = torch.cat([angles.cos(), angles.sin()], 1) / ANGLES**0.5
+        return (shares.unsqueeze(2) * noises).sum(1)
+
+    def plans(self, observation: Tensor, place: Tensor | None = None, exploring: bool = False) -> Tensor:
+        """The averaged flow's actions [B, chunk_length, size]. With no `place`, it draws its noise."""
         history = self.with_history_axis(observation)
         features = self.averaged_flow.encoder(history)
-        angle = (features * self.turn).sum(1, keepdim=True)
-        first, second = noises.chunk(2, 1)
-        noise = angle.cos() * first + angle.sin() * second
+        if place is None or exploring:
+            noise = torch.randn(len(features), len(self.guess.spread), device=self.device)
+        else:
+            noise = self.noise_at(place, features)
+        noise = noise if exploring else self.cfg.loss.noise_scale * noise
         error = follow_flow(self.averaged_flow, features, noise, self.cfg.loss.flow_steps)
         chunk = self.guess(self.states(history)) + self.guess.spread * error
         chunk = chunk.clamp(-1, 1) if self.spec.action.bounded else chunk
         return chunk.unflatten(1, (-1, self.spec.action.size))
 
-    def plans(self, observation: Tensor) -> Tensor:
-        """Two independent draws, for validation."""
-        draws = torch.randn(2, len(observation), self.fixed_noise.shape[1], device=self.device)
-        return torch.stack([self.plan(observation, noises) for noises in draws])
-
     def recur(
         self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
     ) -> tuple[Tensor, Tensor]:
         place = carry[:, :1]
-        noises = self.cfg.loss.noise_scale * functional.embedding(place[:, 0].long(), self.fixed_noise)
-        if exploring:
-            noises = torch.randn_like(noises)
-        action, rest = self.chunks.step(observation, carry[:, 1:], lambda seen: self.plan(seen, noises))
+        plans = functools.partial(self.plans, place=place, exploring=exploring)
+        action, rest = self.chunks.step(observation, carry[:, 1:], plans)
         return action, torch.cat([(place + 1) * (place < FIXED_NOISES - 1), rest], 1)
 
     def shifted(self, history: Tensor) -> Tensor:

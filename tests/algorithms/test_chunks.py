@@ -73,7 +73,7 @@ def test_each_row_of_a_batch_keeps_its_own_queue(script, tmp_path):
 
 
 def test_steps_that_pop_the_queue_run_no_network():
-    with open_loop("bc", "network.chunk_length=4") as loop:
+    with open_loop("bc", "network.chunk_length=7") as loop:
         agent = loop.agent
     calls = []
     agent.actor.register_forward_hook(lambda *_: calls.append(1))
@@ -100,7 +100,12 @@ def test_bc_replays_a_sequence_that_its_observation_does_not_show(kind, tmp_path
         actions=np.tile(sequence, (3, 1)),
         terminals=np.roll(is_first, -1),
     )
-    keys = {"network.chunk_length": 6, "optim.lr": 0.02, "optim.gradient_steps": 100}
+    keys = {
+        "network.chunk_length": 6,
+        "network.acting_length": 6,
+        "optim.lr": 0.02,
+        "optim.gradient_steps": 100,
+    }
     keys |= {"replay_buffer.columns.discrete": ["0"]} if kind == "mixed" else {}
     policy = sotarl.train("bc", QUICK | keys, dataset=path, folder=tmp_path / "run").policy
     assert policy._agent.spec.action.kind == kind

@@ -35,14 +35,16 @@ def test_updates_agree_with_a_plain_statement():
     torch.testing.assert_close(agent.flow.state_dict(), flow.state_dict())
     torch.testing.assert_close(agent.averaged_flow.state_dict(), average.state_dict())
 
-    point = noise
+    place = torch.ones(32, 1)
+    point = agent.noise_at(place, states)
     for step in range(10):
         time = torch.full((32, 1), step / 10)
         point = point + 0.1 * average(batch["observation"], torch.cat([point, time], 1))
     wanted = (states @ agent.guess.weight + agent.guess.bias + agent.guess.spread * point).clamp(-1, 1)
-    angle = states @ agent.turn[:, None]
-    noises = torch.cat([noise * angle.cos(), noise * angle.sin()], 1)
-    torch.testing.assert_close(agent.plan(batch["observation"], noises)[..., 0], wanted)
+    torch.testing.assert_close(agent.plans(batch["observation"], place)[..., 0], wanted)
+
+    noise = agent.noise_at(torch.randint(61, (5000, 1)), torch.randn(5000, 6))
+    assert (noise.mean().item(), noise.std().item()) == pytest.approx((0, 1), abs=0.05)
 
 
 def two_ways(path):
@@ -56,11 +58,12 @@ def two_ways(path):
 
 
 @pytest.mark.parametrize(
-    ("script", "rate", "commits"), [("flow_bc", 1e-2, True), ("flow_bc", 0, False), ("bc", 1e-2, False)]
+    ("script", "rate", "commits"), [("flow_bc", 5e-3, True), ("flow_bc", 0, False), ("bc", 1e-2, False)]
 )
 def test_it_commits_to_one_of_two_ways(script, rate, commits, tmp_path):
     keys = SMALL | {"network.chunk_length": 4, "network.history_length": 1, "optim.lr": rate}
-    keys |= {"optim.gradient_steps": 400 if commits else 50, "optim.batch_size": 128}
+    keys |= {"network.acting_length": 4, "replay_buffer.validation_share": 0}
+    keys |= {"optim.gradient_steps": 600 if commits else 50, "optim.batch_size": 128}
     keys = {key: value for key, value in keys.items() if script == "flow_bc" or "warmup" not in key}
     run = sotarl.train(script, keys, dataset=two_ways(tmp_path / "data.npz"), folder=tmp_path / "run")
 
@@ -70,8 +73,9 @@ def test_it_commits_to_one_of_two_ways(script, rate, commits, tmp_path):
         return np.stack([run.policy.batch(np.array(rows), sample=sample) for rows in steps], 1)
 
     def share_that_commits(actions):
-        sides = (actions[..., 0] - 256) / 200
-        return (abs(sides - np.sign(sides[:, :1])).max(1) < 0.25).mean()
+        """All four actions are nearer to one of the two ways than to their mean."""
+        offsets = actions[..., 0] - 256
+        return ((offsets * np.sign(offsets[:, :1])).min(1) > 100).mean()
 
     fixed, sampled = episodes(False), episodes(True)
     assert (share_that_commits(fixed) > 0.75) == (share_that_commits(sampled) > 0.75) == commits
@@ -99,7 +103,7 @@ def test_the_policy_file_has_the_averaged_weights_and_training_can_go_on_from_it
     sotarl.train("flow_bc", keys, folder=tmp_path / "first")
     trained = checkpoint(tmp_path / "first")["loop"]["agent"]
     saved = torch.load(tmp_path / "first/policy.pt")["weights"]
-    name = "flow.layers.0.weight"
+    name = "flow.layers.0.gate.weight"
     assert name not in saved and torch.equal(saved[f"averaged_{name}"], trained[f"averaged_{name}"])
     assert not torch.equal(trained[name], trained[f"averaged_{name}"])
 

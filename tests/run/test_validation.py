@@ -74,20 +74,16 @@ def test_the_losses_by_hand(tmp_path):
     keys = ["network.chunk_length=3", "network.acting_length=2"]
     with open_loop("bc", numbered(tmp_path, [5] * 5), *keys) as loop:
         wanted = np.array([-0.5, 0, 0, 0.5, 0.5, 1, 1])
-        loop.agent.plans = lambda seen: torch.full((1, len(seen), 3, 1), 0.25)
+        loop.agent.plans = lambda seen: torch.full((len(seen), 3, 1), 0.25)
         found = loop.pop_metrics()
         assert found["validation/loss"] == pytest.approx(abs(wanted - 0.25).mean())
         assert found["validation/repeat_loss"] == pytest.approx((4 * 0.5 + 3 * 1) / 7)
-
-        loop.agent.plans = lambda seen: torch.tensor([-1.0, 1.0]).view(2, 1, 1, 1).expand(2, len(seen), 3, 1)
-        errors = (abs(wanted + 1) + abs(wanted - 1)) / 2
-        assert loop.pop_metrics()["validation/loss"] == pytest.approx(errors.mean() - 2 / 2, abs=1e-6)
 
 
 def test_a_wrong_choice_counts_as_one_whatever_its_number(tmp_path):
     data = write(tmp_path / "data.npz", np.zeros((25, 1)), np.tile([0, 0, 0, 7, 3], 5), [5] * 5)
     with open_loop("bc", data) as loop:
-        loop.agent.plans = lambda seen: torch.full((1, len(seen), 1, 1), 7)
+        loop.agent.plans = lambda seen: torch.full((len(seen), 1, 1), 7)
         found = loop.pop_metrics()
     assert (found["validation/loss"], found["validation/repeat_loss"]) == (0.75, 0.5)
 
