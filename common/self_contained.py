@@ -68,7 +68,8 @@ class SelfContained(Agent):
             plan = action.unsqueeze(1).repeat(1, self.queue.length, 1)
             moved = torch.cat([frames, memory, _times(seed, MULTIPLIER) - 1 if self.own_noise else seed], 1)
             # Between its decisions, `inner` saw nothing in training.
-            rest = torch.where(self.queue.is_empty(queue), moved, rest) if self.queue.size else moved
+            is_held = self.queue.size and rest.shape[1]
+            rest = torch.where(self.queue.is_empty(queue), moved, rest) if is_held else moved
         action, queue = self.queue.step(plan, queue)
         return action, torch.cat([queue, rest], 1)
 

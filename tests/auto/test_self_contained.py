@@ -54,6 +54,17 @@ def test_an_export_takes_one_frame_and_a_state(tmp_path, capsys, suffix, samples
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["c", "onnx"])
+@pytest.mark.parametrize(
+    "keys",
+    [{"env.frame_stack": 1}, {"env.frame_skip": 1}, {"env.frame_stack": 1, "network.recurrent": "gru"}],
+)
+def test_an_export_may_only_repeat_or_only_stack(tmp_path, capsys, suffix, keys):
+    sotarl.train("ppo", PARTS | keys, folder=tmp_path).export(tmp_path / f"policy.{suffix}")
+    assert "acts as the saved policy does" in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_a_sampling_policy_and_its_export_take_each_action_as_often(tmp_path):
     keys = {"env.self_contained": True, "logger.test_sample": True, "optim.lr": 0.03}
     run = sotarl.train("ppo", PPO | keys, env=Puck, folder=tmp_path)

@@ -28,6 +28,7 @@ from sotarl.common.run.bar import progress_bar
 from sotarl.common.run.request import Row
 from sotarl.common.run.resume import MAY_CHANGE_ON_RESUME
 from sotarl.common.run.train import Outcome
+from sotarl.common.run.verdict import LEAST_SPARE_FRAMES, SPARE_SHARE
 from sotarl.common.storage.files import write_atomically
 from sotarl.common.trust import require_trust
 from sotarl.settings.overrides import as_typed
@@ -203,11 +204,11 @@ def _final_keys(task: Task, journal: Journal, winner: Candidate, cores: int) -> 
     """The frames that fit, so that schedules end with the run. `stop.minutes` ends it if they do not."""
     plan = journal.plan
     step, elapsed = reached(journal.folder)
-    # The last evaluation, random play, doing nothing and any baseline, and the verdict's spare episodes.
+    # The last evaluation, random play, perhaps doing nothing, and any baseline.
     evaluations = 2.5 + bool(task.typed.get("teacher") or task.typed.get("logger.baseline"))
-    seconds = (
-        journal.left() - evaluations * plan.evaluation_seconds - 0.02 * journal.seconds - winner.overhead
-    )
+    # A close verdict plays more episodes.
+    spare = max(SPARE_SHARE * journal.seconds, min(LEAST_SPARE_FRAMES / winner.speed, 0.1 * journal.seconds))
+    seconds = journal.left() - evaluations * plan.evaluation_seconds - spare - winner.overhead
     keys: Keys = {}
     frame = 1 / winner.speed
     workers = min(cores, winner.keys.get("collector.env_per_collector", 1))
