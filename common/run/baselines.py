@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sotarl.common.agent import Agent
-from sotarl.common.config import Config
+from sotarl.common.config import Config, EnvConfig
 from sotarl.common.controllers import make_controller
 from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.randomness import PrivateRandomness
@@ -44,15 +44,23 @@ def for_baseline(cfg: Config, source: Any) -> Config:
     """The same task, at the baseline's own pace: a rule that is held for 12 steps would be a weaker rule."""
     if isinstance(source, str):  # Random play has no pace of its own.
         return cfg
+    env, trained = cfg.evaluation_env, source.cfg if isinstance(source, Agent) else None
     keys = ("frame_skip", "frame_stack", "from_pixels", "image_size")
-    own = {key: getattr(source.cfg.env, key) if isinstance(source, Agent) else None for key in keys}
-    env = cfg.evaluation_env
+    own: dict[str, Any] = {key: trained and getattr(trained.env, key) for key in keys}
+    if trained and _codes(trained.env) != _codes(env):
+        own["wrappers"] = [each for each in env.wrappers if each not in _codes(env)] + _codes(trained.env)
     ratio = (env.frame_skip or 1) / (own["frame_skip"] or 1)
     if env.max_episode_steps and not env.self_contained:
         own["max_episode_steps"] = math.ceil(env.max_episode_steps * ratio)
     limits = {"test_env": {}, "max_test_steps": math.ceil(cfg.logger.max_test_steps * ratio)}
-    logger = cfg.logger.model_copy(update=limits)
-    return cfg.model_copy(update={"env": env.with_keys(own), "logger": logger})
+    if env.self_contained or (trained and trained.env.self_contained):  # Sampling is then a policy's own.
+        limits["test_sample"] = bool(trained and trained.logger.test_sample)
+    return cfg.model_copy(update={"env": env.with_keys(own), "logger": cfg.logger.model_copy(update=limits)})
+
+
+def _codes(env: EnvConfig) -> list:
+    """This wrapper changes how a policy reads the observation, and not the task."""
+    return [each for each in env.wrappers if "CodesAsValues" in str(each)]
 
 
 def play_in_new_envs(

@@ -47,7 +47,6 @@ class Contest:
     ) -> None:
         self.evaluator = evaluator
         self.envs = evaluator.envs
-        self.agent = evaluator.loop.agent
         self.cfg = evaluator.cfg
         self.spare_frames = spare_frames
         self.stop = stop
@@ -106,7 +105,8 @@ class Contest:
         if self.has_played_more or self.beats(name) or (self.interval(name) and not is_ahead):
             return self.beats(name)
         count = self.envs.count
-        frames = sum(map(self.frames_of_round, self.episodes))
+        # Of one episode in each env. A frame that needs no network counts as half.
+        frames = count * sum(self.mean(x, "length") / (1 if x == POLICY else 2) for x in self.episodes)
         if rounds := min(int(self.spare_frames / frames), max(MOST_EXTRA_EPISODES // count, 1)):
             self.has_played_more = True
             self.spare_frames -= rounds * frames
@@ -114,10 +114,6 @@ class Contest:
             for each, episodes in self.episodes.items():
                 episodes += self._play(each, self.plans[-1])
         return self.beats(name)
-
-    def frames_of_round(self, name: str) -> float:
-        """What one episode in each env costs. A frame that needs no network counts as half."""
-        return self.envs.count * self.mean(name, "length") * (1 if name == POLICY else 0.5)
 
     def _envs_share_their_luck(self) -> bool:
         """Envs that seed themselves alike play copies of one episode, and a new one after each reset."""
@@ -136,19 +132,19 @@ class Contest:
         return dataclasses.replace(plan, seeding=seeding, episodes=episodes)
 
     def _play(self, name: str, plan: EvaluationPlan, diagnostics: Diagnostics | None = None) -> list[Episode]:
-        source: Any = {POLICY: self.agent, BASELINE: self.evaluator.baseline}.get(name, name)
+        source: Any = {POLICY: self.evaluator.loop.agent, BASELINE: self.evaluator.baseline}.get(name, name)
         label = self.evaluator.baseline_label if name == BASELINE else "The policy"
+        cfg = for_baseline(self.cfg, source) if name == BASELINE else self.cfg
         if name == BASELINE and self.evaluator.baseline_has_own_envs:
             keys = {"num_test_episodes": plan.episodes, "num_test_envs": self.envs.count}
-            changes = {"seed": plan.seeding.seed, "logger": self.cfg.logger.model_copy(update=keys)}
-            cfg = for_baseline(self.cfg.model_copy(update=changes), source)
-            options = dataclasses.replace(self.evaluator.options, spec=None)
+            changes = {"seed": plan.seeding.seed, "logger": cfg.logger.model_copy(update=keys)}
+            cfg, options = cfg.model_copy(update=changes), self.evaluator.options
             episodes: list[Episode] | None = play_in_new_envs(source, label, cfg, options, stop=self.stop)
         else:
             stack = self.cfg.evaluation_env.stacked_frames
             controller: Controller = IdleController(self.envs)
             if name != IDLE:
-                controller = make_controller(source, self.envs, label, stack, plan.sample)
+                controller = make_controller(source, self.envs, label, stack, cfg.logger.test_sample)
             # The evaluations have said if they cut their episodes.
             quiet = dataclasses.replace(plan, own_step_limit=plan.seeding.step_limit)
             episodes = play(controller, quiet, " for the verdict", self.stop, diagnostics=diagnostics)
