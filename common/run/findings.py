@@ -46,10 +46,6 @@ class Evidence:
         return row[f"{name}/reward_std"] / math.sqrt(max(self.cfg.logger.num_test_episodes - 1, 1))
 
 
-def _error_of_mean(values: list[float]) -> float:
-    return statistics.stdev(values) / math.sqrt(len(values))
-
-
 def still_rising(run: Evidence) -> str | None:
     """The last quarter added a fifth of all that was gained. A straight line adds a third."""
     if run.stopped_by in ("stop.reward", "stop.patience") or run.spec.turn_based:
@@ -106,13 +102,13 @@ def greedy_far_below_sampled(run: Evidence) -> str | None:
         return None
     if len(sampled) < 2 or scores["eval/episode_length"] >= logger.max_test_steps:
         return None
-    mean = statistics.fmean(sampled)
+    mean, error = statistics.fmean(sampled), statistics.stdev(sampled) / math.sqrt(len(sampled))
     lead = mean - scores["random/reward"]
     # The better of two, as one poor evaluation is a policy that got worse.
     greedy = max(scores["eval/reward"], *run.series("eval/reward", 0.8)[-2:], -math.inf)
-    if lead <= 3 * math.hypot(_error_of_mean(sampled), run.error(scores, "random")):
+    if lead <= 3 * math.hypot(error, run.error(scores, "random")):
         return None
-    if mean - greedy <= max(0.5 * lead, 3 * math.hypot(_error_of_mean(sampled), run.error(scores))):
+    if mean - greedy <= max(0.5 * lead, 3 * math.hypot(error, run.error(scores))):
         return None
     return (
         f"Greedy play is far below sampled play: it scores {number(scores['eval/reward'])}, and training "
@@ -165,10 +161,11 @@ def one_episode_repeated(run: Evidence) -> str | None:
 
 
 def no_reward_seen(run: Evidence) -> str | None:
-    returns = run.series("train/reward") + run.series("eval/reward")
+    returns = (trained := run.series("train/reward")) + run.series("eval/reward")
     if not returns or not run.cfg.collects or not run.learns_from_rewards or run.spec.turn_based:
         return None
-    if not math.isclose(min(returns), max(returns)) or not (run.stuck or returns[0] == 0):
+    # Until a training episode has ended, there may be only one return.
+    if not math.isclose(min(returns), max(returns)) or (returns[0] and not (run.stuck and trained)):
         return None
     return (
         f"No reward was ever seen: the return was always {number(returns[0])}, so no action looked better "

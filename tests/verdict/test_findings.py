@@ -32,6 +32,12 @@ def test_each_trouble_gets_its_finding_with_the_key_to_try(tmp_path, start, key,
     assert [text for text in findings if text.startswith(start) and key in text], findings
 
 
+def test_one_return_does_not_show_that_no_reward_was_seen(tmp_path):
+    overrides = ("optim.lr=0", "logger.eval_iter=100000", "logger.max_test_steps=20")
+    verdict = run_ppo(tmp_path, "Match", *overrides, length=100_000)
+    assert verdict["reward"] and not [text for text in verdict["findings"] if text.startswith("No reward")]
+
+
 def test_a_policy_that_got_worse_points_to_the_best(tmp_path):
     class Fickle(Match):
         """Late in the run, its training copies pay for the wrong action."""
