@@ -29,8 +29,8 @@ def quick_machine(monkeypatch):
     """So that no plan depends on this machine, or on what else runs here."""
     look_at = facts.look_at
 
-    def look(cfg, options, seconds, rival):
-        found = look_at(cfg, options, 600, rival)
+    def look(cfg, options, seconds, *rival):
+        found = look_at(cfg, options, 600, *rival)
         return facts.dataclasses.replace(found, step_seconds=look.step_seconds, build_seconds=0.0)
 
     look.step_seconds = 2e-5
@@ -223,3 +223,42 @@ def test_a_fork_that_hangs_is_killed_and_one_after_torchs_threads_does_not_hang(
     finally:
         torch.set_num_threads(1)
     assert isinstance(results[0], Crash) and results[1] == 10**6
+
+
+@pytest.mark.parametrize("word", ["-m", "seed=0,1", "hydra.job.name=a", "hydra.run.dir=runs/${now:%H}"])
+def test_what_only_hydra_would_read_is_refused(monkeypatch, capsys, word):
+    with pytest.raises(SystemExit):
+        command(monkeypatch, "train", "auto", word)
+    assert f"auto cannot use '{word}'" in capsys.readouterr().err
+
+
+def test_a_baseline_that_does_not_fit_is_refused_before_the_race():
+    given = Task({"env.name": "auto_envs:Puck", "logger.baseline": "rule"})
+    given.controllers["logger.baseline"] = lambda observation: 7
+    with pytest.raises(UserError, match="baseline=rule gave the action"):
+        plan.make_plan(given, 60, cores=1)
+
+
+@pytest.mark.slow
+def test_typed_keys_leave_the_candidates_episodes_equally_long():
+    plain = planned("auto_envs:Puck", 10, **{"env.kwargs.length": 1200, "env.self_contained": False})
+    assert not any("env.frame_skip" in each.keys for each in plain.candidates)
+    held = planned("auto_envs:Fuse", **{"env.frame_skip": 50, "env.max_episode_steps": 20_000})
+    assert held.candidates[0].keys["logger.max_test_steps"] > 20_000 / 50
+
+
+def test_a_race_that_failed_stores_no_secret_and_is_no_run(tmp_path, monkeypatch, capsys):
+    field(monkeypatch, {})
+    secret = "terces"[::-1]
+
+    def fail(*_):
+        raise RuntimeError(f"bad token {secret}")
+
+    monkeypatch.setattr(task.Setup, "score", fail)
+    with pytest.raises(UserError, match="Every setting failed"):
+        sotarl.train("auto", PPO, env=Puck, folder=tmp_path)
+    assert f"bad token {secret}" in capsys.readouterr().out
+    log = (tmp_path / "candidates/0.log").read_text()
+    assert "in fail" in log and f"bad token {secret}" not in log + str(journal(tmp_path))
+    with pytest.raises(UserError, match="There is no run"):
+        find_runs([tmp_path])

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import Config
-from sotarl.common.controllers import RANDOM, make_controller
+from sotarl.common.controllers import make_controller
 from sotarl.common.envs.make import make_envs
 from sotarl.common.envs.notices import Notices
 from sotarl.common.envs.options import EnvOptions
@@ -66,7 +67,7 @@ class Facts:
     has_codes: bool
 
 
-def look_at(cfg: Config, options: EnvOptions, seconds: float, rival: Any = None) -> Facts:
+def look_at(cfg: Config, options: EnvOptions, seconds: float, rival: Any, label: str) -> Facts:
     count = (options.given and options.given.count) or 1
     # The winner's run shows those that still hold.
     options = dataclasses.replace(options, notices=Notices(len))
@@ -105,10 +106,9 @@ def look_at(cfg: Config, options: EnvOptions, seconds: float, rival: Any = None)
             episodes += step.episodes
             observation = step.observation
         rival_seconds = 0.0
-        with contextlib.suppress(UserError):  # A run that it does not fit says so.
-            controller = make_controller(
-                RANDOM if rival is None else rival, envs, "The baseline", cfg.env.stacked_frames
-            )
+        # Code that does not fit is refused now, and not after the race. The others may get other frames.
+        with contextlib.suppress(*[UserError] if isinstance(rival, Agent) or cfg.env.from_pixels else []):
+            controller = make_controller(rival, envs, label, cfg.env.stacked_frames)
             rival_seconds = min(timeit.repeat(lambda: controller.act(observation), number=1, repeat=3))
 
     times, states, taken, rewards, terminated, done = map(np.array, zip(*rows, strict=True))

@@ -12,6 +12,7 @@ from sotarl.auto.facts import BATCH, Facts, look_at
 from sotarl.auto.task import Task
 from sotarl.common.config.keys import is_within
 from sotarl.common.config.validation import keys_of
+from sotarl.common.controllers import RANDOM
 from sotarl.common.envs.options import EnvOptions
 from sotarl.common.errors import UserError
 from sotarl.policy.controllers import open_controller
@@ -75,8 +76,6 @@ class Candidate(BaseModel):
 
 class Plan(BaseModel):
     candidates: list[Candidate]
-    # Of one evaluation.
-    episodes: int
     evaluation_seconds: float
     random_reward: float
     # Whether the race decides between sampled and greedy play.
@@ -89,13 +88,13 @@ class Plan(BaseModel):
 
 def make_plan(task: Task, seconds: float, cores: int) -> Plan:
     typed = task.typed
-    rival = None
+    rival, label = RANDOM, ""
     for key in filter(typed.get, ("teacher", "logger.baseline")):
-        rival = open_controller(task.controllers.get(key, typed[key]), key)
+        rival, label = open_controller(task.controllers.get(key, typed[key]), key), f"{key}={typed[key]}"
     # Any script's config can hold the env's keys. This one asks nothing of the number of envs.
     with task.open("bc", {key: x for key, x in typed.items() if is_within(key, ("env", "seed"))}) as run:
         options = EnvOptions(given=run.request.env)
-        facts = look_at(run.cfg, options, min(0.03 * seconds, 1 + 0.01 * seconds), rival)
+        facts = look_at(run.cfg, options, min(0.03 * seconds, 1 + 0.01 * seconds), rival, label)
     seconds /= facts.slowness
     shared, _, evaluation_seconds = _evaluation(facts, typed, seconds)
     is_single = not (facts.spec.action.agents or facts.spec.turn_based)
@@ -103,10 +102,9 @@ def make_plan(task: Task, seconds: float, cores: int) -> Plan:
         # Atari's own skip and stack are a part of the env.
         shared["env.self_contained"] = facts.takes_wrappers or FRAME_KEYS.isdisjoint(typed)
 
-    # Repeats would change the task: a wrapper sees only the last of them, and that limit counts decisions.
-    rows = choices.choices(
-        facts, may_repeat=typed.keys().isdisjoint(["env.wrappers", "logger.max_test_steps"])
-    )
+    # Repeats would change the task: a wrapper sees only the last of them, and limits would count decisions.
+    may_repeat = typed.keys().isdisjoint(["env.wrappers", "logger.max_test_steps"])
+    rows = choices.choices(facts, may_repeat and typed.get("env.self_contained", True))
     if "loss.cost_limit" in typed:
         rows = [(f"{script}_lagrangian", keys) for script, keys in rows if script in ("ppo", "sac")] or rows
     others: list[tuple[str, Keys]] = [(name, {}) for name in SCRIPTS if f"{name}/small" in presets(name)]
@@ -118,7 +116,6 @@ def make_plan(task: Task, seconds: float, cores: int) -> Plan:
         raise min(refusals, key=lambda error: str(error).startswith(("Unknown key", "preset=")))
     return Plan(
         candidates=candidates[:1] if typed.get("budget") == "smoke" else candidates,
-        episodes=shared["logger.num_test_episodes"],
         evaluation_seconds=evaluation_seconds * facts.slowness,
         random_reward=statistics.fmean([episode.reward for episode in facts.episodes] or [0]),
         may_sample=is_single and not facts.spec.action.continuous_size and "logger.test_sample" not in typed,
@@ -185,7 +182,8 @@ def _admit(
         if any(label == other.label for other in candidates):
             continue
         graph = (name, {key: value for key, value in own.items() if not is_within(key, NUMBERS)})
-        cost = _cost(name, own | typed)
+        usual = ON_POLICY if Script(name).config_type.loop == "on_policy" else OFF_POLICY
+        cost = COSTS.get("gru" if (own | typed).get("network.recurrent") else name, usual)
         compiled, eager = _frame_seconds(facts, cost, own | typed)
         saving = (0.4 if candidates else 0.7) * seconds * (1 - compiled / eager)
         compiles = graph in graphs or saving > cost.compiling
@@ -196,8 +194,8 @@ def _admit(
             continue
         keys = own | shared | _sizes(facts, name, typed, seconds, seconds / 2 / frame, cores)
         keys["compile.compile"] = compiles and "auto"
-        if steps := shared.get("logger.max_test_steps"):  # It counts decisions.
-            keys["logger.max_test_steps"] = math.ceil(steps / ((own | typed).get("env.frame_skip") or 1))
+        if steps := shared.get("logger.max_test_steps"):  # In decisions. The facts had any typed skip.
+            keys["logger.max_test_steps"] = math.ceil(steps / own.get("env.frame_skip", 1))
         try:
             with task.open(name, keys | typed) as run:
                 if run.cfg.needs_dataset or "loss.cost_limit" in known.keys() - typed.keys():
@@ -213,11 +211,6 @@ def _admit(
         speed = 1 / (frame * facts.slowness)
         candidates.append(Candidate(script=name, label=label, keys=keys, seconds=first_round, speed=speed))
     return candidates
-
-
-def _cost(name: str, keys: Keys) -> Cost:
-    usual = ON_POLICY if Script(name).config_type.loop == "on_policy" else OFF_POLICY
-    return COSTS.get("gru" if keys.get("network.recurrent") else name, usual)
 
 
 def _frame_seconds(facts: Facts, cost: Cost, keys: Keys) -> tuple[float, float]:

@@ -79,8 +79,8 @@ class Rounds(Race):
         return self.plan.candidates[trial.settings["number"]]
 
     def _run_round(self, jobs: list[Job]) -> list[Result]:
-        candidates = {job.settings["number"]: self.plan.candidates[job.settings["number"]] for job in jobs}
-        due = [index for index, x in candidates.items() if len(x.scores) <= self.stage and not x.error]
+        candidates, numbers = self.plan.candidates, [job.settings["number"] for job in jobs]
+        due = [n for n in numbers if len(candidates[n].scores) <= self.stage and not candidates[n].error]
         waves = math.ceil(len(self.living) / self.cores)
         has_spare_cores = self.cores > 1 and waves == 1 and not self.plan.slow_step_seconds
         share = min(ROUND, LATER_ROUNDS / self.end)
@@ -96,8 +96,8 @@ class Rounds(Race):
             calls = [functools.partial(self._attempt, index, seconds) for index in due]
             for place, result in side_by_side(calls, self.cores, max(self.journal.left(), 0) + 60, self.tick):
                 self._record(due[place], result)
-        found = {index: self.plan.candidates[index] for index in candidates}
-        return [Result(self.journal.folder_of(index), x.outlooks, x.error) for index, x in found.items()]
+        folder_of = self.journal.folder_of
+        return [Result(folder_of(n), candidates[n].outlooks, candidates[n].error) for n in numbers]
 
     def _has_reached_target(self) -> bool:
         target = self.task.typed.get("stop.reward")
@@ -106,16 +106,15 @@ class Rounds(Race):
         return any(each.scores[-1] >= target for each in self.plan.candidates if each.scores)
 
     def _record(self, index: int, result: tuple[Candidate, str] | Exception | None) -> None:
-        candidate = self.plan.candidates[index]
         if isinstance(result, Crash):
-            result = candidate.model_copy(update={"error": str(result)}), f"failed. {result}"
+            error = str(result).replace("hydra.launcher.n_jobs", "its cores, with taskset")
+            result = self.plan.candidates[index].model_copy(update={"error": error}), f"failed. {error}"
         if isinstance(result, Exception):
             raise result
         if result is not None:  # None was stopped by a signal.
-            candidate, text = result
-            self.plan.candidates[index] = candidate
+            self.plan.candidates[index], text = result
             self.journal.save()
-            tqdm.write(f"  {index}. {candidate.label}: {text}")
+            tqdm.write(f"  {index}. {self.plan.candidates[index].label}: {text}")
 
     def _attempt(self, index: int, seconds: float) -> tuple[Candidate, str] | UserError | None:
         """It may run in another process, so it changes nothing but the candidate's folder."""
@@ -130,13 +129,14 @@ class Rounds(Race):
             try:
                 return candidate, self._train_and_score(candidate, folder, seconds)
             except Exception as error:
-                traceback.print_exc()
+                # Its text may hold a secret, so that goes only to the terminal.
+                traceback.print_tb((error.__cause__ or error).__traceback__)
                 status = (read_summary(folder) or {}).get("status")
                 is_refusal = isinstance(error, UserError) and not isinstance(error, NonFiniteError)
                 if is_refusal and self.stage and status != "failed":
                     return UserError(str(error))  # A refusal to go on is no fault of the setting's.
                 candidate.error = error_to_store(error)
-                return candidate, f"failed with {error!r:.300}"
+                return candidate, f"failed with {error!r:.1000}"
 
     def _train_and_score(self, candidate: Candidate, folder: Path, seconds: float) -> str:
         start = time.perf_counter()
@@ -175,7 +175,7 @@ class Rounds(Race):
         return f"{text} after {last['step']:,} frames"
 
     def _score(self, candidate: Candidate, run: Setup, folder: Path, in_training: float) -> str:
-        episodes = self.plan.episodes
+        episodes = candidate.keys["logger.num_test_episodes"]
         may_sample = self.plan.may_sample and run.cfg.loop == "on_policy"
         if self.sizes[0] == 1 and not may_sample:
             candidate.scores.append(0.0)

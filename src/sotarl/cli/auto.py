@@ -1,5 +1,6 @@
 """`sotarl train auto`: from the typed words to the search's keys."""
 
+import re
 import shlex
 import sys
 from typing import Any
@@ -32,7 +33,9 @@ def main(words: list[str], trust: bool, start: float) -> None:
 def _read(word: str) -> dict[str, Any]:
     """As the first script that has the key would read it."""
     refusals = []
-    for name in ("ppo", *SCRIPTS) if not word.startswith(("-", "~")) else ():
+    # It launches no Hydra job, so nothing would read Hydra's other keys, or resolve the folder's name.
+    is_hydras = re.match(r"[-~]|\+*hydra(?!\.run\.dir=[^$]*$)", word)
+    for name in () if is_hydras else ("ppo", *SCRIPTS):
         try:
             override = parse(for_hydra(word, Script(name).config_type, ()))
         except UserError as error:
@@ -44,4 +47,4 @@ def _read(word: str) -> dict[str, Any]:
     else:
         if refusals:
             raise refusals[0]
-    raise UserError(f"auto cannot use '{word}'. It takes key=value, with one value for each key.")
+    raise UserError(f"auto cannot use '{word}'. It is one run, and takes key=value with one plain value.")

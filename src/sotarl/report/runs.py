@@ -109,7 +109,7 @@ def find_runs(roots: list[Path]) -> list[Path]:
                 subfolders.clear()
                 continue
             seen.add(real_path)
-            skipped: tuple[str, ...] = (".",)
+            skipped: tuple[str, ...] = (".", *PARTS_OF_A_RUN) if "auto.json" in files else (".",)
             if "summary.json" in files or {"config.yaml", "metrics.jsonl"} <= set(files):
                 found.append(Path(name))
                 skipped += PARTS_OF_A_RUN
