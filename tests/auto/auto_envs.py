@@ -35,13 +35,17 @@ class Fuse(gymnasium.Env):
 
     observation_space = action_space = spaces.Box(-1, 1, (1,))
 
+    def __init__(self, bonus=0.0):
+        self.bonus = bonus  # For a gentle action.
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
         blows = abs(action[0]) > 0.7
-        return np.zeros(1, np.float32), -9.0 if blows else -0.3, blows, False, {}
+        reward = -9.0 if blows else -0.3 + self.bonus * (abs(action[0]) < 0.1)
+        return np.zeros(1, np.float32), reward, blows, False, {}
 
 
 class Board(gymnasium.Env):

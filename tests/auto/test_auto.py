@@ -69,6 +69,12 @@ def test_where_failing_pays_the_horizon_is_short_and_returns_count_by_step():
     assert found.by_step and (keys["optim.gamma"], keys["env.max_episode_steps"]) == (0.9, 1000)
 
 
+@pytest.mark.slow
+def test_failing_does_not_pay_if_a_step_can_earn():
+    found = planned("auto_envs:Fuse", **{"env.kwargs.bonus": 0.4})
+    assert not found.by_step and "optim.gamma" not in found.candidates[0].keys
+
+
 def test_codes_become_values_and_a_rare_reward_gets_exploration():
     keys = planned("auto_envs:Board-v0").candidates[0].keys
     assert keys["env.wrappers"][0].endswith("CodesAsValues") and keys["loss.entropy_coeff"] > 0

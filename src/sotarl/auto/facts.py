@@ -150,7 +150,7 @@ def _slowness() -> float:
 
 
 def _penalty_steps(rewards: np.ndarray, terminated: np.ndarray, done: np.ndarray) -> float | None:
-    if done.sum() < 3 or done.all() or (done != terminated).any():
+    if done.sum() < 3 or done.all() or (done != terminated).any() or rewards.max() > 0:
         return None
     usual, mildest_end = rewards[~done].mean(), rewards[done].max()
     return float(mildest_end / usual) if mildest_end < 2 * usual < 0 else None
