@@ -1,6 +1,6 @@
 """`auto` against Stable-Baselines3's default PPO, with the same minutes, on five envs that we did not write.
 
-The envs were chosen before any was run, and nothing is tuned on them. It needs:
+The envs were chosen before any was run. It needs:
     pip install stable-baselines3 highway-env flappy-bird-gymnasium popgym mobile-env gym-pusht 'pymunk<7'
 From the repository's root: python -m benchmarks.auto --minutes 10 --seeds 0 1 2 --publish
 Results that the folder holds already are kept.
