@@ -80,7 +80,7 @@ def judge(
             return None
         except Exception as error:  # The training is saved, and the user's env must not lose it its result.
             verdict = Verdict.unknown(f"Its episodes failed: {_reported(error)}")
-    if run.dataset and getattr(cfg, "validation_share", 0):
+    if getattr(cfg, "validation_share", 0) > 0 and run.dataset:
         _add_validation(verdict, run.dataset, cfg, rows)
     has_failed = verdict.get("interval") is not None and verdict["learnt"] is False
     has_failed = has_failed or (verdict.get("baseline_interval") or [0, 0])[1] < 0
