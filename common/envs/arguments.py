@@ -92,7 +92,8 @@ def storable(arguments: dict[str, Any], layers: list[Any]) -> dict[str, Any]:
         if isinstance(value, list):
             return all(is_public(item, is_data or len(value) > MAX_ITEMS) for item in value)
         if isinstance(value, str):
-            return VARIABLE in value or os.path.exists(value) or value in source()  # noqa: PTH110
+            stands_for_one = VARIABLE in value or value.startswith(NOT_STORED)
+            return stands_for_one or os.path.exists(value) or value in source()  # noqa: PTH110
         is_suspect = is_data or str(value) in os.environ.values()
         return value is None or isinstance(value, bool) or not is_suspect or str(value) in source()
 

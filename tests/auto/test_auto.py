@@ -253,6 +253,19 @@ def test_typed_keys_leave_the_candidates_episodes_equally_long():
     assert held.candidates[0].keys["logger.max_test_steps"] > 20_000 / 50
 
 
+def test_a_secret_argument_reaches_the_env_and_no_file(tmp_path, monkeypatch):
+    field(monkeypatch, {})
+    secret, seen = "nekot-ym"[::-1], set()
+
+    def make(token):
+        seen.add(token)
+        return Puck(length=4)
+
+    sotarl.train("auto", PPO | {"env.kwargs.token": secret}, env=make, folder=tmp_path)
+    assert seen == {secret}
+    assert not [path for path in tmp_path.rglob("*.*") if secret.encode() in path.read_bytes()]
+
+
 def test_a_race_that_failed_stores_no_secret_and_is_no_run(tmp_path, monkeypatch, capsys):
     field(monkeypatch, {})
     secret = "terces"[::-1]
