@@ -7,7 +7,7 @@ import gymnasium
 import pytest
 import torch
 import yaml
-from auto_envs import Fragile, Luck, Puck
+from auto_envs import Fragile, Fuse, Luck, Puck
 from helpers import metrics, summary
 
 import sotarl
@@ -281,3 +281,21 @@ def test_a_race_that_failed_stores_no_secret_and_is_no_run(tmp_path, monkeypatch
     assert "in fail" in log and f"bad token {secret}" not in log + str(journal(tmp_path))
     with pytest.raises(UserError, match="There is no run"):
         find_runs([tmp_path])
+
+
+@pytest.mark.parametrize("name", ["candidates/mine/checkpoint/weights", "best_command.txt", "checkpoint/1/x"])
+def test_a_folder_with_the_users_own_files_is_refused(tmp_path, name):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UserError, match="could overwrite"):
+        sotarl.train("auto", PPO, env=Puck, folder=tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_it_names_the_time_limit_that_it_added_and_prints_a_call_for_a_call(tmp_path, monkeypatch, capsys):
+    field(monkeypatch, {})
+    monkeypatch.setitem(gymnasium.registry, "Fuse-v0", gymnasium.envs.registration.EnvSpec("Fuse-v0", Fuse))
+    sotarl.train("auto", PPO | {"logger.max_test_steps": 10}, env="Fuse-v0", folder=tmp_path)
+    printed = capsys.readouterr().out
+    assert "it set env.max_episode_steps=1000" in printed
+    assert printed.splitlines()[-1].startswith("sotarl.train('ppo', {'preset': 'ppo/small'")

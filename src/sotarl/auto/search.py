@@ -8,7 +8,6 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
 
 import joblib
 import torch
@@ -30,7 +29,7 @@ from sotarl.common.run.resume import MAY_CHANGE_ON_RESUME
 from sotarl.common.run.train import Outcome
 from sotarl.common.run.verdict import LEAST_SPARE_FRAMES, SPARE_SHARE
 from sotarl.common.storage.files import write_atomically
-from sotarl.common.trust import require_trust
+from sotarl.common.trust import needs_trust, require_trust
 from sotarl.settings.overrides import as_typed
 from sotarl.settings.values import plain
 from sotarl.sweeps.parallel import side_by_side
@@ -38,10 +37,11 @@ from sotarl.sweeps.parallel import side_by_side
 DEFAULT_MINUTES = 10
 # The values that these keys may have, if any.
 RESTRICTED = {"preset": r"\w+/small", "budget": "full|smoke"}
-RESTRICTED |= dict.fromkeys(["pretrained", "resume", "replay_buffer.dataset"], "")
+RESTRICTED |= dict.fromkeys(["pretrained", "resume", "replay_buffer.dataset", "suite"], "")
 SMOKE = {"collector.total_frames": 128, "compile.compile": False, "stop.minutes": 1}
 # The search sets these for its own sake. They change nothing that is learnt.
 LEFT_OUT_OF_COMMAND = ("stop.minutes", "checkpoint", "compile", "logger.log_iter", "collector.mode")
+RUN_FILES = (*files.RESULTS, "checkpoint")
 
 
 def search(task: Task, folder: Path, start: float, trust: bool = False) -> tuple[Setup, Outcome]:
@@ -64,19 +64,23 @@ def search(task: Task, folder: Path, start: float, trust: bool = False) -> tuple
             return _race_and_finish(task, journal, cores, has_more_time)
         except KeyboardInterrupt:
             journal.save()
-            how = f"sotarl train auto resume={shlex.quote(str(folder))}" if task.command else "the same call"
-            tqdm.write(f"The search is saved in {folder}. Continue it with {how}")
+            trusting = " --trust" * needs_trust(nested(journal.typed))
+            command = f"sotarl train auto resume={shlex.quote(str(folder))}{trusting}"
+            how = command if task.command else f"the same call, and folder={str(folder)!r}"
+            tqdm.write(f"The search is saved. Continue it with {how}")
             raise
 
 
 def _with_saved_keys(typed: Keys, journal: Journal | None, folder: Path, trust: bool) -> Keys:
     typed = (SMOKE if typed.get("budget") == "smoke" else {}) | typed
     resumes = typed.pop("resume", None)
+    if resumes and journal is None:
+        raise UserError(f"{folder} holds no search of auto's. Resume a plain run with its own script.")
+    names = RUN_FILES if journal else (*RUN_FILES, "best_command.txt", f"{CANDIDATES}/[!.]*")
+    taken = [path for name in names for path in folder.glob(name)]
+    if taken and (journal is None or journal.winner is None):
+        raise UserError(f"auto could overwrite {taken[0]}. Move it, or choose a new or empty folder.")
     if journal is None:
-        if resumes or (folder / "summary.json").exists() or any((folder / CANDIDATES).glob("[0-9]*")):
-            fix = "Resume a plain run with its own script" if resumes else "Choose a new or empty folder"
-            raise UserError(f"{folder} holds no search of auto's. {fix}.")
-        files.check_nothing_is_overwritten(folder)
         return typed
     now = journal.typed | plain(typed, "") if resumes else plain(typed, "")
     for key in now | journal.typed:
@@ -146,7 +150,9 @@ def _race_and_finish(task: Task, journal: Journal, cores: int, has_more_time: bo
         _move_run(journal.folder_of(journal.winner), folder)
         if has_more_time or (files.read_summary(folder) or {}).get("status") != "finished":
             journal.final_keys = _final_keys(task, journal, winner, cores)
-        keys = _winning_keys(task, journal, winner)
+        sampled = {"logger.test_sample": winner.sampled} if journal.plan.may_sample else {}
+        keys = winner.keys | sampled | journal.final_keys | task.typed
+        keys["stop.minutes"] = journal.final_keys.get("stop.minutes")  # The typed ones are the search's.
         tqdm.write(f"The winner is {winner.label}. It has the remaining {max(journal.left(), 0):,.0f} s.")
         try:
             with task.open(winner.script, keys, functools.partial(_on_log, task, journal)) as run:
@@ -164,6 +170,8 @@ def _race_and_finish(task: Task, journal: Journal, cores: int, has_more_time: bo
         shutil.rmtree(checkpoint)
     command = _command(task, winner.script, keys)
     write_atomically(folder / "best_command.txt", f"{command}\n".encode())
+    if "env.max_episode_steps" not in task.typed and (limit := keys.get("env.max_episode_steps")):
+        tqdm.write(f"auto saw no time limit, so it set env.max_episode_steps={limit}. Every score has that.")
     if outcome.verdict.learnt is False:
         tried = counted(sum(bool(each.scores) for each in candidates), "setting")
         tqdm.write(f"This was the best of {tried}. Raise stop.minutes, or give a teacher=.")
@@ -194,7 +202,7 @@ def _race(task: Task, journal: Journal, cores: int) -> int:
 def _move_run(source: Path, target: Path) -> None:
     """It can be repeated after a kill."""
     target.mkdir(exist_ok=True)
-    for name in (*files.RESULTS, "checkpoint"):
+    for name in RUN_FILES:
         if (source / name).exists():
             (source / name).rename(target / name)
     files.remove_if_unused(source)
@@ -224,24 +232,17 @@ def _final_keys(task: Task, journal: Journal, winner: Candidate, cores: int) -> 
     return keys | {"logger.eval_iter": math.ceil(interval), "logger.log_iter": math.ceil(frames / 50)}
 
 
-def _winning_keys(task: Task, journal: Journal, winner: Candidate) -> Keys:
-    sampled = {"logger.test_sample": winner.sampled} if journal.plan.may_sample else {}
-    typed = {key: value for key, value in task.typed.items() if key != "stop.minutes"}
-    return winner.keys | sampled | journal.final_keys | typed
-
-
 def _on_log(task: Task, journal: Journal, row: Row) -> object:
     journal.save()
     return task.on_log and task.on_log(row)
 
 
 def _command(task: Task, script: str, keys: Keys) -> str:
-    shown: dict[str, Any] = {"preset": f"{script}/small"}
-    shown |= {
-        key: x for key, x in keys.items() if key in task.typed or not is_within(key, LEFT_OUT_OF_COMMAND)
-    }
-    shown = {key: value for key, value in plain(shown, "").items() if key != "stop.minutes"}
-    given = [name for name in ("env", "test_env") if not isinstance(getattr(task, name), str | None)]
-    if not given and not task.controllers:
+    """A call stays a call: a shell would lack the ids and classes that the program defines."""
+    typed = task.typed.keys() - {"stop.minutes"}
+    shown = {key: x for key, x in keys.items() if key in typed or not is_within(key, LEFT_OUT_OF_COMMAND)}
+    shown = plain({"preset": f"{script}/small"} | shown, "")
+    if task.command:
         return shlex.join(["sotarl", "train", script, *(f"{key}={as_typed(x)}" for key, x in shown.items())])
+    given = [name for name in ("env", "test_env") if not isinstance(getattr(task, name), str | None)]
     return f"sotarl.train({', '.join([repr(script), repr(shown), *(f'{name}={name}' for name in given)])})"
