@@ -101,7 +101,7 @@ class Discriminator(nn.Module):
 
 
 class GAIL(PPO):
-    config_type = GAILConfig
+    config_type = GAILConfig  # type: ignore[assignment]
     optional_modules = (*PPO.optional_modules, "discriminator", "discriminator_optim", "normalizer.returns")
     takes_teacher = False  # The hand-over from a teacher watches the env's returns.
     cfg: GAILConfig
