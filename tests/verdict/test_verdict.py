@@ -213,7 +213,10 @@ def test_a_run_with_no_env_says_what_it_could_not_check(tmp_path):
     config = {"budget": "smoke", "device": "cpu", "env.normalize_observation": False}
     verdict = sotarl.train("bc", config, dataset=data, folder=tmp_path).verdict
     assert verdict.learnt is None and "With no env, the policy was not compared" in verdict.text
-    assert verdict.findings[0].startswith("The observations are badly scaled")
+    assert [text.split(":")[0] for text in verdict.findings] == [
+        "The observations are badly scaled",
+        "The observations do not help it to predict held-out actions",
+    ]
 
 
 def test_a_game_is_judged_against_random_play_in_both_seats(tmp_path):
