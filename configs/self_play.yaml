@@ -38,7 +38,7 @@ loss:
   critic_coeff: 1.0
   entropy_coeff: 0.12
   final_entropy_coeff: 0.06
-  random_moves: 0.1
+  random_moves: 0.3
 
 logger:
   eval_iter: 250_000
