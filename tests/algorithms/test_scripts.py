@@ -74,6 +74,7 @@ def test_presets_are_valid_and_yield_to_the_smoke_budget(name):
 def test_a_preset_is_hinted_at_and_means_the_same_with_each_script(name, capsys):
     for preset, env in presets(name).items():
         hint_at_preset(name, {"preset": None, "budget": "full", "env": {"name": env or "Own-v0"}})
-        assert f"preset={preset} is tuned for {env or 'any task'}" in capsys.readouterr().out
+        is_hinted = f"preset={preset} is tuned for {env or 'any task'}" in capsys.readouterr().out
+        assert is_hinted == (preset != "ppo/robot")  # That recipe needs hundreds of envs.
         assert root_for_preset(name, preset) == SCRIPTS[name].module
     assert root_for_preset(name, "mine") == name

@@ -2,7 +2,7 @@
 # examples/quadruped.py learns to walk on a CPU. Run it in the repository's folder.
 # For so few frames: small networks, a short horizon, larger steps and less noise than rsl_rl's recipe.
 defaults:
-  - ppo/robot
+  - /preset/ppo/robot
   - _self_
 
 device: cpu
