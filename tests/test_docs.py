@@ -177,6 +177,9 @@ CHOICES = re.findall(r"\| `(sotarl train .*)` \|", (ROOT / "docs/choosing.md").r
 @pytest.mark.parametrize("command", CHOICES)
 def test_each_kind_of_task_leads_to_a_command_that_runs(command):
     write_logs()
+    observations, actions = np.random.default_rng(0).uniform(-1, 1, (2, 400, 3)).astype(np.float32)
+    timeouts = np.arange(400) % 200 == 199
+    np.savez("demonstrations.npz", observations=observations, actions=actions[:, :1], timeouts=timeouts)
     run(shlex.split(command))
     assert statuses() == ["finished"]
 

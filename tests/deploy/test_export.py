@@ -25,7 +25,7 @@ from sotarl.deploy.export import export_agent
 from sotarl.policy.saved import SavedPolicy
 from sotarl.scripts import Script
 
-RECURRENT = {"dt", "online_dt", "dreamer", "dreamer_v3", "mappo"}
+RECURRENT = {"flow_bc", "dt", "online_dt", "dreamer", "dreamer_v3", "mappo"}
 BOTH, PT2, SLOW = ("pt2", "onnx"), ("pt2",), pytest.mark.slow  # Converting to ONNX takes seconds.
 SHORT = ["logger.eval_iter=1000", "logger.num_test_episodes=1", "env.normalize_observation=true"]
 

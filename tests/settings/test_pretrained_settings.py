@@ -44,8 +44,8 @@ def test_every_script_starts_from_its_own_run(name):
     before = checkpoint("earlier")["loop"]["agent"]
     after = checkpoint("later")["loop"]["agent"]
     modules = tuple(f"{module}." for module in Script(name).load().policy_modules)
-    if name == "self_play":
-        modules = ("model.",)  # Its policy averages these weights over one run, so that starts anew.
+    # These act with an average of the trained weights, which goes on moving towards them.
+    modules = {"self_play": ("model.",), "flow_bc": ("flow.", "guess.")}.get(name, modules)
     weights = [key for key in before if key.startswith(modules) and key.endswith("weight")]
     assert weights
     # These two project their weights to norm 1 after each step, which rounds even at a rate of 0.
