@@ -152,8 +152,10 @@ def _as_onnx(
 def _as_pt2(
     program: torch.export.ExportedProgram, policy: Standalone, metadata: str
 ) -> tuple[bytes, Callable[[Arrays], Arrays]]:
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)
+    # A stack trace names this machine's files. A block under `autocast` or `no_grad` has a graph of its own.
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
     stream = io.BytesIO()
     torch.export.save(program, stream, extra_files={"sotarl": metadata})
     module = torch.export.load(io.BytesIO(stream.getvalue())).module()

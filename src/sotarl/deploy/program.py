@@ -152,7 +152,26 @@ def trace(policy: Standalone, agent: Agent) -> torch.export.ExportedProgram:
     batch = torch.export.Dim("batch")
     shapes = ({name: {0: batch} for name in inputs},)
     with _symbolic_len(agent):
-        return torch.export.export(policy, (inputs,), dynamic_shapes=shapes, strict=False)
+        program = torch.export.export(policy, (inputs,), dynamic_shapes=shapes, strict=False)
+    _keep_each_weight_once(program)
+    return program
+
+
+def _keep_each_weight_once(program: torch.export.ExportedProgram) -> None:
+    """torch makes a constant for each use of a weight, and a flow uses its own at every Euler step."""
+    specs = program.graph_signature.input_specs
+    first_uses: dict[tuple, torch.fx.Node] = {}
+    for node, spec in list(zip(program.graph.find_nodes(op="placeholder"), specs, strict=True)):
+        weight = program.constants.get(spec.target or "")
+        if not isinstance(weight, Tensor):
+            continue
+        first = first_uses.setdefault((weight.data_ptr(), weight.dtype, weight.shape, weight.stride()), node)
+        if first is not node:
+            node.replace_all_uses_with(first)
+            program.graph.erase_node(node)
+            specs.remove(spec)
+            del program.constants[spec.target or ""]
+    program.graph_module.recompile()
 
 
 @contextlib.contextmanager
