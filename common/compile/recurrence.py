@@ -148,9 +148,11 @@ class TimeLoop:
         arguments = placeholders[:sources_end] + placeholders[gradients_end:]
         gradients = placeholders[sources_end:gradients_end]
         outputs: Any = graph.graph.output_node().args[0]
-        state, *grads = outputs[: 2 + len(self.wanted_inputs)]
         count = len(self.wanted_weights)
-        totals, weight_grads = outputs[1 + len(grads) :][:count], outputs[1 + len(grads) + count :]
+        totals_start = 2 + len(self.wanted_inputs)
+        state, *grads = outputs[:totals_start]
+        totals = outputs[totals_start : totals_start + count]
+        weight_grads = outputs[totals_start + count :]
         self.deferred = {
             index: product for index, grad in enumerate(weight_grads) if (product := defer_product(grad))
         }

@@ -33,13 +33,13 @@ def trace(
     placeholders: dict[tuple, Node] = {}
 
     def add_input(tensor: Tensor) -> None:
-        placeholders[_memory_of(tensor)] = graph.placeholder(f"input_{len(tensors)}")
+        placeholders[memory_of(tensor)] = graph.placeholder(f"input_{len(tensors)}")
         tensors.append(tensor)
 
     def input_for(tensor: Tensor) -> Node:
-        if _memory_of(tensor) not in placeholders:
+        if memory_of(tensor) not in placeholders:
             add_input(tensor)
-        return placeholders[_memory_of(tensor)]
+        return placeholders[memory_of(tensor)]
 
     for tensor in first_inputs:
         add_input(tensor)
@@ -71,7 +71,7 @@ def _keep_layouts_for(draw: Node) -> None:
             draw.replace_input_with(source, kept)
 
 
-def _memory_of(tensor: Tensor) -> tuple:
+def memory_of(tensor: Tensor) -> tuple:
     """`parameter.detach()` and the parameter itself must be one input, or a write to one is lost."""
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 

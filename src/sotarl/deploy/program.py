@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from sotarl.common.acting import has_memory
 from sotarl.common.agent import Agent
+from sotarl.common.compile.trace import memory_of
 from sotarl.common.spec import ActionPart, ActionSpec, Part
 from sotarl.common.spec.masks import MASK_KEY
 
@@ -165,7 +166,7 @@ def _keep_each_weight_once(program: torch.export.ExportedProgram) -> None:
         weight = program.constants.get(spec.target or "")
         if not isinstance(weight, Tensor):
             continue
-        first = first_uses.setdefault((weight.data_ptr(), weight.dtype, weight.shape, weight.stride()), node)
+        first = first_uses.setdefault(memory_of(weight), node)
         if first is not node:
             node.replace_all_uses_with(first)
             program.graph.erase_node(node)
