@@ -93,6 +93,10 @@ class Episodes(Envs):
         self.encode: Any = Encoder(self.spec, backend)
         self.decode: Any = self.spec.action.decode
         self.dark_images = DarkImages(cfg, self.spec, options.notices)
+        # Whether it is one env, of whose steps the agent sees only the observation, the reward and the flags.
+        sees_more = options.extras or self.extras or type(backend).for_learning is not Backend.for_learning
+        self.is_plain = len(backend.copies) == 1 and not sees_more
+        self.no_rows = np.zeros((1, 1), bool)
 
     def _read_spaces(self, cfg: EnvConfig) -> Spec:
         backend = self.backend
@@ -203,6 +207,15 @@ class Episodes(Envs):
         self.history.record(actions)
         skipped = self.idle
         observations, reward, terminated, truncated, info = self.call(backend.step, self.decode(actions))
+        is_plain = self.is_plain and type(info) is tuple and self.limit == NEVER
+        is_plain = is_plain and not self.dark_images.watching
+        if is_plain and not (terminated[0] or truncated[0] or (info[0] and COST_KEY in info[0])):
+            # Most steps of one env. NumPy's calls would take as long as a quick env's own step.
+            self.returns[0] += reward[0]
+            self.lengths[0] += 1
+            self.observation = encoded = self.encode(observations, info, self.rows)
+            reward = np.array([reward], np.float32)
+            return EnvStep(encoded, reward, self.no_rows, self.no_rows, encoded, [], {})
         reward, terminated, truncated = self.read_values(reward, terminated, truncated)
         self.idle = backend.idle
         if skipped is not None:

@@ -154,6 +154,10 @@ class ActionSpec(BaseModel, frozen=True):
         """The env's form of one action [size], or of a batch [count, size]. Its arrays keep that axis."""
         if self.kind == "discrete" and not self.shape:
             return self._choices[action.item() if action.ndim < 2 else action.ravel()]
+        if self._few_columns and action.size == len(self.low):
+            columns = zip(action.ravel().tolist(), self._few_columns, strict=False)
+            numbers = [min(max(centre + scale * x, low), high) for x, (centre, scale, low, high) in columns]
+            return np.array(numbers, self.dtype).reshape(action.shape)
         centre, scale, low, high = self.affine
         if self.kind in ("continuous", "mixed"):
             # NumPy is several times as quick where the shapes and the dtypes are the same.
@@ -201,6 +205,12 @@ class ActionSpec(BaseModel, frozen=True):
         centre, scale, _, _ = self.affine
         clipped = np.where(self.is_continuous, actions.clip(-1, 1), actions)
         return other.encode_values(centre + scale * clipped)
+
+    @cached_property
+    def _few_columns(self) -> list[list[float]]:
+        """`affine` by column, for a vector so short that Python decodes it quicker than NumPy."""
+        is_short = self.shape in ((1,), (2,), (3,)) and not self.parts
+        return np.transpose(self.affine).tolist() if is_short else []
 
     @cached_property
     def _choices(self) -> np.ndarray:
