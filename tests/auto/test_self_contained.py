@@ -17,6 +17,7 @@ PARTS = PPO | FRAMES | {"env.name": "auto_envs:Parts-v0", "logger.num_test_episo
     [
         {"env.kwargs.image": True},
         {"network.recurrent": "gru", "env.max_episode_steps": 10},
+        {"env.wrappers": [{"gymnasium.wrappers.ClipReward": {"min_reward": 2, "max_reward": 3}}]},
         pytest.param({"env.frame_stack": 1, "env.kwargs.mixed": False}, marks=pytest.mark.slow),
     ],
 )

@@ -105,11 +105,15 @@ class GymnasiumBackend(Backend):
                 env = gymnasium.wrappers.TimeLimit(env, cfg.simulator_step_limit)
             if cfg.from_pixels:
                 env = rendering_itself(env, cfg.name)
-        if cfg.frame_skip and cfg.frame_skip > 1:
-            env = SkipFrames(env, cfg.frame_skip)
+        # A self-contained policy does its own repeats, around the wrappers. So they see every step here too.
+        skips_last = cfg.self_contained and bool(cfg.wrappers)
+        repeats = cfg.frame_skip or 1
+        if repeats > 1 and not skips_last:
+            env = SkipFrames(env, repeats)
         if cfg.from_pixels:
             env = Pixels(env, cfg.pixel_size)
-        return wrap(env, cfg)
+        env = wrap(env, cfg)
+        return SkipFrames(env, repeats) if repeats > 1 and skips_last else env
 
     def reset(self, rows: np.ndarray, seeds: list[int] | None) -> tuple[Any, Any]:
         assert seeds is not None
