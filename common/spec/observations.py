@@ -140,8 +140,8 @@ class ObservationSpec(BaseModel, frozen=True):
 
         return nest({part.path: part.space() for part in self.parts}, spaces.Dict, spaces.Tuple)
 
-    def describe(self) -> list[str]:
-        lines = [part.describe() for part in self.parts] + [entry.describe() for entry in self.left_out]
+    def describe(self, hints: bool = True) -> list[str]:
+        lines = [part.describe(hints) for part in self.parts] + [entry.describe() for entry in self.left_out]
         return lines if self.mask is None else [*lines, f"action mask: {self.mask.size} flags"]
 
     def has_same_space(self, other: "ObservationSpec") -> bool:

@@ -189,9 +189,10 @@ class Part(BaseModel, frozen=True):
             return values
         return f"{values}, flattened from {'x'.join(map(str, self.shape))}"
 
-    def describe(self) -> str:
+    def describe(self, hints: bool = True) -> str:
+        """A game's board needs no hint, as self_play has layers of its own for it."""
         line = f"{self.name}: {self.reading()}"
-        if self.grid is None:
+        if self.grid is None or not hints:
             return line
         channels, height, width = self.grid_shape
         return (

@@ -32,8 +32,9 @@ def board_shape(part: Part) -> tuple[int, int, int] | None:
 
 
 def find_board(spec: ObservationSpec) -> Part | None:
-    """The largest one."""
-    return max(filter(board_shape, spec.parts), key=lambda part: part.encoded_shape, default=None)
+    """The largest one that the policy may read."""
+    boards = [part for part in spec.parts if part.is_read and board_shape(part)]
+    return max(boards, key=lambda part: part.encoded_shape, default=None)
 
 
 def straight_lines(rows: int, columns: int) -> Tensor:
@@ -78,7 +79,10 @@ class Board(nn.Module):
         self.spec = spec.observation
         self.index = self.spec.parts.index(part)
         planes, self.rows, self.columns = board_shape(part)  # type: ignore[misc]
-        self.has_planes_last = part.channels_last or part.kind == "categories"
+        # How many planes lie side by side in the observation, for each cell.
+        self.planes_last = (
+            planes if part.kind == "categories" else part.shape[-1] if part.channels_last else 1
+        )
         cells = self.rows * self.columns
         self.size = cells * CELL_FEATURES
         lines = straight_lines(self.rows, self.columns)
@@ -103,9 +107,8 @@ class Board(nn.Module):
         """Features [B, size] for the MLP, and what to add to its outputs: the logits, and the two values."""
         values = split_parts(self.spec, *split_state_and_images(self.spec, observation))[self.index]
         count = self.rows * self.columns
-        cells = (
-            values.unflatten(1, (count, -1)) if self.has_planes_last else values.unflatten(1, (-1, count)).mT
-        )
+        # [B, cells, planes]. Any axis before the grid's, such as a history of positions, adds planes.
+        cells = values.unflatten(1, (-1, count, self.planes_last)).transpose(1, 2).flatten(2)
         lines = self.line_output(self.line_layer(cells[:, self.lines].flatten(2)).relu())
         through = (lines.mT.flatten(0, 1) @ self.lines_of_cells).unflatten(0, (-1, lines.shape[2])).mT
         on_board = torch.ones_like(cells[..., :1])

@@ -68,6 +68,21 @@ def test_the_board_agrees_with_a_walk_along_its_lines_and_a_convolution(layout, 
     torch.testing.assert_close(features[0], cells[..., 3:].flatten(), atol=1e-4, rtol=1e-4)
 
 
+@torch.no_grad()
+def test_a_history_of_positions_adds_planes_to_each_cell():
+    history = np.random.default_rng(0).integers(2, size=(3, 5, 5, 2))
+    results = []
+    for planes in (history, np.concatenate(history, -1)):
+        torch.manual_seed(0)
+        agent = agent_for(spaces.MultiBinary(planes.shape), 25)
+        results.append(agent.model.board(torch.from_numpy(agent.spec.observation.encode(planes))[None]))
+    torch.testing.assert_close(*results)
+
+
+def test_no_encoder_is_suggested_for_a_board():
+    assert "network.encoder" not in agent_for(spaces.MultiBinary((3, 3, 2)), 9).spec.describe()
+
+
 def test_what_is_no_board_goes_only_to_the_mlp():
     shapes = [(42,), (2, 7), (33, 33, 2), (8, 8, 129)]
     for space in [*map(spaces.MultiBinary, shapes), spaces.Box(0, 255, (8, 8, 3), np.uint8)]:
