@@ -187,6 +187,13 @@ def test_a_comment_in_a_users_script_does_not_split_its_runs():
     assert scores("Seeds") == [("2",), ("1",)]
 
 
+@pytest.mark.parametrize("part", ["teacher_code", "teacher_in_main", "teacher_weights"])
+def test_runs_with_another_teacher_of_the_same_name_are_not_pooled(part):
+    for seed, digest in enumerate("aab"):
+        write_run(Path(f"runs/{seed}"), settings={"seed": seed}, identity={"code": {}, part: {"x": digest}})
+    assert sorted(scores("Seeds")) == [("1",), ("2",)]
+
+
 def test_a_changed_script_is_named_even_where_the_settings_differ_too():
     write_run(Path("runs/a"), settings={"optim.lr": 1}, script_hash="a")
     write_run(Path("runs/b"), settings={"optim.lr": 2}, script_hash="a+b")

@@ -37,6 +37,7 @@ INPUTS = {
     "code": (SCRIPT_HASH,),
     "data": DATA_KEYS,
     "pretrained": (),
+    "teacher_weights": ("teacher",),
     "env_contents": ("env.given", "env.name"),
     "variables": ("env.kwargs", "env.wrappers"),
     "spaces": ("env", "data", *DATA_KEYS),

@@ -22,7 +22,7 @@ from sotarl.scripts.table import SCRIPTS
 # Folders inside a run that hold no other run.
 PARTS_OF_A_RUN = ("abandoned-", "candidates", "checkpoint", "wandb")
 # These parts of a fingerprint count as one: the version of the code.
-CODE_PARTS = ("code", "env_code", "env_in_main", "test_code", "history")
+CODE_PARTS = ("code", "env_code", "env_in_main", "test_code", "teacher_code", "teacher_in_main", "history")
 MAX_CONFIG_VALUES = 100_000
 
 
