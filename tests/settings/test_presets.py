@@ -7,6 +7,7 @@ import pytest
 from helpers import ROOT, compose, main, refusal, shown_settings, train
 
 from sotarl import UserError
+from sotarl.common.config.keys import dotted
 from sotarl.common.run.folder import read_config
 from sotarl.scripts import Script
 from sotarl.settings import presets
@@ -162,3 +163,12 @@ def test_a_refused_run_leaves_the_folder_that_one_names(folder, capsys):
 def test_every_algorithm_has_a_small_preset_with_no_env():
     for folder in (ROOT / "configs/preset").iterdir():
         assert presets.presets(folder.name)[f"{folder.name}/small"] is None
+
+
+def test_every_pair_for_a_teacher_applies_even_after_an_edit_to_its_usual_value(capsys):
+    original = ROOT / "configs/preset/ppo/small.yaml"
+    write(original.read_text().replace("  batch_size: 128", "  batch_size: 64"))
+    assert shown_settings(capsys, "ppo", "preset=mine")["optim"]["batch_size"] == 64
+    config = dotted(shown_settings(capsys, "ppo", "preset=mine", "teacher=random"))
+    pairs = dotted(read_preset(original)["with_teacher"])
+    assert {key: config[key] for key in pairs} == {key: pair[1] for key, pair in pairs.items()}

@@ -58,6 +58,10 @@ def read_preset(path: Path) -> dict[str, Any]:
     for key in SUBSECTIONS:
         if get_key(values, key, default={}) is None:
             remove_key(values, key)
+    # The file's own value is the usual one, so that an edit to it does not turn its pair off.
+    for key, pair in dotted(values.get("with_teacher") or {}).items():
+        if isinstance(pair, list) and pair:
+            pair[0] = get_key(values, key, pair[0])
     return values
 
 
