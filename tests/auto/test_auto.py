@@ -142,6 +142,24 @@ def test_the_folder_is_the_winners_run_and_its_command_trains_that_setting(tmp_p
     assert "Verdict" in capsys.readouterr().out and metrics(folder) == rows
 
 
+@pytest.mark.parametrize("form", ["keys", pytest.param("object", marks=pytest.mark.slow)])
+def test_only_the_winner_plays_in_the_test_env(tmp_path, monkeypatch, form):
+    field(monkeypatch, {"optim.gamma": 0.5}, {"optim.gamma": 0.6})
+    winners = set()
+    step = Puck.step
+
+    def watched_step(self, action):
+        if self.length == 3:
+            winners.add(journal(tmp_path)["winner"])
+        return step(self, action)
+
+    monkeypatch.setattr(Puck, "step", watched_step)
+    keys = PPO | {"env.kwargs.length": 5} | ({"logger.test_env.kwargs.length": 3} if form == "keys" else {})
+    test_env = Puck(length=3) if form == "object" else None
+    run = sotarl.train("auto", keys, env="auto_envs:Puck", test_env=test_env, folder=tmp_path)
+    assert winners == {journal(tmp_path)["winner"]} and run.metrics[-1]["eval/episode_length"] == 3
+
+
 @pytest.mark.parametrize("cores", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_candidate_that_crashes_is_left_behind(tmp_path, monkeypatch, cores):
     field(monkeypatch, {"env.frame_stack": 2}, {})
@@ -197,6 +215,7 @@ def test_an_interrupted_search_goes_on_with_the_same_call_and_no_other(tmp_path,
         ({"stop.minutes": 0}, "a number above 0"),
         ({"pretrained": "run"}, "auto cannot use pretrained"),
         ({"resume": "nowhere"}, "holds no search"),
+        ({"logger.test_env.name": "auto_envs:Pluck"}, "Pluck"),
         pytest.param({"optim.gama": 0.9}, "Did you mean 'optim.gamma'", marks=pytest.mark.slow),
         pytest.param({"replay_buffer.n_step": -1}, "greater than 0", marks=pytest.mark.slow),
     ],

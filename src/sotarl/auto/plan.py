@@ -15,6 +15,7 @@ from sotarl.common.config.validation import keys_of
 from sotarl.common.controllers import RANDOM
 from sotarl.common.envs.options import EnvOptions
 from sotarl.common.errors import UserError
+from sotarl.common.run.evaluation import make_evaluation_envs
 from sotarl.policy.controllers import open_controller
 from sotarl.scripts import SCRIPTS, Script
 from sotarl.settings.overrides import as_typed
@@ -92,9 +93,12 @@ def make_plan(task: Task, seconds: float, cores: int) -> Plan:
     for key in filter(typed.get, ("teacher", "logger.baseline")):
         rival, label = open_controller(task.controllers.get(key, typed[key]), key), f"{key}={typed[key]}"
     # Any script's config can hold the env's keys. This one asks nothing of the number of envs.
-    with task.open("bc", {key: x for key, x in typed.items() if is_within(key, ("env", "seed"))}) as run:
+    env_keys = {key: x for key, x in typed.items() if is_within(key, ("env", "seed", "logger.test_env"))}
+    with task.open("bc", env_keys | {"logger.num_test_envs": 1}) as run:
         options = EnvOptions(given=run.request.env)
         facts = look_at(run.cfg, options, min(0.03 * seconds, 1 + 0.01 * seconds), rival, label)
+        if run.cfg.logger.test_env:  # Only the winner plays in it, which is too late to find a mistake.
+            make_evaluation_envs(run.cfg, run.request.evaluation_options(run.cfg, facts.spec)).close()
     seconds /= facts.slowness
     shared, _, evaluation_seconds = _evaluation(facts, typed, seconds)
     is_single = not (facts.spec.action.agents or facts.spec.turn_based)

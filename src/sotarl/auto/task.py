@@ -67,10 +67,10 @@ class Setup:
         return train(algorithm, self.cfg, folder, self.request)
 
     def score(self, folder: Path, stage: int, episodes: int, sample: bool) -> dict[str, float]:
-        """Of the policy as a user would load it, so on the env with no frame skip."""
+        """Of the policy as a user would load it, so with no frame skip. A test env must choose nothing."""
         agent = SavedPolicy(folder).build_agent(self.script.load(), self.cfg.network.encoder)
-        cfg = for_playing(agent.cfg, other_env=False)
-        keys = {"num_test_episodes": episodes, "test_sample": sample}
-        seed = (cfg.seed + SEED_STEP * (stage + 1)) % 2**32
-        cfg = cfg.model_copy(update={"seed": seed, "logger": cfg.logger.model_copy(update=keys)})
-        return score(agent, cfg, self.request.evaluation_options(self.cfg, agent.spec))
+        keys = {"num_test_episodes": episodes, "test_sample": sample, "test_env": {}}
+        seed = (agent.cfg.seed + SEED_STEP * (stage + 1)) % 2**32
+        cfg = agent.cfg.model_copy(update={"seed": seed, "logger": agent.cfg.logger.model_copy(update=keys)})
+        options = dataclasses.replace(self.request, test_env=None).evaluation_options(cfg, agent.spec)
+        return score(agent, for_playing(cfg, other_env=False), options)

@@ -97,10 +97,11 @@ def _folder_name(sweep: Sweep, cfg: Config | None, overrides: list[str]) -> str:
 
 
 def _train(sweep: Sweep, cfg: Config, folder: Path, command: str) -> float | None:
+    sweeper = HydraConfig.get().sweeper
+    logger: dict[str, Any] = {"test_env": {}} if sweep.search and sweeper.hide_test_env else {}
     if cfg.logger.backend == "wandb" and not cfg.logger.group_name:
-        cfg = cfg.model_copy(
-            update={"logger": cfg.logger.model_copy(update={"group_name": sweep.folder.name})}
-        )
+        logger["group_name"] = sweep.folder.name
+    cfg = cfg.model_copy(update={"logger": cfg.logger.model_copy(update=logger)})
     if sweep.compile_cache:
         os.environ[CACHE_VARIABLE] = sweep.compile_cache
     with contextlib.ExitStack() as cleanup:
@@ -109,8 +110,9 @@ def _train(sweep: Sweep, cfg: Config, folder: Path, command: str) -> float | Non
             cfg = cfg.model_copy(update={"device": gpu})
         train = functools.partial(run_job, sweep.script, cfg, folder, command)
         if sweep.search:
-            bars = list(HydraConfig.get().sweeper.bars)
-            return train_to_bar(train, sweep.search, bars, cfg, folder, owns_folder=sweep.numbered)
+            return train_to_bar(
+                train, sweep.search, list(sweeper.bars), cfg, folder, owns_folder=sweep.numbered
+            )
         return train()
 
 
