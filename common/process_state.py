@@ -1,11 +1,15 @@
-"""Blocks that put back what belongs to the user's whole process, as around an import."""
+"""Changes to the user's whole process that last for one block or one call, as around an import."""
 
 import contextlib
+import functools
 import gc
 import multiprocessing
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable)
 
 
 @contextlib.contextmanager
@@ -44,3 +48,18 @@ def collection_paused() -> Iterator[None]:
             gc.unfreeze()
         if was_enabled:
             gc.enable()
+
+
+def with_deep_stack(function: Function) -> Function:
+    """For a function whose calls go deep, as those of imports and of Inductor do.
+
+    CPython keeps frames in blocks of 16 kB. It maps a block for each call that crosses the end of one, and
+    unmaps it on the return, which took a quarter of a compile. A huge frame gets a block with room to spare.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    call.__code__ = call.__code__.replace(co_stacksize=2**16)  # type: ignore[attr-defined]
+    return cast(Function, call)

@@ -27,7 +27,7 @@ from sotarl.common.compile.recurrence import recording_loops
 from sotarl.common.compile.trace import StepFunction, Trace, trace
 from sotarl.common.config import CompileConfig, Config
 from sotarl.common.errors import UserError
-from sotarl.common.process_state import collection_paused
+from sotarl.common.process_state import collection_paused, with_deep_stack
 from sotarl.common.ranks import without_exchanges
 from sotarl.common.timing import timeit
 
@@ -72,6 +72,7 @@ class Compiler:
         # A CUDA graph freezes Python state just as a compiled one does, so it needs the same checks.
         return bool(self.cfg.compile.compile or self.cfg.compile.cudagraphs)
 
+    @with_deep_stack
     def __call__(self, step: StepFunction) -> StepFunction:
         """Traces `step`. It is compiled by `finish`, or else on its first call."""
         step = self._in_precision(step)
@@ -87,6 +88,7 @@ class Compiler:
         self.frozen = PythonState(self.owners, self.reads)
         return self.steps[-1]
 
+    @with_deep_stack
     def finish(self) -> None:
         """Compiles every step so far."""
         waiting = [step for step in self.steps if step.compiled is None]

@@ -16,6 +16,7 @@ from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import keep_freed_memory
 from sotarl.common.config.validation import validate
 from sotarl.common.errors import UserError, exit_on_user_error
+from sotarl.common.process_state import with_deep_stack
 from sotarl.common.run.folder import remove_if_unused
 from sotarl.jobs import run_job
 from sotarl.scripts import Script
@@ -26,6 +27,7 @@ from sotarl.settings.presets import hint_at_preset
 from sotarl.sweeps.sweep import Sweep, SweepStart, program_of, watching_for_sweep
 
 
+@with_deep_stack
 def main(agent_type: type[Agent], config_name: str) -> float | None:
     """Trains `agent_type` with `configs/<config_name>.yaml` and the overrides in `sys.argv`.
 
