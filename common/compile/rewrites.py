@@ -23,7 +23,7 @@ TANH_DENOMINATOR = (8.62367178e-07, 0.000342797663, 0.0262023215, 0.467861847, 1
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    """A product that is tiny, or one row, column or term, fuses with its neighbours and saves a call."""
+    """A product that is tiny, or has one column or term, fuses with its neighbours and saves a call."""
     if left.dtype != torch.float32:
         return NotImplemented
     rows, terms = left.shape[-2:]
@@ -36,7 +36,8 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     gathers = right.stride(-1) != 1 and min(max(rows, terms), columns) >= 2 * NARROW
     is_tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT and not gathers
     is_too_small_for_blas = rows * terms * columns < SMALLEST_BLAS_PRODUCT
-    if is_tiny or is_too_small_for_blas or 1 in (rows, terms, columns):
+    is_small_row = rows == 1 and terms * columns <= LARGEST_FUSED_PRODUCT
+    if is_tiny or is_too_small_for_blas or is_small_row or 1 in (terms, columns):
         return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
     has_few_odd_columns = columns < NARROW and columns % 16 != 0
     if has_few_odd_columns and min(rows, terms) >= 2 * NARROW:

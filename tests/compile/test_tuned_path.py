@@ -31,6 +31,9 @@ def test_products_agree_with_torch_and_write_only_their_result(monkeypatch):
         (torch.randn(37, 5).T, torch.randn(130, 37).T),
         (torch.randn(7, 3).expand(2, 7, 3), torch.randn(2, 64, 3).mT),
         (torch.randn(2, 12, 40)[..., ::2], torch.randn(2, 20, 9)[..., 1:3]),
+        # Few rows, with each layout of the right operand.
+        (torch.randn(1, 1030), torch.randn(1030, 83) / 30),
+        (torch.randn(2, 3, 37), torch.randn(2, 21, 37).mT),
         # In blocks: a weight's gradient, and a long batch. Some of each side is left over.
         (torch.randn(1100, 50).T, torch.randn(1100, 275) / 30),
         (torch.randn(2, 1027, 1030), torch.randn(2, 49, 1030).mT / 30),

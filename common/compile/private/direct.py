@@ -47,15 +47,14 @@ def direct_call(
     return scope.pop("bind")(**kept)
 
 
-def use_own_products(scope: dict[str, Any], inputs: list[Tensor], kernels: KernelBatch) -> None:
-    """For a time loop's step, whose tensors do move. It keeps Inductor's wrapper, but not its BLAS."""
+def loop_call(scope: dict[str, Any], inputs: list[Tensor], kernels: KernelBatch) -> Callable | None:
+    """The same for a time loop's step. Its tensors do move, so it makes its buffers on every call."""
     call, named_inputs = _read_call(scope, inputs)
     if named_inputs is None:
-        return
+        return None
     defined: dict[str, Any] = {}
     exec(ast.unparse(_ProductReplacer(scope, named_inputs, kernels).visit(call)), scope, defined)
-    # Inductor already holds the function itself.
-    scope["Runner"].call.__code__ = defined["call"].__code__
+    return lambda *arguments: defined["call"](None, list(arguments))
 
 
 def _read_call(

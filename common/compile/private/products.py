@@ -13,6 +13,8 @@ MOST_TERMS = 1024
 LARGEST_PRODUCT = 2**21  # multiplications for each matrix
 # A smaller result does not repay the copying of blocks.
 LEAST_BLOCKED_SIDE = 48
+# With so few rows, the time goes on reading the right operand.
+FEW_ROWS = 4
 
 TEMPLATES = """
 namespace products {
@@ -81,6 +83,35 @@ void multiply(const float* left, const float* right, float* out) {
         panel<Rows, decltype(width)::value, Terms, LeftRow, LeftTerm, RightTerm, RightColumn, OutRow>(
             left, right + column * RightColumn, out + column);
     });
+}
+
+// Reads the right operand once, along memory, with eight sums under way.
+template <int Rows, int Columns, int Terms, long LeftRow, long LeftTerm, long RightTerm, long RightColumn,
+          long OutRow>
+void multiply_few_rows(const float* left, const float* right, float* out) {
+    if constexpr (RightColumn == 1) {
+        in_pieces<Columns, 8 / Rows * LANES>([&](int column, auto width) {
+            tile<Rows, decltype(width)::value, Terms, LeftRow, LeftTerm, RightTerm, OutRow>(
+                left, right + column, out + column);
+        });
+    } else {
+        in_pieces<Columns, 8 / Rows>([&](int column, auto columns) {
+            constexpr int width = decltype(columns)::value;
+            Vector sums[Rows * width];
+            std::fill_n(sums, Rows * width, Vector(0.f));
+            in_pieces<Terms, LANES>([&](int term, auto count) {
+                c10::ForcedUnroll<Rows * width>{}([&](auto i) {
+                    const Vector row = Vector::loadu(left + i / width * LeftRow + term, count);
+                    const float* other = right + (column + i % width) * RightColumn + term;
+                    sums[i] = at::vec::fmadd(row, Vector::loadu(other, count), sums[i]);
+                });
+            });
+            c10::ForcedUnroll<Rows * width>{}([&](auto i) {
+                const float sum = at::vec::vec_reduce_all<float>(std::plus<Vector>(), sums[i]);
+                out[i / width * OutRow + column + i % width] = sum;
+            });
+        });
+    }
 }
 
 // The columns and the terms of the right operand that stay in the second-level cache.
@@ -166,7 +197,10 @@ def product_source(left: Tensor, right: Tensor, out: Tensor) -> str | None:
         left, right, out = left[None], right[None], out[None]
     count, rows, columns = out.shape
     terms = left.shape[2]
-    kernel = _choose_kernel(rows, columns, terms, right.stride(2) != 1)
+    has_few_rows = rows <= FEW_ROWS and left.stride(2) == 1
+    kernel = (
+        "multiply_few_rows" if has_few_rows else _choose_kernel(rows, columns, terms, right.stride(2) != 1)
+    )
     if kernel is None or 0 in (rows, columns, terms) or out.stride(2) != 1 or 1 not in right.stride()[1:]:
         return None
     layout = [rows, columns, terms, *left.stride()[1:], *right.stride()[1:], out.stride(1)]
