@@ -137,7 +137,7 @@ class Compiler:
         """In a user's loop, a step may index past an end out of its turn. It is then checked in its turn."""
         # Once a Python value has changed, only the trace still does what the graph should.
         is_stale = not self.uses_graphs and self.frozen.first_change()
-        if is_stale and not all(hasattr(loop, "forward_step") for loop in step.loops):
+        if is_stale and not all(hasattr(loop, "forward_steps") for loop in step.loops):
             return None  # A CUDA graph of eager code. Its trace cannot run, as its loops are not compiled.
         expected = step.replay_trace if is_stale else step.eager
         try:

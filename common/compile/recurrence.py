@@ -87,6 +87,7 @@ class TimeLoop:
         from sotarl.common.compile.private.tracing import outside_the_trace
 
         self.step = step
+        self.length = len(inputs[0])
         # Every stored tensor that the step uses, trained or not.
         self.weights = weights
         self.modes = {module: module.training for module in agent.modules()}
@@ -181,13 +182,15 @@ class TimeLoop:
 
     def compile(self, compile_graph: Callable[[GraphModule, list[Tensor]], Any]) -> None:
         graph, arguments = self.forward_trace
-        self.forward_step = compile_graph(graph, arguments)
+        make_step = compile_graph(graph, arguments)
+        self.forward_steps = [make_step() for _ in range(self.length)]
         if not self.has_backward:
             return
         with torch.no_grad():
-            results = self.forward_step(*arguments)
+            results = self.forward_steps[0](*arguments)
         backward_arguments = [*arguments, *results, *self.example_gradients]
-        self.backward_step = compile_graph(self.backward_graph, backward_arguments)
+        make_step = compile_graph(self.backward_graph, backward_arguments)
+        self.backward_steps = [make_step() for _ in range(self.length)]
 
     def forward(self, state: Tensor, sources: list[Tensor]) -> Tensor:
         # Copies, as the update's graph reuses its arguments' memory before the backward pass reads them.
@@ -196,8 +199,8 @@ class TimeLoop:
         weights = self._weights_among(sources)
         self.tape = []
         states = []
-        for inputs_now in zip(*inputs, strict=True):
-            results = self.forward_step(state, *inputs_now, *weights)
+        for step, *inputs_now in zip(self.forward_steps, *inputs, strict=True):
+            results = step(state, *inputs_now, *weights)
             if self.has_backward:
                 self.tape.append([state, *inputs_now, *results])
             state = results[0]
@@ -213,10 +216,10 @@ class TimeLoop:
         by_time: list[list[Tensor]] = []
         totals = [torch.zeros_like(total) for total in self.example_gradients[1:]]
         carried = gradients.new_zeros(())
-        for gradient in reversed(gradients.contiguous().unbind()):
+        for step, gradient in zip(self.backward_steps, gradients.contiguous().unbind()[::-1], strict=True):
             taped = self.tape.pop()
             arguments = [*taped[:varying_end], *weights, *taped[varying_end:], gradient + carried, *totals]
-            carried, *grads = self.backward_step(*arguments)
+            carried, *grads = step(*arguments)
             by_time.insert(0, grads[:per_step])
             totals = grads[per_step:]
         columns = list(zip(*by_time, strict=True))

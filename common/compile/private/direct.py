@@ -6,7 +6,7 @@ call can be made once, and its checks left out. On small networks they take a fi
 
 import ast
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from sotarl.common.compile.private.products import product_source
 
 # Larger buffers are better allocated each time, as they then share the memory that is in the cache.
 MOST_KEPT_ELEMENTS = 16_384
+MOST_KEPT_IN_A_LOOP = 2_048
 # The same draws, in place.
 DRAWS = {"torch.ops.aten.randn.default": "normal_", "torch.ops.aten.rand.default": "uniform_"}
 PRODUCTS = ("extern_kernels.mm", "extern_kernels.bmm")
@@ -30,31 +31,37 @@ def direct_call(
 
     The next call overwrites the result.
     """
-    call, kept = _read_call(scope, inputs)
-    *body, end = call.body[2:]
-    match end:
-        case ast.Return(ast.Tuple([result])) if kept is not None:
-            body.append(ast.Return(result))
-        case _:
-            return None
-    products = _ProductReplacer(scope, kept, kernels)
-    hoister = _Hoister(scope, kept)
-    statements = [hoister.visit(products.visit(statement)) for statement in body]
+    call, named = _read_call(scope, inputs)
+    match call.body[-1]:
+        case ast.Return(ast.Tuple([result])) if named is not None:
+            call.body[-1] = ast.Return(result)
+            return _step_maker(scope, call, named, kernels, _Hoister(named, MOST_KEPT_ELEMENTS))(*inputs)
+    return None
+
+
+def loop_step_maker(scope: dict[str, Any], inputs: list[Tensor], kernels: KernelBatch) -> Callable | None:
+    """Makes a function for each time step of a loop. It takes its inputs, and has its own buffers."""
+    call, named = _read_call(scope, inputs)
+    return _step_maker(scope, call, named, kernels, _Hoister([], MOST_KEPT_IN_A_LOOP)) if named else None
+
+
+def _step_maker(
+    scope: dict[str, Any],
+    call: ast.FunctionDef,
+    inputs: dict[str, Tensor],
+    kernels: KernelBatch,
+    hoister: "_Hoister",
+) -> Callable:
+    """It takes the inputs that `hoister` keeps, and gives a function of the others."""
+    fixed = ", ".join(name for name in inputs if name in hoister.kept)
+    moving = ", ".join(name for name in inputs if name not in hoister.kept)
+    products = _ProductReplacer(scope, inputs, kernels)
+    statements = [hoister.visit(products.visit(statement)) for statement in call.body[2:]]
     lines = [f"  {ast.unparse(statement)}" for statement in statements if statement is not None]
     # The tensors are in a closure, as the module outlives the run.
-    source = "\n".join([f"def bind({', '.join(kept)}):", " def step():", *lines, " return step"])
-    exec(source, scope)
-    return scope.pop("bind")(**kept)
-
-
-def loop_call(scope: dict[str, Any], inputs: list[Tensor], kernels: KernelBatch) -> Callable | None:
-    """The same for a time loop's step. Its tensors do move, so it makes its buffers on every call."""
-    call, named_inputs = _read_call(scope, inputs)
-    if named_inputs is None:
-        return None
-    defined: dict[str, Any] = {}
-    exec(ast.unparse(_ProductReplacer(scope, named_inputs, kernels).visit(call)), scope, defined)
-    return lambda *arguments: defined["call"](None, list(arguments))
+    source = [f"def make({fixed}):", *hoister.lines, f" def step({moving}):", *lines, " return step"]
+    exec("\n".join(source), scope)
+    return scope.pop("make")
 
 
 def _read_call(
@@ -113,18 +120,20 @@ class _ProductReplacer(ast.NodeTransformer):
 
 
 class _Hoister(ast.NodeTransformer):
-    """Moves into `kept` what is the same on every call. Each buffer's name is assigned only once."""
+    """Moves into `lines` what is the same on every call. Each buffer's name is assigned only once."""
 
-    def __init__(self, scope: dict[str, Any], kept: dict[str, Tensor]) -> None:
-        self.scope = scope
-        self.kept = kept
+    def __init__(self, kept: Iterable[str], most_elements: int) -> None:
+        self.kept = set(kept)
+        self.most_elements = most_elements
+        self.lines: list[str] = []
 
     def is_kept(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id in self.kept
 
-    def keep(self, node: ast.AST) -> ast.Name:
-        name = f"kept{len(self.kept)}"
-        self.kept[name] = eval(ast.unparse(node), self.scope, self.kept)
+    def keep(self, node: ast.AST, name: str = "") -> ast.Name:
+        name = name or f"kept{len(self.kept)}"
+        self.kept.add(name)
+        self.lines.append(f" {name} = {ast.unparse(node)}")
         return ast.Name(name)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -133,7 +142,7 @@ class _Hoister(ast.NodeTransformer):
         if function == "reinterpret_tensor" and self.is_kept(node.args[0]):
             return self.keep(node)
         allocates = function == "empty_strided_cpu" or function in DRAWS
-        if not allocates or math.prod(ast.literal_eval(node.args[0])) > MOST_KEPT_ELEMENTS:
+        if not allocates or math.prod(ast.literal_eval(node.args[0])) > self.most_elements:
             return node
         if function not in DRAWS:
             return self.keep(node)
@@ -146,11 +155,11 @@ class _Hoister(ast.NodeTransformer):
             case ast.Call(ast.Attribute(ast.Name(name), draw)) if (
                 draw in DRAWS.values() and name in self.kept
             ):
-                self.kept[ast.unparse(node.targets[0])] = self.kept[name]
+                self.keep(ast.Name(name), ast.unparse(node.targets[0]))
                 return ast.Expr(node.value)
         if not self.is_kept(node.value):
             return node
-        self.kept[ast.unparse(node.targets[0])] = self.kept[ast.unparse(node.value)]
+        self.keep(node.value, ast.unparse(node.targets[0]))
         return None
 
     def visit_Delete(self, node: ast.Delete) -> ast.AST | None:

@@ -72,9 +72,9 @@ class PlainInductor:
         """The graph that was compiled last, as a function of no arguments that gives its first output."""
         return lambda: compiled(*inputs)[0]
 
-    def for_a_loop(self, compiled: CompiledGraph, inputs: list[Tensor]) -> CompiledGraph:
-        """The graph that was compiled last, for calls on other tensors that are laid out like `inputs`."""
-        return compiled
+    def for_a_loop(self, compiled: CompiledGraph, inputs: list[Tensor]) -> Callable[[], CompiledGraph]:
+        """Makes a function of the last graph for each time step. Its next call may overwrite its results."""
+        return lambda: compiled
 
     def build(self) -> None:
         """Builds whatever `compile` left for later."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from sotarl.common.compile.private import recall
-from sotarl.common.compile.private.direct import direct_call, loop_call
+from sotarl.common.compile.private.direct import direct_call, loop_step_maker
 from sotarl.common.compile.private.inductor import CPU_OPTIONS, CompiledGraph, PlainInductor
 from sotarl.common.compile.private.kernels import KernelBatch
 from sotarl.common.config import CompileConfig
@@ -58,12 +58,12 @@ class TunedInductor(PlainInductor):
         with self.kernels.gathering():
             return super().compile(graph, inputs)
 
-    def for_a_loop(self, compiled: CompiledGraph, inputs: list[Tensor]) -> CompiledGraph:
+    def for_a_loop(self, compiled: CompiledGraph, inputs: list[Tensor]) -> Callable[[], CompiledGraph]:
         scope = self.kernels.latest_scope
-        direct = loop_call(scope, inputs, self.kernels) if scope else None
+        direct = loop_step_maker(scope, inputs, self.kernels) if scope else None
         if direct and scope and self.note:
             recall.remember(self.note, scope)
-        return direct or compiled
+        return direct or super().for_a_loop(compiled, inputs)
 
     def bind(self, compiled: CompiledGraph, inputs: list[Tensor]) -> Callable[[], Tensor]:
         scope = self.kernels.latest_scope
