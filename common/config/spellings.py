@@ -1,4 +1,4 @@
-"""The other spellings that TorchRL's scripts have for our keys. docs/configuration.md shows these tables."""
+"""The other spellings that TorchRL's scripts have for our keys. docs/configuration.md links here."""
 
 import math
 from collections.abc import Callable, Collection

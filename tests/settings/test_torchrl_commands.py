@@ -1,11 +1,11 @@
 """The lines that people bring from TorchRL's scripts."""
 
 import pytest
-from helpers import ROOT, compose, main, settings, summary
+from helpers import compose, main, settings, summary
 
 from sotarl import UserError
 from sotarl.common.config.keys import flatten
-from sotarl.common.config.spellings import CONVERSIONS, IGNORED, IGNORED_OFFLINE, SPELLINGS
+from sotarl.common.config.spellings import CONVERSIONS, SPELLINGS
 from sotarl.common.config.validation import keys_of
 from sotarl.scripts import SCRIPTS, Script
 
@@ -156,12 +156,6 @@ def test_the_rest_is_refused(name, line, message):
         compose(name, *line.split())
 
 
-def test_the_docs_show_every_spelling():
-    page = (ROOT / "docs/configuration.md").read_text()
+def test_every_spelling_leads_to_a_key():
     assert SPELLINGS.keys() <= {key for name in SCRIPTS for key in keys_of(Script(name).load().config_type)}
     assert CONVERSIONS.keys() <= {key for theirs in SPELLINGS.values() for key in theirs}
-    for ours, theirs in SPELLINGS.items():
-        assert f"| `{'`, `'.join(theirs)}` | `{ours}` |\n" in page
-    for key, conversion in CONVERSIONS.items():
-        assert f"| `{key}` | {conversion.meaning} |\n" in page
-    assert all(f"`{key}`" in page for key in (*IGNORED, *IGNORED_OFFLINE))
