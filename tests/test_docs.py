@@ -15,9 +15,11 @@ from pathlib import Path
 from unittest import mock
 
 import gymnasium
+import h5py
 import nbclient
 import nbformat
 import numpy as np
+import pandas
 import pytest
 import torch
 from helpers import ROOT, checkpoint, metrics, summary
@@ -25,10 +27,14 @@ from tensordict import TensorDict
 
 import sotarl
 from sotarl import api, cli
-from sotarl.scripts import import_script
+from sotarl.scripts import SCRIPTS, Script, import_script
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 HAS_ENVPOOL = importlib.util.find_spec("envpool") is not None  # The `dev` extra leaves it out.
+# These set up a machine or start several processes. tests/gpu and the tests of ranks cover the last three.
+NOT_RUN = ("pip", "source", "make", "torchrun", "srun")
+SCRIPT_PAGES = sorted(ROOT.glob("sota-implementations/*/README.md"))
+PAGES = [ROOT / "README.md", ROOT / "configs/README.md", *ROOT.glob("docs/*.md"), *SCRIPT_PAGES]
 
 
 @pytest.fixture(autouse=True)
@@ -40,13 +46,24 @@ def empty_folder(tmp_path, monkeypatch):
         Path(folder).symlink_to(ROOT / folder)
 
 
-def follow(page):
+def commands(code):
+    lines = (shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines())
+    return [words for words in lines if words[0] not in NOT_RUN]
+
+
+def commands_of(page):
+    blocks = BLOCK.findall(page.read_text())
+    return [words for language, code in blocks if language == "bash" for words in commands(code)]
+
+
+def follow(page, **names):
+    """`names` are the variables that the page's Python leaves to the reader."""
     text = (ROOT / "docs" / page).read_text()
     for block in BLOCK.finditer(text):
         language, code = block.groups()
         if language == "bash":
-            for line in code.replace("\\\n", " ").splitlines():
-                run(shlex.split(line, comments=True))
+            for words in commands(code):
+                run(words)
         elif language == "diff":
             patch(code)
         elif language == "yaml":
@@ -57,7 +74,7 @@ def follow(page):
             Path(named[1]).write_text(code)
         elif language == "python":
             with mock.patch.object(sotarl, "train", train_briefly, create=True):
-                exec(code, {"__name__": "page"})
+                exec(code, {"__name__": "page", **names})
 
 
 def train_briefly(algorithm, config=None, **arguments):
@@ -71,7 +88,9 @@ def run(words):
     if "env.library=envpool" in words and not HAS_ENVPOOL:
         return None
     if words[1] == "collect":  # A smoke run's buffer must hold it.
-        words = [*words, "--episodes=4"]
+        words = [*words, "--steps=800" if "--steps" in words else "--episodes=4"]
+    if "logger.backend=wandb" in words:
+        words = [*words, "logger.mode=offline"]
     if words[1] == "estimate":
         words = [*words, "optim.gradient_steps=20", "repeats=2", "device=cpu"]
     if words[0] == "python" or words[1] == "train":
@@ -100,6 +119,23 @@ def patch(diff):
 def write_logs():
     rows = "".join(f"{n},{n / 2},{n // 5}\n" for n in range(20))
     Path("logs.csv").write_text(f"obs,action,episode\n{rows}")
+
+
+def random_steps(observations, actions):
+    """Two episodes, with this many values in an observation and in an action."""
+    rows = np.random.default_rng(0).uniform(-1, 1, (400, observations + actions)).astype(np.float32)
+    return {
+        "observations": rows[:, :observations],
+        "actions": rows[:, observations:],
+        "rewards": rows[:, 0],
+        "terminals": np.zeros(400, bool),
+        "timeouts": np.arange(400) % 200 == 199,
+    }
+
+
+def copy_lerobot_folder(name, monkeypatch):
+    monkeypatch.setenv("SOTARL_DATASET_CACHE", "cache")
+    shutil.copytree(ROOT / "tests/datasets/recordings/lerobot_v3", name)
 
 
 def statuses():
@@ -200,8 +236,7 @@ def test_from_a_csv_file_to_an_onnx_policy(capsys):
 
 @pytest.mark.slow
 def test_from_a_lerobot_folder_to_an_onnx_policy(monkeypatch):
-    monkeypatch.setenv("SOTARL_DATASET_CACHE", "cache")
-    shutil.copytree(ROOT / "tests/datasets/recordings/lerobot_v3", "my_lerobot_folder")
+    copy_lerobot_folder("my_lerobot_folder", monkeypatch)
     follow("demonstrations.md")
     assert statuses() == ["finished"] and Path("arm.onnx").is_file()
 
@@ -278,10 +313,85 @@ def test_offline(capsys):
     assert set(statuses()) == {"finished"} and "Starting from" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_runs_and_their_files():
+    follow("runs.md")
+    follow("formats.md")
+    assert statuses() == ["finished"] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["auto.md", "does-not-learn.md", "machines.md", "scaling.md"])
+def test_a_page_with_one_run(page):
+    follow(page)
+    assert set(statuses()) == {"finished"}
+
+
+@pytest.mark.slow
+def test_datasets(monkeypatch):
+    steps = random_steps(3, 1)
+    np.savez("logs.npz", **steps)
+    copy_lerobot_folder("so100_pick", monkeypatch)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "minari")
+    run(["sotarl", "train", "sac", "preset=sac/pendulum", "hydra.run.dir=outputs/sac/RUN"])
+    obs, actions, rewards, terminals, dones = steps.values()
+    columns = {"obs_0": obs[:, 0], "obs_1": obs[:, 1], "action_0": actions[:, 0], "reward": rewards}
+    frame = pandas.DataFrame(columns | {"terminated": terminals, "episode": np.arange(400) // 200})
+    dones = np.isin(np.arange(400), [150, 399])
+    follow("datasets.md", sotarl=sotarl, obs=obs, actions=actions, rewards=rewards, dones=dones, frame=frame)
+    assert statuses() == ["finished"] * 5
+    for folder in ("expert", "minari/pendulum/mixed-v0", "rule", "random"):
+        assert Path(folder, "data/metadata.json").is_file()
+
+
+def test_building_blocks():
+    values, flags = torch.ones(8, 1), torch.zeros(8, 1, dtype=torch.bool)
+    after = {"observation": values, "reward": values, "done": flags, "terminated": flags}
+    transitions = TensorDict(observation=values, next=after, batch_size=[8])
+    names = {"transitions": transitions, "td_error": torch.ones(256), "state_value": values}
+    names |= after | {"next_state_value": values}
+    exec(BLOCK.search((ROOT / "docs/building-blocks.md").read_text())[2], names)
+    assert names["batch"].shape == (256,) and names["advantage"][-1].item() == pytest.approx(0.99)
+
+
+@pytest.mark.slow
+def test_the_readmes_commands():
+    Path("my_envs.py").write_text(
+        "import gymnasium\ngymnasium.register('Foo-v0', gymnasium.spec('CartPole-v1').entry_point)"
+    )
+    rows = "".join(f"{n},{n / 2},{-n},{n // 5}\n" for n in range(20))
+    Path("my_log.csv").write_text(f"obs,action,reward,episode\n{rows}")
+    for words in commands_of(ROOT / "README.md"):
+        folder = next(Path("outputs/sac").glob("*"), "")
+        run([word.removeprefix(".venv/bin/").replace("outputs/sac/FOLDER", str(folder)) for word in words])
+    assert set(statuses()) == {"finished"} and Path("report/scores.md").is_file()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", SCRIPT_PAGES, ids=lambda page: page.parent.name)
+def test_a_scripts_readme(page, monkeypatch):
+    np.savez("demonstrations.npz", **random_steps(3, 1))
+    with h5py.File("hopper_medium-v2.hdf5", "w") as file:
+        file.update(random_steps(11, 3))
+    copy_lerobot_folder("my_lerobot_folder", monkeypatch)
+    follow(page)
+    assert set(statuses()) == {"finished"}
+
+
+def test_each_offline_command_names_a_dataset():
+    """A smoke run makes its own, so the tests above would not notice."""
+    checked = 0
+    for words in (words for page in PAGES for words in commands_of(page)):
+        name = words[2] if words[1] == "train" else Path(words[1]).stem
+        if name in SCRIPTS and Script(name).load().config_type.loop == "offline":
+            assert any(word.startswith("replay_buffer.dataset=") for word in words), words
+            checked += 1
+    assert checked > 10
+
+
 def test_links_lead_to_files_and_headings():
     broken = []
-    pages = [ROOT / "README.md", ROOT / "configs/README.md", *ROOT.glob("docs/*.md")]
-    for page in (*pages, *ROOT.glob("sota-implementations/*/README.md")):
+    for page in PAGES:
         for link in re.findall(r"\]\((?!http)([^)]+)\)", BLOCK.sub("", page.read_text())):
             name, _, anchor = link.partition("#")
             target = page.parent / name if name else page
