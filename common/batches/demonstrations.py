@@ -14,20 +14,10 @@ from sotarl.common.errors import UserError
 from sotarl.common.spec import ObservationSpec
 
 
-class Windows:
-    """The rows around a row. Past either end of its episode, that end's row is repeated."""
-
-    def __init__(self, dataset: Dataset, device: torch.device | str = "cpu") -> None:
-        ends = np.stack([dataset.starts, dataset.starts + dataset.lengths - 1], 1)
-        self.ends = torch.from_numpy(ends.repeat(dataset.lengths, 0)).to(device)
-        is_held_out = np.isin(np.arange(len(ends)), dataset.held_out).repeat(dataset.lengths)
-        self.training_rows = torch.from_numpy(np.flatnonzero(~is_held_out)).to(device)
-        self.held_out_rows = torch.from_numpy(np.flatnonzero(is_held_out)).to(device)
-
-    def around(self, rows: Tensor, start: int, stop: int) -> Tensor:
-        """[B, stop - start]: the rows at these offsets."""
-        first, last = self.ends.index_select(0, rows).split(1, 1)
-        return (rows[:, None] + torch.arange(start, stop, device=rows.device)).clamp(first, last)
+def around(rows: Tensor, start: int, stop: int, episode_bounds: Tensor) -> Tensor:
+    """[B, stop - start]: the rows at these offsets. Past an end of its episode, that end's row repeats."""
+    first, last = episode_bounds.index_select(0, rows).split(1, 1)
+    return (rows[:, None] + torch.arange(start, stop, device=rows.device)).clamp(first, last)
 
 
 class Demonstrations(Batches):
@@ -53,13 +43,13 @@ class Demonstrations(Batches):
         self.normalizer = agent.normalizer
         self.device = agent.device
         place = storage_device(cfg, agent)
-        self.windows = Windows(dataset, place)
+        self.episode_bounds = torch.from_numpy(dataset.episode_bounds).to(place)
+        self.rows = torch.from_numpy(np.flatnonzero(~dataset.is_held_out)).to(place)
         self.observation = torch.from_numpy(dataset.observation).to(place)
         self.action = torch.from_numpy(dataset.action).to(place)
 
     def sample(self) -> TensorDict:
-        rows = self.windows.training_rows
-        rows = rows[torch.randint(len(rows), (self.batch_size,), device=rows.device)]
+        rows = self.rows[torch.randint(len(self.rows), (self.batch_size,), device=self.rows.device)]
         action = self.actions(rows, 0, self.chunk).flatten(1)
         return TensorDict({"observation": self.observations(rows), "action": action}, rows.shape)
 
@@ -70,5 +60,5 @@ class Demonstrations(Batches):
         return self._gather(self.action, rows, start, stop)
 
     def _gather(self, column: Tensor, rows: Tensor, start: int, stop: int) -> Tensor:
-        window = self.windows.around(rows, start, stop)
+        window = around(rows, start, stop, self.episode_bounds)
         return column.index_select(0, window.flatten()).unflatten(0, window.shape).to(self.device)

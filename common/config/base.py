@@ -114,6 +114,11 @@ class Config(Section, ABC):
         return (*self.logger.info_keys, *([] if self.cost_limit is None else ["cost"]))
 
     @property
+    def validation_share(self) -> float:
+        """The share of the dataset's episodes to hold out."""
+        return 0
+
+    @property
     def samples_from_disk(self) -> bool:
         return False
 
@@ -165,7 +170,7 @@ class Config(Section, ABC):
 
     @model_validator(mode="after")
     def _stopping_has_its_evaluations(self) -> Self:
-        for key in ("reward", "patience"):
+        for key in ("reward",) if self.validation_share else ("reward", "patience"):
             if getattr(self.stop, key) is not None and not self.logger.num_test_episodes:
                 raise ValueError(f"stop.{key} needs evaluations. Raise logger.num_test_episodes above 0")
         if self.logger.baseline and not self.logger.verdict:

@@ -6,7 +6,7 @@ from sotarl.common.config.base import Config
 from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.config.env import EnvConfig
 from sotarl.common.config.online import CollectorConfig, OnlineConfig, StorageConfig
-from sotarl.common.config.sections import MAX_ROWS, SampledOptim, TargetOptim
+from sotarl.common.config.sections import MAX_ROWS, SampledOptim, Section, TargetOptim
 
 USUAL_EPISODE_STEPS = 1_000
 
@@ -18,13 +18,17 @@ class DatasetEnvConfig(EnvConfig):
     )
 
 
-class DatasetConfig(StorageConfig):
+class DataSourceConfig(Section):
     dataset: str | None = Field(
         description="A CSV or Parquet table, a Minari id, a Minari or LeRobot folder, or an HDF5 or .npz "
-        "file. An offline script needs one, but for budget=smoke, where null makes one from random actions."
+        "file. It is needed, except at budget=smoke, where null makes one from random actions."
     )
     columns: ColumnsConfig = ColumnsConfig()
     example_frames: PositiveInt = Field(le=5_000_000, description="The steps in that example dataset.")
+
+
+class DatasetConfig(DataSourceConfig, StorageConfig):
+    pass
 
 
 class OfflineOptim(SampledOptim):

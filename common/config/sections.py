@@ -177,7 +177,9 @@ class StopConfig(Section):
         default=None, description="Finishes once an evaluation's mean return reaches this."
     )
     patience: PositiveInt | None = Field(
-        default=None, description="Finishes after this many evaluations in a row with no new best."
+        default=None,
+        description="Finishes after this many evaluations in a row with no new best. With no evaluations, "
+        "it counts the rows of metrics since the lowest validation/loss.",
     )
     minutes: PositiveFloat | None = Field(
         default=None, description="Finishes after this long. The time before a resume counts."

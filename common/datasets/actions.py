@@ -26,7 +26,7 @@ def read_actions(
 ) -> tuple[np.ndarray, ActionSpec]:
     """With no `spec`, the data gives one."""
     if spec is not None:
-        _check_widths(columns, spec, request.notes)
+        _check_widths(columns, spec, request)
         if request.has_env and request.columns.discrete is not None:
             request.notes.append(
                 "The env gives the actions, so replay_buffer.columns.discrete has no effect."
@@ -54,9 +54,9 @@ def read_actions(
         }
         spec = ActionSpec(**spec.model_dump() | wider)
     if discrete.any():
-        why = f"outside the env's actions, {bounds(spec)}. Check env.name."
+        why = f"outside {request.owner}'s actions, {bounds(spec)}. {request.misfit()}"
         column.refuse(discrete & ((values < spec.low) | (values > spec.high)), values, 0, why)
-    return spec.encode_values(values) if discrete.all() else _scale(column, values, spec, request.notes), spec
+    return spec.encode_values(values) if discrete.all() else _scale(column, values, spec, request), spec
 
 
 def bounds(spec: ActionSpec) -> str:
@@ -102,17 +102,18 @@ def _named(patterns: str | list[str], names: list[str]) -> np.ndarray:
     return found
 
 
-def _check_widths(columns: Entries, spec: ActionSpec, notes: list[str]) -> None:
+def _check_widths(columns: Entries, spec: ActionSpec, request: Request) -> None:
     sizes = {part.path: part.size for part in spec.parts} | {(): spec.size}
     for path, column in columns.items():
         if column.width != sizes[path]:
+            advice = request.misfit("Save actions as env.step takes them, or check env.name.")
             raise UserError(
-                f"'{column.key}' has {column.width} values a row, but the env's {spec.kind} action has "
-                f"{sizes[path]}. Save actions as env.step takes them, or check env.name."
+                f"'{column.key}' has {column.width} values a row, but {request.owner}'s {spec.kind} action "
+                f"has {sizes[path]}. {advice}"
             )
     if spec.parts and () in columns:
         order = ", ".join(part.name for part in spec.parts)
-        notes.append(
+        request.notes.append(
             f"'{columns[()].key}' is one array. Assumed that each row holds, in this order: {order}."
         )
 
@@ -136,7 +137,7 @@ def _infer(columns: Entries, joined: Column, values: np.ndarray, discrete: np.nd
     return ActionSpec(**fields, shape=(joined.width,), parts=tuple(parts))
 
 
-def _scale(column: Column, values: np.ndarray, spec: ActionSpec, notes: list[str]) -> np.ndarray:
+def _scale(column: Column, values: np.ndarray, spec: ActionSpec, request: Request) -> np.ndarray:
     """The inverse of `ActionSpec.decode`, in place."""
     low = np.array(spec.low, np.float32)
     high = np.array(spec.high, np.float32)
@@ -145,7 +146,8 @@ def _scale(column: Column, values: np.ndarray, spec: ActionSpec, notes: list[str
     half_range = np.where(scale > 0, scale, 1)
     # A choice, or a dimension with an open end, is not scaled, so it is not clipped to [-1, 1].
     limit = np.where(np.isfinite(low) & np.isfinite(high) & spec.is_continuous, 1, np.inf)
-    why = f"far outside the env's bounds, {bounds(spec)}. Check env.name, or clip the actions if the env did."
+    limits = f"{request.owner}'s bounds, {bounds(spec)}."
+    why = f"far outside {limits} {request.misfit('Check env.name, or clip the actions if the env did.')}"
     clipped = 0
     noisy = 0
     for start, stop in blocks(len(values), 32 * spec.size):
@@ -160,5 +162,5 @@ def _scale(column: Column, values: np.ndarray, spec: ActionSpec, notes: list[str
             clipped += int(excess.any(1).sum())
         block[:] = np.clip((inside - centre) / half_range, -limit, limit)
     if clipped:
-        notes.append(f"Clipped {clipped:,} of {len(values):,} actions to the env's bounds, {bounds(spec)}.")
+        request.notes.append(f"Clipped {clipped:,} of {len(values):,} actions to {limits}")
     return values

@@ -53,6 +53,16 @@ class Dataset:
         return np.diff(self.starts, append=len(self))
 
     @cached_property
+    def episode_bounds(self) -> np.ndarray:
+        """[N, 2]: for each row, the first and the last row of its episode."""
+        return np.stack([self.starts, self.starts + self.lengths - 1], 1).repeat(self.lengths, 0)
+
+    @property
+    def is_held_out(self) -> np.ndarray:
+        """For each row."""
+        return np.isin(np.arange(len(self.starts)), self.held_out).repeat(self.lengths)
+
+    @cached_property
     def returns(self) -> np.ndarray:
         return np.add.reduceat(self.reward, self.starts, dtype=np.float64)
 

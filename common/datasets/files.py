@@ -6,6 +6,7 @@ import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -62,6 +63,18 @@ def read_small_array(file: h5py.File, path: str) -> np.ndarray:
         return np.atleast_1d(h5py.Dataset(stored)[()])
     stored.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
     return array
+
+
+def arrow_array(cells: Any) -> np.ndarray:
+    """An Arrow column of numbers, or of lists of them."""
+    cells = cells.combine_chunks() if hasattr(cells, "chunks") else cells
+    cells = getattr(cells, "storage", cells)  # Hugging Face has its own types for arrays.
+    shape = [len(cells)]
+    while hasattr(cells, "value_lengths"):
+        (length,) = cells.value_lengths().unique().to_pylist()
+        shape.append(length)
+        cells = cells.flatten()
+    return np.asarray(cells).reshape(shape)
 
 
 def _is_npz(path: Path) -> bool:

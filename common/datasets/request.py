@@ -43,6 +43,16 @@ class Request:
     def doubts_order(self) -> bool:
         return (self.needs_rewards or self.needs_order) and self.columns.time != [] and self.checks_meaning
 
+    @property
+    def owner(self) -> str:
+        """What messages say that the spaces belong to."""
+        return "the env" if self.has_env else "the saved policy" if self.spec else "the file"
+
+    def misfit(self, with_env: str = "Check env.name.") -> str:
+        """The advice for data that does not fit those spaces."""
+        without_env = "Give data like that of its own run, or train a new policy, without pretrained=."
+        return with_env if self.has_env else without_env if self.spec else "Record it again."
+
     def note_unread(self, keys: list[str]) -> None:
         if keys:
             self.notes.append(f"Not read: {', '.join(keys)}.")

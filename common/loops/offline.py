@@ -25,7 +25,7 @@ class OfflineLoop(Loop):
         if dataset.held_out:
             from sotarl.common.loops.validation import Validation
 
-            self.validation = Validation(agent, batches)
+            self.validation = Validation(agent, batches, dataset)
 
     @property
     def step(self) -> int:

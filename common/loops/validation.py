@@ -9,20 +9,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sotarl.common.batches.demonstrations import Demonstrations
+from sotarl.common.batches.demonstrations import Demonstrations, around
+from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.envs.randomness import PrivateRandomness
 
 MOST_ROWS = 1_024
 
 
 class Validation:
-    def __init__(self, agent: Any, batches: Demonstrations) -> None:
+    def __init__(self, agent: Any, batches: Demonstrations, dataset: Dataset) -> None:
         self.agent = agent
         self.batches = batches
         self.steps = agent.cfg.network.actions_taken
         self.is_continuous = torch.tensor(agent.spec.action.is_continuous, device=agent.device)
-        self.held_out_rows = self._some_of(batches.windows.held_out_rows)
-        self.training_rows = self._some_of(batches.windows.training_rows)
+        self.held_out_rows = self._some_of(torch.from_numpy(dataset.is_held_out).nonzero()[:, 0])
+        self.training_rows = self._some_of(batches.rows)
+        self.repeat_loss = self._loss(batches.actions(self.held_out_rows, -1, 0), self.held_out_rows)
 
     @torch.no_grad()
     def metrics(self) -> dict[str, float]:
@@ -33,14 +35,15 @@ class Validation:
         return {
             "validation/loss": self._loss(plans, rows),
             "validation/train_loss": self._loss(training_plans, self.training_rows),
-            "validation/repeat_loss": self._loss(self.batches.actions(rows, -1, 0), rows),
+            "validation/repeat_loss": self.repeat_loss,
             # The rows are shuffled, so this gives each the plan for another's observation.
             "validation/shuffled_loss": self._loss(plans.roll(1, 0), rows),
         }
 
     def _some_of(self, rows: Tensor) -> Tensor:
         """None of them starts an episode, where there is no last action to repeat."""
-        rows = rows[self.batches.windows.ends[rows, 0] < rows]
+        rows = rows.to(self.batches.rows.device)
+        rows = rows[self.batches.episode_bounds[rows, 0] < rows]
         return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:MOST_ROWS]]
 
     def _plans(self, rows: Tensor) -> Tensor:
@@ -51,5 +54,5 @@ class Validation:
     def _loss(self, plans: Tensor, rows: Tensor) -> float:
         actions = self.batches.actions(rows, 0, self.steps)
         errors = torch.where(self.is_continuous, (plans - actions).abs(), plans != actions).float()
-        is_in_episode = self.batches.windows.around(rows, -1, self.steps).diff() > 0
+        is_in_episode = around(rows, -1, self.steps, self.batches.episode_bounds).diff() > 0
         return errors[is_in_episode.to(errors.device)].mean().item()

@@ -140,10 +140,15 @@ class Evaluator:
         return self.videos.record(self.loop.agent, self.loop.step, stop) if self.videos else {}
 
 
-def check_nothing_needs_evaluation(cfg: Config) -> None:
-    """For a run that does not evaluate."""
-    if cfg.stop.reward is not None or cfg.stop.patience is not None:
-        raise UserError("stop.reward and stop.patience need evaluations, but there is no env. Set env.name.")
+def check_nothing_needs_evaluation(cfg: Config, validates: bool) -> None:
+    """For a run that does not evaluate. `validates` says whether it has held-out episodes."""
+    if cfg.stop.reward is not None:
+        raise UserError("stop.reward needs evaluations, but there is no env. Set env.name.")
+    if cfg.stop.patience is not None and not validates:
+        raise UserError(
+            "stop.patience needs evaluations or, in bc and flow_bc, held-out episodes, and this run has "
+            "neither. Set env.name and logger.num_test_episodes, or leave it out."
+        )
     if cfg.logger.baseline:
         raise UserError(
             "logger.baseline needs evaluations. Set env.name, and logger.num_test_episodes above 0."

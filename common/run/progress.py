@@ -52,6 +52,13 @@ class Progress:
             if self.best_reward is None:  # Until a policy keeps the limit, coming closer is progress.
                 self.evaluations_since_best = 0
 
+    def add_validation(self, loss: float) -> None:
+        """With no evaluations, `stop.patience` counts these."""
+        self.evaluations_since_best += 1
+        if self.least_validation_loss is None or loss < self.least_validation_loss:
+            self.least_validation_loss = loss
+            self.evaluations_since_best = 0
+
     @property
     def objective(self) -> float | None:
         """The last evaluation's mean return, unless it broke the cost limit."""

@@ -123,8 +123,6 @@ def _build_trainer(
     start: Resume | NewStart,
     cleanup: contextlib.ExitStack,
 ) -> Trainer:
-    if not cfg.evaluates:
-        check_nothing_needs_evaluation(cfg)
     agent_type = algorithm.agent_type
     options = request.training_options(cfg, agent_type, start.spec)
     run = assemble(
@@ -139,6 +137,8 @@ def _build_trainer(
         request.open_teacher(cfg),
         start.holds_out,
     )
+    if not cfg.evaluates:
+        check_nothing_needs_evaluation(cfg, validates=bool(run.dataset and run.dataset.held_out))
     run = run._replace(identity=start.identity().with_opened(run.loop.agent.spec, run.dataset).parts)
     _note_keys_that_torch_optim_ignores(run.loop.agent, cfg)
     evaluator = Evaluator(run, request, folder, cleanup) if cfg.evaluates and ranks.is_first else None

@@ -177,10 +177,9 @@ class Trainer:
             self.stopped_by = self.stopped_by or self.ranks.from_first(reason)
 
     def _save_if_best(self, validation_loss: float) -> None:
-        least = self.progress.least_validation_loss
-        if least is None or validation_loss <= least:
+        self.progress.add_validation(validation_loss)
+        if validation_loss == self.progress.least_validation_loss:
             self._check_training()
-            self.progress.least_validation_loss = validation_loss
             self._save_policy("best_policy.pt")
 
     def _call_on_log(self, row: Row) -> bool:

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sotarl.common.agent import Metrics, OffPolicyAgent
-from sotarl.common.batches.demonstrations import Windows
+from sotarl.common.batches.demonstrations import around
 from sotarl.common.carries import Chunks
 from sotarl.common.config import Config, Fraction, OfflineOptim, Section
 from sotarl.common.config.cloning import CloningConfig
@@ -206,13 +206,13 @@ class FlowBC(OffPolicyAgent):
     def study(self, dataset: Dataset) -> None:
         super().study(dataset)
         network, spec = self.cfg.network, self.spec.observation
-        windows = Windows(dataset)
-        rows = windows.training_rows
+        bounds = torch.from_numpy(dataset.episode_bounds)
+        rows = torch.from_numpy(~dataset.is_held_out).nonzero()[:, 0]
         rows = rows[torch.randperm(len(rows))[:FITTED_ROWS]]
-        chunks = torch.from_numpy(dataset.action[windows.around(rows, 0, network.chunk_length).numpy()])
+        chunks = torch.from_numpy(dataset.action[around(rows, 0, network.chunk_length, bounds).numpy()])
         states = torch.zeros(len(rows), 0, device=self.device)
         if self.states.size:
-            seen = windows.around(rows, 1 - network.history_length, 1).numpy()
+            seen = around(rows, 1 - network.history_length, 1, bounds).numpy()
             # The state's bytes come first, so no image is read.
             states = torch.from_numpy(spec.state(dataset.observation[seen, : 4 * spec.state_size]))
             moments = self.normalizer.states

@@ -10,16 +10,15 @@ follow Kostrikov et al., 2019, https://arxiv.org/abs/1809.02925. The README give
 from typing import Any, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from tensordict import TensorDict
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
 from sotarl.algos.ppo.ppo import PPO, PPOConfig, PPOLossConfig, PPOOptim
 from sotarl.common.agent import Metrics
-from sotarl.common.config import NetworkConfig, Section
-from sotarl.common.config.columns import ColumnsConfig
-from sotarl.common.config.offline import DatasetEnvConfig
+from sotarl.common.config import NetworkConfig
+from sotarl.common.config.offline import DatasetEnvConfig, DataSourceConfig
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.nn.networks import Network
 from sotarl.common.nn.optim import Adam
@@ -28,15 +27,6 @@ from sotarl.common.spec import Spec
 
 # The discriminator learns from one row of a minibatch in this many, and from as many of the demonstrations.
 THINNING = 4
-
-
-class DemonstrationsConfig(Section):
-    dataset: str | None = Field(
-        description="The demonstrations, in any format that the offline scripts take. They need no rewards. "
-        "With budget=smoke, null makes an example from random actions."
-    )
-    columns: ColumnsConfig = ColumnsConfig()
-    example_frames: PositiveInt = Field(le=5_000_000, description="The steps in that example dataset.")
 
 
 class GAILOptim(PPOOptim):
@@ -53,7 +43,7 @@ class GAILLossConfig(PPOLossConfig):
 
 class GAILConfig(PPOConfig):
     env: DatasetEnvConfig
-    replay_buffer: DemonstrationsConfig
+    replay_buffer: DataSourceConfig
     optim: GAILOptim
     loss: GAILLossConfig
 

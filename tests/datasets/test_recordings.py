@@ -381,17 +381,35 @@ def test_a_faulty_robomimic_file_is_refused_by_name():
         load(path)
 
 
-def test_imitation_rows_are_those_of_its_own_loader(monkeypatch):
-    theirs = loaded("imitation")
+@pytest.mark.parametrize("name", ["imitation.npz", "imitation_v1"])
+def test_imitation_rows_are_those_of_its_own_loader(name, monkeypatch):
+    theirs = loaded(name)
     monkeypatch.setattr(pickle, "load", None)
-    dataset = load(RECORDINGS / "imitation.npz", needs_rewards=True)
+    dataset = load(RECORDINGS / name, needs_rewards=True)
     np.testing.assert_array_equal(dataset.observation, theirs["obs"])
     np.testing.assert_array_equal(dataset.next_observation, theirs["next_obs"])
     np.testing.assert_allclose(raw_actions(dataset), theirs["acts"], atol=1e-6)
     np.testing.assert_array_equal(dataset.reward, theirs["rews"])
     assert np.flatnonzero(dataset.terminated).tolist() == [3, 9]
     # Its `terminal` is also true at a time limit.
-    assert np.flatnonzero(load(RECORDINGS / "imitation.npz", limit=6).terminated).tolist() == [3]
+    assert np.flatnonzero(load(RECORDINGS / name, limit=6).terminated).tolist() == [3]
+
+
+def test_a_faulty_imitation_folder_is_refused():
+    folder = shutil.copytree(RECORDINGS / "imitation_v1", Path("demos"))
+    (file,) = folder.glob("*.arrow")
+    file = file.rename(folder / "data-00000-of-00002.arrow")
+    with pytest.raises(UserError, match=r"1 file like data-00000-of-00002\.arrow"):
+        load(folder)
+    file = file.rename(folder / "data-00000-of-00001.arrow")
+    file.write_bytes(file.read_bytes()[:-200])
+    with pytest.raises(UserError, match="cannot be read"):
+        load(folder)
+    table = pa.table({"text": ["no steps"]})
+    with pa.ipc.new_stream(file, table.schema) as stream:
+        stream.write_table(table)
+    with pytest.raises(UserError, match="lack the imitation library's obs"):
+        load(folder)
 
 
 def test_one_imitation_episode_with_no_rewards():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import assert_same_training, checkpoint, main, metrics, open_loop, summary, train
+from helpers import assert_same_training, checkpoint, main, metrics, open_loop, refusal, summary, train
 
 import sotarl
 from sotarl.common.datasets.held_out import hold_out
@@ -113,6 +113,29 @@ def test_a_run_that_overfits_says_so_and_keeps_its_best_policy(tmp_path):
     assert f"at step {best['step']} (best_policy.pt)" in verdict["text"]
     assert [text[:19] for text in verdict["findings"]] == ["The policy overfits"]
     sotarl.load_policy(tmp_path / "run/best_policy.pt")
+
+
+@pytest.mark.parametrize("episodes", [5, 0])
+def test_patience_ends_a_run_whose_validation_loss_stops_falling(episodes, tmp_path):
+    keys = ["replay_buffer.validation_share=0.3", "stop.patience=3", f"logger.num_test_episodes={episodes}"]
+    verdict_on(tmp_path, 12, 0.5, *keys)
+    losses = [row["validation/loss"] for row in metrics(tmp_path / "run")]
+    assert summary(tmp_path / "run")["stopped_by"] == "stop.patience"
+    assert np.argmin(losses) == len(losses) - 4 and len(losses) < 16
+    main("bc", f"resume={tmp_path / 'run'}")
+    assert len(metrics(tmp_path / "run")) == len(losses)
+
+
+def test_patience_is_refused_if_nothing_is_held_out(tmp_path, capsys):
+    keys = [numbered(tmp_path, [4] * 4), "budget=smoke", "stop.patience=3"]
+    assert "stop.patience needs evaluations or, in bc" in refusal(capsys, "bc", *keys)
+
+
+def test_wider_actions_than_a_pretrained_policys_do_not_blame_an_env(tmp_path, capsys):
+    train("bc", tmp_path / "run", numbered(tmp_path, [4] * 4), "optim.gradient_steps=1")
+    wider = write(tmp_path / "wide.npz", np.zeros((8, 1)), np.linspace(-5, 5, 8), [8])
+    message = refusal(capsys, "bc", f"pretrained={tmp_path / 'run'}", wider, "budget=smoke")
+    assert "far outside the saved policy's bounds, -1 to 1." in message and "without pretrained=" in message
 
 
 def test_a_healthy_run_beats_repeating_and_says_what_it_did_not_check(tmp_path):

@@ -14,6 +14,7 @@ from PIL import Image
 from sotarl.common.datasets.columns import Column
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.features import FIELDS, Features
+from sotarl.common.datasets.files import arrow_array
 from sotarl.common.datasets.joined import JoinedEpisodes
 from sotarl.common.datasets.keys import field_of
 from sotarl.common.datasets.request import Request
@@ -134,7 +135,7 @@ def _episodes(root: Path, info: dict[str, Any], videos: list[str], request: Requ
     in_file = {}
     for file in filter(_is_downloaded, sorted(root.glob("data/*/file-*.parquet"))):
         with _parquet(file) as table:
-            in_file[file] = set(_array(table.read(["episode_index"])[0]).ravel().tolist())
+            in_file[file] = set(arrow_array(table.read(["episode_index"])[0]).ravel().tolist())
     for episode in episodes:
         number = episode["episode_index"]
         for name in ("data", *videos):
@@ -178,25 +179,13 @@ def _rows(names: list[str], episodes: list[dict[str, Any]]) -> tuple[dict[str, A
         numbers, lengths = zip(*((each["episode_index"], each["length"]) for each in group), strict=True)
         with _parquet(file) as stored:
             table = stored.read([*names, "episode_index"], use_threads=False)
-            ids = _array(table["episode_index"]).ravel()
+            ids = arrow_array(table["episode_index"]).ravel()
             is_kept[file] = np.isin(ids, numbers)
             if not np.array_equal(ids[is_kept[file]], np.repeat(numbers, lengths)):
                 raise UserError(f"{file} does not have the rows that meta/ lists for it. Copy both again.")
             for name in arrays:
-                arrays[name] += np.split(_array(table[name])[is_kept[file]], np.cumsum(lengths)[:-1])
+                arrays[name] += np.split(arrow_array(table[name])[is_kept[file]], np.cumsum(lengths)[:-1])
     return arrays, is_kept
-
-
-def _array(column: Any) -> np.ndarray:
-    """An Arrow column of numbers, or of lists of them."""
-    cells = column.combine_chunks()
-    cells = getattr(cells, "storage", cells)  # Hugging Face has its own types for arrays.
-    shape = [len(cells)]
-    while hasattr(cells, "value_lengths"):
-        (length,) = cells.value_lengths().unique().to_pylist()
-        shape.append(length)
-        cells = cells.flatten()
-    return np.asarray(cells).reshape(shape)
 
 
 def _stored_images(name: str, is_kept: dict[Path, np.ndarray]) -> Iterator[np.ndarray]:

@@ -5,7 +5,8 @@ Each needs its library installed, which the tests do not:
     python write.py lerobot_v2   # lerobot 0.3.3
     python write.py lerobot_v3   # lerobot 0.4.4
     python write.py robomimic    # robomimic 0.3.0
-    python write.py imitation    # imitation 0.3.2, as later releases write no .npz
+    python write.py imitation    # imitation 0.3.2
+    python write.py imitation_v1 # imitation 1.0.1
 """
 
 import argparse
@@ -161,8 +162,14 @@ def imitation(name):
         )
         for length in LENGTHS
     ]
-    types.save(HERE / f"{name}.npz", episodes)
-    loaded = types.load(HERE / f"{name}.npz")
+    if name == "imitation":
+        types.save(HERE / f"{name}.npz", episodes)
+        loaded = types.load(HERE / f"{name}.npz")
+    else:
+        from imitation.data import serialize
+
+        serialize.save(HERE / name, episodes)
+        loaded = serialize.load(HERE / name)
     return {
         "obs": np.concatenate([each.obs[:-1] for each in loaded]),
         "next_obs": np.concatenate([each.obs[1:] for each in loaded]),
