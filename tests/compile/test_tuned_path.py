@@ -1,8 +1,10 @@
 """The tuned path's own kernels for small products, and its shortcut to an earlier run's module."""
 
+import contextlib
+
 import pytest
 import torch
-from graph_helpers import Learner, assert_trains_as_eager
+from graph_helpers import Learner, assert_trains_as_eager, compiler_for
 from torch import nn
 
 from sotarl.common.compile.private import inductor, recall, tuned
@@ -118,3 +120,22 @@ def test_a_loops_steps_use_our_products_too(monkeypatch):
     monkeypatch.setattr("torch._inductor.select_algorithm.extern_kernels.mm", None)
     widths = [(3, 128), (128, 128), (128, 3)]  # Smaller products are fused, and never reach BLAS.
     assert_trains_as_eager(Looping(lambda: nn.Sequential(*(nn.Linear(*pair) for pair in widths))))
+
+
+@pytest.mark.slow
+def test_the_shortcuts_leave_inductors_code_as_it_is(monkeypatch, tmp_path):
+    wide, narrow = torch.randn(16, 64), torch.randn(64, 3)
+
+    def step():  # Its loops have one axis or two, with and without a tail.
+        sums = (wide.relu() @ narrow).sum(0), wide.sum(0)[1:], (wide[:, :3].T * narrow[:3, :1]).sum(1)
+        return torch.cat([*sums, (narrow.T.contiguous() * wide[0]).flatten()[::2].repeat(2)])
+
+    def code(name):
+        monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / name))
+        compiler_for(Learner())(step)()
+        (module,) = (tmp_path / name).glob("*/*.py")
+        return module.read_text().partition("\n")[2]  # The first line counts the graphs so far.
+
+    quick = code("quick")
+    monkeypatch.setattr(tuned, "taking_shortcuts", contextlib.nullcontext)
+    assert "Vectorized" in quick and code("plain") == quick

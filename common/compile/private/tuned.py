@@ -13,6 +13,7 @@ from sotarl.common.compile.private import recall
 from sotarl.common.compile.private.direct import direct_call, loop_step_maker
 from sotarl.common.compile.private.inductor import CPU_OPTIONS, CompiledGraph, PlainInductor
 from sotarl.common.compile.private.kernels import KernelBatch
+from sotarl.common.compile.private.shortcuts import taking_shortcuts
 from sotarl.common.config import CompileConfig
 
 # To add a version, list it here and run tests/compile/ on it, with the slow tests.
@@ -55,7 +56,7 @@ class TunedInductor(PlainInductor):
         return lambda *arguments: compiled()(*arguments)
 
     def _compile_now(self, graph: GraphModule, inputs: list[Tensor]) -> CompiledGraph:
-        with self.kernels.gathering():
+        with taking_shortcuts(), self.kernels.gathering():
             return super().compile(graph, inputs)
 
     def for_a_loop(self, compiled: CompiledGraph, inputs: list[Tensor]) -> Callable[[], CompiledGraph]:
