@@ -72,14 +72,13 @@ class Chunks:
     """Both together, for a policy that predicts several actions from several observations."""
 
     def __init__(self, cfg: ChunkNetworkConfig, spec: Spec) -> None:
-        state_size, image_shape = spec.observation.state_size, spec.observation.image_shape
-        shape = [state_size + math.prod(image_shape or [0])]
+        parts = spec.observation.ordered_parts
+        is_read = torch.cat([torch.full([part.size], part.is_read) for part in parts])
+        image_shape = None if spec.observation.state_size else spec.observation.image_shape
         dtype = torch.float32 if spec.action.continuous_size else torch.int64
-        self.history = History(cfg.history_length, image_shape if image_shape and not state_size else shape)
+        self.history = History(cfg.history_length, image_shape or is_read.shape)
         self.queue = ActionQueue(cfg.actions_taken, spec.action.size, dtype)
         self.size = self.history.size + self.queue.size
-        parts = sorted(spec.observation.parts, key=lambda part: part.is_image)
-        is_read = torch.cat([torch.full([math.prod(part.encoded_shape)], part.is_read) for part in parts])
         self.is_read = None if is_read.all() or not self.history.size else is_read.view(self.history.shape)
 
     def step(

@@ -18,7 +18,6 @@ from sotarl.common.agent import Agent
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.envs.steps import Envs
 from sotarl.common.errors import UserError
-from sotarl.common.spec.paths import value_at
 
 RANDOM = "random"
 # How far an action may pass its bound, as a share of that bound. It allows for float32's rounding.
@@ -59,7 +58,6 @@ class CodeController(Controller):
         if envs.spec.action.agents:
             raise UserError(f"{label} acts for one agent, but this env has several. Give a trained policy.")
         self.label = label
-        self.sizes = [(part.path, part.size) for part in envs.spec.action.parts]
         self.sample = sample
         # A model that was trained on these stacks gets them whole.
         own_shape = getattr(getattr(source, "observation_space", None), "shape", None)
@@ -214,14 +212,10 @@ class CodeController(Controller):
         return encoded
 
     def _values_of(self, action: Any) -> np.ndarray:
-        spec = self.envs.spec.action
         if action is None:  # NumPy would read it as NaN.
             raise self._outside_space(action)
         try:
-            if not spec.parts:
-                return np.asarray(action, float).reshape(spec.size)
-            arrays = [np.asarray(value_at(action, path), float).reshape(size) for path, size in self.sizes]
-            return np.concatenate(arrays)
+            return self.envs.spec.action.flatten(action, float)
         except (LookupError, TypeError, ValueError, RuntimeError):
             raise self._outside_space(action) from None
 

@@ -36,8 +36,7 @@ class SelfContained(Agent):
         super().__init__(inner.cfg.model_copy(update=sections), _one_frame(inner.spec, depth))
         self.inner = inner
         self.own_noise = own_noise
-        parts = sorted(self.spec.observation.parts, key=lambda part: part.is_image)
-        self.part_sizes = [math.prod(part.encoded_shape) for part in parts]
+        self.part_sizes = [part.size for part in self.spec.observation.ordered_parts]
         self.history = History(depth, [sum(self.part_sizes)])
         blank = torch.from_numpy(self.spec.action.zeros(1))
         self.queue = ActionQueue(repeats, blank.shape[1], blank.dtype)

@@ -1,7 +1,8 @@
 """The interface between an env library and sotarl: see "Adding a backend" in docs/envs.md."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import gymnasium
@@ -101,6 +102,12 @@ class Backend(ABC):
     turn_based: ClassVar[bool] = False
     # The entries of an info that the run reads. The others may be left out.
     info_keys: tuple[str, ...] = ()
+    # How many steps make a second of video, where that is known.
+    fps: float | None = None
+
+    def view(self, cleanup: contextlib.ExitStack) -> Callable[[], np.ndarray] | None:
+        """For videos: a function that draws the first env, if the backend has a renderer of its own."""
+        return None
 
     # Next, a resume. With neither `state_dict` nor `replays`, the running episodes restart.
 

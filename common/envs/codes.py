@@ -6,6 +6,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from sotarl.common.envs.spaces import leaf_spaces
+from sotarl.common.spec.paths import nest, value_at
+
 
 class CodesAsValues(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstructorArgs):
     """Turns each uint8 Box into float32, so that it is not read as an image and divided by 255."""
@@ -13,29 +16,14 @@ class CodesAsValues(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstruc
     def __init__(self, env: gymnasium.Env) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self)
         gymnasium.ObservationWrapper.__init__(self, env)
-        self.observation_space = _float_space(env.observation_space)
+        self.leaves = dict(leaf_spaces(env.observation_space))
+        self.boxes = {
+            path: spaces.Box(leaf.low.astype(np.float32), leaf.high.astype(np.float32))
+            for path, leaf in self.leaves.items()
+            if isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8
+        }
+        self.observation_space = nest(self.leaves | self.boxes, spaces.Dict, spaces.Tuple)
 
     def observation(self, observation: Any) -> Any:
-        return _float_values(observation, self.env.observation_space)
-
-
-def _holds_bytes(space: Any) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype == np.uint8
-
-
-def _float_space(space: Any) -> Any:
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict({key: _float_space(entry) for key, entry in space.items()})
-    if isinstance(space, spaces.Tuple):
-        return spaces.Tuple([_float_space(entry) for entry in space])
-    if _holds_bytes(space):
-        return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
-    return space
-
-
-def _float_values(value: Any, space: Any) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _float_values(value[key], entry) for key, entry in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_float_values(item, entry) for item, entry in zip(value, space, strict=True))
-    return np.asarray(value, np.float32) if _holds_bytes(space) else value
+        values = {path: value_at(observation, path) for path in self.leaves}
+        return nest(values | {path: np.asarray(values[path], np.float32) for path in self.boxes})

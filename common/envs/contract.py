@@ -4,84 +4,103 @@ The checks only look at calls that the run makes anyway, so a robot moves no mor
 """
 
 import contextlib
-import functools
 import inspect
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
 from gymnasium.utils import passive_env_checker
-from gymnasium.vector import AutoresetMode
 
 from sotarl.common.envs.base import Backend
 from sotarl.common.envs.info import COST_KEY, as_number
 from sotarl.common.envs.spaces import leaf_spaces
 from sotarl.common.errors import UserError
-from sotarl.common.spec.paths import path_name
+from sotarl.common.spec.paths import path_name, value_at
 
 # What `gymnasium.make` puts around every env.
 STANDARD_WRAPPERS = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
 STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 
 
-class UnrecordedWrapper(gymnasium.Wrapper):
+class Check(gymnasium.Wrapper):
+    """Checks each reset and step, and gives Safety-Gymnasium's six values of a step as Gymnasium's five."""
+
+    gave_six_values = False
+
     @property
     def spec(self) -> Any:  # type: ignore[override]
         """This wrapper changes nothing about the task, so datasets do not record it."""
         return self.env.spec
 
-
-class CostInInfo(UnrecordedWrapper):
-    """Gives Safety-Gymnasium's six values of a step as Gymnasium's five."""
-
-    is_needed = False
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        five = _as_five_values(result)
-        self.is_needed = five is not result
-        return five
-
-
-class CheckedEnv(UnrecordedWrapper):
-    """A Gymnasium env whose first reset and first step are checked."""
-
-    def reset(self, **arguments: Any) -> Any:
-        result = _checked_call(self.env, "reset", **arguments)
-        self.reset = self.env.reset  # type: ignore[method-assign,assignment]  # Later calls skip this.
+    def reset(self, **kwargs: Any) -> Any:
+        try:
+            inspect.signature(self.env.reset).bind(**kwargs)
+        except TypeError as error:
+            raise UserError(
+                f"The env's reset() has other arguments than Gymnasium's ({error}), as in the old Gym API. "
+                "Define it as reset(self, *, seed=None, options=None)."
+            ) from None
+        result = self.env.reset(**kwargs)
+        check_reset_result(result)
+        self._check_entries(result[0])
         return result
 
     def step(self, action: Any) -> Any:
-        with _taking_six_values(self):
-            result = _checked_call(self.env, "step", action)
-        self.step = self.env.step  # type: ignore[method-assign]  # Later calls skip this wrapper.
+        result: Any = self.env.step(action)
+        if isinstance(result, tuple | list) and len(result) == 6 and isinstance(result[5], Mapping):
+            observation, reward, cost, terminated, truncated, info = result
+            result = observation, reward, terminated, truncated, {**info, COST_KEY: cost}
+            self.gave_six_values = True
+        check_step_result(result)
+        self._check_entries(result[0])
         return result
 
+    def _check_entries(self, observation: Any) -> None:
+        """Shapes are checked later, after the wrappers, which may mend them."""
+        for path, _ in leaf_spaces(self.observation_space):
+            try:
+                value_at(observation, path)
+            except (LookupError, TypeError):
+                raise UserError(
+                    f"{path_name('observation', path)} is missing, but the env's observation_space has it. "
+                    "Return it from reset() and step(), or remove it from the space."
+                ) from None
 
-def _as_five_values(result: Any) -> Any:
-    if isinstance(result, tuple | list) and len(result) == 6 and isinstance(result[5], Mapping):
-        observation, reward, cost, terminated, truncated, info = result
-        return observation, reward, terminated, truncated, {**info, COST_KEY: cost}
-    return result
 
+class CheckedEnv(Check):
+    """Only its first reset and step are checked: also under Gymnasium's wrappers, which would fail first."""
 
-@contextlib.contextmanager
-def _taking_six_values(env: CheckedEnv) -> Iterator[None]:
-    """Puts a `CostInInfo` under each layer that unpacks five values, and keeps those that a step needs."""
-    # Safety-Gymnasium's subclasses of these unpack six.
-    unpacking = (CheckedEnv, wrappers.TimeLimit, wrappers.PassiveEnvChecker)
-    layers = [layer for layer in Backend.layers_of(env) if type(layer) in unpacking]
-    for layer in layers:
-        layer.env = CostInInfo(layer.env)
-    try:
-        yield
-    finally:
+    def reset(self, **kwargs: Any) -> Any:
+        with self._checks_under(STANDARD_WRAPPERS, "reset"):
+            return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Any:
+        # These unpack five values. Safety-Gymnasium's subclasses of them unpack six.
+        with self._checks_under((wrappers.TimeLimit, wrappers.PassiveEnvChecker), "step"):
+            return self.env.step(action)
+
+    @contextlib.contextmanager
+    def _checks_under(self, kinds: tuple[type, ...], method: str) -> Iterator[None]:
+        layers = [layer for layer in Backend.layers_of(self) if layer is self or type(layer) in kinds]
         for layer in layers:
-            if not layer.env.is_needed:
-                layer.env = layer.env.env
+            layer.env = Check(layer.env)
+        try:
+            yield
+        except (AssertionError, TypeError, ValueError) as error:
+            # An env that the user made with `gymnasium.make` has Gymnasium's checker too.
+            if traceback.extract_tb(error.__traceback__)[-1].filename != passive_env_checker.__file__:
+                raise
+            raise UserError(
+                f"The env's {method}() does not fit its spaces. Change one or the other. (Gymnasium: {error})"
+            ) from None
+        finally:
+            for layer in layers:
+                if not layer.env.gave_six_values:
+                    layer.env = layer.env.env
+        setattr(self, method, getattr(self.env, method))  # Later calls skip this wrapper.
 
 
 def is_standard(layers: list[Any]) -> bool:
@@ -105,15 +124,6 @@ def check_has_spaces(env: Any, name: str, prefix: str = "") -> None:
                 f"The {attribute} of {name} is {found}. Set self.{attribute} in its constructor to a space "
                 "from gymnasium.spaces."
             )
-
-
-def is_batch_with_device(env: Any) -> bool:
-    """Whether it is a `gymnasium.Env` that steps a batch of tensors, or a wrapper of one."""
-    inner = env.unwrapped if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv) else None
-    if not isinstance(inner, gymnasium.Env) or not hasattr(inner, "single_action_space"):
-        return False
-    other_modes = (AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED, "NextStep", "Disabled")
-    return hasattr(inner, "device") and inner.metadata.get("autoreset_mode") not in other_modes
 
 
 def read_reward(reward: Any) -> float:
@@ -145,12 +155,8 @@ def check_step_result(result: Any) -> None:
         )
     _, reward, terminated, truncated, info = result
     read_reward(reward)
-    check_flags(reward, terminated, truncated)
     if not isinstance(info, Mapping):
         raise UserError(f"The env's step() gave info={info!r:.60}. Make it a dict, which may be empty.")
-
-
-def check_flags(reward: Any, terminated: Any, truncated: Any) -> None:
     for name, flag in (("terminated", terminated), ("truncated", truncated)):
         if flag is not None and as_number(flag) not in (0, 1):
             raise UserError(
@@ -161,70 +167,3 @@ def check_flags(reward: Any, terminated: Any, truncated: Any) -> None:
             f"The env's step() gave reward={reward} and terminated={terminated}, which look swapped. Return "
             f"a float and then a bool, in the order {STEP_RESULT}."
         )
-
-
-def _check_entries(observation: Any, space: gymnasium.Space) -> None:
-    """Shapes are checked later, after the wrappers, which may mend them."""
-    for path, _ in leaf_spaces(space):
-        value = observation
-        try:
-            for key in path:
-                value = value[key]
-        except (LookupError, TypeError):
-            raise UserError(
-                f"{path_name('observation', path)} is missing, but the env's observation_space has it. "
-                "Return it from reset() and step(), or remove it from the space."
-            ) from None
-
-
-def _checked_call(env: gymnasium.Env, method: str, *arguments: Any, **keywords: Any) -> Any:
-    """Calls `reset` or `step`."""
-    try:
-        with _checking_inside(env, method):
-            return _call(env, method, getattr(env, method), *arguments, **keywords)
-    except (AssertionError, TypeError, ValueError) as error:
-        # An env that the user made with `gymnasium.make` has Gymnasium's checker too.
-        if traceback.extract_tb(error.__traceback__)[-1].filename != passive_env_checker.__file__:
-            raise
-        raise UserError(
-            f"The env's {method}() does not fit its spaces. Change one or the other. (Gymnasium: {error})"
-        ) from None
-
-
-def _call(env: gymnasium.Env, method: str, function: Callable, /, *arguments: Any, **keywords: Any) -> Any:
-    if method == "reset":
-        _check_reset_arguments(function, keywords)
-        result = function(*arguments, **keywords)
-        check_reset_result(result)
-    else:
-        result = function(*arguments, **keywords)
-        check_step_result(_as_five_values(result))
-    _check_entries(result[0], env.observation_space)
-    return result
-
-
-def _check_reset_arguments(reset: Callable, keywords: dict[str, Any]) -> None:
-    try:
-        inspect.signature(reset).bind(**keywords)
-    except TypeError as error:
-        raise UserError(
-            f"The env's reset() has other arguments than Gymnasium's ({error}), as in the old Gym API. "
-            "Define it as reset(self, *, seed=None, options=None)."
-        ) from None
-
-
-@contextlib.contextmanager
-def _checking_inside(env: gymnasium.Env, method: str) -> Iterator[None]:
-    """Also checks what lies under Gymnasium's own wrappers, which would fail on a wrong result first."""
-    standard = [layer for layer in Backend.layers_of(env) if isinstance(layer, STANDARD_WRAPPERS)]
-    if not standard or method in vars(standard[-1].env):
-        yield
-        return
-    inner = standard[-1].env
-    original = getattr(inner, method)
-    checked = functools.partial(_call, inner, method, original)
-    setattr(inner, method, functools.update_wrapper(checked, original))  # Gymnasium reads its signature.
-    try:
-        yield
-    finally:
-        delattr(inner, method)

@@ -12,20 +12,15 @@ import numpy as np
 from sotarl.common.config import EnvConfig
 from sotarl.common.config.limits import check_spaces
 from sotarl.common.envs import info as infos
+from sotarl.common.envs import pitfalls
 from sotarl.common.envs.base import Backend
 from sotarl.common.envs.encoding import Encoder
 from sotarl.common.envs.goal_rewards import GoalFunction
 from sotarl.common.envs.info import COST_KEY
 from sotarl.common.envs.masks import no_mask
 from sotarl.common.envs.options import EnvOptions
-from sotarl.common.envs.pitfalls import (
-    DarkImages,
-    check_mask_is_for_these_actions,
-    inspect_seeding,
-    inspect_statistics,
-)
 from sotarl.common.envs.randomness import EnvRandomness, PrivateRandomness
-from sotarl.common.envs.resume import history_for
+from sotarl.common.envs.resume import ActionLog, Snapshots
 from sotarl.common.envs.saved_state import SavedState
 from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.spaces import own_order, read_spaces
@@ -47,12 +42,7 @@ class Episodes(Envs):
     """`indices` number the envs among all of the run's, for their seeds. `closing` frees the backend."""
 
     def __init__(
-        self,
-        backend: Backend,
-        cfg: EnvConfig,
-        indices: range,
-        seeding: EnvSeeding,
-        options: EnvOptions,
+        self, backend: Backend, cfg: EnvConfig, indices: range, seeding: EnvSeeding, options: EnvOptions
     ) -> None:
         self.backend = backend
         self.indices = indices
@@ -67,7 +57,7 @@ class Episodes(Envs):
         self.randomness = EnvRandomness() if backend.draws_globally else None
         has_one_state = not (backend.copies or backend.traceable)
         self.saved_state = SavedState(backend.layers if has_one_state else [], options.notices)
-        self.history = history_for(self)
+        self.history: Any = ActionLog(self) if backend.replays else Snapshots(self)
         # Each row's running episode: its number, and its return, length and cost so far.
         self.first_episode = 0
         self.numbers = [0] * self.count
@@ -76,26 +66,24 @@ class Episodes(Envs):
         self.costs: Any = np.zeros(self.count)
         # Whether any step has given a cost, and whether one was not a number.
         self.has_cost = self.has_bad_cost = False
-        self.one_step: Any = np.ones(self.count, int)  # NumPy adds this twice as fast as it adds 1.
         # The arguments and the result of a reset that was made to look for a mask.
         self.early_reset: tuple[tuple, tuple] | None = None
         self.overlooked_mask = False
         self.limit = NEVER
         # A stored run goes on as it began.
-        inspect_statistics(backend, options.notices, may_refuse=options.spec is None)
+        pitfalls.inspect_statistics(backend, options.notices, may_refuse=options.spec is None)
         backend.info_keys = (*infos.SUCCESS_KEYS, COST_KEY, MASK_KEY, *options.info_keys, *options.extras)
         self.spec = self._read_spaces(cfg)
         self.extras = options.extras | self.spec.extras
         # The shape in which the agent wants each step's cost, if it does.
-        self.cost_shape = None
-        if COST_KEY in self.extras and math.prod(self.extras[COST_KEY]) == 1:
-            self.cost_shape = self.extras.pop(COST_KEY)
+        wants_cost = COST_KEY in self.extras and math.prod(self.extras[COST_KEY]) == 1
+        self.cost_shape = self.extras.pop(COST_KEY) if wants_cost else None
         self.encode: Any = Encoder(self.spec, backend)
         self.decode: Any = self.spec.action.decode
-        self.dark_images = DarkImages(cfg, self.spec, options.notices)
+        self.dark_images = pitfalls.DarkImages(cfg, self.spec, options.notices)
         # Whether it is one env, of whose steps the agent sees only the observation, the reward and the flags.
         sees_more = options.extras or self.extras or type(backend).for_learning is not Backend.for_learning
-        self.is_plain = len(backend.copies) == 1 and not sees_more
+        self.is_plain = len(backend.copies) == 1 and not sees_more and not self.dark_images.watching
         self.no_rows = np.zeros((1, 1), bool)
 
     def _read_spaces(self, cfg: EnvConfig) -> Spec:
@@ -103,12 +91,11 @@ class Episodes(Envs):
         spec = read_spaces(backend.observation_space, backend.action_space)
         check_spaces(spec)
         masked = cfg.action_mask
-        if masked is None and self.options.spec is not None:
-            masked = self.options.spec.observation.mask is not None and spec.action.kind != "continuous"
-        elif masked is None:
-            masked = spec.action.kind != "continuous" and self._offers_mask(spec)
-            if masked:
-                check_mask_is_for_these_actions(backend)
+        if masked is None and spec.action.kind != "continuous":
+            stored = self.options.spec
+            masked = stored.observation.mask is not None if stored else self._offers_mask(spec)
+            if masked and not stored:
+                pitfalls.check_mask_is_for_these_actions(backend)
         if masked and (cfg.frame_skip or 1) > 1:
             raise UserError(
                 "env.frame_skip could repeat an action that the env's action mask no longer allows. Remove "
@@ -138,7 +125,7 @@ class Episodes(Envs):
     def reset(self, first_episode: int = 0, seeding: EnvSeeding | None = None) -> np.ndarray:
         observations, info = self._reset_all(first_episode, seeding)
         self.observation = self.encode(observations, info, self.rows)
-        inspect_seeding(self.backend, self.options.notices)
+        pitfalls.inspect_seeding(self.backend, self.options.notices)
         self.dark_images.inspect(self.observation)
         return self.observation
 
@@ -166,7 +153,8 @@ class Episodes(Envs):
         if seeded:
             chosen = self.rows if self.backend.device is not None else rows.nonzero()[0].tolist()
             seeds = [self.seeding.episode_seed(self.indices[row], self.numbers[row]) for row in chosen]
-            self.history.note_start(chosen)
+            for row in chosen if self.backend.replays else ():
+                self.history.note_start(row)
         result = self.call(self.backend.reset, rows, seeds, seed=seeds and seeds[0])
         self.idle = self.backend.idle
         if not self.seeding.evaluation or seeded:
@@ -184,7 +172,7 @@ class Episodes(Envs):
                 return method(*arguments)
             if seed is None and not swap_all:
                 return self.randomness.step(lambda _: method(*arguments), [0])[0]
-            return self.randomness.run(lambda _: method(*arguments), [0], [seed], swap_all=True)[0]
+            return self.randomness.run(lambda _: method(*arguments), {0: seed}, swap_all=True)[0]
         except SystemExit as stop:
             if stop.code:
                 raise
@@ -194,21 +182,18 @@ class Episodes(Envs):
 
     def count_step(self, reward: Any, terminated: Any, truncated: Any) -> tuple[Any, Any, Any]:
         """The returns and lengths after a step, and the rows that it ends. For arrays or tensors."""
-        lengths = self.lengths + self.one_step
+        lengths = self.lengths + 1
         ended = terminated | truncated
-        return (
-            self.returns + reward,
-            lengths,
-            ended if self.limit == NEVER else ended | (lengths >= self.limit),
-        )
+        if self.limit != NEVER:
+            ended = ended | (lengths >= self.limit)
+        return self.returns + reward, lengths, ended
 
     def step(self, actions: np.ndarray) -> EnvStep:
         backend = self.backend
         self.history.record(actions)
-        skipped = self.idle
+        self.skipped = skipped = self.idle
         observations, reward, terminated, truncated, info = self.call(backend.step, self.decode(actions))
         is_plain = self.is_plain and type(info) is tuple and self.limit == NEVER
-        is_plain = is_plain and not self.dark_images.watching
         if is_plain and not (terminated[0] or truncated[0] or (info[0] and COST_KEY in info[0])):
             # Most steps of one env. NumPy's calls would take as long as a quick env's own step.
             self.returns[0] += reward[0]
@@ -216,17 +201,16 @@ class Episodes(Envs):
             self.observation = encoded = self.encode(observations, info, self.rows)
             reward = np.array([reward], np.float32)
             return EnvStep(encoded, reward, self.no_rows, self.no_rows, encoded, [], {})
-        reward, terminated, truncated = self.read_values(reward, terminated, truncated)
+        reward, terminated, truncated = infos.read_values((reward, terminated, truncated), self.count)
         self.idle = backend.idle
         if skipped is not None:
             reward[skipped] = terminated[skipped] = truncated[skipped] = 0
             self.lengths[skipped] = -1
         self.returns, self.lengths, ended = self.count_step(reward, terminated, truncated)
         done = ended if skipped is None else ended | skipped
-        self.skipped = skipped
         next_observation = self.encode(observations, info, self.rows, (terminated, done))
         extras = self._read_extras(info) if self.extras else {}
-        cost = self.count_costs(info, skipped) if infos.gives_cost(info) else None
+        cost = self.count_costs(info)
         if self.cost_shape is not None:
             cost = np.zeros(self.count) if cost is None else cost
             extras[COST_KEY] = cost.astype(np.float32).reshape(self.count, *self.cost_shape)
@@ -237,8 +221,7 @@ class Episodes(Envs):
                 next_observation[backend.lost] = self.observation[backend.lost]
             episodes = [self._finish(row, info) for row in ended.nonzero()[0].tolist()]
             observation = self._restart(next_observation, ended, done)
-        if self.dark_images.watching:
-            self.dark_images.inspect(next_observation)
+        self.dark_images.inspect(next_observation)
         self.observation = observation
         seen_reward, seen_end = backend.for_learning(reward, terminated)
         if seen_end is not terminated:
@@ -248,28 +231,13 @@ class Episodes(Envs):
             next_observation, seen_reward, seen_end[:, None], done[:, None], observation, episodes, extras
         )
 
-    def read_values(self, reward: Any, terminated: Any, truncated: Any, count: int = 0) -> tuple[Any, ...]:
-        """As new arrays with one axis."""
-        count = count or self.count
-        if type(reward) is tuple and len(reward) == count:  # A number from each of several single envs.
-            return np.array(reward, float), np.array(terminated, bool), np.array(truncated, bool)
-        try:
-            return (
-                infos.as_array(reward, float).reshape(count),
-                infos.as_array(terminated, bool).reshape(count),
-                infos.as_array(truncated, bool).reshape(count),
-            )
-        except (TypeError, ValueError):
-            raise UserError(
-                f"The env's step() gave reward={reward!r:.40}, terminated={terminated!r:.40} and "
-                f"truncated={truncated!r:.40}. Make each an array with a number for each of its {count} envs."
-            ) from None
-
-    def count_costs(self, info: Any, skipped: np.ndarray | None, rows: Any = ...) -> np.ndarray:
-        """Adds a step's costs to the episodes of `rows`, and returns them."""
+    def count_costs(self, info: Any, rows: Any = ...) -> np.ndarray | None:
+        """Adds a step's costs, if it has any, to the episodes of `rows`, and returns them."""
         costs = infos.read_costs(info, len(self.costs[rows]))
-        if skipped is not None:
-            costs[skipped] = 0
+        if costs is None:
+            return None
+        if self.skipped is not None:
+            costs[self.skipped] = 0
         if not all_finite(costs):
             is_batch = type(info) not in (list, tuple)
             self.name_bad_cost((info if is_batch else info[int(np.isnan(costs).argmax())])[COST_KEY])
@@ -287,12 +255,12 @@ class Episodes(Envs):
         self.has_bad_cost = True
 
     def _read_extras(self, info: Any) -> dict[str, np.ndarray]:
-        is_batch = type(info) not in (list, tuple)
-        rows = [infos.row_info(info, row, self.extras) if is_batch else info[row] for row in self.rows]
-        if self.skipped is not None:
-            for row in self.skipped.nonzero()[0]:
-                rows[row] = {name: np.zeros(shape) for name, shape in self.extras.items()}
-        return infos.read_extras(rows, self.extras)
+        extras = {name: np.zeros((self.count, *shape), np.float32) for name, shape in self.extras.items()}
+        for row in self.rows if self.skipped is None else np.flatnonzero(~self.skipped):
+            own = info[row] if type(info) in (list, tuple) else infos.row_info(info, row, extras)
+            for name, shape in self.extras.items():
+                extras[name][row] = infos.read_extra(own, name, shape)
+        return extras
 
     def _finish(self, row: int, info: Any) -> Episode:
         last_info = infos.row_info(info, row, self.backend.info_keys) if info else {}
@@ -302,12 +270,13 @@ class Episodes(Envs):
                 "set env.action_mask=false."
             )
         if row == 0 and self.numbers[0] == 0:
-            inspect_seeding(self.backend, self.options.notices)
+            pitfalls.inspect_seeding(self.backend, self.options.notices)
         numbers = infos.read_episode_info(last_info, self.options.info_keys) if last_info else {}
         if self.has_cost:
             numbers[COST_KEY] = self.costs.item(row)
         episode = Episode(self.indices[row], self.returns.item(row), self.lengths.item(row), numbers)
-        self.history.note_end(row)
+        if self.backend.replays:
+            self.history.note_end(row)
         self.numbers[row] += 1
         return episode
 
@@ -323,7 +292,9 @@ class Episodes(Envs):
         if len(rows) == self.count:
             return self.encode(observations, info, rows)
         observation = last.copy()
-        if self._count_rows(observations) == self.count:
+        is_list = type(observations) is list
+        given = observations if is_list else value_at(observations, self.spec.observation.parts[0].path)
+        if len(given) == self.count:
             observation[started] = self.encode(observations, info, self.rows, (~started, ~started))[started]
         else:
             observation[started] = self.encode(observations, info, rows)
@@ -333,11 +304,6 @@ class Episodes(Envs):
         """For a resume: `observation`, with those rows at the start of the episodes of these numbers."""
         self.numbers = np.where(rows, numbers, self.numbers).tolist()
         return self._restart(observation, rows, rows)
-
-    def _count_rows(self, observations: Any) -> int:
-        if type(observations) is list:
-            return len(observations)
-        return len(value_at(observations, self.spec.observation.parts[0].path))
 
     def pop_logged(self) -> dict[str, float]:
         return self.backend.logged.pop_means() if self.backend.logged else {}
@@ -443,7 +409,8 @@ class Episodes(Envs):
 
     def state_between_episodes(self) -> dict[str, Any]:
         own = self.saved_state.save_if_ready()
-        return ({"own_state": own} if own else {}) | self.history.state_between_episodes()
+        each = self.history.state_between_episodes() if self.backend.replays else {}
+        return each | {"own_state": own} if own else each
 
     def restore(self, state: dict[str, Any]) -> np.ndarray | None:
         self.saved_state.load(state.get("own_state"))

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 
 from sotarl.common.envs.arguments import constructor_arguments, digest_of, storable, with_variables
-from sotarl.common.envs.backends import backend_for, library_of, unknown_env
+from sotarl.common.envs.backends import backend_for, library_of
 from sotarl.common.envs.base import Backend
 from sotarl.common.envs.functions import call_env_function, count_parameter
 from sotarl.common.envs.naming import function_name, label_of, registered_id, registered_keys
@@ -47,7 +47,7 @@ class GivenEnv:
         self._first_seed: int | None = None
         self.backend: Any = None
         if not is_function:
-            self.backend = _backend_of(source, self.name)
+            self.backend = backend_for(source, self.name)
             self.name = label_of(self.backend.layers_of(source)[-1])
             self.count = self.backend.count_of(source)
 
@@ -80,14 +80,12 @@ class GivenEnv:
         backend = self.backend
         innermost = backend.layers_of(env)[-1]
         self.registered_id = registered_id(innermost)
-        ids = {kind: name for name, kind in backend.ids.items()}
+        ids = [name for name, kind in backend.ids.items() if kind is self.function]
         if keys := registered_keys(env, typed or {}):
             keys["kwargs"] = storable(keys["kwargs"], _all_layers(env, backend))
             if keys.get("max_episode_steps") not in (None, (typed or {}).get("max_episode_steps")):
                 self.facts = {"own_time_limit": True}
-        elif name := (inspect.isclass(self.function) and ids.get(self.function)) or function_name(
-            self.function
-        ):
+        elif name := ids[-1] if ids else function_name(self.function):
             keys = {"name": name, "library": library_of(backend), "kwargs": kwargs}
         else:
             keys = {"name": label_of(innermost), "library": "python", "kwargs": kwargs}
@@ -127,7 +125,7 @@ class GivenEnv:
         kwargs = ({"num_envs": count} if needs_count else {}) | self._own_kwargs
         with randomness.active(seed), explaining_second_opening(self.name, several_to_train=False):
             env = call_env_function(self.function, kwargs, self.name)  # type: ignore[arg-type]
-        self.backend = _backend_of(env, f"What {self.name} returned")
+        self.backend = backend_for(env, f"What {self.name} returned")
         self._first = env
         self._first_seed = seed if randomness.has_drawn_since(seed) else None
         self._opened = OpenEnv(self.name)
@@ -139,11 +137,7 @@ class GivenEnv:
     def build(self, kwargs: dict[str, Any], count: int, seed: int) -> Any:
         """`kwargs` is the config's, and `seed` is what the global generators have been seeded with."""
         # What was recorded from the env is already in it.
-        changed = {
-            key: value
-            for key, value in kwargs.items()
-            if key not in self._recorded_kwargs or self._recorded_kwargs[key] != value
-        }
+        changed = dict(item for item in kwargs.items() if item not in self._recorded_kwargs.items())
         if self.function is None:
             self._check_no_kwargs(changed)
             return self.env
@@ -181,13 +175,6 @@ class GivenEnv:
             env, self._first = self._first, None
             self._opened.release()
             self.backend.close_env(env)
-
-
-def _backend_of(env: Any, name: str) -> type[Backend]:
-    backend = backend_for(env)
-    if backend is None:
-        raise unknown_env(env, name)
-    return backend
 
 
 def _all_layers(env: Any, backend: type[Backend]) -> list[Any]:

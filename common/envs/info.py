@@ -1,4 +1,4 @@
-"""Takes numbers out of an env's `info`."""
+"""Takes numbers out of what an env's step gives: its reward, its flags and its `info`."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sotarl.common.errors import UserError, did_you_mean
+from sotarl.common.spec.paths import map_leaves
 
 SUCCESS_KEYS = ("is_success", "success")
 COST_KEY = "cost"
@@ -39,11 +40,7 @@ def row_info(info: Any, row: int, names: Iterable[str]) -> dict[str, Any]:
 
 def row_of(values: Any, row: int) -> Any:
     """One env's part of a batch of arrays, which may be held in dicts and tuples."""
-    if isinstance(values, Mapping):
-        return {key: row_of(value, row) for key, value in values.items()}
-    if isinstance(values, tuple):
-        return tuple(row_of(value, row) for value in values)
-    return values[row] if isinstance(values, list) or getattr(values, "ndim", None) else values
+    return map_leaves(lambda x: x[row] if isinstance(x, list) or getattr(x, "ndim", None) else x, values)
 
 
 def as_array(values: Any, dtype: Any = None) -> np.ndarray:
@@ -51,13 +48,20 @@ def as_array(values: Any, dtype: Any = None) -> np.ndarray:
     return np.array(values.numpy(force=True) if hasattr(values, "requires_grad") else values, dtype)
 
 
-def gives_cost(info: Any) -> bool:
-    if type(info) not in (list, tuple):
-        return bool(info) and COST_KEY in info
-    for own in info:  # noqa: SIM110  # It runs at every step, and `any` is slower.
-        if own and COST_KEY in own:
-            return True
-    return False
+def read_values(values: Sequence[Any], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A step's reward, terminated and truncated, as new arrays with one axis."""
+    reward, terminated, truncated = values
+    try:
+        return (
+            as_array(reward, float).reshape(count),
+            as_array(terminated, bool).reshape(count),
+            as_array(truncated, bool).reshape(count),
+        )
+    except (TypeError, ValueError):
+        raise UserError(
+            f"The env's step() gave reward={reward!r:.40}, terminated={terminated!r:.40} and "
+            f"truncated={truncated!r:.40}. Make each an array with a number for each of its {count} envs."
+        ) from None
 
 
 def cost_in(info: Any) -> float:
@@ -66,17 +70,18 @@ def cost_in(info: Any) -> float:
     return cost if cost is not None and abs(cost) <= LARGEST_COST else math.nan
 
 
-def read_costs(info: Any, count: int) -> np.ndarray:
-    """`cost_in`, for each env of a batch."""
+def read_costs(info: Any, count: int) -> np.ndarray | None:
+    """`cost_in`, for each env of a batch. None if no env gives a cost."""
     if type(info) in (list, tuple):
-        return np.array([cost_in(own) for own in info])
+        gives_cost = any(COST_KEY in own for own in filter(None, info))
+        return np.array([cost_in(own) for own in info]) if gives_cost else None
+    if not info or COST_KEY not in info:
+        return None
     try:
-        costs = as_array(info[COST_KEY]).reshape(count)
+        costs = as_array(info[COST_KEY], float).reshape(count)
     except (TypeError, ValueError):
         return np.full(count, np.nan)
-    if costs.dtype.kind not in "biuf":
-        costs = np.array([cost_in({COST_KEY: cost}) for cost in costs])
-    costs = np.where(np.abs(costs, dtype=float) <= LARGEST_COST, costs, np.nan)
+    costs[abs(costs) > LARGEST_COST] = np.nan
     return np.where(as_array(info.get(f"_{COST_KEY}", True)), costs, 0.0)
 
 
@@ -100,17 +105,8 @@ def read_episode_info(info: Mapping[str, Any], keys: tuple[str, ...]) -> dict[st
     return numbers
 
 
-def read_extras(
-    infos: Sequence[Mapping[str, Any]], shapes: dict[str, tuple[int, ...]]
-) -> dict[str, np.ndarray]:
-    """Each named entry of one step's infos, as float32 [envs, *shape]."""
-    return {
-        name: np.array([_read_extra(info, name, shape) for info in infos], np.float32)
-        for name, shape in shapes.items()
-    }
-
-
-def _read_extra(info: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> np.ndarray:
+def read_extra(info: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """An entry of one env's info that the algorithm needs, as numbers of that shape."""
     if name not in info:
         raise UserError(
             f"The algorithm needs info['{name}'] at every step, but the env's info lacks it."

@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 from typing import Any
 
 import gymnasium
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.arguments import missing_arguments, resolved
-from sotarl.common.envs.backends import backend_for, backends_of, library_of, unknown_env
+from sotarl.common.envs.backends import backend_for, backends_of, library_of
 from sotarl.common.envs.base import Backend
 from sotarl.common.envs.definitions import Definitions
 from sotarl.common.envs.episodes import Episodes
@@ -30,7 +31,7 @@ PREPROCESSING_KEYS = {"wrappers": [], "frame_skip": 1, "frame_stack": 1, "from_p
 
 def make_envs(cfg: EnvConfig, count: int, seeding: EnvSeeding, options: EnvOptions | None = None) -> Episodes:
     """Envs in this process. For evaluation, a batch of a fixed size keeps its own count."""
-    return _make_share(cfg, seeding, options or EnvOptions(), range(count))
+    return _make_share(cfg, range(count), seeding, options or EnvOptions())
 
 
 def make_parallel_envs(
@@ -46,14 +47,15 @@ def make_parallel_envs(
     recipe = EnvRecipe(cfg, seeding, options, "parallel")
     if not any(kind.separate_envs for kind in candidates) or cfg.library == "vector":
         raise _not_for_workers(recipe.name)
-    return ParallelEnvs(recipe.make_share, shares_of(count, envs_per_worker), recipe.name, options)
+    make_share = functools.partial(recipe.make, is_share=True)
+    return ParallelEnvs(make_share, shares_of(count, envs_per_worker), recipe.name, options)
 
 
 def make_single_env(cfg: EnvConfig, options: EnvOptions | None = None) -> gymnasium.Env:
     """One Gymnasium env whose observations and actions are those of a saved policy. The caller closes it."""
     with contextlib.ExitStack() as closing:
-        builder = _BackendBuilder(resolved(cfg), EnvSeeding(0), options or EnvOptions(), range(1), closing)
-        env = single_env_of(builder.build(is_share=False))
+        backend = _build(resolved(cfg), range(1), EnvSeeding(0), options or EnvOptions(), closing)
+        env = single_env_of(backend)
         closing.pop_all()
     return env
 
@@ -78,13 +80,10 @@ class EnvRecipe:
         self.definitions = Definitions(env_name, [cfg.library, *(name for name, _ in cfg.wrapper_calls)])
 
     def make(self, indices: range, notices: Notices, is_share: bool = False) -> Episodes:
+        """With `is_share`, other workers hold the rest of the envs."""
         self.definitions.install()
         options = dataclasses.replace(self.options, notices=notices)
-        return _make_share(self.cfg, self.seeding, options, indices, is_share)
-
-    def make_share(self, indices: range, notices: Notices) -> Envs:
-        """Some of the envs, while other workers hold the rest."""
-        return self.make(indices, notices, is_share=True)
+        return _make_share(self.cfg, indices, self.seeding, options, is_share)
 
 
 def _not_for_workers(name: str) -> UserError:
@@ -110,7 +109,7 @@ def _candidates(cfg: EnvConfig, options: EnvOptions) -> list[type[Backend]]:
 
 
 def _make_share(
-    cfg: EnvConfig, seeding: EnvSeeding, options: EnvOptions, indices: range, is_share: bool = False
+    cfg: EnvConfig, indices: range, seeding: EnvSeeding, options: EnvOptions, is_share: bool = False
 ) -> Episodes:
     cfg = resolved(cfg)
     if missing := missing_arguments(cfg):
@@ -119,7 +118,7 @@ def _make_share(
             "On the command line, ${oc.env:NAME} in single quotes reads it from an environment variable."
         )
     with contextlib.ExitStack() as closing:
-        backend = _BackendBuilder(cfg, seeding, options, indices, closing).build(is_share)
+        backend = _build(cfg, indices, seeding, options, closing, is_share)
         kind = Episodes
         if backend.device is not None:
             from sotarl.common.envs.on_device import DeviceEpisodes  # It imports torch, unlike most workers.
@@ -130,99 +129,79 @@ def _make_share(
     return envs
 
 
-class _BackendBuilder:
+def _build(
+    cfg: EnvConfig,
+    indices: range,
+    seeding: EnvSeeding,
+    options: EnvOptions,
+    closing: contextlib.ExitStack,
+    is_share: bool = False,
+) -> Backend:
     """`closing` frees what it builds."""
+    given, count = options.given, len(indices)
+    name = given.name if given else cfg.name
+    owned = given is None or given.function is not None
+    count_key = "logger.num_test_envs" if seeding.evaluation else "collector.env_per_collector"
+    if given and given.count == 1 and count > 1:
+        raise UserError(
+            f"The run needs {counted(count, 'env')}, but the env object {name} is one, and is never copied. "
+            f"Set {count_key}=1, or give a function that makes an env."
+        )
+    randomness = PrivateRandomness()
+    with randomness.active(seed=0):  # A module may seed the global generators as it is imported.
+        candidates = _candidates(cfg, options)
+        if given is None and library_of(candidates[0]) != "atari":
+            import_env_code(cfg)
+    inspect_default_dtype(randomness, options.notices)
+    # What the constructor of a TorchRL or tensor env draws, such as a maze, is the same in every copy.
+    is_fixed = cfg.library == "torchrl" or library_of(candidates[0]) == "tensor"
 
-    def __init__(
-        self,
-        cfg: EnvConfig,
-        seeding: EnvSeeding,
-        options: EnvOptions,
-        indices: range,
-        closing: contextlib.ExitStack,
-    ) -> None:
-        self.cfg = cfg
-        self.seeding = seeding
-        self.options = options
-        self.indices = indices
-        self.closing = closing
-        self.given = options.given
-        self.name = self.given.name if self.given else cfg.name
-        self.owned = self.given is None or self.given.function is not None
-        self.count_key = "logger.num_test_envs" if seeding.evaluation else "collector.env_per_collector"
-        self.randomness = PrivateRandomness()
-        with self.randomness.active(seed=0):  # A module may seed the global generators as it is imported.
-            self.candidates = _candidates(cfg, options)
-            if self.given is None and library_of(self.candidates[0]) != "atari":
-                import_env_code(cfg)
-        inspect_default_dtype(self.randomness, options.notices)
-
-    def build(self, is_share: bool) -> Backend:
-        count = len(self.indices)
-        if self.given is not None and self.given.count == 1 and count > 1:
-            raise UserError(
-                f"The run needs {counted(count, 'env')}, but the env object {self.name} is one, and is never "
-                f"copied. Set {self.count_key}=1, or give a function that makes an env."
-            )
-        rows = build_within_memory(self._build_row, count, f"Lower {self.count_key}.")
-        size = next(rows)
-        backend = self.backend
-        if is_share and not backend.separate_envs:
-            raise _not_for_workers(self.name)
-        if backend.copies and backend.separate_envs and size == 1:
-            list(rows)
-        elif size != count and not self.seeding.evaluation:
-            raise UserError(
-                f"{self.name} is a batch of {counted(size, 'env')}, but the run needs {count}. Set "
-                f"collector.env_per_collector={size}, or make it with a function that takes num_envs."
-            )
-        return backend
-
-    def _build_row(self, row: int) -> int:
-        """Builds the backend, or gives it one more env. Returns its count."""
-        cfg = self.cfg
-        count = len(self.indices)
-        # What the constructor of a TorchRL or tensor env draws, such as a maze, is the same in every copy.
-        is_fixed = cfg.library == "torchrl" or library_of(self.candidates[0]) == "tensor"
-        seed = 0 if is_fixed else self.seeding.constructor_seed(self.indices[row])
-        with self.randomness.active(seed), contextlib.ExitStack() as on_failure:
-            with explaining_second_opening(self.name, count > 1 and not self.seeding.evaluation):
-                if self.given is None:
-                    env = self.candidates[0].build(cfg, count, seed)
-                else:
-                    env = self.given.build(cfg.kwargs, count, seed)
-            kind = self._backend_type(env)
+    for row in build_within_memory(lambda row: row, count, f"Lower {count_key}."):
+        seed = 0 if is_fixed else seeding.constructor_seed(indices[row])
+        with randomness.active(seed), contextlib.ExitStack() as on_failure:
+            with explaining_second_opening(name, count > 1 and not seeding.evaluation):
+                env = given.build(cfg.kwargs, count, seed) if given else candidates[0].build(cfg, count, seed)
+            kind = _backend_type(env, candidates, cfg, name)
             innermost = None if kind.is_shareable(env) else kind.layers_of(env)[-1]
-            opened = OpenEnv(self.name, innermost, self.owned)
-            self.closing.callback(opened.release)
-            if self.owned:
+            closing.callback(OpenEnv(name, innermost, owned).release)
+            if owned:
                 on_failure.callback(kind.close_env, env)
             if row == 0:
-                _check_keys(cfg, kind, self.name)
-                self.backend = kind(env, cfg, count)
-                if self.owned:
-                    self.closing.callback(self.backend.close)
+                _check_keys(cfg, kind, name)
+                backend = kind(env, cfg, count)
             else:
-                self.backend.add(env)
+                backend.add(env)
             on_failure.pop_all()
-        if row == 0:
-            inspect_default_dtype(self.randomness, self.options.notices)
-            if self.seeding.evaluation and not is_fixed:
-                inspect_constructor(self.randomness, seed, self.options.notices)
-        return self.backend.count
+        if row > 0:
+            continue
+        if owned:
+            closing.callback(backend.close)
+        inspect_default_dtype(randomness, options.notices)
+        if seeding.evaluation and not is_fixed:
+            inspect_constructor(randomness, seed, options.notices)
+        if not (backend.copies and backend.separate_envs):  # The first one holds all the rows.
+            break
 
-    def _backend_type(self, env: Any) -> type[Backend]:
-        for kind in self.candidates:
-            if kind.accepts(env):
-                return kind
-        if self.given is None and (needed := self.candidates[0].needs):
-            raise UserError(
-                f"env.name={self.cfg.name} gave a {type(env).__name__}, but env.library={self.cfg.library} "
-                f"needs {needed}. Change one of the two."
-            )
-        if found := backend_for(env):
-            return found
-        raise unknown_env(env, self.name)
+    if is_share and not backend.separate_envs:
+        raise _not_for_workers(name)
+    if backend.count != count and not seeding.evaluation:
+        raise UserError(
+            f"{name} is a batch of {counted(backend.count, 'env')}, but the run needs {count}. Set "
+            f"collector.env_per_collector={backend.count}, or make it with a function that takes num_envs."
+        )
+    return backend
+
+
+def _backend_type(env: Any, candidates: list[type[Backend]], cfg: EnvConfig, name: str) -> type[Backend]:
+    for kind in candidates:
+        if kind.accepts(env):
+            return kind
+    if needed := candidates[0].needs:
+        raise UserError(
+            f"env.name={name} gave a {type(env).__name__}, but env.library={cfg.library} needs {needed}. "
+            "Change one of the two."
+        )
+    return backend_for(env, name)
 
 
 def _check_keys(cfg: EnvConfig, kind: type[Backend], name: str) -> None:

@@ -2,8 +2,8 @@
 
 import contextlib
 import inspect
+import json
 import pickle
-import pkgutil
 import sys
 from typing import Any
 
@@ -42,8 +42,18 @@ def function_name(function: Any) -> str | None:
 
 def registered_keys(env: Any, typed: dict[str, Any]) -> dict[str, Any] | None:
     """The id, arguments and time limit that make the same env, with the `typed` env keys on top."""
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        return _vector_keys(env, typed)
+    if type(env) is gymnasium.vector.SyncVectorEnv:
+        first, *others = (registered_keys(one, typed) for one in env.envs)
+        return first if all(keys == first for keys in others) else None
+    keys = (_vector_keys if isinstance(env, gymnasium.vector.VectorEnv) else _single_keys)(env, typed)
+    # A YAML file must give them back unchanged.
+    text = json.dumps(keys, skipkeys=True, default=id)
+    return (
+        keys if keys and keys["name"] and repr(json.loads(text)) == repr(keys) and "${" not in text else None
+    )
+
+
+def _single_keys(env: Any, typed: dict[str, Any]) -> dict[str, Any] | None:
     if not isinstance(env, gymnasium.Env) or hasattr(env.unwrapped, "single_action_space"):
         return None
     *wrappers, inner = Backend.layers_of(env)
@@ -56,35 +66,23 @@ def registered_keys(env: Any, typed: dict[str, Any]) -> dict[str, Any] | None:
     # By its id, an Atari game gets our preprocessing, and a rendered env gets our camera.
     if type(inner).__module__.startswith("ale_py") or typed.get("from_pixels"):
         return None
-    name = _name_with_module(registered)
-    kwargs = {
-        key: value
-        for key, value in built.kwargs.items()
-        if key not in registered.kwargs or not _same(value, registered.kwargs[key])
-    }
     limit = _limit_keys(wrappers, registered, typed)
-    if name is None or limit is None or not _is_plain(kwargs) or _was_changed(inner, built):
+    if limit is None or vars(inner).keys() & {"reset", "step"} or _was_changed(inner):
         return None
-    return {"name": name, "library": "gymnasium", "kwargs": kwargs, **limit}
+    defaults = registered.kwargs
+    kwargs = {key: x for key, x in built.kwargs.items() if key not in defaults or not _same(x, defaults[key])}
+    return {"name": _name_with_module(registered), "library": "gymnasium", "kwargs": kwargs, **limit}
 
 
 def _vector_keys(env: Any, typed: dict[str, Any]) -> dict[str, Any] | None:
-    """For copies of one registered env, and for Gymnasium's own batched envs."""
-    if type(env) is gymnasium.vector.SyncVectorEnv:
-        first = registered_keys(env.envs[0], typed)
-        return first if first and all(registered_keys(one, typed) == first for one in env.envs[1:]) else None
-    if not type(env).__module__.startswith("gymnasium.envs.") or env.spec is None:
+    """For Gymnasium's own batched envs."""
+    is_own = type(env).__module__.startswith("gymnasium.envs.") and env.spec is not None
+    if not is_own or typed.get("max_episode_steps") or _was_changed(env):
         return None
     kwargs = {key: x for key, x in env.spec.kwargs.items() if key not in ("num_envs", "vectorization_mode")}
     limit = kwargs.pop("max_episode_steps", None)
-    name = _name_with_module(env.spec)
-    with contextlib.closing(gymnasium.make_vec(env.spec)) as fresh:
-        settings = [key for key, value in vars(fresh).items() if isinstance(value, int | float | str)]
-        was_changed = any(getattr(fresh, key) != getattr(env, key) for key in settings)
-    if name is None or was_changed or typed.get("max_episode_steps") or not _is_plain(kwargs):
-        return None
     own_limit = {} if limit == env.spec.max_episode_steps else {"max_episode_steps": limit}
-    return {"name": name, "library": "vector", "kwargs": kwargs, **own_limit}
+    return {"name": _name_with_module(env.spec), "library": "vector", "kwargs": kwargs, **own_limit}
 
 
 def _name_with_module(registered: EnvSpec) -> str | None:
@@ -96,12 +94,9 @@ def _name_with_module(registered: EnvSpec) -> str | None:
     if not is_importable(module):
         return None
     while module:
-        try:
-            source = inspect.getsource(sys.modules[module])
-        except (KeyError, OSError, TypeError):
-            source = ""
-        if "register(" in source:
-            return f"{module}:{registered.id}"
+        with contextlib.suppress(KeyError, OSError, TypeError):
+            if "register(" in inspect.getsource(sys.modules[module]):
+                return f"{module}:{registered.id}"
         module = module.rpartition(".")[0]
     return None
 
@@ -109,9 +104,7 @@ def _name_with_module(registered: EnvSpec) -> str | None:
 def _limit_keys(wrappers: list[Any], registered: EnvSpec, typed: dict[str, Any]) -> dict[str, int] | None:
     """`env.max_episode_steps` counts the agent's steps, and by name it replaces the registered limit."""
     skip = 1 if typed.get("self_contained") else typed.get("frame_skip") or 1
-    timed: list[Any] = [
-        wrapper.spec for wrapper in wrappers if isinstance(wrapper, gymnasium.wrappers.TimeLimit)
-    ]
+    timed: list[Any] = [each.spec for each in wrappers if isinstance(each, gymnasium.wrappers.TimeLimit)]
     if None in timed:
         return None
     limits = [spec.max_episode_steps for spec in timed]
@@ -124,39 +117,22 @@ def _limit_keys(wrappers: list[Any], registered: EnvSpec, typed: dict[str, Any])
     return {"max_episode_steps": min(limits) // skip}
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether a YAML file gives it back unchanged."""
-    if type(value) is dict:
-        return all(type(key) is str and _is_plain(item) for key, item in value.items())
-    if type(value) is list:
-        return all(map(_is_plain, value))
-    if type(value) is str:
-        return "${" not in value
-    return value is None or type(value) in (bool, int, float)
-
-
-def _was_changed(env: gymnasium.Env, built: EnvSpec) -> bool:
+def _was_changed(env: Any) -> bool:
     """Whether a setting was changed after the env was made, as in `env.unwrapped.gravity = 5`.
 
     That takes a second copy to compare with, which is safe to build only for Gymnasium's own envs.
     """
-    if vars(env).keys() & {"reset", "step"}:
-        return True
     if not type(env).__module__.startswith("gymnasium."):
         return False
-    assert isinstance(built.entry_point, str)
-    fresh = pkgutil.resolve_name(built.entry_point)(**built.kwargs)
-    try:
-        settings = {name: value for name, value in vars(fresh).items() if _is_setting(name, value)}
-        return any(not _same(value, getattr(env, name, None)) for name, value in settings.items())
-    finally:
-        fresh.close()
-
-
-def _is_setting(name: str, value: Any) -> bool:
-    if name in ("model", "observation_space", "action_space"):  # `model` is MuJoCo's.
-        return True
-    return isinstance(value, bool | int | float | str | tuple | np.ndarray | np.generic)
+    is_single = isinstance(env, gymnasium.Env)
+    # A vector env's arrays are its state. `model` is MuJoCo's.
+    kinds = int | float | str | tuple | np.ndarray | np.generic if is_single else int | float | str
+    with contextlib.closing((gymnasium.make if is_single else gymnasium.make_vec)(env.spec)) as fresh:
+        return any(
+            not _same(value, getattr(env, name, None))
+            for name, value in vars(fresh.unwrapped).items()
+            if isinstance(value, kinds) or name in ("model", "observation_space", "action_space")
+        )
 
 
 def _same(first: Any, second: Any) -> bool:

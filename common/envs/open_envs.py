@@ -17,25 +17,22 @@ class OpenEnv:
         self.name = name
         self.env = env
         self.key = id(self if env is None else env)
-        if _open.setdefault(self.key, self) is not self:
-            raise _shared(name, owned)
+        if _open.setdefault(self.key, self) is self:
+            return
+        if owned:
+            raise UserError(
+                f"{name} gave the same object twice, so its envs would share one state. Make a new env on "
+                "each call, as in gymnasium.register(id, MyEnv). If only one can exist, set "
+                "logger.num_test_envs=0 and collector.env_per_collector=1."
+            )
+        raise UserError(
+            f"The env object {name} is already in use, and it is never shared or copied. Give a function "
+            "that makes an env, or a second object as test_env=, or set logger.num_test_envs=0."
+        )
 
     def release(self) -> None:
         if _open.get(self.key) is self:
             del _open[self.key]
-
-
-def _shared(name: str, owned: bool) -> UserError:
-    if owned:
-        return UserError(
-            f"{name} gave the same object twice, so its envs would share one state. Make a new env on each "
-            "call, as in gymnasium.register(id, MyEnv). If only one can exist, set logger.num_test_envs=0 "
-            "and collector.env_per_collector=1."
-        )
-    return UserError(
-        f"The env object {name} is already in use, and it is never shared or copied. Give a function that "
-        "makes an env, or a second object as test_env=, or set logger.num_test_envs=0."
-    )
 
 
 @contextlib.contextmanager
@@ -43,23 +40,16 @@ def explaining_second_opening(name: str, several_to_train: bool) -> Iterator[Non
     """An env that fails to open while another is open may be one that can exist only once."""
     try:
         yield
-    except UserError:
-        raise
     except Exception as error:
-        if all(each.name != name for each in _open.values()):
+        if isinstance(error, UserError) or all(each.name != name for each in _open.values()):
             raise
-        raise _opens_only_once(name, error, several_to_train) from error
-
-
-def _opens_only_once(name: str, error: Exception, several_to_train: bool) -> UserError:
-    reason = getattr(error, "summary", None) or f"{type(error).__name__}: {error}"
-    keys = "logger.num_test_envs=0"
-    also = ""
-    if several_to_train:
-        keys = f"collector.env_per_collector=1 and {keys}"
-        also = " For a process each, set collector.mode=parallel and collector.envs_per_worker=1."
-    return UserError(
-        f"{name} opened once, but failed to open a second time ({reason}). If only one can exist at a "
-        f"time, set {keys}, which evaluates on the training env. That needs collector.mode=inline or "
-        f"parallel.{also}"
-    )
+        reason = getattr(error, "summary", None) or f"{type(error).__name__}: {error}"
+        keys, also = "logger.num_test_envs=0", ""
+        if several_to_train:
+            keys = f"collector.env_per_collector=1 and {keys}"
+            also = " For a process each, set collector.mode=parallel and collector.envs_per_worker=1."
+        raise UserError(
+            f"{name} opened once, but failed to open a second time ({reason}). If only one can exist at a "
+            f"time, set {keys}, which evaluates on the training env. That needs collector.mode=inline or "
+            f"parallel.{also}"
+        ) from error

@@ -2,10 +2,8 @@
 
 import functools
 import math
-import mmap
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,7 @@ from sotarl.common.envs.workers import Worker, WorkerError, close_workers, usabl
 from sotarl.common.spec import Spec
 
 MakeShare = Callable[[range, Notices], Envs]
-CACHE_LINE = 64  # Bytes.
+ALWAYS_SENT = ("next_observation", "reward", "terminated", "done")
 
 
 def shares_of(count: int, envs_per_worker: int | None) -> list[range]:
@@ -29,32 +27,19 @@ def shares_of(count: int, envs_per_worker: int | None) -> list[range]:
     return [range(count * worker // workers, count * (worker + 1) // workers) for worker in range(workers)]
 
 
-class SharedStep:
-    """One step of all the envs, in a file that every process maps. `rows` is this process's part."""
-
-    def __init__(self, path: str, spec: Spec, extras: dict[str, tuple], count: int, rows: range) -> None:
-        examples = [
-            spec.action.zeros(count),
-            spec.observation.zeros(count),
-            spec.observation.zeros(count),
-            np.zeros((count, 1), np.float32),
-            np.zeros((count, 1), bool),
-            np.zeros((count, 1), bool),
-            *(np.zeros((count, *shape), np.float32) for shape in extras.values()),
-        ]
-        offsets = np.cumsum([0, *(math.ceil(array.nbytes / CACHE_LINE) * CACHE_LINE for array in examples)])
-        with Path(path).open("r+b") as file:
-            if not file.seek(0, 2):  # Written, not sparse: on a full disk, a store to a hole is a crash.
-                file.write(bytes(int(offsets[-1])))
-                file.flush()
-            memory = mmap.mmap(file.fileno(), int(offsets[-1]))
-        arrays = [
-            np.ndarray(array.shape, array.dtype, memory, offset)[rows.start : rows.stop]
-            for array, offset in zip(examples, offsets, strict=False)
-        ]
-        self.actions, self.next_observation, self.first_observation = arrays[:3]
-        self.reward, self.terminated, self.done = arrays[3:6]
-        self.extras = dict(zip(extras, arrays[6:], strict=True))
+def step_dtype(spec: Spec, extras: dict[str, tuple]) -> np.dtype:
+    """One env's record of a step. They are in a file that every process maps."""
+    action, observation = spec.action.zeros(), spec.observation.zeros()
+    fields = [
+        ("action", action.dtype, action.shape),
+        ("next_observation", observation.dtype, observation.shape),
+        ("observation", observation.dtype, observation.shape),
+        ("reward", np.float32, (1,)),
+        ("terminated", bool, (1,)),
+        ("done", bool, (1,)),
+        ("extras", [(name, np.float32, shape) for name, shape in extras.items()]),
+    ]
+    return np.dtype(fields, align=True)
 
 
 class Share:
@@ -67,20 +52,16 @@ class Share:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.envs, name)
 
-    def map(self, path: str, extras: dict[str, tuple], count: int) -> None:
-        self.shared = SharedStep(path, self.envs.spec, extras, count, self.rows)
+    def map(self, path: str, dtype: np.dtype) -> None:
+        self.shared = np.asarray(np.memmap(path, dtype))[self.rows.start : self.rows.stop]
 
     def step(self) -> list[Episode]:
         shared = self.shared
-        step = self.envs.step(shared.actions.copy())
-        shared.next_observation[...] = step.next_observation
-        shared.reward[...] = step.reward
-        shared.terminated[...] = step.terminated
-        shared.done[...] = step.done
+        step = self.envs.step(shared["action"].copy())
+        for name in (*ALWAYS_SENT, "observation") if step.episodes else ALWAYS_SENT:
+            shared[name] = getattr(step, name)
         for name, value in step.extras.items():
-            shared.extras[name][...] = value
-        if step.episodes:
-            shared.first_observation[...] = step.observation
+            shared["extras"][name] = value
         return step.episodes
 
 
@@ -99,10 +80,14 @@ class ParallelEnvs(Envs):
             for other in others:
                 check_same_spaces(self.spec, other)
             self.step_limit = self._call("step_limit")[0]
-            extras = options.extras | self.spec.extras
+            self.extras = options.extras | self.spec.extras
+            dtype = step_dtype(self.spec, self.extras)
             with tempfile.NamedTemporaryFile(prefix="sotarl-step-") as file:
-                self.shared = SharedStep(file.name, self.spec, extras, self.count, range(self.count))
-                self._call("map", file.name, extras, self.count)
+                # Written, not sparse: on a full disk, a store to a hole is a crash.
+                file.write(bytes(self.count * dtype.itemsize))
+                file.flush()
+                self.shared = np.asarray(np.memmap(file.name, dtype))
+                self._call("map", file.name, dtype)
         except BaseException:
             self.close()
             raise
@@ -125,23 +110,15 @@ class ParallelEnvs(Envs):
 
     def step(self, actions: np.ndarray) -> EnvStep:
         shared = self.shared
-        shared.actions[...] = actions
+        shared["action"] = actions
         episodes = [episode for ended in self._call("step") for episode in ended]
-        next_observation = shared.next_observation.copy()
+        next_observation, reward, terminated, done = (shared[name].copy() for name in ALWAYS_SENT)
         observation = next_observation
-        if episodes:
-            rows = [episode.env for episode in episodes]
+        if rows := [episode.env for episode in episodes]:
             observation = next_observation.copy()
-            observation[rows] = shared.first_observation[rows]
-        return EnvStep(
-            next_observation=next_observation,
-            reward=shared.reward.copy(),
-            terminated=shared.terminated.copy(),
-            done=shared.done.copy(),
-            observation=observation,
-            episodes=episodes,
-            extras={name: value.copy() for name, value in shared.extras.items()},
-        )
+            observation[rows] = shared["observation"][rows]
+        extras = {name: shared["extras"][name].copy() for name in self.extras}
+        return EnvStep(next_observation, reward, terminated, done, observation, episodes, extras)
 
     def judge_goals(self, method: str, achieved: np.ndarray, desired: np.ndarray, info: dict) -> Any:
         self.workers[0].call("judge_goals", method, achieved, desired, info)

@@ -23,12 +23,11 @@ BLACK_OBSERVATIONS = 32
 
 def inspect_default_dtype(randomness: PrivateRandomness, notices: Notices) -> None:
     """`randomness` was active as the env was imported or built."""
-    own = randomness.torch_modes
-    ours = torch_modes()
-    if own and ours and own.default_dtype != ours.default_dtype:
+    own, ours = randomness.torch_modes, torch_modes()
+    if own and ours and own[1] != ours[1]:
         notices.show(
-            f"The env sets torch's default dtype to {own.default_dtype}, but it is stepped with "
-            f"{ours.default_dtype}. Give dtype= to each of its tensors that needs another."
+            f"The env sets torch's default dtype to {own[1]}, but it is stepped with {ours[1]}. Give dtype= "
+            "to each of its tensors that needs another."
         )
 
 
@@ -92,32 +91,31 @@ class DarkImages:
     """Watches the first images for values that are not pixels from 0 to 255."""
 
     def __init__(self, cfg: EnvConfig, spec: Spec, notices: Notices) -> None:
-        self.spec = spec
         self.notices = notices
         observation = spec.observation
         pixels_are_normalized = cfg.normalize_observation and not observation.state_size
         # Whether `inspect` still has something to find out.
         self.watching = observation.image_shape is not None and not (cfg.from_pixels or pixels_are_normalized)
-        self.observations = 0
-        self.dark_observations = 0
-        self.brightest = {part.name: 0 for part in observation.parts if part.is_image}
+        self.observations = self.dark_observations = 0
+        self.columns = {x.name: observation.columns[x.path] for x in observation.parts if x.is_image}
+        self.brightest = dict.fromkeys(self.columns, 0)
 
     def inspect(self, encoded: np.ndarray) -> None:
         if not self.watching:
             return
-        images = self.spec.observation.images(encoded)
-        first_channel = 0
-        for part in self.spec.observation.parts:
-            if part.is_image:
-                channels = images[:, first_channel : first_channel + part.grid_shape[0]]
-                self.brightest[part.name] = max(self.brightest[part.name], int(channels.max()))
-                first_channel += part.grid_shape[0]
+        now = {name: int(encoded.reshape(len(encoded), -1)[:, x].max()) for name, x in self.columns.items()}
+        self.brightest = {name: max(value, now[name]) for name, value in self.brightest.items()}
         dark = [name for name, value in self.brightest.items() if 0 < value <= LARGEST_CODE]
         black = [name for name, value in self.brightest.items() if value == 0]
         self.observations += 1
-        self.dark_observations += bool(images.any())
+        self.dark_observations += any(now.values())
         if dark and self.dark_observations == DARK_OBSERVATIONS:
-            self._tell_of_codes(dark[0])
+            self.notices.show(
+                f"{dark[0]} is read as an image and divided by 255, but its first values are all below "
+                f"{LARGEST_CODE + 1}. If they are codes, that leaves them close to 0. Give its Box the true "
+                "high, or set env.wrappers=[sotarl.common.envs.codes.CodesAsValues]. Then "
+                "network.encoder=cnn reads it as a grid."
+            )
         if black and self.observations == BLACK_OBSERVATIONS:
             self.notices.show(
                 f"{black[0]} is all black in its first {BLACK_OBSERVATIONS} steps. If its pixels are floats "
@@ -125,11 +123,3 @@ class DarkImages:
             )
         may_hold_codes = bool(dark or black) and self.dark_observations < DARK_OBSERVATIONS
         self.watching = may_hold_codes or (bool(black) and self.observations < BLACK_OBSERVATIONS)
-
-    def _tell_of_codes(self, name: str) -> None:
-        self.notices.show(
-            f"{name} is read as an image and divided by 255, but its first values are all below "
-            f"{LARGEST_CODE + 1}. If they are codes, that leaves them close to 0. Give its Box the true "
-            "high, or set env.wrappers=[sotarl.common.envs.codes.CodesAsValues]. Then network.encoder=cnn "
-            "reads it as a grid."
-        )

@@ -8,8 +8,8 @@ import collections
 import contextlib
 import random
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,28 +28,19 @@ def _torch_generators() -> tuple[Any, ...]:
     return (torch.default_generator, *torch.cuda.default_generators)
 
 
-class TorchModes(NamedTuple):
-    gradients: bool
-    default_dtype: Any
-
-    def install(self) -> None:
-        sys.modules["torch"].set_grad_enabled(self.gradients)
-        sys.modules["torch"].set_default_dtype(self.default_dtype)
-
-
-def torch_modes() -> TorchModes | None:
+def torch_modes() -> tuple[Any, ...]:
+    """The gradient mode and the default dtype."""
     torch = sys.modules.get("torch")
-    return TorchModes(torch.is_grad_enabled(), torch.get_default_dtype()) if torch else None
+    return (torch.is_grad_enabled(), torch.get_default_dtype()) if torch else ()
 
 
 class GeneratorStates:
     """One user's states of the global generators."""
 
-    def __init__(self) -> None:
-        self.python: Any = None
-        self.next_python_word: int | None = None
-        self.torch: list[tuple[Any, Any]] = []
-        self.torch_modes: TorchModes | None = None
+    python: Any = None
+    next_python_word: int | None = None
+    torch: Sequence[tuple[Any, Any]] = ()
+    torch_modes: tuple[Any, ...] = ()
 
     def capture(self, names: Collection[str] = SLOW_GENERATORS, compared: Collection[str] = ()) -> set[str]:
         """Takes the global states, and gives those of `compared` that have moved since the last time.
@@ -90,14 +81,14 @@ class GeneratorStates:
             for generator, state in self.torch:
                 generator.set_state(state)
             if self.torch_modes and self.torch_modes != torch_modes():
-                self.torch_modes.install()
+                sys.modules["torch"].set_grad_enabled(self.torch_modes[0])
+                sys.modules["torch"].set_default_dtype(self.torch_modes[1])
 
 
 class PrivateRandomness(GeneratorStates):
     """The first use must give a seed."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.own_numpy = np.random.MT19937(0)
 
     def seed(self, seed: int | None, names: Collection[str] = SLOW_GENERATORS) -> None:
@@ -126,8 +117,7 @@ class PrivateRandomness(GeneratorStates):
 
     def has_drawn_since(self, seed: int) -> bool:
         """Whether anything drew from these generators, or seeded them, after `active(seed)` began."""
-        untouched = PrivateRandomness()
-        with untouched.active(seed):
+        with PrivateRandomness().active(seed):
             expected = _next_draws()
         with self.active():
             return _next_draws() != expected
@@ -156,7 +146,7 @@ class EnvRandomness:
         is_early = self.steps <= WATCHED_STEPS or self.frames <= WATCHED_FRAMES
         self.names = SLOW_GENERATORS if is_early or self.steps % WATCH_INTERVAL == 0 else self.used
         if self.names:
-            return self.run(call, rows, [None] * len(rows))
+            return self.run(call, dict.fromkeys(rows))
         results = []
         install = _NUMPY.set_bit_generator
         callers = _NUMPY.get_bit_generator()
@@ -168,19 +158,13 @@ class EnvRandomness:
             install(callers)
         return results
 
-    def run(
-        self,
-        call: Callable[[int], Any],
-        rows: Iterable[int],
-        seeds: Iterable[int | None],
-        swap_all: bool = False,
-    ) -> list:
-        """For what is not a step. A row without a seed goes on with the states that it has."""
+    def run(self, call: Callable[[int], Any], seeds: Mapping[int, Any], swap_all: bool = False) -> list:
+        """For what is not a step. A row whose seed is None goes on with the states that it has."""
         names = SLOW_GENERATORS if swap_all else tuple(self.names)
         results = []
         self.callers.capture(names)
         try:
-            for row, seed in zip(rows, seeds, strict=True):
+            for row, seed in seeds.items():
                 own = self.own[row]
                 unused = [name for name in names if name not in self.used]
                 if seed is not None:

@@ -7,14 +7,12 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.minatar import register_games
-from sotarl.common.envs.pixels import MujocoRendering
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 from sotarl.common.imports import import_user_module, resolve
 
@@ -46,12 +44,9 @@ def import_env_code(cfg: EnvConfig) -> None:
 
 def import_entry_point(spec: EnvSpec | None) -> None:
     # Gymnasium's own envs are left to `make`, where a missing package is explained.
-    if (
-        spec is not None
-        and isinstance(spec.entry_point, str)
-        and not spec.entry_point.startswith("gymnasium.")
-    ):
-        import_user_module(spec.entry_point.partition(":")[0], f"The env {spec.id}")
+    entry_point = spec and spec.entry_point
+    if spec and isinstance(entry_point, str) and not entry_point.startswith("gymnasium."):
+        import_user_module(entry_point.partition(":")[0], f"The env {spec.id}")
 
 
 def names_function(cfg: EnvConfig) -> bool:
@@ -61,47 +56,31 @@ def names_function(cfg: EnvConfig) -> bool:
         return False
     own = getattr(sys.modules.get(module), name, None)
     # Another module's env may be registered under the name of this one's class.
+    makers = [spec.entry_point for spec in gymnasium.registry.values() if name in (spec.id, spec.name)]
     return all(
-        callable(own) and _home(spec) not in (module, own.__module__, None)
-        for spec in gymnasium.registry.values()
-        if name in (spec.id, spec.name)
+        callable(own) and isinstance(maker, type) and maker.__module__ not in (module, own.__module__)
+        for maker in makers
     )
-
-
-def _home(spec: EnvSpec) -> str | None:
-    """The module of a class that was registered as an object."""
-    return spec.entry_point.__module__ if isinstance(spec.entry_point, type) else None
 
 
 def make_gym_env(cfg: EnvConfig) -> gymnasium.Env:
     name = cfg.name.rpartition(":")[2]
     entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+    if entry_point == "None":
+        raise needs_vector_library(cfg.name)
     if "mujoco" in entry_point:
         import mujoco
 
         mujoco.set_mju_user_warning(_mujoco_warning)
-    if not cfg.from_pixels:
-        return _make(cfg, name, cfg.kwargs)
-    if cfg.kwargs.get("render_mode", "rgb_array") != "rgb_array":
+    # Gymnasium's checker would raise before ours, with no word on the fix.
+    kwargs = cfg.kwargs | {"disable_env_checker": True, "max_episode_steps": cfg.simulator_step_limit}
+    if cfg.from_pixels and kwargs.setdefault("render_mode", "rgb_array") != "rgb_array":
         raise UserError("env.from_pixels renders with render_mode=rgb_array. Remove env.kwargs.render_mode.")
-    view: dict[str, Any] = {}
-    if entry_point.startswith("gymnasium.envs.mujoco"):
-        camera = {} if "camera_id" in cfg.kwargs else {"camera_name": "track"}  # It follows the robot.
-        view = {"width": cfg.pixel_size, "height": cfg.pixel_size} | camera
-    env = _make(cfg, name, view | cfg.kwargs | {"render_mode": "rgb_array"})
-    return MujocoRendering(env) if hasattr(env.unwrapped, "mujoco_renderer") else env
-
-
-def _make(cfg: EnvConfig, name: str, kwargs: dict[str, Any]) -> gymnasium.Env:
-    kwargs = {key: value for key, value in kwargs.items() if key != "disable_env_checker"}
-    registered = gymnasium.registry.get(name)
-    if registered is not None and registered.entry_point is None:
-        raise needs_vector_library(cfg.name)
+    if cfg.from_pixels and entry_point.startswith("gymnasium.envs.mujoco"):
+        camera = {} if "camera_id" in kwargs else {"camera_name": "track"}  # It follows the robot.
+        kwargs = {"width": cfg.pixel_size, "height": cfg.pixel_size} | camera | kwargs
     with explaining_make(cfg, name):
-        # Gymnasium's checker would raise before ours, with no word on the fix.
-        return gymnasium.make(
-            name, max_episode_steps=cfg.simulator_step_limit, disable_env_checker=True, **kwargs
-        )
+        return gymnasium.make(name, **kwargs)
 
 
 @contextlib.contextmanager
@@ -128,22 +107,16 @@ def explaining_make(cfg: EnvConfig, name: str) -> Iterator[None]:
         for key in cfg.kwargs:
             if f"unexpected keyword argument '{key}'" in str(error):
                 raise UserError(f"{cfg.name} takes no argument '{key}'. Remove env.kwargs.{key}.") from None
-        if argument := _missing_argument(error):
-            raise UserError(
-                f"{cfg.name} needs the argument '{argument}'. Set env.kwargs.{argument}."
-            ) from None
+        missing = re.search(r"missing \d+ required [\w-]+ arguments?: '(\w+)'", str(error))
+        frames = (error.__context__ or error).__traceback__
+        if missing and frames and not frames.tb_next:  # In the constructor's call, and not in one inside it.
+            key = missing[1]
+            raise UserError(f"{cfg.name} needs the argument '{key}'. Set env.kwargs.{key}.") from None
         if cfg.from_pixels and "unexpected keyword argument 'render_mode'" in str(error):
             raise UserError(
                 f"{cfg.name} cannot render, which env.from_pixels needs. Give it render_mode='rgb_array'."
             ) from None
         raise
-
-
-def _missing_argument(error: BaseException) -> str | None:
-    """Of Gymnasium's call of the constructor, and not of a call inside it."""
-    frames = (error.__context__ or error).__traceback__
-    found = re.search(r"missing \d+ required [\w-]+ arguments?: '(\w+)'", str(error))
-    return found[1] if found and frames and frames.tb_next is None else None
 
 
 def _mujoco_warning(message: str) -> None:

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from sotarl.common.envs.base import Backend
 from sotarl.common.envs.contract import is_standard
-from sotarl.common.envs.info import gives_cost
+from sotarl.common.envs.info import read_values
 from sotarl.common.envs.saved_state import SavedState, from_plain, to_plain
 from sotarl.common.errors import UserError
 
@@ -26,47 +25,16 @@ FEWEST_STEPS = 8
 SNAPSHOT_ACTION_VALUES = 2**20
 
 
-class History:
-    """This one keeps nothing, so the episodes restart. `envs` is the `Episodes` that it follows."""
+class ActionLog:
+    """For a backend that `replays`: each row's episode is its number and its actions.
+
+    Here and in `Snapshots`, `envs` is the `Episodes` that it follows. That calls `clear` before a reset of
+    all the envs, and `record` before each step. `replay` gives the observations that the running episodes had
+    reached, or None if they went another way.
+    """
 
     def __init__(self, envs: Any) -> None:
         self.envs = envs
-
-    def clear(self) -> None:
-        """Comes before a reset of all the envs."""
-
-    def note_start(self, rows: Any) -> None:
-        """Comes before these rows are reset with a seed."""
-
-    def record(self, actions: np.ndarray) -> None:
-        """Comes before each step."""
-
-    def note_end(self, row: int) -> None:
-        """Comes while `envs` still has the return and length of the episode that has ended."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def state_between_episodes(self) -> dict[str, Any]:
-        return {}
-
-    def replay(self, state: dict[str, Any]) -> np.ndarray | None:
-        """The observations that the running episodes had reached. None if it went another way."""
-        return None
-
-
-def history_for(envs: Any) -> History:
-    if envs.backend.replays:
-        return ActionLog(envs)
-    has_state = type(envs.backend).state_dict is not Backend.state_dict
-    return Snapshots(envs) if has_state else History(envs)
-
-
-class ActionLog(History):
-    """For a backend that `replays`: each row's episode is its number and its actions."""
-
-    def __init__(self, envs: Any) -> None:
-        super().__init__(envs)
         copies = envs.backend.copies or [[]] * envs.count
         self.saved_states = [SavedState(layers, envs.options.notices) for layers in copies]
         # What an env remembers may show only late in an episode, and the running one may have just begun.
@@ -81,10 +49,9 @@ class ActionLog(History):
         self.steps: list[bytes] = []
         self.previous: list[dict[str, Any] | None] = [None] * self.envs.count
 
-    def note_start(self, rows: Any) -> None:
-        if self.saved_states[0].layers:
-            for row in rows:
-                self.states_at_start[row] = self.saved_states[row].save_if_ready()
+    def note_start(self, row: int) -> None:
+        """Comes before the row is reset with a seed."""
+        self.states_at_start[row] = self.saved_states[row].save_if_ready()
 
     def record(self, actions: np.ndarray) -> None:
         self.steps.append(actions.tobytes())
@@ -93,32 +60,27 @@ class ActionLog(History):
             del self.steps[:-needed]
 
     def note_end(self, row: int) -> None:
+        """Comes while `envs` still has the return and length of the episode that has ended."""
         if self.may_remember:
-            is_whole = self.envs.lengths.item(row) <= len(self.steps)
-            self.previous[row] = self._record_of(row) if is_whole else None
+            record = self._record_of(row)
+            self.previous[row] = record if record["actions"] else None
 
     def _record_of(self, row: int) -> dict[str, Any]:
+        """It has no actions if the episode is too long."""
         envs = self.envs
         length = envs.lengths.item(row)
         steps = self.steps[len(self.steps) - length :] if length <= len(self.steps) else []
+        size = len(steps[0]) // envs.count if steps else 0
+        actions = b"".join([step[row * size : (row + 1) * size] for step in steps]).hex()
         reward = envs.returns.item(row)
-        return {"episode": envs.numbers[row], "length": length, "reward": reward, "steps": steps}
-
-    def _as_stored(self, row: int, record: Any) -> Any:
-        """With the row's own actions as text. That is slow, so it waits for a checkpoint."""
-        if record is None or "steps" not in record:
-            return record
-        stored = dict(record)
-        steps = stored.pop("steps")
-        size = len(steps[0]) // self.envs.count if steps else 0
-        return stored | {"actions": b"".join([step[row * size : (row + 1) * size] for step in steps]).hex()}
+        return {"episode": envs.numbers[row], "length": length, "reward": reward, "actions": actions}
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            str(index): self._as_stored(row, self._record_of(row))
-            | {
+            str(index): {
+                **self._record_of(row),
                 "first_episode": self.envs.first_episode,
-                "previous": self._as_stored(row, self.previous[row]),
+                "previous": self.previous[row],
                 "state_at_start": self.states_at_start[row],
                 "own_state": self.saved_states[row].save(),
             }
@@ -163,14 +125,11 @@ class ActionLog(History):
             steps_left = len(actions) - step
             rows = lengths >= steps_left
             chosen = rows.nonzero()[0].tolist()
-            observations, *values, info = envs.call(
-                envs.backend.step, envs.spec.action.decode(taken[rows]), rows
-            )
-            reward, terminated, truncated = envs.read_values(*values, len(chosen))
+            observations, *values, info = envs.call(envs.backend.step, envs.decode(taken[rows]), rows)
+            reward, terminated, truncated = read_values(values, len(chosen))
             envs.returns[rows] += reward
             envs.lengths[rows] += 1
-            if gives_cost(info):
-                envs.count_costs(info, None, rows)
+            envs.count_costs(info, rows)
             ended = terminated | truncated | (envs.lengths[rows] >= envs.limit)
             if (ended != (ends and steps_left == 1)).any():
                 return None
@@ -195,8 +154,12 @@ class ActionLog(History):
         return observation
 
 
-class Snapshots(History):
-    """For a backend with a `state_dict`: a recent copy of that, and the actions since."""
+class Snapshots:
+    """For any other backend: a recent copy of its `state_dict`, if it has one, and the actions since."""
+
+    def __init__(self, envs: Any) -> None:
+        self.envs = envs
+        self.clear()
 
     def clear(self) -> None:
         self.steps = 0
@@ -230,29 +193,26 @@ class Snapshots(History):
         return episodes | {"first_episode": envs.first_episode, "steps": self.steps}
 
     def state_dict(self) -> dict[str, Any]:
-        import torch  # Not at the top: a worker with single envs never imports it.
-
         state = self._progress()
         if self.stretches:
+            import torch  # Not at the top: a worker with single envs never imports it.
+
             actions = np.array([step for _, steps in self.stretches for step in steps])
             state |= {"snapshot": self.stretches[0][0], "actions": torch.from_numpy(actions)}
         return {"vector": state}
 
     def replay(self, state: dict[str, Any]) -> np.ndarray | None:
         envs = self.envs
-        saved = state.get("vector")
-        if saved is None or len(saved["lengths"]) != envs.count:
+        saved = state.get("vector", {})
+        if len(saved.get("lengths", ())) != envs.count or (saved["steps"] and "snapshot" not in saved):
             return None
         observation = envs.reset(saved["first_episode"])
         if snapshot := saved.get("snapshot"):
             envs.saved_state.load(snapshot["own_state"])
             envs.backend.load_state_dict({name: from_plain(x) for name, x in snapshot["backend"].items()})
             progress = from_plain(snapshot["progress"])
-            self.steps, envs.returns, envs.lengths = (
-                progress["steps"],
-                progress["scores"],
-                progress["lengths"],
-            )
+            self.steps = progress["steps"]
+            envs.returns, envs.lengths = progress["scores"], progress["lengths"]
             if costs := snapshot.get("costs"):
                 envs.costs, envs.has_cost = np.array(costs), True
             envs.idle = envs.backend.idle

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from sotarl.common.errors import UserError
-from sotarl.common.spec import ActionKind, ActionPart, ActionSpec, LeftOut, ObservationSpec, Part, Spec
+from sotarl.common.spec import ActionPart, ActionSpec, LeftOut, ObservationSpec, Part, Spec
 from sotarl.common.spec.actions import kind_of
 from sotarl.common.spec.paths import SpacePath, path_name
 
@@ -123,61 +123,42 @@ def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[tuple[int, 
 
 
 def read_action_space(space: Space) -> ActionSpec:
-    arrays = {path: _read_action_array(leaf, path) for path, leaf in leaf_spaces(space)}
-    if not any(array.size for array in arrays.values()):
+    parts, low, high = [], [], []
+    for path, leaf in leaf_spaces(space):
+        lowest, highest = _action_bounds(leaf, path)
+        low += lowest.ravel().tolist()
+        high += highest.ravel().tolist()
+        parts.append(ActionPart(path=path, shape=leaf.shape or (), dtype=str(leaf.dtype)))
+    if not low:
         raise UserError("The env's action space is empty. Give it at least one value.")
-    if () in arrays:
-        return arrays[()]
-    low = tuple(number for array in arrays.values() for number in array.low)
-    high = tuple(number for array in arrays.values() for number in array.high)
-    kind = kind_of([flag for array in arrays.values() for flag in array.is_continuous])
-    parts = [ActionPart(path=path, shape=array.shape, dtype=array.dtype) for path, array in arrays.items()]
-    dtype = np.result_type(*(part.dtype for part in parts))
+    fields = kind_of([part.is_continuous for part in parts for _ in range(part.size)])
+    fields.update(low=low, high=high, dtype=str(np.result_type(*(part.dtype for part in parts))))
+    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):  # Even with one dimension.
+        fields["kind"] = "multi_discrete"
+    if not parts[0].path:
+        return ActionSpec(**fields, shape=parts[0].shape)
     agents = tuple(sorted(space.spaces)) if isinstance(space, AgentActions) else ()
-    return ActionSpec(
-        **kind, shape=(len(low),), dtype=str(dtype), low=low, high=high, parts=tuple(parts), agents=agents
-    )
+    return ActionSpec(**fields, shape=(len(low),), parts=tuple(parts), agents=agents)
 
 
-def _read_action_array(space: Space, path: SpacePath) -> ActionSpec:
-    kind: ActionKind
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        kind = "continuous"
-        low = _with_infinity(space.low)
-        high = _with_infinity(space.high)
-    elif isinstance(space, spaces.Box):
-        kind = "discrete" if space.low.size == 1 else "multi_discrete"
-        low = space.low.astype(float)
-        high = space.high.astype(float)
-        if (high - low >= MOST_INTEGER_CHOICES).any():
-            raise UserError(
-                f"{path_name('action', path)} is a Box of integers with more than {MOST_INTEGER_CHOICES:,} "
-                "values in one dimension. Narrow its bounds, or make it a Box of floats."
-            )
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        kind = "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
+def _action_bounds(space: Space, path: SpacePath) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts, starts = _choices(space)
-        low = np.array(starts)
-        high = np.add(starts, counts) - 1
-    elif isinstance(space, spaces.MultiBinary):
-        kind = "multi_discrete"
-        low = np.zeros(space.shape)
-        high = np.ones(space.shape)
-    else:
+        return np.array(starts), np.add(starts, counts) - 1
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape), np.ones(space.shape)
+    if not isinstance(space, spaces.Box):
         where = f" of {path_name('action', path)}" if path else ""
         raise UserError(
             f"The action space {space}{where} is not supported. Use env.wrappers to turn it into a Box, "
             "Discrete, MultiDiscrete or MultiBinary space, or a Dict or Tuple of those."
         )
-    return ActionSpec(
-        kind=kind,
-        shape=space.shape or (),
-        dtype=str(space.dtype),
-        low=tuple(low.ravel().tolist()),
-        high=tuple(high.ravel().tolist()),
-    )
-
-
-def _with_infinity(bound: np.ndarray) -> np.ndarray:
-    """Envs write "unbounded" as infinity or as the largest float32."""
-    return np.where(abs(bound.astype(float)) < 1e30, bound, np.copysign(np.inf, bound))
+    bounds = np.array([space.low, space.high], float)
+    if not np.issubdtype(space.dtype, np.floating) and (bounds[1] - bounds[0] >= MOST_INTEGER_CHOICES).any():
+        raise UserError(
+            f"{path_name('action', path)} is a Box of integers with more than {MOST_INTEGER_CHOICES:,} "
+            "values in one dimension. Narrow its bounds, or make it a Box of floats."
+        )
+    # Envs write "unbounded" as infinity or as the largest float32.
+    low, high = np.where(abs(bounds) < 1e30, bounds, np.copysign(np.inf, bounds))
+    return low, high

@@ -99,15 +99,11 @@ class ActionSpec(BaseModel, frozen=True):
         return self.continuous_size + sum(self.counts)
 
     @property
-    def agent_dtype(self) -> type:
-        return np.float32 if self.continuous_size else np.int64
-
-    @property
     def bounded(self) -> bool:
         return all(map(math.isfinite, self.low + self.high))
 
     def zeros(self, *batch: int) -> np.ndarray:
-        return np.zeros((*batch, self.size), self.agent_dtype)
+        return np.zeros((*batch, self.size), np.float32 if self.continuous_size else np.int64)
 
     def random(self, count: int, device: "torch.device | None" = None) -> "torch.Tensor":
         import torch  # Not at the top: env workers then start in a fraction of the time and memory.
@@ -169,10 +165,6 @@ class ActionSpec(BaseModel, frozen=True):
             return self.unflatten(values)
         return values.astype(self.dtype).reshape(action.shape[:-1] + self.shape)[()]
 
-    def encode(self, action: Any) -> np.ndarray:
-        """The inverse of `decode`, for one action in the env's form. It neither checks nor clips."""
-        return self.encode_values(self.flatten(action))
-
     def encode_values(self, values: np.ndarray) -> np.ndarray:
         """The agent's terms for the env's values [..., size]."""
         centre, scale, low, _ = self.affine
@@ -191,11 +183,12 @@ class ActionSpec(BaseModel, frozen=True):
             start += part.size
         return nest(leaves)
 
-    def flatten(self, action: Any) -> np.ndarray:
+    def flatten(self, action: Any, dtype: Any = None) -> np.ndarray:
         """One action in the env's form, as its values [size]."""
+        dtype = dtype or self.dtype
         if not self.parts:
-            return np.asarray(action, self.dtype).reshape(self.size)
-        arrays = [np.asarray(value_at(action, x.path), self.dtype).reshape(x.size) for x in self.parts]
+            return np.asarray(action, dtype).reshape(self.size)
+        arrays = [np.asarray(value_at(action, x.path), dtype).reshape(x.size) for x in self.parts]
         return np.concatenate(arrays)
 
     def in_terms_of(self, other: "ActionSpec", actions: np.ndarray) -> np.ndarray:
@@ -243,9 +236,6 @@ class ActionSpec(BaseModel, frozen=True):
         if self.parts:
             text += ", split into " + ", ".join(f"{part.name} {part.shape}" for part in self.parts)
         return text
-
-    def describe(self) -> str:
-        return f"action: {self.reading()}"
 
     def differences(self, other: "ActionSpec", bounds: bool = True) -> list[str]:
         """Dtypes are left out, because the env's own spec decodes each action."""

@@ -132,7 +132,7 @@ class Spec(BaseModel, frozen=True):
     def describe(self) -> str:
         """How each part of the observation, and the action, was read: one line each."""
         each = self.one_agent
-        lines = [*each.observation.describe(hints=not self.turn_based), each.action.describe()]
+        lines = [*each.observation.describe(hints=not self.turn_based), f"action: {each.action.reading()}"]
         if self.action.agents:
             lines.insert(0, f"{counted(len(self.action.agents), 'agent')}, each with:")
         return "\n".join(lines)

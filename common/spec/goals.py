@@ -1,7 +1,5 @@
 """Where the goals are in an encoded observation."""
 
-import numpy as np
-
 from sotarl.common.errors import UserError
 from sotarl.common.spec.observations import ObservationSpec
 from sotarl.common.spec.parts import Part
@@ -20,20 +18,12 @@ class GoalLayout:
                 f"{achieved.name} is {achieved.space()} and {desired.name} is {desired.space()}. Give both "
                 "the same space."
             )
-        self.part = achieved
-        self.achieved = _columns(spec, achieved)
-        self.desired = _columns(spec, desired)
+        self.achieved = spec.columns[achieved.path]
+        self.desired = spec.columns[desired.path]
         self.width = self.achieved.stop - self.achieved.start
         self.dtype = spec.zeros(1).dtype
-
-    def decode(self, goals: np.ndarray) -> np.ndarray:
-        """Encoded goals [rows, width] in their space's own shape and dtype."""
-        part = self.part
-        values = goals.view(np.float32)
-        if part.kind == "categories":
-            columns = values.nonzero()[1].reshape(len(goals), len(part.counts))
-            values = columns - (np.cumsum(part.counts) - part.counts) + part.starts
-        return values.astype(part.dtype or np.float32).reshape(len(goals), *part.shape)
+        # From encoded goals [rows, width] to their space's own shape and dtype.
+        self.decode = achieved.decode
 
 
 def _find_goal(spec: ObservationSpec, key: str) -> Part:
@@ -50,10 +40,3 @@ def _find_goal(spec: ObservationSpec, key: str) -> Part:
         f"this env has only {', '.join(part.name for part in spec.parts)}. Use a goal env, without "
         "wrappers that flatten or replace its observations, or set replay_buffer.her=false."
     )
-
-
-def _columns(spec: ObservationSpec, part: Part) -> slice:
-    earlier = spec.parts[: spec.parts.index(part)]
-    start = sum(other.encoded_shape[0] for other in earlier if not other.is_image)
-    columns_per_value = 1 if spec.image_shape is None else 4
-    return slice(columns_per_value * start, columns_per_value * (start + part.encoded_shape[0]))

@@ -67,7 +67,9 @@ class ActionMask(BaseModel, frozen=True):
             )
         try:
             if given is None:
-                given = nest({part.path[1:]: self._latest(part, observations, count) for part in self.parts})
+                frames = [(part, _rows(value_at(observations, part.path), count)) for part in self.parts]
+                # The last of any stacked frames.
+                given = nest({part.path[1:]: x[:, -math.prod(part.shape) :] for part, x in frames})
             flags = self._join(given, count)
         except (LookupError, TypeError, ValueError):
             flags = np.zeros(0)
@@ -77,11 +79,6 @@ class ActionMask(BaseModel, frozen=True):
                 "true for each legal choice, and 0 or false for the others. env.action_mask=false ignores it."
             )
         return flags.astype(bool, copy=False)
-
-    @staticmethod
-    def _latest(part: Part, observations: Any, count: int) -> np.ndarray:
-        # The last of any stacked frames.
-        return _rows(value_at(observations, part.path), count)[:, -math.prod(part.shape) :]
 
     def has_choice(self, flags: np.ndarray) -> np.ndarray:
         """For each row of `flags`, whether every dimension has a legal choice."""

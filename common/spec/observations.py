@@ -48,6 +48,20 @@ class ObservationSpec(BaseModel, frozen=True):
         shapes = [part.encoded_shape for part in self.parts if part.is_image]
         return (sum(shape[0] for shape in shapes), *shapes[0][1:]) if shapes else None
 
+    @property
+    def ordered_parts(self) -> list[Part]:
+        """As an encoded observation holds them: the states, and then the images."""
+        return sorted(self.parts, key=lambda part: part.is_image)
+
+    @cached_property
+    def columns(self) -> dict[SpacePath, slice]:
+        """Where each part is in a flat encoded observation. Beside an image, a state's are bytes."""
+        columns, start = {}, 0
+        for part in self.ordered_parts:
+            stop = start + part.size * (4 if self.image_shape and not part.is_image else 1)
+            columns[part.path], start = slice(start, stop), stop
+        return columns
+
     def with_parts(self, parts: Iterable[Part]) -> "ObservationSpec":
         return ObservationSpec(**dict(self) | {"parts": tuple(parts)})
 
@@ -69,47 +83,40 @@ class ObservationSpec(BaseModel, frozen=True):
 
     def zeros(self, *batch: int) -> np.ndarray:
         """With a mask, every action is legal."""
-        zeros = self._zeros(batch)
+        zeros: np.ndarray
+        if self.image_shape is None:
+            zeros = np.zeros((*batch, self.state_size), np.float32)
+        elif not self.state_size:
+            zeros = np.zeros((*batch, *self.image_shape), np.uint8)
+        else:
+            zeros = np.zeros((*batch, 4 * self.state_size + math.prod(self.image_shape)), np.uint8)
         return zeros if self.mask is None else add_mask(zeros, np.ones((*batch, self.mask.size)))
 
-    def _zeros(self, batch: tuple[int, ...]) -> np.ndarray:
-        if self.image_shape is None:
-            return np.zeros((*batch, self.state_size), np.float32)
-        if not self.state_size:
-            return np.zeros((*batch, *self.image_shape), np.uint8)
-        return np.zeros((*batch, 4 * self.state_size + math.prod(self.image_shape)), np.uint8)
-
     def encode(self, observation: Any, action_mask: Any = None) -> np.ndarray:
-        if len(self.parts) == 1:
-            encoded = self.parts[0].encode(observation)
-        else:
-            encoded = _join([part.encode(observation) for part in self.parts], ())
-        if self.mask is None:
-            return encoded
-        return add_mask(encoded, self.mask.read(observation, action_mask, 1)[0])
+        return self._join([part.encode(observation) for part in self.parts], (), observation, action_mask)
 
     def encode_rows(self, observations: Any, count: int, action_masks: Any = None) -> np.ndarray:
         """`encode` for `count` observations whose arrays are stacked on a first axis."""
-        columns = [
+        arrays = [
             _batch_of(part, count).encode(observations).reshape(count, *part.encoded_shape)
             for part in self.parts
         ]
-        encoded = columns[0] if len(columns) == 1 else _join(columns, (count,))
+        return self._join(arrays, (count,), observations, action_masks)
+
+    def _join(self, arrays: list[np.ndarray], batch: tuple, observations: Any, masks: Any) -> np.ndarray:
+        if self.image_shape and len({x.itemsize for x in arrays}) > 1:  # The states' bytes come first.
+            arrays = [x.view(np.uint8).reshape(*batch, -1) for x in sorted(arrays, key=lambda x: -x.itemsize)]
+        encoded = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, len(batch))
         if self.mask is None:
             return encoded
-        return add_mask(encoded, self.mask.read(observations, action_masks, count))
+        return add_mask(encoded, self.mask.read(observations, masks, math.prod(batch)).reshape(*batch, -1))
 
     def decode(self, encoded: np.ndarray, latest_frame: bool = False) -> list[Any]:
         """The env's form of each row, without left-out entries. `latest_frame` is for stacked frames."""
-        states = self.state(encoded) if self.state_size else encoded
-        pixels = self.images(encoded).reshape(len(encoded), -1) if self.image_shape else encoded
-        unread = {False: states, True: pixels}
-        columns = {}
-        for part in self.parts:
-            size = math.prod(part.encoded_shape)
-            column = part.decode(unread[part.is_image][:, :size])
-            unread[part.is_image] = unread[part.is_image][:, size:]
-            columns[part.path] = column[:, -1] if latest_frame else column
+        flat = encoded.reshape(len(encoded), -1)
+        columns = {part.path: part.decode(flat[:, self.columns[part.path]]) for part in self.parts}
+        if latest_frame:
+            columns = {path: column[:, -1] for path, column in columns.items()}
         return [nest({path: column[row] for path, column in columns.items()}) for row in range(len(encoded))]
 
     def legal_actions(self, encoded: Any) -> Any:
@@ -145,9 +152,7 @@ class ObservationSpec(BaseModel, frozen=True):
         return lines if self.mask is None else [*lines, f"action mask: {self.mask.size} flags"]
 
     def has_same_space(self, other: "ObservationSpec") -> bool:
-        if len(self.parts) != len(other.parts):
-            return False
-        return all(mine.has_same_space(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True))
+        return len(self.parts) == len(other.parts) and all(map(Part.has_same_space, self.parts, other.parts))
 
     def differences(self, other: "ObservationSpec") -> list[str]:
         before = {part.path: part for part in self.parts}
@@ -158,9 +163,7 @@ class ObservationSpec(BaseModel, frozen=True):
                 sentences += part.differences(after[path])
             else:
                 sentences.append(f"{part.name} ({part.reading()}) is gone.")
-        for path, part in after.items():
-            if path not in before:
-                sentences.append(f"{part.name} ({part.reading()}) is new.")
+        sentences += [f"{x.name} ({x.reading()}) is new." for x in other.parts if x.path not in before]
         if (self.mask is None) != (other.mask is None):
             sentences.append(f"env.action_mask was {'false' if self.mask is None else 'true'}.")
         if not sentences and self.frame_stack != other.frame_stack:
@@ -177,12 +180,3 @@ def _batch_of(part: Part, count: int) -> Part:
 def add_mask(encoded: np.ndarray, flags: np.ndarray) -> np.ndarray:
     flat = encoded.reshape(*flags.shape[:-1], -1)
     return np.concatenate([flat, flags], -1, dtype=encoded.dtype, casting="unsafe")
-
-
-def _join(arrays: list[np.ndarray], batch: tuple[int, ...]) -> np.ndarray:
-    """Encoded parts as one array. Where there are both, the states' bytes come before the images'."""
-    states = [array for array in arrays if array.itemsize > 1]
-    if len(states) in (0, len(arrays)):
-        return np.concatenate(arrays, len(batch))
-    images = [array.reshape(*batch, -1) for array in arrays if array.itemsize == 1]
-    return np.concatenate([state.view(np.uint8) for state in states] + images, -1)

@@ -59,6 +59,11 @@ class Part(BaseModel, frozen=True):
             return (sum(self.counts),)
         return (math.prod(self.shape),)
 
+    @property
+    def size(self) -> int:
+        """Of its encoded values."""
+        return math.prod(self.encoded_shape)
+
     def repeated(self, times: int) -> "Part":
         """The part with a new first axis."""
         grown = {
@@ -90,13 +95,13 @@ class Part(BaseModel, frozen=True):
     def encode(self, observation: Any) -> np.ndarray:
         value = self.find(observation)
         try:
-            if self.kind == "values":
-                if self.dtype == "uint8" and value.dtype.kind == "f":
-                    self._check_whole(value)
-                return value.astype(np.float32).ravel()
-            if self.kind == "categories":
-                return self._one_hot(value)
-            return self._channels_first(value)
+            if self.is_image:
+                return self._channels_first(value)
+            is_whole = self.kind == "categories" or self.dtype == "uint8"
+            if is_whole and value.dtype.kind == "f" and (value % 1 != 0).any():
+                dtype = self.dtype or "int64"
+                raise self._misfit(f"holds floats, but its space says whole numbers ({dtype})")
+            return value.astype(np.float32).ravel() if self.kind == "values" else self._one_hot(value)
         except UserError:
             raise
         except (TypeError, ValueError):
@@ -105,6 +110,8 @@ class Part(BaseModel, frozen=True):
     def decode(self, encoded: np.ndarray) -> np.ndarray:
         """The inverse of `encode`, for rows [count, values]. A float64 keeps only float32's digits."""
         shape = (len(encoded), *self.shape)
+        if encoded.itemsize == 1 and not self.is_image:  # Beside an image, they are bytes.
+            encoded = np.ascontiguousarray(encoded).view(np.float32)
         if self.kind == "categories":
             codes = np.split(encoded, np.cumsum(self.counts)[:-1], 1)
             encoded = np.stack([code.argmax(1) for code in codes], 1) + self.starts
@@ -113,8 +120,6 @@ class Part(BaseModel, frozen=True):
         return encoded.astype(self.dtype or encoded.dtype, order="C").reshape(shape)
 
     def _one_hot(self, value: np.ndarray) -> np.ndarray:
-        if value.dtype.kind == "f":
-            self._check_whole(value)
         if not self.shape and 0 <= (choice := int(value) - self.starts[0]) < self.counts[0]:
             encoded = np.zeros(self.counts[0], np.float32)  # One Discrete value is common, and is quicker so.
             encoded[choice] = 1
@@ -128,26 +133,17 @@ class Part(BaseModel, frozen=True):
         return encoded
 
     def _channels_first(self, image: np.ndarray) -> np.ndarray:
-        if image.dtype != np.uint8:
-            self._check_pixels(image)
+        if image.dtype != np.uint8:  # It is accepted only if it holds pixels from 0 to 255.
+            lowest, highest = image.min(), image.max()
+            scaled_to_one = image.dtype.kind == "f" and 0 < highest <= 1
+            if scaled_to_one or lowest < 0 or highest > 255 or (image % 1 != 0).any():
+                raise UserError(
+                    f"{self.name} holds {image.dtype} values from {lowest:.3g} to {highest:.3g}, but its "
+                    "space says uint8 pixels from 0 to 255. Give uint8 pixels, or make it a Box of floats."
+                )
         if self.kind == "image_hwc":
             image = np.moveaxis(image, -1, -3)
         return image.astype(np.uint8, order="C").reshape(self.encoded_shape)
-
-    def _check_pixels(self, image: np.ndarray) -> None:
-        """Another dtype is accepted only if it holds pixels from 0 to 255."""
-        lowest = image.min()
-        highest = image.max()
-        scaled_to_one = image.dtype.kind == "f" and 0 < highest <= 1
-        if scaled_to_one or lowest < 0 or highest > 255 or (image % 1 != 0).any():
-            raise UserError(
-                f"{self.name} holds {image.dtype} values from {lowest:.3g} to {highest:.3g}, but its space "
-                "says uint8 pixels from 0 to 255. Give uint8 pixels, or make it a Box of floats."
-            )
-
-    def _check_whole(self, value: np.ndarray) -> None:
-        if (value % 1 != 0).any():
-            raise self._misfit(f"holds floats, but its space says whole numbers ({self.dtype or 'int64'})")
 
     def _misfit(self, problem: str) -> UserError:
         return UserError(

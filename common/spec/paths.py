@@ -18,6 +18,15 @@ def value_at(values: Any, path: SpacePath) -> Any:
     return values
 
 
+def map_leaves(function: Callable, values: Any) -> Any:
+    """The same dicts and tuples, with `function` of all else that they hold."""
+    if isinstance(values, Mapping):
+        return {key: map_leaves(function, value) for key, value in values.items()}
+    if isinstance(values, tuple):
+        return tuple(map_leaves(function, value) for value in values)
+    return function(values)
+
+
 def nest(leaves: Mapping[SpacePath, Any], make_dict: Callable = dict, make_tuple: Callable = tuple) -> Any:
     """The structure in which each path leads to its leaf. Keys that count from 0 make a tuple."""
     if () in leaves:

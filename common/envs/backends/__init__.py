@@ -29,27 +29,23 @@ def library_of(backend: type[Backend]) -> str:
     return file if package == __name__ else name_of(backend)
 
 
-def backend_for(env: Any) -> type[Backend] | None:
+def backend_for(env: Any, name: str) -> type[Backend]:
     """The user's own backends are asked first, and then the libraries that the env's classes come from."""
     for backend in reversed(_subclasses(Backend)):
         is_own = ":" in library_of(backend) and "accepts" in vars(backend)
         if is_own and backend.accepts(env):
             return backend
-    classes = type(env).__mro__
-    packages = [word for each in classes for word in reversed(each.__module__.split("."))]
+    modules = [each.__module__.split(".") for each in type(env).__mro__]
     libraries = built_in_libraries()
-    for library in dict.fromkeys([*(word for word in packages if word in libraries), *libraries]):
+    named = [word for module in modules for word in reversed(module) if word in libraries]
+    for library in dict.fromkeys(named + libraries):
         with contextlib.suppress(ModuleNotFoundError):  # No env comes from a library that is not installed.
             for backend in backends_of(library):
                 if backend.accepts(env):
                     return backend
-    return None
-
-
-def unknown_env(env: Any, name: str) -> UserError:
-    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
+    packages = {module[0] for module in modules}
     if "stable_baselines3" in packages:
-        return UserError(
+        raise UserError(
             f"{name} is a VecEnv of Stable-Baselines3. Give the function that makes one of its envs, or that "
             "env's id, and set collector.env_per_collector. In place of SubprocVecEnv, VecNormalize and "
             "VecFrameStack, set collector.mode=parallel, env.normalize_observation and env.frame_stack."
@@ -59,7 +55,7 @@ def unknown_env(env: Any, name: str) -> UserError:
         found = "a vector env of another API. Give a simulator, such as mjlab's, in its wrapper for rsl_rl"
     elif "gym" in packages:
         found = "an env of the old gym package. Wrap it in shimmy.GymV21CompatibilityV0"
-    return UserError(
+    raise UserError(
         f"{name} must be one gymnasium.Env, but it is {found}. Inherit from gymnasium.Env or, for a batch of "
         "envs, from gymnasium.vector.VectorEnv. For another library, write a backend: see docs/envs.md."
     )

@@ -42,6 +42,7 @@ class AtariBackend(Backend):
     def __init__(self, env: Any, cfg: EnvConfig, count: int) -> None:
         super().__init__(env, cfg, count)
         self.max_episode_steps = None
+        self.fps = 60 / (cfg.frame_skip or 4)
         self.clips_rewards = cfg.kwargs.get("reward_clipping", True)
         self.life_ends_episode = cfg.kwargs.get("episodic_life", True)
         self.frame_stack, *shape = env.single_observation_space.shape

@@ -10,8 +10,8 @@ from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.envs.backends.vector import VectorBackend
-from sotarl.common.envs.contract import check_has_spaces, is_batch_with_device
+from sotarl.common.envs.backends.vector import VectorBackend, is_batch_with_device
+from sotarl.common.envs.contract import check_has_spaces
 from sotarl.common.envs.logged import LoggedValues
 from sotarl.common.envs.simulator import SimulatorBackend
 

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import inspect
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -12,7 +13,7 @@ from gymnasium import spaces
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.backends.gymnasium import GymnasiumBackend
-from sotarl.common.envs.pixels import needing_opengl, simplify_scene
+from sotarl.common.envs.pixels import VIDEO_SIDE, needing_opengl, simplify_scene
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 
 NO_LIMIT = 1e10  # How the suite writes an unbounded action.
@@ -27,6 +28,18 @@ class ControlBackend(GymnasiumBackend):
     def build(cls, cfg: EnvConfig, count: int, seed: int) -> Any:
         return ControlEnv(cfg)
 
+    def view(self, cleanup: contextlib.ExitStack) -> Callable[[], np.ndarray]:
+        import mujoco
+
+        if not self.cfg.from_pixels:
+            self.env.start_rendering()
+        physics = self.env.env.physics
+        side = max(VIDEO_SIDE, self.env.size)
+        physics.model.vis.global_.offwidth = physics.model.vis.global_.offheight = side
+        with physics.contexts.gl.make_current() as context:
+            context.call(mujoco.mjr_resizeOffscreen, side, side, physics.contexts.mujoco.ptr)
+        return lambda: physics.render(side, side, self.env.camera)
+
 
 class ControlEnv(gymnasium.Env):
     def __init__(self, cfg: EnvConfig) -> None:
@@ -35,6 +48,7 @@ class ControlEnv(gymnasium.Env):
         self.camera = kwargs.pop("camera_id", 0) if cfg.from_pixels else 0
         self.size = cfg.pixel_size
         self.env = _load(cfg, kwargs)
+        self.metadata = {"render_modes": [], "render_fps": 1 / self.env.control_timestep()}
         parts = self.env.observation_spec().items()
         self.observation_space = spaces.Dict(
             {name: spaces.Box(-np.inf, np.inf, part.shape, np.float64) for name, part in parts}

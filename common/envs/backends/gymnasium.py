@@ -4,6 +4,7 @@ Another library of single envs subclasses this, and gives each env as a `gymnasi
 """
 
 import contextlib
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import gymnasium
@@ -16,11 +17,12 @@ from sotarl.common.envs.base import Backend
 from sotarl.common.envs.frames import SkipFrames, stack_frames
 from sotarl.common.envs.functions import call_env_function
 from sotarl.common.envs.info import row_of
-from sotarl.common.envs.pixels import Pixels, rendering_itself
+from sotarl.common.envs.pixels import Pixels, video_view
 from sotarl.common.envs.randomness import EnvRandomness
 from sotarl.common.envs.registry import make_gym_env, names_function, needs_vector_library, wrap
 from sotarl.common.envs.seeding import SpaceGenerators
 from sotarl.common.envs.spaces import check_same_spaces, read_spaces
+from sotarl.common.errors import UserError
 from sotarl.common.imports import resolve
 
 
@@ -41,12 +43,13 @@ class GymnasiumBackend(Backend):
         self.space_generators: list[SpaceGenerators] = []
         # None while all of the code is Gymnasium's or ours, which draws from no global generator.
         self.randomness: EnvRandomness | None = None
-        self.has_started = False
         self.add(env)
         self.layers = self.copies[0]
         first = self.envs[0]
         if first.spec is not None and not first.has_wrapper_attr("repeats"):
             self.step_limit = first.spec.max_episode_steps
+        if fps := first.metadata.get("render_fps"):
+            self.fps = fps / (cfg.frame_skip or 1)
 
     @classmethod
     def accepts(cls, env: Any) -> bool:
@@ -103,8 +106,11 @@ class GymnasiumBackend(Backend):
             env = contract.CheckedEnv(env)
             if cfg.simulator_step_limit:
                 env = gymnasium.wrappers.TimeLimit(env, cfg.simulator_step_limit)
-            if cfg.from_pixels:
-                env = rendering_itself(env, cfg.name)
+            if cfg.from_pixels and env.render_mode != "rgb_array":
+                raise UserError(
+                    f"env.from_pixels needs frames, but {cfg.name} has render_mode={env.render_mode!r}. "
+                    "Make it with render_mode='rgb_array'."
+                )
         # A self-contained policy does its own repeats, around the wrappers. So they see every step here too.
         skips_last = cfg.self_contained and bool(cfg.wrappers)
         repeats = cfg.frame_skip or 1
@@ -122,16 +128,12 @@ class GymnasiumBackend(Backend):
         def reset_one(row: int) -> Any:
             self.space_generators[row].seed(seed_of[row])
             result = self.envs[row].reset(seed=seed_of[row])
-            if not self.has_started:  # The user's wrappers are outside of `CheckedEnv`.
-                contract.check_reset_result(result)
+            contract.check_reset_result(result)  # The user's wrappers are outside of `CheckedEnv`.
             return result
 
-        if self.randomness is None:
-            results = [reset_one(row) for row in seed_of]
-        else:
-            results = self.randomness.run(reset_one, seed_of, seeds)
-        self.has_started = True
-        return [result[0] for result in results], [result[1] for result in results]
+        results = self.randomness.run(reset_one, seed_of) if self.randomness else map(reset_one, seed_of)
+        observations, info = zip(*results, strict=True)
+        return list(observations), info
 
     def step(self, actions: Any, rows: np.ndarray | None = None) -> tuple[Any, Any, Any, Any, Any]:
         chosen: Any = range(self.count) if rows is None else rows.nonzero()[0].tolist()
@@ -152,7 +154,7 @@ class GymnasiumBackend(Backend):
             raise
         if ends and (type(terminated), type(truncated)) != (bool, bool):
             # A reward that is swapped with a flag may be 0 in the first step.
-            contract.check_flags(reward, terminated, truncated)
+            contract.check_step_result(result)
         if not isinstance(reward, float):
             reward = contract.read_reward(reward)
         return observation, reward, bool(terminated), bool(truncated), info
@@ -164,6 +166,17 @@ class GymnasiumBackend(Backend):
         if not self.offers("action_masks"):
             return None
         return [self.envs[row].get_wrapper_attr("action_masks")() for row in rows]
+
+    def view(self, cleanup: contextlib.ExitStack) -> Callable[[], np.ndarray] | None:
+        simulator: Any = self.envs[0].unwrapped
+        if not (own := getattr(simulator, "mujoco_renderer", None)):
+            return None
+        simulator.reset(seed=0)  # A free camera stays aimed at what the first frame shows.
+        camera = {"camera_name": "track"}
+        if simulator.camera_id is not None or simulator.camera_name is not None:
+            camera = {"camera_id": own.camera_id}
+        camera["default_cam_config"] = own.default_cam_config
+        return video_view(own.model, own.data, cleanup, **camera).draw
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:

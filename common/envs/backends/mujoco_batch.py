@@ -1,6 +1,8 @@
 """A task on many simulations in one `mujoco.batch.Batch`. examples/quadruped.py is one."""
 
+import contextlib
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.base import Backend
 from sotarl.common.envs.contract import check_has_spaces
+from sotarl.common.envs.pixels import video_view
 from sotarl.common.errors import UserError
 
 
@@ -26,6 +29,7 @@ class MujocoBatchBackend(Backend):
         self.action_space = env.action_space
         own_limit = getattr(env, "max_episode_steps", None)
         self.step_limit = self.max_episode_steps = cfg.max_episode_steps or own_limit
+        self.fps = 1 / env.dt if hasattr(env, "dt") else None
 
     @classmethod
     def accepts(cls, env: Any) -> bool:
@@ -60,6 +64,16 @@ class MujocoBatchBackend(Backend):
         """They show a failure on an episode's first step, where the time does not."""
         kinds = sys.modules["mujoco"].mjtWarning
         return self.env.batch.warning[:, int(kinds.mjWARN_BADQPOS) : int(kinds.mjWARN_BADCTRL), 1].sum(1)
+
+    def view(self, cleanup: contextlib.ExitStack) -> Callable[[], np.ndarray]:
+        model, data = self.env.batch.get_model(0), self.env.batch.get_data(0)
+        view = video_view(model, data, cleanup, camera_name="track")
+
+        def draw() -> np.ndarray:
+            sys.modules["mujoco"].mj_forward(model, self.env.batch.get_data(0, data))
+            return view.draw()
+
+        return draw
 
     def state_dict(self) -> dict[str, Any]:
         """The simulations, the model's fields that differ between them, and the task's own arrays."""

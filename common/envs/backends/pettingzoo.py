@@ -15,7 +15,6 @@ from sotarl.common.envs.contract import read_reward
 from sotarl.common.envs.info import COST_KEY, as_number, cost_in
 from sotarl.common.envs.spaces import AgentActions, read_spaces
 from sotarl.common.errors import UserError, counted, did_you_mean, require_extra
-from sotarl.common.spec import Spec
 from sotarl.common.spec.masks import MASK_KEY, mask_in
 from sotarl.common.spec.paths import nest, value_at
 
@@ -98,26 +97,37 @@ def _registered_game(cfg: EnvConfig) -> Any:
         raise UserError(f"env.kwargs does not fit {cfg.name}: {error}.") from None
 
 
-def _shared_spec(env: Any, agents: list[Any], name: str) -> Spec:
-    own, *others = (read_spaces(env.observation_space(agent), env.action_space(agent)) for agent in agents)
-    for agent, theirs in zip(agents[1:], others, strict=True):
-        if own.differences(theirs):
-            raise UserError(
-                f"The agents of {name} share weights, so they need the same spaces, but {agents[0]} has\n"
-                f"{own.describe()}\nand {agent} has\n{theirs.describe()}\nPad them to one size, as "
-                "SuperSuit's pad_observations_v0 and pad_action_space_v0 do."
-            )
-    return own
+class AgentsEnv(gymnasium.Env):
+    """A PettingZoo env whose `agents` all have the spaces that `shared_spec` describes."""
+
+    def __init__(self, env: Any, agents: list[Any], name: str) -> None:
+        self.env = env
+        self.metadata = getattr(env, "metadata", self.metadata)
+        self.render_mode = getattr(env, "render_mode", None)
+        own, *others = (read_spaces(env.observation_space(x), env.action_space(x)) for x in agents)
+        for agent, theirs in zip(agents[1:], others, strict=True):
+            if own.differences(theirs):
+                raise UserError(
+                    f"The agents of {name} share weights, so they need the same spaces, but {agents[0]} has\n"
+                    f"{own.describe()}\nand {agent} has\n{theirs.describe()}\nPad them to one size, as "
+                    "SuperSuit's pad_observations_v0 and pad_action_space_v0 do."
+                )
+        self.shared_spec = own
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
 
 
-class GameEnv(gymnasium.Env):
+class GameEnv(AgentsEnv):
     """A step is one move, and the observation is that of the player who moves next.
 
     A player's seat is its place in `possible_agents`. The reward is that of seat 0, and the info has both.
     """
 
     def __init__(self, env: Any, name: str) -> None:
-        self.env = env
         self.players = list(env.possible_agents)
         if len(self.players) != 2:
             raise UserError(
@@ -125,13 +135,11 @@ class GameEnv(gymnasium.Env):
                 "self_play trains games of two. If the agents can act at the same time, give the module's "
                 "parallel_env to mappo. Otherwise write a gymnasium.Env that plays one of them."
             )
-        _shared_spec(env, self.players, name)
+        super().__init__(env, self.players, name)
         # Each seat's return in the running game, and in the one before.
         self.returns = self.last_returns = np.zeros(2)
         self.observation_space = env.observation_space(self.players[0])
         self.action_space = env.action_space(self.players[0])
-        self.metadata = getattr(env, "metadata", self.metadata)
-        self.render_mode = getattr(env, "render_mode", None)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         self.env.reset(seed=seed, options=options)
@@ -175,36 +183,27 @@ class GameEnv(gymnasium.Env):
         self.observation = self.env.observe(mover)
         return dict(self.env.infos.get(mover) or {})
 
-    def render(self) -> Any:
-        return self.env.render()
 
-    def close(self) -> None:
-        self.env.close()
-
-
-class TeamEnv(gymnasium.Env):
+class TeamEnv(AgentsEnv):
     """An episode lasts until the last agent has left, and its reward is the mean over all possible agents.
 
     An agent that is not there has a blank observation, and its action is dropped.
     """
 
     def __init__(self, env: Any, name: str) -> None:
-        self.env = env
         # In the order that specs give to a Dict's keys.
         self.agents = dict(sorted((str(agent), agent) for agent in env.possible_agents))
         if not self.agents:
             raise UserError(f"{name} has no agents. List them all in its possible_agents.")
         observation_spaces = {key: env.observation_space(agent) for key, agent in self.agents.items()}
         action_spaces = {key: env.action_space(agent) for key, agent in self.agents.items()}
-        own = _shared_spec(env, list(self.agents.values()), name)
+        super().__init__(env, list(self.agents.values()), name)
         self.observation_space = spaces.Dict(
             active=spaces.MultiBinary(len(self.agents)), agents=spaces.Dict(observation_spaces)
         )
         self.action_space = AgentActions(action_spaces)
         self.blank = create_zero_array(observation_spaces[min(self.agents)])
-        self.mask_size = 0 if own.action.kind == "continuous" else sum(own.action.counts)
-        self.metadata = getattr(env, "metadata", self.metadata)
-        self.render_mode = getattr(env, "render_mode", None)
+        self.mask_size = sum(self.shared_spec.action.counts)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         result = self.env.reset(seed=seed, options=options)
@@ -263,12 +262,6 @@ class TeamEnv(gymnasium.Env):
             return {}
         anything = np.ones(self.mask_size, bool)
         return {MASK_KEY: [masks.get(agent, anything) for agent in self.agents.values()]}
-
-    def render(self) -> Any:
-        return self.env.render()
-
-    def close(self) -> None:
-        self.env.close()
 
 
 def _mean_numbers(infos: Mapping) -> dict[str, float]:

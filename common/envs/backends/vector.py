@@ -1,6 +1,7 @@
 """Gymnasium's `VectorEnv`, in any autoreset mode, with arrays or with tensors."""
 
 import itertools
+import sys
 import weakref
 from collections.abc import Mapping
 from numbers import Integral
@@ -13,13 +14,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.backends.gymnasium import GymnasiumBackend
 from sotarl.common.envs.base import Backend
-from sotarl.common.envs.contract import STEP_RESULT, check_has_spaces, is_batch_with_device, is_standard
+from sotarl.common.envs.contract import STEP_RESULT, check_has_spaces, is_standard
 from sotarl.common.envs.info import FINAL_KEYS, as_array, row_info
 from sotarl.common.envs.registry import explaining_make, names_function
 from sotarl.common.envs.spaces import ARRAY_SPACES, leaf_spaces
 from sotarl.common.errors import UserError
 from sotarl.common.spec.masks import MASK_KEY
-from sotarl.common.spec.paths import nest, value_at
+from sotarl.common.spec.paths import map_leaves, nest, value_at
 
 DECLARE_MODE = "Set its metadata['autoreset_mode'] to the gymnasium.vector.AutoresetMode that it follows."
 # Without shared memory, an AsyncVectorEnv still resets these rows in its next step, even after a reset().
@@ -105,7 +106,10 @@ class VectorBackend(Backend):
             if self.mode is not AutoresetMode.SAME_STEP:
                 return self.env.reset(options={"reset_mask": rows.copy()})
             if cut.any():
-                return self._merge(self.latest, self.env.reset(options={"reset_mask": cut.copy()}), cut)
+                # This gives all of the observations, but only those rows' info.
+                observations, info = self.env.reset(options={"reset_mask": cut.copy()})
+                sources = [info if is_cut else self.latest[1] for is_cut in cut]
+                return observations, [row_info(x, row, self.info_keys) for row, x in enumerate(sources)]
         elif self.waiting is not None or np.count_nonzero(cut):
             self.idle = self.waiting = rows if self.waiting is None else rows | self.waiting
             if self.waiting.all():
@@ -136,9 +140,9 @@ class VectorBackend(Backend):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
         self.actions = actions
-        result = self.env.step(
-            actions if self.tensor_device is None else _tensors(actions, self.tensor_device)
-        )
+        if (device := self.tensor_device) is not None:  # The env has then imported torch.
+            actions = map_leaves(lambda x: sys.modules["torch"].as_tensor(x, device=device), actions)
+        result = self.env.step(actions)
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise UserError(f"The vector env's step() returned {result!r:.60}. Make it return {STEP_RESULT}.")
         observations, reward, terminated, truncated, info = result
@@ -169,7 +173,8 @@ class VectorBackend(Backend):
 
     def _last_of_episodes(self, observations: Any, info: Any) -> tuple[Any, Any]:
         """Under SAME_STEP, the rows that ended show their next episode."""
-        last = self._arrays(observations)
+        paths = [path for path, leaf in leaf_spaces(self.observation_space) if isinstance(leaf, ARRAY_SPACES)]
+        last = {path: as_array(value_at(observations, path)) for path in paths}
         infos = [row_info(info, row, self.info_keys) for row in range(self.count)]
         for row in self.ended.nonzero()[0].tolist():
             final = row_info(info, row, (*FINAL_KEYS, "final_info"))
@@ -190,17 +195,6 @@ class VectorBackend(Backend):
             "The vector env resets in the same step, but info['final_obs'] lacks the observation that the "
             "episode ended on, which learning needs. Return it there."
         )
-
-    def _merge(self, old: tuple[Any, Any], new: tuple[Any, Any], rows: np.ndarray) -> tuple[Any, Any]:
-        """A reset of some rows gives all of the observations, but only those rows' info."""
-        infos = [
-            row_info((new if is_new else old)[1], row, self.info_keys) for row, is_new in enumerate(rows)
-        ]
-        return new[0], infos
-
-    def _arrays(self, observations: Any) -> dict[Any, np.ndarray]:
-        paths = [path for path, leaf in leaf_spaces(self.observation_space) if isinstance(leaf, ARRAY_SPACES)]
-        return {path: as_array(value_at(observations, path)) for path in paths}
 
     def offers(self, attribute: str) -> bool:
         has_envs = isinstance(self.inner, SyncVectorEnv | AsyncVectorEnv)
@@ -226,13 +220,8 @@ class VectorBackend(Backend):
             {name: value for name, value in vars(layer).items() if isinstance(value, np.ndarray)}
             for layer in self._gymnasiums_layers()
         ]
-        generator = self.env.np_random.bit_generator.state
-        return {
-            "arrays": arrays,
-            "generator": generator,
-            "resetting": self.resetting,
-            "waiting": self.waiting,
-        }
+        rows = {"resetting": self.resetting, "waiting": self.waiting}
+        return {"arrays": arrays, "generator": self.env.np_random.bit_generator.state, **rows}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for layer, arrays in zip(self._gymnasiums_layers(), state["arrays"], strict=False):
@@ -265,6 +254,15 @@ class SyncBackend(GymnasiumBackend):
         return getattr(env, "num_envs", 1)
 
 
+def is_batch_with_device(env: Any) -> bool:
+    """Whether it is a `gymnasium.Env` that steps a batch of tensors, or a wrapper of one."""
+    inner = env.unwrapped if isinstance(env, gymnasium.Env | VectorEnv) else None
+    if not isinstance(inner, gymnasium.Env) or not hasattr(inner, "single_action_space"):
+        return False
+    other_modes = (AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED, "NextStep", "Disabled")
+    return hasattr(inner, "device") and inner.metadata.get("autoreset_mode") not in other_modes
+
+
 def _make_by_id(cfg: EnvConfig, spec: Any, count: int) -> VectorEnv:
     if "num_envs" in cfg.kwargs:
         raise UserError("Set collector.env_per_collector instead of env.kwargs.num_envs.")
@@ -291,13 +289,3 @@ def _check_single_spaces(layers: list[Any]) -> None:
                     f"{type(wrapper).__name__} changes the {space}, but not the {single}, which the agent "
                     f"goes by. Give it the {single} too."
                 )
-
-
-def _tensors(actions: Any, device: Any) -> Any:
-    import torch  # The env has imported it. Other vector envs have no need to.
-
-    if isinstance(actions, dict):
-        return {key: _tensors(value, device) for key, value in actions.items()}
-    if isinstance(actions, tuple):
-        return tuple(_tensors(value, device) for value in actions)
-    return torch.as_tensor(actions, device=device)
