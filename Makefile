@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?=
 BIN := .venv/bin
 
-.PHONY: train quadruped test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-tensor bench-robot bench-start bench-long bench-offline bench-release bench-ranks bench-sweeps gpu-check bench-report results always
+.PHONY: train quadruped test test-slow lint bench bench-updates bench-collection bench-batched bench-peers bench-paths bench-costs bench-tensor bench-start bench-long bench-offline bench-release bench-ranks bench-sweeps gpu-check bench-report results always
 
 train: .venv/.base
 	$(BIN)/python sota-implementations/sac/sac.py preset=sac/pendulum $(ARGS)
@@ -37,14 +37,17 @@ bench-collection: .venv/.base
 bench-batched: .venv/.base
 	$(BIN)/python -m benchmarks.collection.batched $(ARGS)
 
-bench-peers: .venv/.peers .venv-rltools/.ready $(if $(ARGS),,bench-tensor bench-robot)
+bench-peers: .venv/.peers .venv-rltools/.ready .venv-rejax/.ready
 	$(BIN)/python -m benchmarks.peers.compare $(ARGS)
 
-bench-tensor: .venv/.base .venv-rejax/.ready
-	$(BIN)/python -m benchmarks.peers.tensor_envs $(ARGS)
+bench-paths: .venv/.peers
+	$(BIN)/python -m benchmarks.peers.paths $(ARGS)
 
-bench-robot: .venv/.peers
-	$(BIN)/python -m benchmarks.peers.robot_ppo
+bench-costs: .venv/.peers .venv-rltools/.ready
+	$(BIN)/python -m benchmarks.peers.costs $(ARGS)
+
+bench-tensor: .venv/.base
+	$(BIN)/python -m benchmarks.peers.tensor_envs $(ARGS)
 
 bench-start: .venv/.peers
 	$(BIN)/python -m benchmarks.peers.start $(ARGS)

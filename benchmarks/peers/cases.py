@@ -15,7 +15,8 @@ class Case:
     turn: int
     sotarl: list[str]
     peer: dict[str, Any] = field(default_factory=dict)
-    libraries: tuple[str, ...] = ("sotarl",)
+    peers: tuple[str, ...] = ()
+    title: str = ""
     contrib_class: str | None = None  # SB3-contrib's, where SB3 itself has none.
     envs: int = 1
     turns: int = 10
@@ -35,19 +36,21 @@ PEER_WIDE = PEER_REPLAY | {
 }
 PEER_NARROW = {"policy_kwargs": {"net_arch": [64, 64]}}
 BREAKOUT = "BreakoutNoFrameskip-v4"
-BF16 = ("sotarl-bf16",) if "bf16" in Path("/proc/cpuinfo").read_text() else ()
+HAS_BF16 = "bf16" in Path("/proc/cpuinfo").read_text()
 
 CASES = {
     "sac": Case(
+        title="SAC",
         script="sac",
         env="HalfCheetah-v5",
         warm=350,
         turn=60,
         sotarl=WIDE,
         peer=PEER_WIDE,
-        libraries=("sotarl", *BF16, "sotarl-eager", "sb3", "sbx"),
+        peers=("sb3", "sbx"),
     ),
     "sac-small": Case(
+        title="SAC, small",
         script="sac",
         env="Pendulum-v1",
         warm=1_000,
@@ -60,10 +63,11 @@ CASES = {
             "CRITIC_BATCH_SIZE": 100,
             "OPTIMIZER_ALPHA": 1e-3,
         },
-        libraries=("sotarl", "rltools"),
+        peers=("rltools",),
         turns=20,
     ),
     "sac-her": Case(
+        title="SAC, HER",
         script="sac",
         env="gymnasium_robotics:PointMaze_UMaze-v3",
         warm=700,
@@ -81,9 +85,10 @@ CASES = {
         | PEER_NARROW
         | {"learning_starts": 600, "buffer_size": 100_000, "batch_size": 256, "learning_rate": 1e-3}
         | {"replay_buffer_kwargs": {"n_sampled_goal": 4, "goal_selection_strategy": "future"}},
-        libraries=("sotarl", "sb3"),
+        peers=("sb3",),
     ),
     "tqc": Case(
+        title="TQC",
         script="tqc",
         contrib_class="TQC",
         env="HalfCheetah-v5",
@@ -92,18 +97,20 @@ CASES = {
         # The peers' defaults are two critics of 25 quantiles, which drop two each.
         sotarl=[*WIDE, "network.critic_hidden_sizes=[256,256]", "loss.num_critics=2"],
         peer=PEER_WIDE,
-        libraries=("sotarl", "sb3", "sbx"),
+        peers=("sb3", "sbx"),
     ),
     "td3": Case(
+        title="TD3",
         script="td3",
         env="HalfCheetah-v5",
         warm=350,
         turn=80,
         sotarl=WIDE,
         peer=PEER_WIDE | {"policy_delay": 2},
-        libraries=("sotarl", "sb3", "sbx"),
+        peers=("sb3", "sbx"),
     ),
     "ppo": Case(
+        title="PPO",
         script="ppo",
         env="HalfCheetah-v5",
         warm=2 * 2048 + 1,
@@ -115,10 +122,11 @@ CASES = {
             "optim.anneal_lr=false",
         ],
         peer=PEER_NARROW | {"n_steps": 2048, "n_epochs": 10, "batch_size": 64},
-        libraries=("sotarl", "sb3", "sbx"),
+        peers=("sb3", "sbx"),
     ),
     # RL Baselines3 Zoo's settings for CartPole with its velocities hidden.
     "ppo-lstm": Case(
+        title="PPO, LSTM",
         script="ppo",
         contrib_class="RecurrentPPO",
         env="CartPole-v1",
@@ -135,10 +143,11 @@ CASES = {
         ],
         peer={"n_steps": 32, "n_epochs": 20, "batch_size": 256}
         | {"policy_kwargs": {"net_arch": [64], "lstm_hidden_size": 64}},
-        libraries=("sotarl", "sb3"),
+        peers=("sb3",),
         envs=8,
     ),
     "ppo-masked": Case(
+        title="PPO, masked",
         script="ppo",
         contrib_class="MaskablePPO",
         env="Taxi-v4",
@@ -146,10 +155,11 @@ CASES = {
         turn=2048,
         sotarl=["env.action_mask=true", "optim.anneal_lr=false"],
         peer=PEER_NARROW | {"n_steps": 2048, "n_epochs": 10, "batch_size": 64},
-        libraries=("sotarl", "sb3"),
+        peers=("sb3",),
         turns=5,
     ),
     "dqn": Case(
+        title="DQN",
         script="dqn",
         env="CartPole-v1",
         warm=500,
@@ -172,19 +182,21 @@ CASES = {
             "max_grad_norm": 10,
         }
         | {"target_update_interval": 500, "exploration_final_eps": 0.05, "exploration_fraction": 0.1},
-        libraries=("sotarl", "sb3"),
+        peers=("sb3",),
     ),
     "a2c": Case(
+        title="A2C",
         script="a2c",
         env="CartPole-v1",
         warm=2_001,
         turn=4_000,
         sotarl=["collector.frames_per_batch=40", "loss.entropy_coeff=0.01", "optim.anneal_lr=false"],
         peer=PEER_NARROW | {"n_steps": 5, "ent_coef": 0.01},
-        libraries=("sotarl", "sb3"),
+        peers=("sb3",),
         envs=8,
     ),
     "ppo-atari": Case(
+        title="PPO, Atari",
         script="ppo_atari",
         env=BREAKOUT,
         warm=1024 + 1,
@@ -203,11 +215,12 @@ CASES = {
             "clip_range": 0.1,
             "ent_coef": 0.01,
         },
-        libraries=("sotarl", "sb3"),
+        peers=("sb3",),
         envs=8,
         turns=3,
     ),
     "dqn-atari": Case(
+        title="DQN, Atari",
         script="dqn_atari",
         env=BREAKOUT,
         warm=300,
@@ -227,7 +240,7 @@ CASES = {
         peer={"learning_starts": 256, "buffer_size": 100_000, "train_freq": 4, "gradient_steps": 1}
         | {"learning_rate": 1e-4, "batch_size": 32, "max_grad_norm": 10, "target_update_interval": 1000}
         | {"exploration_final_eps": 0.01, "exploration_fraction": 0.1},
-        libraries=("sotarl", "sb3"),
+        peers=("sb3",),
     ),
 }
 
@@ -239,7 +252,6 @@ LONG_RUNS = {
         warm=10_000,
         turn=1_000,
         sotarl=["replay_buffer.size=10000"],
-        libraries=("sotarl",),
         turns=100,
     ),
     "dreamer-pixels": Case(
@@ -254,8 +266,8 @@ LONG_RUNS = {
             "network.conv_channels=[4,4,4,4]",
             "optim.batch_size=2",
             "optim.utd_ratio=0.005",
+            "compile.compile=false",
         ],
-        libraries=("sotarl-eager",),
         turns=100,
     ),
     "dreamer_v3-states": Case(
@@ -264,7 +276,6 @@ LONG_RUNS = {
         warm=1_200,
         turn=120,
         sotarl=["preset=dreamer_v3/small", "replay_buffer.size=1200"],
-        libraries=("sotarl",),
         turns=100,
     ),
     "mrq-states": Case(
@@ -273,7 +284,6 @@ LONG_RUNS = {
         warm=1_600,
         turn=160,
         sotarl=["preset=mrq/small", "replay_buffer.size=1600", "collector.init_random_frames=800"],
-        libraries=("sotarl",),
         turns=100,
     ),
 }
@@ -291,6 +301,9 @@ RELEASE_CASES = {
         sotarl=["preset=ppo/cartpole"],
         envs=8,
         turns=20,
+    ),
+    "ppo-gru": Case(
+        script="ppo", env="CartPole-v1", warm=2048 + 1, turn=2048, sotarl=["network.recurrent=gru"], turns=3
     ),
     "dqn-cartpole": Case(
         script="dqn",

@@ -7,8 +7,7 @@ import psutil
 
 from benchmarks.method import command_line, pinned, print_header, print_row, rate, ratio
 from benchmarks.peers.cases import LONG_RUNS
-from benchmarks.peers.compare import NAMES
-from benchmarks.peers.contender import Contender
+from benchmarks.peers.contender import Contender, training_command
 
 
 def megabytes(run: Contender) -> str:
@@ -17,28 +16,28 @@ def megabytes(run: Contender) -> str:
 
 def measure(name: str, old_folder: Path, young_folder: Path) -> list[str]:
     case = LONG_RUNS[name]
-    library = case.libraries[0]
+    command = training_command(name, "sotarl")
     tenth = case.turns // 10
     sizes = []
-    old = Contender.training(name, library, old_folder)
+    old = Contender(command, old_folder / "old")
     for _ in range(9):
         for _ in range(tenth):
             old.take_turn()
         sizes.append(megabytes(old))
-    young = Contender.training(name, library, young_folder)
+    young = Contender(command, young_folder / "young")
     with old.process, young.process:
         rounds = [(young.take_turn(), old.take_turn()) for _ in range(tenth)]
         sizes.append(megabytes(old))
     first = [seconds for seconds, _ in rounds]
     last = [seconds for _, seconds in rounds]
     speeds = rate(case.turn, first), rate(case.turn, last), ratio(first, last)
-    return [name, NAMES[library], f"{case.turns * case.turn:,}", *speeds, "; ".join(sizes)]
+    return [name, f"{case.turns * case.turn:,}", *speeds, "; ".join(sizes)]
 
 
 def main() -> None:
     options = command_line(__doc__, LONG_RUNS).parse_args()
     speeds = ["First tenth, frames/s", "Last tenth, frames/s", "Last to first"]
-    print_header(["Case", "Library"], ["Frames", *speeds], "Memory after each tenth, MB")
+    print_header(["Case"], ["Frames", *speeds], "Memory after each tenth, MB")
     for name in options.cases:
         with pinned(), tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as young:
             print_row(*measure(name, Path(old), Path(young)))

@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.peers.cases import BREAKOUT, CASES, LONG_RUNS, RELEASE_CASES, Case
 from benchmarks.peers.latest_mask import LatestMask
-from benchmarks.peers.stopwatch import Stopwatch
+from benchmarks.peers.stopwatch import Stopwatch, wait_for_turn
 
 
 def count_atari_frames() -> None:
@@ -31,6 +31,21 @@ def count_atari_frames() -> None:
     games.step = step
 
 
+def count_operations_in_a_turn() -> None:
+    """At the first stop it starts to count, and at the second it writes the result and ends the process."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    counter = FlopCounterMode(display=False)
+
+    def at_stop() -> bool:
+        if Stopwatch.frames == Stopwatch.stops[0]:
+            return wait_for_turn() and bool(counter.__enter__())
+        Path("result.json").write_text(json.dumps({"operations": counter.get_total_flops()}))
+        os._exit(0)
+
+    Stopwatch.at_stop = at_stop
+
+
 def train_sotarl(case: Case, library: str) -> tuple[float, float]:
     """The seconds spent compiling, and how many of them came before the first frame."""
     from sotarl import cli  # Every revision has this, so release.py can run an old one.
@@ -39,7 +54,8 @@ def train_sotarl(case: Case, library: str) -> tuple[float, float]:
         "env.name": case.env,
         "collector.env_per_collector": case.envs,
         "collector.total_frames": case.end,
-        "compile.compile": library != "sotarl-eager",
+        "compile.compile": library not in ("sotarl-eager", "sotarl-count"),
+        "threads": 2 if library == "sotarl-threads" else 1,
         "precision": "bf16" if library == "sotarl-bf16" else "fp32",
         "device": "cpu",
         "hydra.run.dir": "run",
@@ -53,6 +69,10 @@ def train_sotarl(case: Case, library: str) -> tuple[float, float]:
         count_atari_frames()
     else:
         settings["env.wrappers"] = "[benchmarks.peers.stopwatch.Stopwatch]"
+    if library == "sotarl-plain":
+        importlib.import_module("sotarl.common.compile.private.tuned").TESTED_VERSIONS = ()
+    if library == "sotarl-count":
+        count_operations_in_a_turn()
     overrides = [f"{key}={value}" for key, value in settings.items()]
     sys.argv = ["sotarl", "train", case.script, *overrides, *case.sotarl]
     cli.main()

@@ -1,16 +1,13 @@
 """Runs whole training loops of this checkout and of a git revision in turns, compiled, on one core."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.method import command_line, pin, pinned, print_header, print_row, rate, ratio, take_turns
+from benchmarks.method import command_line, print_header, print_row, rate, ratio, take_turns
 from benchmarks.peers.cases import CASES, RELEASE_CASES
-from benchmarks.peers.contender import ROOT, Contender, environment
+from benchmarks.peers.contender import ROOT, environment, side_by_side, training_command
 from benchmarks.peers.tensor_cases import PEER_CASES, TURNS
 
 LATEST_RELEASE = "3b83fd0"
@@ -37,20 +34,12 @@ def measure(name: str, old_checkout: Path) -> list[str]:
         env, rounds = f"tensor {case.env}", TURNS
     else:
         case = LOOP_CASES[name]
-        command = [sys.executable, "-m", "benchmarks.peers.measure", name, "sotarl", str(time.time())]
+        command = training_command(name, "sotarl")
         env, rounds = case.env, case.turns
-    with tempfile.TemporaryDirectory() as folder:
-
-        def start(side: str, checkout: Path) -> Contender:
-            return Contender(command, Path(folder, side), checkout=checkout)
-
-        with ThreadPoolExecutor() as pool:  # They compile at the same time, before the clock starts.
-            new, old = pool.map(start, ["new", "old"], [ROOT, old_checkout])
-        with new.process, old.process, pinned():
-            for contender in (new, old):
-                pin(contender.process.pid, os.sched_getaffinity(0))
-            # With no seconds to fill, each round is one turn of each.
-            turns = take_turns({"new": new.take_turn, "old": old.take_turn}, seconds=0, rounds=rounds)
+    with side_by_side({"new": command, "old": command}, {"old": old_checkout}) as (contenders, _):
+        # With no seconds to fill, each round is one turn of each.
+        calls = {side: contender.take_turn for side, contender in contenders.items()}
+        turns = take_turns(calls, seconds=0, rounds=rounds)
     speeds = [rate(case.turn, turns[side]) for side in ("new", "old")]
     return [name, env, *speeds, ratio(turns["old"], turns["new"])]
 

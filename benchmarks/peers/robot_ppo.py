@@ -1,20 +1,14 @@
-"""PPO with rsl_rl's recipe on an env that costs nothing, beside rsl_rl, on one core and in CPU time."""
+"""PPO with rsl_rl's recipe on an env that costs nothing, in turns, with sotarl or with rsl_rl."""
 
 import itertools
-import statistics
 import sys
 from typing import Any
 
 import torch
 from tensordict import TensorDict
 
-from benchmarks.method import print_header, print_row, rate, ratio
+from benchmarks.peers.robot_cases import ACTIONS, ENVS, EPOCHS, HIDDEN, INPUTS, MINIBATCHES, ROLLOUT, STEPS
 from benchmarks.peers.tensor_cases import TURNS, TurnClock
-from benchmarks.peers.tensor_envs import run_in_turns
-
-ENVS, STEPS, EPOCHS, MINIBATCHES = 512, 24, 5, 4
-INPUTS, HIDDEN, ACTIONS = 48, [512, 256, 128], 12
-ROLLOUT = ENVS * STEPS
 
 
 class FreeEnv:
@@ -77,29 +71,5 @@ def train_rsl_rl(clock: TurnClock) -> None:
     runner.learn(TURNS + 1)
 
 
-def operations_for_a_frame() -> int:
-    """The products that no library can leave out: both networks once, and then in each epoch's steps."""
-    shapes = [itertools.pairwise([INPUTS, *HIDDEN, outputs]) for outputs in (ACTIONS, 1)]
-    weights = sum(inputs * outputs for inputs, outputs in itertools.chain(*shapes))
-    first_layers = 2 * INPUTS * HIDDEN[0]  # Their inputs need no gradient.
-    return 2 * (weights + EPOCHS * (3 * weights - first_layers))
-
-
-def main() -> None:
-    commands = [[sys.executable, "-m", "benchmarks.peers.robot_ppo", name] for name in TRAINERS]
-    ours, theirs = (result["seconds"] for result in run_in_turns(commands))
-    print_header(["PPO, rsl_rl's recipe"], ["Frames/s", "GFLOP/s", "To rsl_rl"])
-    for name, seconds in zip(TRAINERS, (ours, theirs), strict=True):
-        speed = operations_for_a_frame() * ROLLOUT / statistics.median(seconds) / 1e9
-        print_row(name, rate(ROLLOUT, seconds), f"{speed:.0f}", ratio(theirs, seconds))
-
-
-TRAINERS = {"sotarl": train_sotarl, "rsl_rl": train_rsl_rl}
-
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        turn_clock = TurnClock()
-        TRAINERS[sys.argv[1]](turn_clock)
-        turn_clock.write_result()
-    else:
-        main()
+    {"sotarl": train_sotarl, "rsl_rl": train_rsl_rl}[sys.argv[1]](TurnClock())

@@ -21,6 +21,7 @@ class Stopwatch(gymnasium.Wrapper):
     frames = 0
     stops = range(0)
     first_frame_at = 0.0
+    at_stop = wait_for_turn
 
     def step(self, action: Any) -> Any:
         self.count_frame()
@@ -31,5 +32,5 @@ class Stopwatch(gymnasium.Wrapper):
         cls.frames += 1
         if cls.frames == 1:
             cls.first_frame_at = time.time()
-        if cls.frames in cls.stops and not wait_for_turn():
+        if cls.frames in cls.stops and not cls.at_stop():
             sys.exit("The benchmark has stopped.")
