@@ -2,7 +2,7 @@
 # For a few demonstrations on a CPU: a higher rate, a shorter horizon and a shorter trace.
 device: cpu
 collector:
-  total_frames: 200_000
+  total_frames: 800_000
 optim:
   lr: 2.0e-3
   gamma: 0.95
@@ -11,4 +11,4 @@ network:
 loss:
   gae_lambda: 0.9
 logger:
-  eval_iter: 25_000
+  eval_iter: 100_000
