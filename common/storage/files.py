@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import io
+import json
 import os
 import pickle
 import zipfile
@@ -54,6 +55,13 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: dict[str, Any], indent: int | None = 2) -> None:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    text = json.dumps({"format_version": migrations.FORMAT_VERSION} | content, indent=indent)
+    write_atomically(path, f"{text}\n".encode())
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:

@@ -4,7 +4,9 @@ Each function takes a file's content and returns new content. Format 1 gained en
 format 2 always has them all. Reports use this module, so it must not import torch.
 """
 
-from collections.abc import Callable
+import contextlib
+import json
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,17 @@ def as_current(content: Any, path: Path, migrate: Callable[[Content], Content] =
             f"{path} has format version {version}; this sotarl reads {FORMAT_VERSION}. Upgrade sotarl."
         )
     return content if version == FORMAT_VERSION else migrate(content) | {"format_version": FORMAT_VERSION}
+
+
+@contextlib.contextmanager
+def reading_json(path: Path, fix: str, migrate: Callable[[Content], Content] = dict) -> Iterator[Content]:
+    """The file's content. Take it apart inside the block, so that a missing entry counts as damage too."""
+    try:
+        yield as_current(json.loads(path.read_bytes()), path, migrate)
+    except UserError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is damaged. {fix}") from None
 
 
 def summary(old: Content) -> Content:

@@ -1,7 +1,6 @@
 """Suites: lists of tasks, with the two reference scores that put each task's return on one scale."""
 
 import functools
-import json
 import os
 import re
 from pathlib import Path
@@ -114,19 +113,13 @@ def saved_tasks(sweep_folder: Path) -> dict[str, Task]:
     path = sweep_folder / SAVED_FILE
     if not path.is_file():
         return {}
-    try:
-        content = migrations.as_current(json.loads(path.read_bytes()), path)
+    with migrations.reading_json(path, "Delete it, and run the sweep's command again.") as content:
         return {name: Task.model_validate(task) for name, task in content["tasks"].items()}
-    except UserError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        raise UserError(f"{path} is damaged. Delete it, and run the sweep's command again.") from None
 
 
-def to_save(tasks: dict[str, Task], sweep_folder: Path) -> bytes:
+def to_save(tasks: dict[str, Task], sweep_folder: Path) -> dict[str, Any]:
     """The new content of the sweep's `SAVED_FILE`, which keeps the tasks of earlier launches."""
-    merged = {name: task.model_dump() for name, task in (saved_tasks(sweep_folder) | tasks).items()}
-    return json.dumps({"format_version": migrations.FORMAT_VERSION, "tasks": merged}).encode()
+    return {"tasks": {name: task.model_dump() for name, task in (saved_tasks(sweep_folder) | tasks).items()}}
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from matplotlib.text import Text
 from report_helpers import read_csv, report, write_run
 
 from sotarl.common.errors import UserError
+from sotarl.common.storage.files import write_json
 from sotarl.report import aggregates, figures
 from sotarl.suites import SAVED_FILE, Task, to_save
 
@@ -98,7 +99,7 @@ def test_a_sweeps_own_suite_scales_every_method_unless_another_is_given(tables_o
     write_method("td3", {A: [200], "X": [10]}, "other")
     tasks = {A: Task(low=0, high=200), "X": Task(low=0, high=10), "Y": Task()}
     Path("mine/sweep.json").write_text(json.dumps({}))
-    Path("mine", SAVED_FILE).write_bytes(to_save(tasks, Path("mine")))
+    write_json(Path("mine", SAVED_FILE), to_save(tasks, Path("mine")))
     report("mine/sac", "other")
     assert {name: row["Mean"] for name, row in table("aggregate").items()} == {"td3": "1.0", "sac": "0.5"}
     assert "The report has no run on these tasks of the suite: Y." in capsys.readouterr().err

@@ -1,6 +1,5 @@
 """`auto.json`: what was typed, the candidates with their scores, and the time that is spent."""
 
-import json
 import time
 from pathlib import Path
 from typing import Any, Self
@@ -8,16 +7,14 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 
 from sotarl.auto.plan import Plan
-from sotarl.common.errors import UserError
-from sotarl.common.storage import migrations
-from sotarl.common.storage.files import write_atomically
+from sotarl.common.storage.files import write_json
+from sotarl.common.storage.migrations import reading_json
 
 FILE = "auto.json"
 CANDIDATES = "candidates"
 
 
 class Journal(BaseModel):
-    format_version: int = migrations.FORMAT_VERSION
     typed: dict[str, Any]
     # The budget, and what has been used of it.
     seconds: float
@@ -37,17 +34,12 @@ class Journal(BaseModel):
         path = folder / FILE
         if not path.is_file():
             return None
-        try:
-            content = migrations.as_current(json.loads(path.read_bytes()), path)
+        with reading_json(path, "Restore it, or use a new folder.") as content:
             return cls(**content, folder=folder, start=start - content["spent"])
-        except UserError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{path} is damaged. Restore it, or use a new folder.") from None
 
     def save(self) -> None:
         self.spent = time.monotonic() - self.start
-        write_atomically(self.folder / FILE, json.dumps(self.model_dump(), indent=2).encode())
+        write_json(self.folder / FILE, self.model_dump())
 
     def left(self) -> float:
         return self.seconds - (time.monotonic() - self.start)

@@ -6,7 +6,7 @@ import math
 import multiprocessing
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,6 @@ from sotarl.common.run.request import Row
 from sotarl.common.run.signals import Paused
 from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.sweeps.parallel import Crash, side_by_side
-from sotarl.sweeps.search.race import Job, Race, Trial
-from sotarl.sweeps.search.runs import Goal, Result
 
 # Of the time that is left: the most for a later round, for all of those, and if each has its own core.
 ROUND, LATER_ROUNDS, LAST_ROUND_ON_MANY_CORES = 0.25, 0.6, 0.75
@@ -36,91 +34,83 @@ IN_THE_RACE = {
 }
 
 
-class Rounds(Race):
-    """Its rungs are in seconds, and it keeps half of the trials at each. The journal lets it go on."""
+class Rounds:
+    """Candidates are known by their numbers. The journal has their scores, so a race can go on."""
 
     def __init__(self, task: Task, journal: Journal, cores: int, tick: Callable[[], object]) -> None:
         self.task = task
         self.journal = journal
         self.plan = journal.plan
+        self.candidates = journal.plan.candidates
         self.cores = cores
         self.tick = tick
+        # How many candidates each round has.
+        self.sizes = [len(self.candidates)]
         fewest = max(2, journal.cores)
-        self.sizes = [len(self.plan.candidates)]
         while len(self.sizes) < 2 or self.sizes[-1] > fewest:
             self.sizes.append(min(max(math.ceil(self.sizes[-1] / 2), fewest), self.sizes[0]))
-        rungs = tuple(stage / len(self.sizes) for stage in range(1, len(self.sizes)))
-        super().__init__(self._run_round, Goal(rungs=rungs), {"": None}, [0])
 
-    def order(self) -> list[int]:
-        """Races. Returns the numbers of the candidates that have not failed, the best first."""
-        self.run([{"number": index} for index in range(self.sizes[0])])
-        sound = {
-            index: x.outlooks for index, x in enumerate(self.plan.candidates) if x.scores and not x.error
-        }
-        return sorted(sound, key=lambda index: (-len(sound[index]), -sound[index][-1]))
+    def winner(self) -> int | None:
+        """Races. None if every candidate failed."""
+        living = list(range(self.sizes[0]))
+        for stage, places in enumerate(self.sizes):
+            living = self._best(living, stage - 1, places) if stage else living
+            self.stage = stage
+            self._run_round(living)
+        sound = {index: x.outlooks for index, x in enumerate(self.candidates) if x.scores and not x.error}
+        return max(sound, key=lambda index: (len(sound[index]), sound[index][-1]), default=None)
 
-    def advance(self, trials: list[Trial], seeds: Sequence[int], stage: int, bars: list[float]) -> None:
-        self.stage = stage
-        self.living = [self._candidate(trial) for trial in trials]
-        super().advance(trials, seeds, stage, bars)
-
-    def stop_those_behind(self, rung: int, earlier: list[Trial], living: list[Trial]) -> None:
+    def _best(self, living: list[int], stage: int, places: int) -> list[int]:
         """Half of the places go to the best of other kinds, as some start slowly and end higher."""
-        scores = self.scores(rung)
-        ranked = sorted(living, key=lambda trial: -scores[trial])
-        kinds = [(each.script, "env.frame_skip" in each.keys) for each in map(self._candidate, ranked)]
-        places = self.sizes[rung + 1]
+        scored = {n: self.candidates[n] for n in living if len(self.candidates[n].scores) > stage}
+        ranked = sorted(scored, key=lambda n: -scored[n].outlooks[stage])
+        kinds = [(scored[n].script, "env.frame_skip" in scored[n].keys) for n in ranked]
         leaders = [ranked[kinds.index(kind)] for kind in dict.fromkeys(kinds)][: 1 + places // 2]
-        for trial in list(dict.fromkeys(leaders + ranked))[places:]:
-            trial.stopped_at = rung
+        return sorted(list(dict.fromkeys(leaders + ranked))[:places])
 
-    def _candidate(self, trial: Trial) -> Candidate:
-        return self.plan.candidates[trial.settings["number"]]
-
-    def _run_round(self, jobs: list[Job]) -> list[Result]:
-        candidates, numbers = self.plan.candidates, [job.settings["number"] for job in jobs]
-        due = [n for n in numbers if len(candidates[n].scores) <= self.stage and not candidates[n].error]
-        waves = math.ceil(len(self.living) / self.cores)
+    def _run_round(self, living: list[int]) -> None:
+        candidates, last_stage = self.candidates, len(self.sizes) - 1
+        due = [n for n in living if len(candidates[n].scores) <= self.stage and not candidates[n].error]
+        if not due:
+            return
+        waves = math.ceil(len(living) / self.cores)
         has_spare_cores = self.cores > 1 and waves == 1 and not self.plan.slow_step_seconds
-        share = min(ROUND, LATER_ROUNDS / self.end)
-        if has_spare_cores and self.stage == self.end:
+        share = min(ROUND, LATER_ROUNDS / last_stage)
+        if has_spare_cores and self.stage == last_stage:
             share = LAST_ROUND_ON_MANY_CORES
         seconds = share * self.journal.left() / waves
-        is_too_short = seconds < 2 * max(each.overhead for each in self.living)
+        is_too_short = seconds < 2 * max(candidates[n].overhead for n in living)
         if self.stage and (is_too_short or self._has_reached_target()):
             for index in due:
                 candidates[index].scores.append(candidates[index].scores[-1])
-        elif due:
-            tqdm.write(f"Round {self.stage + 1} of {len(self.sizes)}:")
-            calls = [functools.partial(self._attempt, index, seconds) for index in due]
-            for place, result in side_by_side(calls, self.cores, max(self.journal.left(), 0) + 60, self.tick):
-                self._record(due[place], result)
-        folder_of = self.journal.folder_of
-        return [Result(folder_of(n), candidates[n].outlooks, candidates[n].error) for n in numbers]
+            return
+        tqdm.write(f"Round {self.stage + 1} of {len(self.sizes)}:")
+        calls = [functools.partial(self._attempt, index, seconds) for index in due]
+        for place, result in side_by_side(calls, self.cores, max(self.journal.left(), 0) + 60, self.tick):
+            self._record(due[place], result)
 
     def _has_reached_target(self) -> bool:
         target = self.task.typed.get("stop.reward")
         if target is None or self.plan.by_step or "loss.cost_limit" in self.task.typed:
             return False
-        return any(each.scores[-1] >= target for each in self.plan.candidates if each.scores)
+        return any(each.scores[-1] >= target for each in self.candidates if each.scores)
 
     def _record(self, index: int, result: tuple[Candidate, str] | Exception | None) -> None:
         if isinstance(result, Crash):
             error = str(result).replace("hydra.launcher.n_jobs", "its cores, with taskset")
-            result = self.plan.candidates[index].model_copy(update={"error": error}), f"failed. {error}"
+            result = self.candidates[index].model_copy(update={"error": error}), f"failed. {error}"
         if isinstance(result, Exception):
             raise result
         if result is not None:  # None was stopped by a signal.
-            self.plan.candidates[index], text = result
+            self.candidates[index], text = result
             self.journal.save()
-            tqdm.write(f"  {index}. {self.plan.candidates[index].label}: {text}")
+            tqdm.write(f"  {index}. {self.candidates[index].label}: {text}")
 
     def _attempt(self, index: int, seconds: float) -> tuple[Candidate, str] | UserError | None:
         """It may run in another process, so it changes nothing but the candidate's folder."""
-        candidate = self.plan.candidates[index].model_copy(deep=True)
+        candidate = self.candidates[index].model_copy(deep=True)
         is_late = self.journal.left() < 0.4 * self.journal.seconds
-        has_a_result = any(each.scores for each in self.plan.candidates)
+        has_a_result = any(each.scores for each in self.candidates)
         if not self.stage and has_a_result and (is_late or self._has_reached_target()):
             return candidate.model_copy(update={"error": "It was not tried."}), "not tried"
         folder = self.journal.folder_of(index)

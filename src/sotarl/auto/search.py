@@ -189,9 +189,9 @@ def _race(task: Task, journal: Journal, cores: int) -> int:
         def tick() -> None:
             bar.update(int(journal.seconds - max(journal.left(), 0)) - bar.n)
 
-        order = Rounds(task, journal, cores, tick).order()
-    if order:
-        return order[0]
+        winner = Rounds(task, journal, cores, tick).winner()
+    if winner is not None:
+        return winner
     errors = [each.error for each in candidates]
     for each in candidates:  # The cause may be mended, and the same command then tries again.
         each.error = None

@@ -145,20 +145,10 @@ def collect(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
-    from sotarl.report.build import ReportOptions, build_report
-
-    options = ReportOptions(
-        out=arguments.out,
-        metrics=arguments.metric,
-        x_axis=arguments.x,
-        statistic=arguments.statistic,
-        ignored=arguments.ignore,
-        published_file=arguments.published,
-        new_names=dict(arguments.rename),
-        suite=arguments.suite,
-    )
     with collection_paused():
-        build_report(arguments.folders, options)
+        from sotarl.report.build import build_report
+
+        build_report(arguments)
 
 
 def _check_collect(arguments: argparse.Namespace, policies: list[str]) -> None:

@@ -2,14 +2,12 @@
 
 import shutil
 import textwrap
-from typing import Any
-
-from omegaconf import OmegaConf
 
 from sotarl.common.config import Config, Section
 from sotarl.common.config.keys import get_key
 from sotarl.common.config.validation import keys_of
 from sotarl.settings.compose import Composer
+from sotarl.settings.files import unresolved
 from sotarl.settings.overrides import as_typed
 from sotarl.settings.presets import SECTIONS, presets
 
@@ -45,7 +43,7 @@ def describe(composer: Composer) -> str:
 def defaults_of(composer: Composer) -> dict[str, str]:
     """Each key's default, as it would be typed. `???` marks a key that has none."""
     composed = composer.compose([])
-    values: Any = OmegaConf.to_container(composed)
+    values = unresolved(composed)
     values["budget"] = composed.hydra.runtime.choices.get("budget")
     defaults = {}
     for key, field in keys_of(composer.script.config_type).items():

@@ -4,7 +4,6 @@ import contextlib
 import os
 import shlex
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import hydra
@@ -24,7 +23,7 @@ from sotarl.settings.compose import Composer
 from sotarl.settings.files import file_errors, hydra_errors, output_folder, searching
 from sotarl.settings.overrides import typed_text
 from sotarl.settings.presets import hint_at_preset
-from sotarl.sweeps.sweep import Sweep, SweepStart, program_of, watching_for_sweep
+from sotarl.sweeps.sweep import program_of, watching_for_sweep
 
 
 @with_deep_stack
@@ -51,11 +50,8 @@ def main(agent_type: type[Agent], config_name: str) -> float | None:
 
 def _show_settings(arguments: Arguments) -> None:
     # The YAML has stdout to itself.
-    with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as restore:
-        composed = arguments.composer.compose(arguments.overrides)
-        restore.callback(setattr, HydraConfig.instance(), "cfg", HydraConfig.instance().cfg)
-        HydraConfig.instance().set_config(composed)  # Lets ${hydra:...} be resolved.
-        config = arguments.composer.settings(composed, composed.hydra)
+    with contextlib.redirect_stdout(sys.stderr):
+        config = arguments.composer.settings_outside_a_job(arguments.composer.compose(arguments.overrides))
     validate(arguments.composer.script.config_type, config)
     print(OmegaConf.to_yaml(config), end="")
 
@@ -84,8 +80,7 @@ def _run_through_hydra(arguments: Arguments) -> float | None:
     typed = sys.argv
     name = composer.script.name
     with (
-        watching_for_sweep(composer, arguments.repeated) as sweeps,
-        _saving_suite(arguments, sweeps),
+        watching_for_sweep(composer, arguments.repeated, arguments.tasks) as sweeps,
         searching(composer.folders),
     ):
         try:
@@ -106,23 +101,6 @@ def _run_through_hydra(arguments: Arguments) -> float | None:
         finally:
             sys.argv = typed
     return objectives[0] if objectives else None
-
-
-@contextlib.contextmanager
-def _saving_suite(arguments: Arguments, sweeps: list[Sweep]) -> Iterator[None]:
-    """As the sweep starts, its folder gets the suite's tasks and their reference scores."""
-
-    def save(_: DictConfig) -> None:
-        if arguments.tasks:
-            from sotarl.cli.suite import save_tasks
-
-            save_tasks(arguments.tasks, sweeps[0].folder)
-
-    SweepStart.listeners.append(save)
-    try:
-        yield
-    finally:
-        SweepStart.listeners.remove(save)
 
 
 def _run_one(composer: Composer, composed: DictConfig, command: str) -> float | None:

@@ -1,19 +1,15 @@
 """`suite=` as the words that a user could have typed: a list of `env.name`, and the suite's settings."""
 
-import json
 import re
 import sys
-from pathlib import Path
-from typing import Any
 
 from hydra.core.override_parser.types import ChoiceSweep, QuotedString
 
 from sotarl.common.config.keys import dotted, is_within
 from sotarl.common.errors import UserError, did_you_mean, require_extra
-from sotarl.common.storage.files import write_atomically, writing
 from sotarl.scripts import Script
-from sotarl.settings.overrides import for_hydra, parse, quoted
-from sotarl.suites import ATARI, SAVED_FILE, Suite, Task, read_suite, to_save
+from sotarl.settings.overrides import as_typed, for_hydra, parse
+from sotarl.suites import ATARI, Suite, Task, read_suite
 
 # The module and the extra that an env needs, by a pattern in its name.
 EXTRAS = {
@@ -21,8 +17,6 @@ EXTRAS = {
     r"^MinAtar/": ("minatar", "minatar"),
     r"^(LunarLander|BipedalWalker|CarRacing)": ("Box2D", "box2d"),
 }
-# Without quotes, these would be read as other values.
-NOT_TEXT = ("true", "false", "null", "none", "inf", "nan")
 LIBRARIES_WITH_EXTRA = ("dm_control", "envpool", "pettingzoo")
 
 
@@ -49,27 +43,14 @@ def expand_suite(script: Script, typed: list[str], first_only: bool) -> tuple[li
     names = _playable(script, suite, label, chosen)
     if not chosen:
         listed = names[:1] if first_only else names
-        words.insert(0, f"env.name={','.join(map(_as_typed, listed))}")
+        words.insert(0, f"env.name={','.join(map(as_typed, listed))}")
     words = [*_settings(script, suite, label, words), *words]
     _require_extras(names, words, label)
     return words, {name: suite.tasks[name] for name in names}
 
 
-def save_tasks(tasks: dict[str, Task], sweep_folder: Path) -> None:
-    with writing(sweep_folder):
-        sweep_folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(sweep_folder / SAVED_FILE, to_save(tasks, sweep_folder))
-
-
 def _key(word: str) -> str:
     return word.partition("=")[0].lstrip("+~")
-
-
-def _as_typed(value: Any) -> str:
-    if not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
-    is_plain = re.fullmatch(r"[A-Za-z][\w/:.-]*", value, re.ASCII) and value.lower() not in NOT_TEXT
-    return value if is_plain else quoted(value)
 
 
 def _typed_names(script: Script, words: list[str]) -> list[str]:
@@ -105,7 +86,7 @@ def _settings(script: Script, suite: Suite, label: str, words: list[str]) -> lis
     settings = dotted(suite.settings)
     if "env.name" in settings:
         raise UserError(f"{label} sets env.name under `settings:`. List its envs under `tasks:`.")
-    added = [f"{key}={_as_typed(value)}" for key, value in settings.items() if not is_within(key, own)]
+    added = [f"{key}={as_typed(value)}" for key, value in settings.items() if not is_within(key, own)]
     for word in added:
         try:
             for_hydra(word, script.config_type, ())

@@ -1,5 +1,6 @@
 """Reads the runs, prints the tables, and writes the report's folder."""
 
+import argparse
 import dataclasses
 import functools
 import itertools
@@ -14,7 +15,7 @@ from matplotlib.figure import Figure
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.report import comparison_figures, comparison_tables, figures, folder
 from sotarl.report.comparison import Comparison, compare
-from sotarl.report.curves import CurveOptions, curves_figure, metric_name, x_name
+from sotarl.report.curves import curves_figure, metric_name, x_name
 from sotarl.report.formats import FORMATS, printable, to_csv, to_list, to_terminal
 from sotarl.report.groups import Group, by_task, group_runs
 from sotarl.report.labels import label_groups, natural_order, rename_groups
@@ -30,18 +31,6 @@ EVALUATION_RETURN = "eval/reward"
 TRAINING_RETURN = "train/reward"
 MAX_WARNINGS = 20
 WARNINGS_FILE = "warnings.md"
-
-
-@dataclasses.dataclass(frozen=True)
-class ReportOptions:
-    out: Path
-    metrics: list[str]
-    x_axis: str
-    statistic: str
-    ignored: list[str]
-    published_file: Path | None
-    new_names: dict[str, str]
-    suite: str | None
 
 
 @dataclasses.dataclass
@@ -68,22 +57,23 @@ class Report:
         self.figures[stem] = functools.partial(draw, *arguments)
 
 
-def build_report(folders: list[Path], options: ReportOptions) -> None:
-    published = read_published(options.published_file) if options.published_file else {}
+def build_report(options: argparse.Namespace) -> None:
+    """`options` are the arguments of `sotarl report`."""
+    published = read_published(options.published) if options.published else {}
     suite = read_suite(options.suite) if options.suite else None
     folder.check_free(options.out, folder.FILES)
-    runs, metrics = _read_runs(find_runs(folders), list(dict.fromkeys(options.metrics)))
+    runs, metrics = _read_runs(find_runs(options.folders), list(dict.fromkeys(options.metric)))
 
-    groups = group_runs(runs, options.ignored)
+    groups = group_runs(runs, options.ignore)
     label_groups(groups)
     unmatched = attach_published(published, groups)
-    rename_groups(groups, options.new_names, metrics)
+    rename_groups(groups, dict(options.rename), metrics)
     groups.sort(key=lambda group: (group.task.casefold(), natural_order(group.label)))
 
     report = Report()
-    if metrics == [TRAINING_RETURN] and not options.metrics:
+    if metrics == [TRAINING_RETURN] and not options.metric:
         report.warnings.append(f"No run was evaluated, so the scores are the last {TRAINING_RETURN} of each.")
-    if options.x_axis == "cpu" and not all(run.logs(CPU_TIME) for run in runs):
+    if options.x == "cpu" and not all(run.logs(CPU_TIME) for run in runs):
         report.warnings.append(f"Runs that do not log {CPU_TIME} have no curve. Use --x time to see them.")
     if unmatched:
         report.warnings.append(f"These published figures match no group: {', '.join(unmatched)}.")
@@ -93,9 +83,9 @@ def build_report(folders: list[Path], options: ReportOptions) -> None:
     _add_runs(report, runs, groups, metrics[0])
     for metric in metrics:
         if comparison := compare(runs, groups, metric, suite):
-            _add_comparison(report, comparison, endings[metric], options.x_axis)
+            _add_comparison(report, comparison, endings[metric], options.x)
     report.warnings += find_warnings(runs, groups, metrics[0])
-    report.warnings += [each for metric in metrics for each in missing_scores(groups, metric)]
+    report.warnings += [x for metric in metrics for group in groups for x in missing_scores(group, metric)]
     report.warnings = list(dict.fromkeys(report.warnings))
 
     _write(report, options.out)
@@ -119,7 +109,7 @@ def _read_runs(folders: list[Path], asked: list[str]) -> tuple[list[Run], list[s
 
 
 def _add_scores(
-    report: Report, groups: list[Group], metric: str, ending: str, options: ReportOptions
+    report: Report, groups: list[Group], metric: str, ending: str, options: argparse.Namespace
 ) -> None:
     scores = score_table(groups, metric)
     report.add_table(f"scores{ending}", scores, f"Final {metric} of the finished runs, with 95% intervals")
@@ -128,9 +118,10 @@ def _add_scores(
             "An estimated return is discounted, and comes from logged data. No env measured it.\n"
         )
     if tasks := _panels([group for group in groups if any(run.logs(metric) for run in group.runs)]):
-        axis_name = options.new_names.get(metric, metric_name(metric))
-        curve_options = CurveOptions(metric, axis_name, options.x_axis, options.statistic)
-        report.add_figure(f"curves{ending}", curves_figure, tasks, curve_options)
+        y_name = dict(options.rename).get(metric, metric_name(metric))
+        report.add_figure(
+            f"curves{ending}", curves_figure, tasks, metric, y_name, options.x, options.statistic
+        )
 
 
 def _add_runs(report: Report, runs: list[Run], groups: list[Group], metric: str) -> None:
@@ -143,8 +134,8 @@ def _add_runs(report: Report, runs: list[Run], groups: list[Group], metric: str)
 
 
 def _add_comparison(report: Report, comparison: Comparison, ending: str, x_axis: str) -> None:
-    report.add_table(f"tasks{ending}", comparison_tables.task_table(comparison))
-    report.add_table(f"normalised{ending}", comparison_tables.normalised_table(comparison))
+    report.add_table(f"tasks{ending}", comparison_tables.task_table(comparison, normalised=False))
+    report.add_table(f"normalised{ending}", comparison_tables.task_table(comparison, normalised=True))
     if comparison.methods:
         title = f"{comparison.score_name} across tasks, from {comparison.metric}, with 95% intervals"
         report.add_table(f"aggregate{ending}", comparison_tables.aggregate_table(comparison), title)

@@ -1,7 +1,7 @@
 """The tables of a comparison across tasks, and the curves that its figures draw."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from sotarl.report.comparison import SAME_LENGTH, Comparison
 from sotarl.report.estimates import Estimate, align, estimate
 from sotarl.report.figures import MAX_NAMED_GROUPS
 from sotarl.report.formats import WIDE_COLUMNS
-from sotarl.report.groups import Group, by_task
+from sotarl.report.groups import by_task
 from sotarl.report.runs import held_curves
 from sotarl.report.tables import as_table
 
@@ -31,40 +31,24 @@ def best_methods(comparison: Comparison) -> list[str]:
     return list(comparison.aggregates)[:MAX_NAMED_GROUPS]
 
 
-def task_table(comparison: Comparison) -> pd.DataFrame:
-    """Tasks by methods, in the metric's own units."""
-    rows = []
-    for task in by_task(comparison.groups):
-        cells = _means(comparison, task, lambda group: group.scores(comparison.metric))
-        rows.append({"Task": task, **cells, "Notes": _notes(comparison, task)})
-    return as_table(rows)
-
-
-def normalised_table(comparison: Comparison) -> pd.DataFrame:
-    def scores(group: Group) -> list[float]:
-        return comparison.normalised(group.task, group.scores(comparison.metric)).tolist()
-
-    rows = []
-    for task, (low, high) in comparison.scales.items():
-        cells = _means(comparison, task, scores)
-        rows.append({"Task": task, "Low": low, "High": high, **cells, "Notes": _notes(comparison, task)})
-    return as_table(rows)
-
-
-def _means(comparison: Comparison, task: str, scores_of: Callable[[Group], list[float]]) -> dict[str, Any]:
+def task_table(comparison: Comparison, normalised: bool) -> pd.DataFrame:
+    """Tasks by methods: in the metric's own units, or as normalised scores."""
     # In CSV, each method also has a column for each end of its interval.
     taken = {*OWN_COLUMNS, *(f"{method} {end}" for method in comparison.grid for end in ("low", "high"))}
-    cells = {}
-    for method, groups in comparison.grid.items():
-        scores = scores_of(groups[task]) if task in groups else []
-        column = f"{method} (method)" if method in taken else method
-        cells[column] = estimate(scores, "mean") if scores else None
-    return cells
-
-
-def _notes(comparison: Comparison, task: str) -> str:
-    gaps = {method: comparison.gaps.get((method, task)) for method in comparison.grid}
-    return "; ".join(f"{method}: {gap}" for method, gap in gaps.items() if gap)
+    rows = []
+    for task in comparison.scales if normalised else by_task(comparison.groups):
+        row: dict[str, Any] = {"Task": task}
+        if normalised:
+            row["Low"], row["High"] = comparison.scales[task]
+        for method, groups in comparison.grid.items():
+            scores = groups[task].scores(comparison.metric) if task in groups else []
+            values = comparison.normalised(task, scores) if normalised else scores
+            row[f"{method} (method)" if method in taken else method] = (
+                estimate(values, "mean") if scores else None
+            )
+        gaps = {method: comparison.gaps.get((method, task)) for method in comparison.grid}
+        rows.append(row | {"Notes": "; ".join(f"{method}: {gap}" for method, gap in gaps.items() if gap)})
+    return as_table(rows)
 
 
 def aggregate_table(comparison: Comparison) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """The figure of the learning curves."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -34,14 +33,6 @@ ROW_INCHES = {1: 2.2, 2: 2.2, 3: 1.8, 4: 1.55}  # By the number of columns.
 MARGIN_INCHES = 0.6
 
 
-@dataclasses.dataclass(frozen=True)
-class CurveOptions:
-    metric: str
-    axis_name: str
-    x_axis: str
-    statistic: str
-
-
 def metric_name(metric: str) -> str:
     """`eval/success` as "Evaluation success rate", and `train/goal_distance` as "Training goal distance"."""
     if metric == "eval/normalized_score":
@@ -57,24 +48,25 @@ def x_name(groups: list[Group], x_axis: str) -> str:
     return TIME_AXES.get(x_axis, " or ".join(sorted(units)).capitalize())
 
 
-def curves_figure(tasks: dict[str, list[Group]], options: CurveOptions) -> Figure:
+def curves_figure(
+    tasks: dict[str, list[Group]], metric: str, y_name: str, x_axis: str, statistic: str
+) -> Figure:
     """One legend serves all panels, and a label has one colour. With too many labels, each has a legend."""
-    named = {task: figures.named_groups(groups, options.metric) for task, groups in tasks.items()}
+    named = {task: figures.named_groups(groups, metric) for task, groups in tasks.items()}
     all_labels = sorted({group.label for groups in named.values() for group in groups}, key=natural_order)
     shares_legend = len(all_labels) <= legends.MAX_STYLES
     labels = {task: all_labels if shares_legend else [group.label for group in named[task]] for task in tasks}
 
     legend = legends.labelled_styles(all_labels if shares_legend else [])
     unfinished = [run for groups in named.values() for group in groups for run in group.unfinished]
-    if any(run.logs(options.metric) for run in unfinished):
+    if any(run.logs(metric) for run in unfinished):
         legend.append(("unfinished run", UNFINISHED | {"color": "0.3"}))
     if any(len(groups) > figures.MAX_NAMED_GROUPS for groups in tasks.values()):
         legend.append(("lower scores", UNNAMED))
 
     columns = _count_columns(len(tasks), shares_legend)
     legend_columns = legends.count_columns(legend, figures.figure_inches(columns))
-    axis_name = options.axis_name + (" (IQM)" if options.statistic == "iqm" else "")
-    axis_name = wrap(axis_name, ROW_INCHES[columns] - 0.3, figures.FONT_SIZE)
+    axis_name = wrap(y_name + " (IQM)" * (statistic == "iqm"), ROW_INCHES[columns] - 0.3, figures.FONT_SIZE)
     row_inches = ROW_INCHES[columns]
     if not shares_legend:
         row_inches += max(legends.height_inches(legends.labelled_styles(each), 1) for each in labels.values())
@@ -91,12 +83,16 @@ def curves_figure(tasks: dict[str, list[Group]], options: CurveOptions) -> Figur
         ends = []
         for group in groups:
             style = styles[group.label] if group in named[task] else None
-            curves = _seed_curves(group, options)
+            seeds = {run: run.curve(metric, x_axis) for run in group.scored(metric)}
+            curves = held_curves({run: (x, y) for run, (x, y) in seeds.items() if len(x)})
             ends += [x[-1] for x, _ in curves]
-            _draw_seeds(axes, curves, style, options.statistic)
-            _draw_unfinished(axes, group, style, options)
-        _set_x_axis(axes, groups, ends, options.x_axis)
-        _set_y_axis(axes, options.metric)
+            _draw_seeds(axes, curves, style, statistic)
+            for x, y in (run.curve(metric, x_axis) for run in group.unfinished):
+                if len(x):
+                    dotted = UNFINISHED | {"color": style["color"]} if style else UNNAMED
+                    axes.plot(*_thinned((x, y)), markevery=[-1], **dotted)
+        _set_x_axis(axes, groups, ends, x_axis)
+        _set_y_axis(axes, metric)
         if index % columns == 0:
             axes.set_ylabel(axis_name)
         if not shares_legend:
@@ -110,11 +106,6 @@ def _count_columns(panels: int, shares_legend: bool) -> int:
     if panels == 4 or not shares_legend:
         return min(panels, 2)
     return min(panels, 3) if panels <= 12 else 4
-
-
-def _seed_curves(group: Group, options: CurveOptions) -> list[Curve]:
-    curves = {run: run.curve(options.metric, options.x_axis) for run in group.scored(options.metric)}
-    return held_curves({run: (x, y) for run, (x, y) in curves.items() if len(x)})
 
 
 def _draw_seeds(axes: Axes, curves: list[Curve], style: Style | None, statistic: str) -> None:
@@ -137,14 +128,6 @@ def draw_estimate(axes: Axes, x: np.ndarray, y: Estimate, style: Style) -> None:
         axes.vlines(x, y.low, y.high, color=style["color"], linewidth=0.8)
     elif y.low is not None:
         axes.fill_between(x, y.low, y.high, color=style["color"], alpha=0.17, linewidth=0)
-
-
-def _draw_unfinished(axes: Axes, group: Group, style: Style | None, options: CurveOptions) -> None:
-    own_style = UNFINISHED | {"color": style["color"]} if style else UNNAMED
-    for run in group.unfinished:
-        x, y = run.curve(options.metric, options.x_axis)
-        if len(x):
-            axes.plot(*_thinned((x, y)), markevery=[-1], **own_style)
 
 
 def _thinned(curve: Curve) -> Curve:

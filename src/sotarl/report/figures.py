@@ -7,7 +7,6 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -119,13 +118,6 @@ def named_groups(groups: list[Group], metric: str) -> list[Group]:
 
     best = sorted(groups, key=mean_score, reverse=True)[:MAX_NAMED_GROUPS]
     return [group for group in groups if group in best]
-
-
-def add_legend(owner: Figure | Axes, handles: list[Any], labels: list[str], **placement: Any) -> None:
-    # Older versions of matplotlib drop a label that starts with an underscore, so the texts are set later.
-    legend = owner.legend(handles, ["x"] * len(labels), **placement)
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)
 
 
 def lay_out(figure: Figure) -> None:

@@ -10,8 +10,7 @@ from typing import Any
 
 from sotarl.common.config.keys import is_within
 from sotarl.common.errors import UserError, did_you_mean
-from sotarl.report.offline_estimates import OfflineEstimate
-from sotarl.report.runs import Run
+from sotarl.report.runs import OfflineEstimate, Run
 
 # These change neither what is learnt nor how it is scored. A preset or budget only names other keys' values.
 INCIDENTAL_KEYS = (

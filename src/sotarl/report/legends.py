@@ -38,7 +38,10 @@ def height_inches(legend: Legend, columns: int) -> float:
 
 def add_lines(owner: Figure | Axes, legend: Legend, **placement: Any) -> None:
     handles = [Line2D([], [], **style) for _, style in legend]
-    figures.add_legend(owner, handles, _texts(legend), **placement)
+    # Older versions of matplotlib drop a label that starts with an underscore, so the texts are set later.
+    drawn = owner.legend(handles, ["x"] * len(legend), **placement)
+    for text, label in zip(drawn.get_texts(), _texts(legend), strict=True):
+        text.set_text(label)
 
 
 def _style(index: int) -> Style:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pydantic_core import from_json
 
 ELAPSED = "time/elapsed"
@@ -22,35 +23,11 @@ Row = dict[str, Any]
 
 
 @dataclasses.dataclass
-class Series:
-    """One metric's values, with one for each step that logs it, in the order of the steps."""
-
-    steps: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
-    values: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
-
-    def __len__(self) -> int:
-        return len(self.steps)
-
-    @property
-    def final(self) -> float | None:
-        """The last value. None if that is not finite: an earlier value does not replace it."""
-        if len(self) and np.isfinite(self.values[-1]):
-            return float(self.values[-1])
-        return None
-
-    def at(self, steps: np.ndarray) -> np.ndarray:
-        """The values at these steps, with NaN where there is none."""
-        found = np.full(len(steps), math.nan)
-        _, wanted, own = np.intersect1d(steps, self.steps, assume_unique=True, return_indices=True)
-        found[wanted] = self.values[own]
-        return found
-
-
-@dataclasses.dataclass
 class Metrics:
     last_step: int | None = None
     keys: set[str] = dataclasses.field(default_factory=set)
-    series: dict[str, Series] = dataclasses.field(default_factory=lambda: collections.defaultdict(Series))
+    # Each wanted metric's values, by the steps that log it, in their order.
+    series: dict[str, pd.Series] = dataclasses.field(default_factory=dict)
     # The total of each timer.
     seconds: dict[str, float] = dataclasses.field(default_factory=lambda: collections.defaultdict(float))
     first_damaged_line: int | None = None
@@ -75,7 +52,10 @@ def read_metrics(path: Path, wanted: Collection[str]) -> Metrics:
                 metrics.seconds[key.removeprefix("time/")] += float(seconds[np.isfinite(seconds)].sum())
     for key, blocks in parts.items():
         if blocks:
-            metrics.series[key] = _last_at_each_step(*np.concatenate(blocks, axis=1))
+            # `unique` finds each step's first place, so it is given the rows backwards.
+            steps, values = np.concatenate(blocks, axis=1)[:, ::-1]
+            steps, places = np.unique(steps, return_index=True)
+            metrics.series[key] = pd.Series(values[places], steps)
     return metrics
 
 
@@ -122,9 +102,3 @@ def _column(rows: list[Row], key: str) -> np.ndarray:
     except (TypeError, ValueError):
         values = [row.get(key) for row in rows]
         return np.array([value if isinstance(value, int | float) else math.nan for value in values], float)
-
-
-def _last_at_each_step(steps: np.ndarray, values: np.ndarray) -> Series:
-    # `unique` finds each step's first place, so it is given the rows backwards.
-    unique_steps, places = np.unique(steps[::-1], return_index=True)
-    return Series(unique_steps, values[::-1][places])

@@ -13,7 +13,12 @@ def find_warnings(runs: list[Run], groups: list[Group], metric: str) -> Iterator
         yield f"The figures show only the first {figures.MAX_PANELS} of {len(tasks)} tasks."
     if any(len(rivals) > figures.MAX_NAMED_GROUPS for rivals in tasks.values()):
         yield f"The figures name only the {figures.MAX_NAMED_GROUPS} highest-scoring groups of a task."
-    yield from _changed_scripts(groups)
+    versioned = [(group.algorithm, group.task) for group in groups if SCRIPT_HASH in group.settings]
+    for algorithm, task in dict.fromkeys(versioned):
+        yield (
+            f"The script of {algorithm} changed between its runs on {task}, or a module of yours did, so "
+            f"each version has its own groups. To pool them, add --ignore {SCRIPT_HASH}."
+        )
     for name in INPUTS:
         for task in dict.fromkeys(group.task for group in groups if f"input.{name}" in group.settings):
             yield (
@@ -42,22 +47,6 @@ def find_warnings(runs: list[Run], groups: list[Group], metric: str) -> Iterator
             yield f"{run.folder / 'metrics.jsonl'}: skipped damaged lines; the first is line {line}."
 
 
-def missing_scores(groups: list[Group], metric: str) -> Iterator[str]:
-    for group in groups:
-        yield from _missing_scores(group, metric)
-
-
-def _changed_scripts(groups: list[Group]) -> Iterator[str]:
-    changed = dict.fromkeys(
-        (group.algorithm, group.task) for group in groups if SCRIPT_HASH in group.settings
-    )
-    for algorithm, task in changed:
-        yield (
-            f"The script of {algorithm} changed between its runs on {task}, or a module of yours did, so "
-            f"each version has its own groups. To pool them, add --ignore {SCRIPT_HASH}."
-        )
-
-
 def _repeated_seeds(group: Group) -> Iterator[str]:
     counted = {run.seed: run for run in group.counted}
     for run in group.runs:
@@ -68,7 +57,7 @@ def _repeated_seeds(group: Group) -> Iterator[str]:
             )
 
 
-def _missing_scores(group: Group, metric: str) -> Iterator[str]:
+def missing_scores(group: Group, metric: str) -> Iterator[str]:
     estimated = group.offline_estimates(metric)
     if group.counted and not estimated and not any(run.logs(metric) for run in group.runs):
         advice = ", or run `sotarl estimate`" if group.offline else ""

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pydantic
 import yaml
 
 from sotarl.common.config.keys import flatten
@@ -16,7 +18,6 @@ from sotarl.common.errors import UserError
 from sotarl.common.storage import migrations
 from sotarl.report.estimates import Curve
 from sotarl.report.metrics import CPU_TIME, ELAPSED, Metrics, read_metrics
-from sotarl.report.offline_estimates import OfflineEstimate, read_offline_estimate
 from sotarl.scripts.table import SCRIPTS
 
 # Folders inside a run that hold no other run.
@@ -24,6 +25,7 @@ PARTS_OF_A_RUN = ("abandoned-", "candidates", "checkpoint", "wandb")
 # These parts of a fingerprint count as one: the version of the code.
 CODE_PARTS = ("code", "env_code", "env_in_main", "test_code", "teacher_code", "teacher_in_main", "history")
 MAX_CONFIG_VALUES = 100_000
+NO_VALUES = pd.Series(dtype=float)
 
 
 class _ConfigLoader(yaml.CSafeLoader):
@@ -33,6 +35,25 @@ class _ConfigLoader(yaml.CSafeLoader):
 _ConfigLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
 )
+
+
+class OfflineEstimate(pydantic.BaseModel):
+    """What `sotarl estimate` left in a run's folder."""
+
+    step: int  # Of the policy that was scored.
+    estimated_return: float
+    spread: float | None
+    data_return: float
+    warning: str | None
+    dataset: Path
+    dataset_checksum: Any
+    gamma: float
+    horizon: int
+
+    @property
+    def scale(self) -> tuple[str, float, int]:
+        """Two estimates can be compared only if this is the same."""
+        return str(self.dataset_checksum), self.gamma, self.horizon
 
 
 @dataclasses.dataclass(eq=False)
@@ -67,24 +88,25 @@ class Run:
 
     @property
     def elapsed(self) -> float:
-        return self.metrics.series[ELAPSED].final or 0.0
+        return self.score(ELAPSED) or 0.0
 
     def logs(self, metric: str) -> bool:
         return metric in self.metrics.keys
 
     def score(self, metric: str) -> float | None:
-        return self.metrics.series[metric].final
+        """The last value. None if that is not finite: an earlier value does not replace it."""
+        values = self.metrics.series.get(metric, NO_VALUES).to_numpy()
+        return float(values[-1]) if len(values) and np.isfinite(values[-1]) else None
 
     def curve(self, metric: str, x_axis: str) -> Curve:
         """The x and y values of the finite points."""
-        series = self.metrics.series[metric]
-        x = series.steps
-        if x_axis == "time":
-            x = self.metrics.series[ELAPSED].at(series.steps)
-        elif x_axis == "cpu":
-            x = self.metrics.series[CPU_TIME].at(series.steps) / 60
-        finite = np.isfinite(x) & np.isfinite(series.values)
-        return x[finite], series.values[finite]
+        series = self.metrics.series.get(metric, NO_VALUES)
+        x, y = series.index.to_numpy(float), series.to_numpy()
+        if x_axis != "frames":
+            key, unit = (ELAPSED, 1) if x_axis == "time" else (CPU_TIME, 60)
+            x = self.metrics.series.get(key, NO_VALUES).reindex(x).to_numpy() / unit
+        finite = np.isfinite(x) & np.isfinite(y)
+        return x[finite], y[finite]
 
 
 def held_curves(curves: dict[Run, Curve]) -> list[Curve]:
@@ -148,7 +170,7 @@ def _read_estimate(run: Run) -> None:
     if not path.exists() or not run.finished:
         return
     try:
-        stored = read_offline_estimate(path)
+        stored = OfflineEstimate(**_read_json(path))
     except UserError:
         raise
     except (OSError, ValueError, TypeError, KeyError, OverflowError):
@@ -162,10 +184,8 @@ def _read_estimate(run: Run) -> None:
 
 def _read_summary(run: Run, path: Path) -> str:
     """Fills in the run, and returns its status."""
-    summary = json.loads(path.read_bytes())
-    if not isinstance(summary, dict) or not {"format_version", "status"} <= summary.keys():
-        raise ValueError
-    summary = migrations.as_current(summary, path, migrations.summary)
+    summary = _read_json(path, migrations.summary)
+    status = str(summary["status"])
     script = str(summary["algorithm"] or "")
     # `ppo_atari` is `ppo` with other defaults, and those are in the config.
     algorithm = SCRIPTS[script].module if script in SCRIPTS else script
@@ -181,7 +201,15 @@ def _read_summary(run: Run, path: Path) -> str:
     if "code" in parts:
         parts["code"] = [parts.pop(part, {}) for part in CODE_PARTS]
     run.identity = {part: json.dumps(entries, sort_keys=True) for part, entries in parts.items()}
-    return str(summary["status"])
+    return status
+
+
+def _read_json(path: Path, migrate: Any = dict) -> dict[str, Any]:
+    """Only a file of a newer release stops the report."""
+    content = json.loads(path.read_bytes())
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise ValueError
+    return migrations.as_current(content, path, migrate)
 
 
 def _read_config(path: Path) -> dict[str, Any]:

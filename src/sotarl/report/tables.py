@@ -11,8 +11,7 @@ import pandas as pd
 
 from sotarl.report.estimates import Estimate, estimate
 from sotarl.report.groups import Group
-from sotarl.report.offline_estimates import OfflineEstimate
-from sotarl.report.runs import Run
+from sotarl.report.runs import OfflineEstimate, Run
 
 SUCCESS = "eval/success"
 # These never overlap. Any other timer, such as `update/actor` or a user's own, runs inside one of them.
@@ -105,10 +104,10 @@ def _offline_cells(estimates: list[OfflineEstimate]) -> list[Any]:
         return [None] * len(OFFLINE_COLUMNS)
     first = estimates[0]
     spreads = [each.spread for each in estimates if each.spread is not None]
-    basis = f"{first.dataset}, discount {first.gamma:g}"
+    basis = f"{first.dataset.name}, discount {first.gamma:g}"
     if doubtful := sum(bool(each.warning) for each in estimates):
         basis += f"; {doubtful} with a warning"
-    mean = estimate([each.value for each in estimates], "mean")
+    mean = estimate([each.estimated_return for each in estimates], "mean")
     return [mean, statistics.fmean(spreads) if spreads else None, first.data_return, basis]
 
 

@@ -3,10 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from sotarl.report import figures
+from sotarl.report import figures, legends
 from sotarl.report.figures import count_lines, width_inches, wrap
 from sotarl.report.groups import Group
 from sotarl.report.tables import PHASES, phase_seconds
@@ -39,9 +38,8 @@ def time_figure(tasks: dict[str, list[Group]], metric: str) -> Figure:
         _draw_bars(axes, groups)
         axes.set_yticks(range(len(groups)), [labels[group] for group in groups])
         axes.set_ylim(bars_in_row[index // columns] - 0.45, -0.55)
-    handles = [Patch(color=colour) for colour in PHASE_COLOURS.values()]
-    legend_columns = 3 if columns == 1 else len(handles)
-    figures.add_legend(figure, handles, list(PHASE_COLOURS), loc="outside lower center", ncols=legend_columns)
+    legend = [(name, {"color": colour, "linewidth": 5}) for name, colour in PHASE_COLOURS.items()]
+    legends.add_lines(figure, legend, loc="outside lower center", ncols=3 if columns == 1 else len(legend))
     return figure
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from tqdm import tqdm
@@ -20,7 +21,7 @@ from sotarl.common.config.validation import keys_of
 from sotarl.common.envs.arguments import VARIABLE
 from sotarl.common.errors import UserError
 from sotarl.scripts import SCRIPTS, Script
-from sotarl.settings.files import check_preset_file, compose_files, file_errors
+from sotarl.settings.files import check_preset_file, compose_files, file_errors, unresolved
 from sotarl.settings.overrides import for_hydra, quoted, typed_keys, typed_text, with_plain_groups
 from sotarl.settings.presets import CONFIGS, GROUPS, root_for_preset
 from sotarl.settings.values import NULL_WORDS, check_sections, is_code, plain, read_nulls_and_paths
@@ -90,7 +91,7 @@ class Composer:
     ) -> dict[str, Any]:
         """From what Hydra composed. `given` has nested keys from Python."""
         config_type = self.script.config_type
-        overrides: Any = OmegaConf.to_container(hydra_config.overrides.task)
+        overrides = unresolved(hydra_config.overrides.task)
         typed = typed_keys(overrides) | dotted(given or {}).keys()
         choices = {group: hydra_config.runtime.choices.get(group) for group in GROUPS}
         values = _without_hydra(composed)
@@ -133,6 +134,14 @@ class Composer:
             translation.announce()
         return config
 
+    def settings_outside_a_job(self, composed: DictConfig) -> dict[str, Any]:
+        outer = HydraConfig.instance().cfg
+        try:
+            HydraConfig.instance().set_config(composed)  # Lets ${hydra:...} be resolved.
+            return self.settings(composed, composed.hydra)
+        finally:
+            HydraConfig.instance().cfg = outer
+
     def _check_preset(self, preset: Any, values: dict[str, Any], overrides: list[str], root: str) -> None:
         """Refuses each case where Hydra would leave a named preset out, or apply it to the wrong defaults."""
         if preset is None:
@@ -171,9 +180,7 @@ def _check_one_task(config: dict[str, Any], typed: set[str]) -> None:
 
 
 def _without_hydra(composed: DictConfig) -> dict[str, Any]:
-    values: Any = OmegaConf.to_container(composed)
-    values.pop("hydra", None)
-    return values
+    return {key: value for key, value in unresolved(composed).items() if key != "hydra"}
 
 
 def _merge(config: dict[str, Any], changes: dict[str, Any]) -> None:
@@ -213,9 +220,9 @@ def _resolved(values: dict[str, Any], composed: DictConfig) -> dict[str, Any]:
         if arguments := get_key(values, key):
             set_key(values, key, _with_variables_escaped(arguments))
     try:
-        unresolved = OmegaConf.create(values)
-        OmegaConf.copy_cache(composed, unresolved)  # So ${now:...} is the time in the folder's name.
-        config: Any = OmegaConf.to_container(unresolved, resolve=True, throw_on_missing=True)
+        written = OmegaConf.create(values)
+        OmegaConf.copy_cache(composed, written)  # So ${now:...} is the time in the folder's name.
+        config: Any = OmegaConf.to_container(written, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise UserError(f"{error.full_key} has no value. Set it.") from None
     except OmegaConfBaseException as error:

@@ -140,8 +140,12 @@ def compose_files(root: str | None, overrides: list[str], folders: Sequence[Path
 
 def output_folder() -> Path:
     """The folder that Hydra has made for the running job."""
-    runtime: Any = OmegaConf.to_container(HydraConfig.get().runtime)  # Unresolved: a name may hold a "${".
-    return Path(runtime["output_dir"])
+    return Path(unresolved(HydraConfig.get().runtime)["output_dir"])  # A name may hold a "${".
+
+
+def unresolved(node: Any) -> Any:
+    """As plain dicts and lists, with each `${...}` as it is written."""
+    return OmegaConf.to_container(node)
 
 
 def check_preset_file(name: str, folders: Sequence[Path]) -> None:

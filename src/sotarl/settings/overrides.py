@@ -94,11 +94,8 @@ def as_typed(value: Any) -> str:
         pairs = [f"{key}:{as_typed(item)}" for key, item in value.items()]
         return f"{{{','.join(pairs)}}}"
     override = parse(f"key={value}")
-    return (
-        str(value)
-        if not isinstance(value, str) or (override and override.value() == value)
-        else quoted(value)
-    )
+    is_read_back = override is not None and override.value() == value != "None"  # We take None for null.
+    return quoted(value) if isinstance(value, str) and not is_read_back else str(value)
 
 
 def parse(override: str) -> Override | None:

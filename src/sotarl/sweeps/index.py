@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,11 @@ import filelock
 
 from sotarl.common.errors import UserError
 from sotarl.common.storage import migrations
-from sotarl.common.storage.files import write_atomically, writing
+from sotarl.common.storage.files import write_json, writing
 from sotarl.sweeps.identity import JobIdentity
+
+IF_DAMAGED = "Restore it, or use a new hydra.sweep.dir."
+FAILURES_SHOWN = 10
 
 
 class Index:
@@ -24,13 +26,24 @@ class Index:
         """The jobs, by the name of their folder."""
         if not self.path.exists():
             return {}
-        try:
-            index = json.loads(self.path.read_bytes())
-            return migrations.as_current(index, self.path, migrations.sweep)["jobs"]
-        except UserError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise UserError(f"{self.path} is damaged. Restore it, or use a new hydra.sweep.dir.") from None
+        with migrations.reading_json(self.path, IF_DAMAGED, migrations.sweep) as index:
+            return index["jobs"]
+
+    def report(self, launch: str) -> None:
+        """The last word on the jobs of one launch."""
+        jobs = self.read().items()
+        errors = {self.folder / name: job["error"] for name, job in jobs if job.get("launch") == launch}
+        if failures := self.describe_failures(errors):
+            raise UserError(failures)
+        print(f"Jobs finished: {len(errors)}, in {self.folder}")
+
+    def describe_failures(self, errors: dict[Path, str | None]) -> str:
+        """`errors` has every job's folder. The text is empty if none failed."""
+        lines = [f"  {job}: {error}" for job, error in errors.items() if error is not None]
+        if not lines:
+            return ""
+        more = [f"  {self.path} lists the rest."] if len(lines) > FAILURES_SHOWN else []
+        return "\n".join([f"{len(lines)} of {len(errors)} jobs failed:", *lines[:FAILURES_SHOWN], *more])
 
     def claim(self, number: int, job: JobIdentity, swept: list[str]) -> str:
         """The folder that is this job's already or, failing that, a free one: `number` if possible."""
@@ -65,8 +78,9 @@ class Index:
         with writing(self.path), filelock.FileLock(self.folder / ".sweep.lock"):
             jobs = self.read()
             yield jobs
-            index = {"format_version": migrations.FORMAT_VERSION, "jobs": jobs}
-            write_atomically(self.path, json.dumps(index).encode())
+            write_json(
+                self.path, {"jobs": jobs}, indent=None
+            )  # Every job rewrites it, and indenting is slow.
 
 
 def _note_edited_code(job: JobIdentity, jobs: dict[str, dict[str, Any]]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
@@ -18,9 +18,8 @@ from sotarl.common.errors import UserError
 from sotarl.common.run import folder as files
 from sotarl.common.run.signals import requeue_signal
 from sotarl.jobs import run_job
-from sotarl.settings.files import output_folder
+from sotarl.settings.files import output_folder, unresolved
 from sotarl.sweeps.identity import JobIdentity
-from sotarl.sweeps.index import Index
 from sotarl.sweeps.parallel import Crash, free_gpu, in_own_process, is_stopping
 from sotarl.sweeps.search.runs import Result, read_result, train_to_bar
 from sotarl.sweeps.sweep import CACHE_VARIABLE, Sweep
@@ -36,7 +35,7 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> Result | float | None:
     """The objective, or a search's result. None if it was stopped. A failure is recorded, and not raised."""
     if is_stopping():
         return None
-    overrides: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
+    overrides = unresolved(HydraConfig.get().overrides.task)
     try:
         cfg = validate(sweep.script.config_type, sweep.composer.settings(composed, HydraConfig.get()))
         if cfg.resume:
@@ -77,7 +76,7 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> Result | float | None:
         raise
     number = int(HydraConfig.get().job.num)
     result = outcome or Outcome(error="It was stopped.")
-    Index(sweep.folder).update(name, launch=sweep.id, number=number, command=command, **result._asdict())
+    sweep.index.update(name, launch=sweep.id, number=number, command=command, **result._asdict())
     if outcome is None:
         return None
     if outcome.error is not None:
@@ -90,10 +89,10 @@ def _folder_name(sweep: Sweep, cfg: Config | None, overrides: list[str]) -> str:
     hydra_config = HydraConfig.get()
     if not sweep.numbered:
         return os.path.relpath(output_folder(), sweep.folder)
-    choices: Any = OmegaConf.to_container(hydra_config.runtime.choices)
+    choices = unresolved(hydra_config.runtime.choices)
     groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
     job = JobIdentity(sweep.script, cfg, overrides, groups)
-    return Index(sweep.folder).claim(int(hydra_config.job.num), job, sweep.swept)
+    return sweep.index.claim(int(hydra_config.job.num), job, sweep.swept)
 
 
 def _train(sweep: Sweep, cfg: Config, folder: Path, command: str) -> float | None:

@@ -16,14 +16,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, Override, RangeSweep
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from sotarl.common.compile.machine import usable_gpu_count
 from sotarl.common.errors import UserError, exit_on_user_error, require_extra
+from sotarl.common.storage.files import write_json
 from sotarl.scripts import Script
 from sotarl.settings.compose import Composer
+from sotarl.settings.files import unresolved
 
 if TYPE_CHECKING:
+    from sotarl.suites import Task
+    from sotarl.sweeps.index import Index
     from sotarl.sweeps.search.options import Options
 
 CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
@@ -59,11 +63,12 @@ class Sweep:
 
         hydra = config.hydra
         folder = Path(hydra.sweep.dir).absolute()
-        typed = _unresolved(hydra.overrides)
+        typed = unresolved(hydra.overrides)
         hydra_keys = {override.lstrip("+").partition("=")[0] for override in typed["hydra"]}
         if "hydra.run.dir" in hydra_keys and "hydra.sweep.dir" not in hydra_keys:
             raise UserError("hydra.run.dir is for one run. Name a sweep's folder with hydra.sweep.dir.")
-        _check_nothing_is_overwritten(folder)
+        if not (folder / "sweep.json").exists():
+            _check_nothing_is_overwritten(folder)
         swept = our_names(_swept_keys(hydra.sweeper, typed["task"]), composer.script.config_type)
         parallel = hydra.launcher.get("n_jobs", 1) > 1
         on_cluster = hydra.launcher._target_.endswith("SlurmLauncher")
@@ -79,13 +84,19 @@ class Sweep:
             folder=folder.resolve(),
             program=program,
             swept=sorted(swept),
-            numbered=_unresolved(hydra.sweep)["subdir"] == "${hydra.job.num}",
+            numbered=unresolved(hydra.sweep)["subdir"] == "${hydra.job.num}",
             parallel=parallel,
             shared_gpus=usable_gpu_count() if parallel else 0,
             on_cluster=on_cluster,
             compile_cache=str(folder / ".compile-cache") if on_cluster and _cache_is_local() else None,
             search=search,
         )
+
+    @property
+    def index(self) -> "Index":
+        from sotarl.sweeps.index import Index  # A single run needs none.
+
+        return Index(self.folder)
 
     @property
     def script(self) -> Script:
@@ -109,17 +120,17 @@ class SweepStart(Callback):
 
 
 @contextlib.contextmanager
-def watching_for_sweep(composer: Composer, flags: list[str]) -> Iterator[list[Sweep]]:
+def watching_for_sweep(
+    composer: Composer, flags: list[str], tasks: dict[str, "Task"]
+) -> Iterator[list[Sweep]]:
     """A list that gets the sweep, if Hydra starts one. At the end, this reports how it went.
 
-    `flags` are the arguments that the command for one job must repeat.
+    `flags` are the arguments that the command for one job must repeat. `tasks` are those of `suite=`.
     """
     program = [*program_of(composer.script), *flags]
     sweeps: list[Sweep] = []
 
     def start(config: DictConfig) -> None:
-        from sotarl.sweeps.index import Index
-
         launcher = config.hydra.launcher
         try:
             if launcher._target_.endswith("JoblibLauncher"):
@@ -130,17 +141,19 @@ def watching_for_sweep(composer: Composer, flags: list[str]) -> Iterator[list[Sw
                 # Skipped jobs are quick, and joblib would then bundle the long ones.
                 launcher.batch_size = "1"
             sweep = Sweep.of(composer, program, config)
-            Index(sweep.folder).read()  # A damaged one is refused before any job.
+            sweep.index.read()  # A damaged one is refused before any job.
         except (ValueError, OSError) as error:
             raise UserError(f"Could not start the sweep: {error}") from None
         print(f"Sweep folder: {sweep.folder}")
         sweeps.append(sweep)
-        if sweep.search:
-            from sotarl.sweeps.search.sweeper import Launch, SearchSweeper
+        if tasks:
+            from sotarl.suites import SAVED_FILE, to_save
 
-            SearchSweeper.register(
-                SEARCH_TARGET, Launch(sweep.search, composer, sweep.folder, sweep.command_for)
-            )
+            write_json(sweep.folder / SAVED_FILE, to_save(tasks, sweep.folder))
+        if sweep.search:
+            from sotarl.sweeps.search.sweeper import SearchSweeper
+
+            SearchSweeper.register(SEARCH_TARGET, sweep)
         ending.enter_context(_reporting(sweep))
         if sweep.parallel:
             ending.enter_context(parallel.waiting_for_workers(sweep.id))
@@ -153,9 +166,6 @@ def watching_for_sweep(composer: Composer, flags: list[str]) -> Iterator[list[Sw
 
 @contextlib.contextmanager
 def _reporting(sweep: Sweep) -> Iterator[None]:
-    from sotarl.sweeps.index import Index
-    from sotarl.sweeps.results import report_jobs
-
     try:
         yield
     except KeyboardInterrupt:
@@ -170,12 +180,7 @@ def _reporting(sweep: Sweep) -> Iterator[None]:
             f"launch again with hydra.sweep.dir={shlex.quote(str(sweep.folder))} to continue."
         ) from None
     if not sweep.search:  # A search has had its last word.
-        jobs = Index(sweep.folder).read()
-        report_jobs(sweep.folder, {name: job for name, job in jobs.items() if job.get("launch") == sweep.id})
-
-
-def _unresolved(node: DictConfig) -> Any:
-    return OmegaConf.to_container(node, resolve=False)
+        sweep.index.report(sweep.id)
 
 
 def _swept_keys(sweeper: DictConfig, overrides: list[str]) -> list[str]:
@@ -203,10 +208,6 @@ def _value_count(value: Any) -> int:
 
 
 def _check_nothing_is_overwritten(folder: Path) -> None:
-    from sotarl.sweeps.index import Index
-
-    if Index(folder).path.exists():
-        return
     for name in HYDRAS_FILES:
         # A sweep that was killed before its first job has only Hydra's file, which names our configs.
         if (folder / name).exists() and b"sotarl.configs" not in (folder / name).read_bytes():

@@ -1,48 +1,49 @@
 """`search-<digest>.json`: the batches that a search has proposed. Their runs' folders hold the rest."""
 
-import json
+import contextlib
 import shlex
 from pathlib import Path
+from typing import Any
 
-from sotarl.common.errors import UserError
-from sotarl.common.storage import migrations
-from sotarl.common.storage.files import write_atomically, writing
-from sotarl.sweeps.index import Index
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+
+from sotarl.common.storage.migrations import reading_json
+from sotarl.sweeps.index import IF_DAMAGED, Index
 from sotarl.sweeps.search.race import Settings
-from sotarl.sweeps.search.space import Layout
+from sotarl.sweeps.search.space import Space, ends_of, value_of
 
 
-class Journal:
-    """`digest` tells this search from others in the same folder."""
+def read_batches(path: Path, index: Index, space: Space) -> tuple[list[list[Settings]], int]:
+    """The batches so far, and how many more trials an earlier release's search counted: it had repeats.
 
-    def __init__(self, folder: Path, digest: str) -> None:
-        self.path = folder / f"search-{digest}.json"
-        self.batches: list[list[Settings]] = self._read() if self.path.exists() else []
-
-    def save(self) -> None:
-        content = {"format_version": migrations.FORMAT_VERSION, "batches": self.batches}
-        with writing(self.path):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(self.path, json.dumps(content).encode())
-
-    def _read(self) -> list[list[Settings]]:
-        try:
-            batches = migrations.as_current(json.loads(self.path.read_bytes()), self.path)["batches"]
-            return [[dict(settings) for settings in batch] for batch in batches]
-        except UserError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{self.path} is damaged. Restore it, or use a new hydra.sweep.dir.") from None
-
-
-def trials_without_journal(folder: Path, layout: Layout) -> tuple[list[Settings], int]:
-    """What an earlier release's search tried in this space, and its count of trials, with repeats.
-
-    It kept only its jobs' commands, and today's Optuna would not propose the same again.
+    That release kept only its jobs' commands, and today's Optuna would not propose the same again.
     """
-    if any(folder.glob("search-*.json")) or (folder / "multirun.yaml").exists():
+    if path.exists():
+        with reading_json(path, IF_DAMAGED) as journal:
+            return [[dict(settings) for settings in batch] for batch in journal["batches"]], 0
+    if any(index.folder.glob("search-*.json")) or (index.folder / "multirun.yaml").exists():
         return [], 0
-    jobs = [job for job in Index(folder).read().values() if "command" in job]
-    found = [layout.settings_in(shlex.split(job["command"])) for job in jobs]
+    jobs = [job for job in index.read().values() if "command" in job]
+    found = [_settings_in(job["command"], space) for job in jobs]
     tried = [settings for place, settings in enumerate(found) if settings and settings not in found[:place]]
-    return tried, max(job["number"] for job in jobs) + 1 if tried and all(found) else len(tried)
+    if not tried:
+        return [], 0
+    return [tried], max(job["number"] for job in jobs) + 1 - len(tried) if all(found) else 0
+
+
+def _settings_in(command: str, space: Space) -> Settings | None:
+    """The point of the space that a job's command names, if it names one."""
+    texts = {key.lstrip("+"): text for key, _, text in (word.partition("=") for word in shlex.split(command))}
+    found = {key: _within(each, texts.get(key.lstrip("+"), "")) for key, each in space.items()}
+    return None if None in found.values() else found
+
+
+def _within(distribution: BaseDistribution, text: str) -> Any:
+    """None if `text` is none of its values."""
+    ends = ends_of(distribution)
+    if isinstance(distribution, CategoricalDistribution):
+        return next((choice for choice in ends if value_of(choice) == value_of(text)), None)
+    with contextlib.suppress(ValueError):
+        number = type(ends[0])(text)
+        return number if ends[0] <= number <= ends[1] else None
+    return None

@@ -1,16 +1,13 @@
 """Asks Optuna what to try next."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from sotarl.sweeps.search.options import Sampler
 from sotarl.sweeps.search.race import Race, Settings
+from sotarl.sweeps.search.space import Space
 
-Space = Mapping[str, BaseDistribution]
 # If this many draws give only settings that have been tried, the space counts as used up.
 MAX_REPEATS = 200
 
@@ -33,7 +30,7 @@ def propose(space: Space, race: Race, count: int, sampler: Sampler) -> list[Sett
     tried = [trial.settings for trial in race.trials]
     batch: list[Settings] = []
     for _ in range(count + MAX_REPEATS):
-        settings = study.ask(dict(space)).params
+        settings = study.ask(space).params
         if settings in tried or settings in batch:
             study.sampler = at_random  # TPE would go on proposing its favourite.
         else:
@@ -55,7 +52,7 @@ def _history(space: Space, race: Race) -> list[FrozenTrial]:
                 value=scores[race.end].get(trial),
                 intermediate_values={} if stop is None else {stop: scores[stop][trial]},
                 params=trial.settings,
-                distributions=dict(space),
+                distributions=space,
             )
         )
     return history

@@ -113,7 +113,7 @@ class Race:
             self.advance(living, self.seeds, stage, bars)
             living = [trial for trial in living if trial.stages > stage]
             if stage < self.end:
-                self.stop_those_behind(stage, earlier, living)
+                self._stop_those_behind(stage, earlier, living)
                 living = [trial for trial in living if trial.stopped_at is None]
         self._check_metric_exists()
         return new
@@ -148,7 +148,7 @@ class Race:
         is_one_run = len(self.tasks) * len(self.seeds) == 1
         return self._median(rung, peers) if is_one_run and peers[-1] in earlier else math.inf
 
-    def stop_those_behind(self, rung: int, earlier: list[Trial], living: list[Trial]) -> None:
+    def _stop_those_behind(self, rung: int, earlier: list[Trial], living: list[Trial]) -> None:
         if peers := _peers(rung, earlier, living):
             median = self._median(rung, peers)
             scores = self.scores(rung)

@@ -1,6 +1,5 @@
 """Sorts a search's overrides into what is fixed, what is chosen, and the seeds and tasks to average over."""
 
-import contextlib
 import dataclasses
 import itertools
 import math
@@ -25,12 +24,14 @@ SEED_KEYS = ("env.seed", "seed")
 TASK_KEYS = ("env.name", "env.task", "replay_buffer.dataset")
 MAX_VALUES = 10_000
 
+Space = dict[str, BaseDistribution]
+
 
 @dataclasses.dataclass
 class Layout:
     """Keys are as Hydra takes them, with any `+`."""
 
-    space: dict[str, BaseDistribution] = dataclasses.field(default_factory=dict)
+    space: Space = dataclasses.field(default_factory=dict)
     fixed: list[str] = dataclasses.field(default_factory=list)
     # The overrides of each task, by its name. With no list of tasks there is one, with no name.
     tasks: dict[str, list[str]] = dataclasses.field(default_factory=dict)
@@ -86,12 +87,6 @@ class Layout:
         """The first values of the ranges for 0, and the last for -1."""
         return {key: ends_of(distribution)[end] for key, distribution in self.space.items()}
 
-    def settings_in(self, words: list[str]) -> Settings | None:
-        """The point of the space that a job's command names, if it names one."""
-        texts = {key.lstrip("+"): text for key, _, text in (word.partition("=") for word in words)}
-        found = {key: _within(each, texts.get(key.lstrip("+"), "")) for key, each in self.space.items()}
-        return None if None in found.values() else found
-
 
 def ends_of(distribution: Any) -> tuple[Any, ...]:
     if isinstance(distribution, CategoricalDistribution):
@@ -103,17 +98,6 @@ def value_of(chosen: Any) -> Any:
     """A choice is held as Hydra's text for it, as Optuna takes no lists."""
     override = parse(f"key={chosen}")
     return override.value() if override else None
-
-
-def _within(distribution: BaseDistribution, text: str) -> Any:
-    """None if `text` is none of its values."""
-    ends = ends_of(distribution)
-    if isinstance(distribution, CategoricalDistribution):
-        return next((choice for choice in ends if value_of(choice) == value_of(text)), None)
-    with contextlib.suppress(ValueError):
-        number = type(ends[0])(text)
-        return number if ends[0] <= number <= ends[1] else None
-    return None
 
 
 def _parsed(word: str) -> Override:

@@ -2,15 +2,12 @@
 
 import contextlib
 import re
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from sotarl.common.config import Config
 from sotarl.common.config.keys import dotted, get_key
@@ -18,15 +15,15 @@ from sotarl.common.config.validation import validate
 from sotarl.common.envs.arguments import digest_of
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import read_config
+from sotarl.common.storage.files import write_json
 from sotarl.jobs import with_dataset_found
-from sotarl.settings.compose import Composer
+from sotarl.settings.files import unresolved
 from sotarl.settings.overrides import quoted
 from sotarl.suites import reference_scores
 from sotarl.sweeps.identity import JobIdentity
-from sotarl.sweeps.index import Index
 from sotarl.sweeps.search import verdict
 from sotarl.sweeps.search.confirmation import FINALISTS, confirm
-from sotarl.sweeps.search.journal import Journal, trials_without_journal
+from sotarl.sweeps.search.journal import read_batches
 from sotarl.sweeps.search.options import Options, seeds_from
 from sotarl.sweeps.search.proposals import propose
 from sotarl.sweeps.search.race import Job, Race, Settings
@@ -43,26 +40,20 @@ HIDDEN = (
 JOB_NUMBER = re.compile(r"\$\{hydra[.:]job\.num\}")
 
 
-class Launch(NamedTuple):
-    options: Options
-    composer: Composer
-    folder: Path
-    # From overrides to the command that runs them alone.
-    command_for: Callable[[list[str]], str]
-
-
 class SearchSweeper(Sweeper):
-    launch: ClassVar[Launch]
+    # The `Sweep`, whose module imports this one.
+    launch: ClassVar[Any]
 
     @classmethod
-    def register(cls, target: str, launch: Launch) -> None:
+    def register(cls, target: str, launch: Any) -> None:
         """Hydra takes a plugin only under a name in `hydra_plugins`, and we install no such package."""
         cls.launch = launch
         Plugins.instance().class_name_to_class[target] = cls
 
     def __init__(self, **_: Any) -> None:
         """Hydra passes the keys of hydra.sweeper, which `launch` has already checked."""
-        self.options, self.composer, self.folder, self.command_for = self.launch
+        self.options: Options = self.launch.search
+        self.script, self.folder, self.index = self.launch.script, self.launch.folder, self.launch.index
         # Each run's number, by its overrides. A paused run keeps it.
         self.numbers: dict[tuple[str, ...], int] = {}
 
@@ -73,8 +64,8 @@ class SearchSweeper(Sweeper):
 
     def sweep(self, arguments: list[str]) -> None:
         options = self.options
-        in_yaml = dotted(_unresolved(self.composed))
-        self.layout = Layout.of(options.params or {}, arguments, self.composer.script.config_type, in_yaml)
+        in_yaml = dotted(unresolved(self.composed))
+        self.layout = Layout.of(options.params or {}, arguments, self.script.config_type, in_yaml)
         cfg = self._checked_config()
         self.configured_seed = cfg.seed
         seeds = self.layout.seeds or seeds_from(cfg.seed, options.seeds)
@@ -87,34 +78,32 @@ class SearchSweeper(Sweeper):
             for name in self.layout.tasks
         }
         race = Race(self._run_jobs, options, tasks, seeds)
-        journal = Journal(self.folder, self._digest(cfg, seeds))
-
-        known_jobs = Index(self.folder).read().keys()
-        tried, count = trials_without_journal(self.folder, self.layout)
-        journal.batches += [tried] if tried else []
-        self._run_trials(race, journal, options.n_trials - (count - len(tried)))
+        self.journal = self.folder / f"search-{self._digest(cfg, seeds)}.json"
+        self.batches, repeats = read_batches(self.journal, self.index, self.layout.space)
+        known_jobs = self.index.read().keys()
+        self._run_trials(race, options.n_trials - repeats)
 
         # An earlier release's finished search stays as it is, unless the user asks for more.
-        is_as_found = not journal.path.exists() and Index(self.folder).read().keys() == known_jobs
-        typed = _unresolved(self.composed.hydra.overrides.hydra)
+        is_as_found = not self.journal.exists() and self.index.read().keys() == known_jobs
+        typed = unresolved(self.composed.hydra.overrides.hydra)
         asks = any("hydra.sweeper.confirm_seeds=" in word for word in typed)
         confirmation = None
         if confirm_seeds and race.ranking() and (asks or not is_as_found):
-            journal.save()
+            write_json(self.journal, {"batches": self.batches})
             print("Running the best trials and the defaults on new seeds.")
             confirmation = confirm(race, confirm_seeds)
         verdict.report(self.folder, race, confirmation, lambda settings: self._command(settings, seeds[0]))
 
-    def _run_trials(self, race: Race, journal: Journal, count: int) -> None:
+    def _run_trials(self, race: Race, count: int) -> None:
         """The stored batches come first. Their jobs return at once, or go on where they stopped."""
         options = self.options
-        stored = list(journal.batches)
+        stored = list(self.batches)
         while (left := count - len(race.trials)) > 0:
             if stored:
                 batch = stored.pop(0)[:left]
             elif batch := propose(self.layout.space, race, min(options.n_jobs, left), options.sampler):
-                journal.batches.append(batch)
-                journal.save()
+                self.batches.append(batch)
+                write_json(self.journal, {"batches": self.batches})
             else:
                 print("No new settings are left to try.")
                 return
@@ -127,7 +116,7 @@ class SearchSweeper(Sweeper):
 
     def _run_jobs(self, jobs: list[Job]) -> list[Result]:
         first_number = len(self.numbers)
-        subdir = str(_unresolved(self.composed.hydra.sweep)["subdir"])
+        subdir = str(unresolved(self.composed.hydra.sweep)["subdir"])
         batch = []
         for job in jobs:
             words = self._overrides(job.settings, self.layout.tasks[job.task], job.seed)
@@ -147,7 +136,7 @@ class SearchSweeper(Sweeper):
 
     def _command(self, settings: Settings, seed: int) -> str:
         lists = self.layout.task_lists
-        return self.command_for(["-m"] * bool(lists) + self._overrides(settings, lists, seed))
+        return self.launch.command_for(["-m"] * bool(lists) + self._overrides(settings, lists, seed))
 
     def _checked_config(self) -> Config:
         """Of the defaults or, as a searched key may have none that fits, of a corner of the space."""
@@ -162,18 +151,10 @@ class SearchSweeper(Sweeper):
     def _config(self, overrides: list[str]) -> Config:
         as_a_job = ["hydra.job.num=0", "hydra.job.id=0", "hydra.runtime.output_dir=."]
         composed = self.loader.load_sweep_config(self.composed, [*overrides, *as_a_job])
-        outer = HydraConfig.instance().cfg
-        try:
-            HydraConfig.instance().set_config(composed)  # Lets ${hydra:...} be resolved.
-            return validate(
-                self.composer.script.config_type, self.composer.settings(composed, composed.hydra)
-            )
-        finally:
-            HydraConfig.instance().cfg = outer
+        return validate(self.script.config_type, self.launch.composer.settings_outside_a_job(composed))
 
     def _check_plan(self, cfg: Config, seeds: list[int], confirm_seeds: list[int]) -> None:
         options = self.options
-        script = self.composer.script
         if shared := sorted(set(seeds) & set(confirm_seeds)):
             raise UserError(f"hydra.sweeper.confirm_seeds must be new, but the trials use {shared}.")
         runs = len(self.layout.tasks) * (options.n_trials * len(seeds) + (FINALISTS + 2) * len(confirm_seeds))
@@ -182,7 +163,10 @@ class SearchSweeper(Sweeper):
                 f"A search may have {MAX_RUNS:,} runs at most, and this one has {runs:,}. Lower "
                 "hydra.sweeper.n_trials, or give fewer seeds or tasks."
             )
-        if options.metric.startswith("eval/") and not with_dataset_found(script, cfg, self.folder).evaluates:
+        if (
+            options.metric.startswith("eval/")
+            and not with_dataset_found(self.script, cfg, self.folder).evaluates
+        ):
             raise UserError(
                 f"No trial would have {options.metric}, as nothing is evaluated. Name an env with env.name, "
                 "or another metric with hydra.sweeper.metric and hydra.sweeper.direction."
@@ -190,13 +174,11 @@ class SearchSweeper(Sweeper):
 
     def _hides_test_env(self, cfg: Config) -> bool:
         """An env that chose the winner is no fair test of it."""
-        has_two_envs = (
-            cfg.logger.test_env and with_dataset_found(self.composer.script, cfg, self.folder).env.name
-        )
+        has_two_envs = cfg.logger.test_env and with_dataset_found(self.script, cfg, self.folder).env.name
         if not has_two_envs or not self.options.metric.startswith("eval/"):
             return False
         hides = self.options.hide_test_env
-        first_job = next(iter(Index(self.folder).read()), "0")
+        first_job = next(iter(self.index.read()), "0")
         with contextlib.suppress(UserError):  # A search that began in the test env keeps its scores.
             hides = hides and not get_key(read_config(self.folder / first_job), "logger.test_env")
         print(
@@ -208,7 +190,7 @@ class SearchSweeper(Sweeper):
 
     def _digest(self, cfg: Config, seeds: list[int]) -> str:
         """Of what makes this another search. Its budget and its count of trials may change."""
-        job = JobIdentity(self.composer.script, cfg, [], {})
+        job = JobIdentity(self.script, cfg, [], {})
         space = {
             key: [ends_of(each), getattr(each, "log", None), getattr(each, "step", None)]
             for key, each in self.layout.space.items()
@@ -216,7 +198,3 @@ class SearchSweeper(Sweeper):
         options = self.options
         goal = [options.metric, options.direction, options.sampler.name, options.sampler.seed]
         return digest_of([job.digest, job.code, space, sorted(self.layout.tasks), sorted(seeds), goal])
-
-
-def _unresolved(node: Any) -> Any:
-    return OmegaConf.to_container(node, resolve=False)

@@ -9,7 +9,7 @@ import yaml
 
 from sotarl.common.errors import UserError, counted, number
 from sotarl.common.storage.files import write_atomically
-from sotarl.sweeps.results import describe_failures
+from sotarl.sweeps.index import Index
 from sotarl.sweeps.search.confirmation import Confirmation, Rerun
 from sotarl.sweeps.search.race import Race, Settings, Trial
 from sotarl.sweeps.search.space import value_of
@@ -27,7 +27,7 @@ def describe_trial(race: Race, trial: Trial) -> str:
 
 def failures_of(trials: list[Trial], folder: Path) -> str:
     errors = {result.folder: result.error for trial in trials for result in trial.results.values()}
-    return describe_failures(errors, folder)
+    return Index(folder).describe_failures(errors)
 
 
 def report(
@@ -47,7 +47,7 @@ def report(
         "name": "optuna",
         "best_params": _values(best.settings),
         "best_value": winner.mean if winner and winner.scores else score,
-        "interval": _interval(winner) if winner else None,
+        "interval": winner and winner.interval,
         "better_than_defaults": confirmation.is_better if confirmation else None,
         "verdict": verdict,
         "score": _score_name(race),
@@ -119,15 +119,11 @@ def _describe_rerun(rerun: Rerun) -> str:
     return number(rerun.mean) + (f" ({number(ends[0])} to {number(ends[1])})" if ends else "")
 
 
-def _interval(rerun: Rerun) -> list[float] | None:
-    return list(rerun.interval or ()) or None
-
-
 def _rerun_entry(race: Race, rerun: Rerun, folder: Path) -> dict[str, Any]:
     return {
         "trial": "defaults" if rerun.original is None else race.trials.index(rerun.original),
         "score": rerun.mean if rerun.scores else None,
-        "interval": _interval(rerun),
+        "interval": rerun.interval,
         "by_seed": rerun.scores,
         "folders": _folders(rerun.trial, folder),
     }
