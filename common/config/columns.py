@@ -45,3 +45,7 @@ class ColumnsConfig(Section):
         description="The episodes to read. For robomimic, a mask's name. For LeRobot, a list of their "
         "numbers, or `downloaded` for those whose files are there. null is all.",
     )
+
+    def patterns(self, key: str) -> list[str]:
+        names = getattr(self, key)
+        return [names] if isinstance(names, str) else names or []

@@ -1,11 +1,9 @@
 """Brings logged actions from the env's terms to the agent's: [-1, 1], or counted from 0."""
 
-import fnmatch
-
 import numpy as np
 
 from sotarl.common.datasets.columns import Column, Entries, blocks, side_by_side
-from sotarl.common.datasets.keys import plain_name
+from sotarl.common.datasets.keys import named
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
 from sotarl.common.spec import ActionPart, ActionSpec
@@ -27,35 +25,28 @@ def read_actions(
     """With no `spec`, the data gives one."""
     if spec is not None:
         _check_widths(columns, spec, request)
-        if request.has_env and request.columns.discrete is not None:
-            request.notes.append(
-                "The env gives the actions, so replay_buffer.columns.discrete has no effect."
-            )
+    if request.has_env and request.columns.discrete is not None:
+        request.notes.append("The env gives the actions, so replay_buffer.columns.discrete has no effect.")
     column = side_by_side(list(columns.values()))
     discrete = _discrete_columns(columns, column, request) if spec is None else ~np.array(spec.is_continuous)
     values = column.numbers(np.float64 if discrete.all() else np.float32)
-    if discrete.any():
-        why = (
-            "which is not a discrete action. For continuous actions, use a script and an env that take them."
-        )
-        if spec and spec.kind == "mixed":
-            why = f"but that column is discrete. The action is {spec.reading()}."
-        elif not spec and request.columns.discrete:
-            why = "but replay_buffer.columns.discrete says that it is a choice."
-        column.refuse(discrete & (values != np.round(values)), values, 0, why)
+    why = "which is not a discrete action. For continuous actions, use a script and an env that take them."
+    if spec and spec.kind == "mixed":
+        why = f"but that column is discrete. The action is {spec.reading()}."
+    elif not spec and request.columns.discrete:
+        why = "but replay_buffer.columns.discrete says that it is a choice."
+    choices = values[:, discrete]
+    column.refuse(choices != choices.round(), choices, 0, why)
     if spec is None:
         spec = _infer(columns, column, values, discrete)
         request.notes.append(f"With no env, the actions' bounds are the data's own range: {bounds(spec)}.")
     elif request.widens_actions:
         own = _infer(columns, column, values, discrete)
-        wider = {
-            "low": np.minimum(spec.low, own.low).tolist(),
-            "high": np.maximum(spec.high, own.high).tolist(),
-        }
-        spec = ActionSpec(**spec.model_dump() | wider)
-    if discrete.any():
-        why = f"outside {request.owner}'s actions, {bounds(spec)}. {request.misfit()}"
-        column.refuse(discrete & ((values < spec.low) | (values > spec.high)), values, 0, why)
+        low, high = np.minimum(spec.low, own.low).tolist(), np.maximum(spec.high, own.high).tolist()
+        spec = ActionSpec(**spec.model_dump() | {"low": low, "high": high})
+    lowest, highest = np.array([spec.low, spec.high])[:, discrete]
+    why = f"outside {request.owner}'s actions, {bounds(spec)}. {request.misfit()}"
+    column.refuse((choices < lowest) | (choices > highest), choices, 0, why)
     return spec.encode_values(values) if discrete.all() else _scale(column, values, spec, request), spec
 
 
@@ -65,13 +56,12 @@ def bounds(spec: ActionSpec) -> str:
 
 def _discrete_columns(columns: Entries, joined: Column, request: Request) -> np.ndarray:
     """A flag for each column, where no env says."""
-    own_names = ["/".join(map(str, path)) for path, each in columns.items() for _ in range(each.width)]
-    if () in columns:
-        own_names = list(map(str, range(joined.width)))
+    own_names = ["/".join(map(str, path or [i])) for path, each in columns.items() for i in range(each.width)]
     names = np.array(request.action_names or own_names)
     is_label = np.isin(names, request.labelled)
     if request.columns.discrete is not None:
-        return is_label | _named(request.columns.discrete, names.tolist())
+        distinct = list(dict.fromkeys(names.tolist()))
+        return is_label | np.isin(names, named(request.columns, "discrete", distinct, "action's columns"))
     if request.discrete is not None:
         return np.full(joined.width, request.discrete)
     values = joined.numbers()
@@ -86,20 +76,6 @@ def _discrete_columns(columns: Entries, joined: Column, request: Request) -> np.
             "choices in replay_buffer.columns.discrete."
         )
     return discrete
-
-
-def _named(patterns: str | list[str], names: list[str]) -> np.ndarray:
-    found = np.zeros(len(names), bool)
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        glob = plain_name(pattern).replace("[", "[[]")
-        matches = [fnmatch.fnmatchcase(plain_name(name), glob) for name in names]
-        if not any(matches):
-            raise UserError(
-                f"replay_buffer.columns.discrete names '{pattern}', but the action's columns are: "
-                f"{', '.join(dict.fromkeys(names))}."
-            )
-        found |= matches
-    return found
 
 
 def _check_widths(columns: Entries, spec: ActionSpec, request: Request) -> None:
@@ -121,9 +97,9 @@ def _check_widths(columns: Entries, spec: ActionSpec, request: Request) -> None:
 def _infer(columns: Entries, joined: Column, values: np.ndarray, discrete: np.ndarray) -> ActionSpec:
     low = tuple(values.min(0).tolist())
     high = tuple(values.max(0).tolist())
-    if discrete.any():
-        why = f"which would make over {MAX_INFERRED_CHOICES:,} choices. Number the actions from 0."
-        joined.refuse(discrete & (values - low >= MAX_INFERRED_CHOICES), values, 0, why)
+    choices = values[:, discrete]
+    why = f"which would make over {MAX_INFERRED_CHOICES:,} choices. Number the actions from 0."
+    joined.refuse(choices - choices.min(0) >= MAX_INFERRED_CHOICES, choices, 0, why)
     dtype = "int64" if discrete.all() else "float32"
     fields = kind_of((~discrete).tolist()) | {"dtype": dtype, "low": low, "high": high}
     if () in columns:

@@ -9,8 +9,8 @@ import numpy as np
 from sotarl.common.datasets.actions import read_actions
 from sotarl.common.datasets.columns import Columns, check_lengths, check_memory, entries, take, unread_keys
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.episodes import find_episode_ends, known_ends
-from sotarl.common.datasets.fields import choose_keys, end_columns
+from sotarl.common.datasets.episodes import end_columns, find_episode_ends, known_ends
+from sotarl.common.datasets.keys import choose_keys
 from sotarl.common.datasets.observations import encode, infer_observation, is_a_copy, split_episodes
 from sotarl.common.datasets.request import Request
 from sotarl.common.datasets.row_order import check_not_in_turn
@@ -60,13 +60,14 @@ def build_dataset(
     check_memory(steps, observation_spec, copies, sum(column.width for column in actions.values()))
     request.note_unread(unread_keys(columns, {each.key for each in rewards + observations + others}, steps))
 
+    quiet = replace(request, notes=[])
     reward = rewards[0].scalars() if rewards else np.zeros(steps, np.float32)
-    encoded, checksum = encode(observation_spec, observations, request.notes, sources, request.columns.subset)
+    encoded, checksum = encode(observation_spec, observations, request, sources, request.columns.subset)
     observation = encoded[:steps]
     logged_next = None
     if next_observations:
         reading = ("next", request.columns.subset)
-        logged_next = encode(observation_spec, next_observations, [], sources, reading)[0][:steps]
+        logged_next = encode(observation_spec, next_observations, quiet, sources, reading)[0][:steps]
     if logged_next is not None and not request.is_plain_d4rl and is_a_copy(logged_next, observation):
         request.notes.append(
             f"'{keys['next_observations']}' is a copy of '{keys['observations']}', so the following row is "
@@ -78,7 +79,7 @@ def build_dataset(
     action, action_spec = read_actions(actions, action_spec, request)
     if lengths is None:
         # What is assumed about the ends matters only for rewards and for consecutive rows.
-        ends_request = request if rewards or request.needs_order else replace(request, notes=[])
+        ends_request = request if rewards or request.needs_order else quiet
         ends = find_episode_ends(marks, observation, logged_next, ends_request)
     else:
         ends = known_ends(marks["terminals"], lengths)

@@ -82,12 +82,10 @@ class Column:
         return Column(self.key, (len(rows), *self.shape[1:]), self.dtype, read, place)
 
     def equals(self, other: "Column") -> bool:
-        if len(self) != len(other) or self.width != other.width:
-            return False
-        for start, stop in blocks(len(self), 8 * self.width):
-            if not np.array_equal(self.read(start, stop).ravel(), other.read(start, stop).ravel()):
-                return False
-        return True
+        return (len(self), self.width) == (len(other), other.width) and all(
+            np.array_equal(self.read(*rows).ravel(), other.read(*rows).ravel())
+            for rows in blocks(len(self), 8 * self.width)
+        )
 
 
 # A file's columns by key. A key inside a group, as for a Dict or Tuple, is written group/key.
@@ -133,9 +131,9 @@ def take(columns: Columns, key: str) -> Column:
 def entries(columns: Columns, key: str, paths: list[SpacePath] | None = None) -> Entries:
     """With no `paths`, every array of numbers under `key`, in the order that specs use."""
     if paths is None:
-        paths = [_path_in(name) for name in keys_under(columns, key) if columns[name].holds_numbers]
+        numeric = [name for name in keys_under(columns, key) if columns[name].holds_numbers]
+        paths = [()] if key in columns else [tuple(map(_step, name.split("/")[1:])) for name in numeric]
         paths.sort(key=lambda path: [(isinstance(step, str), step) for step in path])
-        paths = [()] if key in columns else paths
     if not paths:
         raise UserError(f"'{key}' has no array of numbers. Save one, with a row for each step.")
     return {path: take(columns, nested_key(key, path)) for path in paths}
@@ -146,13 +144,10 @@ def nested_key(key: str, path: SpacePath) -> str:
     return "/".join([key, *(step if isinstance(step, str) else f"_index_{step}" for step in path)])
 
 
-def _path_in(nested: str) -> SpacePath:
-    """The path for which `nested_key` gives this key."""
-    path: list[str | int] = []
-    for step in nested.split("/")[1:]:
-        index = re.fullmatch(r"_index_(0|[1-9][0-9]*)", step)
-        path.append(int(index[1]) if index else step)
-    return tuple(path)
+def _step(name: str) -> str | int:
+    """The step of a path for which `nested_key` gives this name."""
+    index = re.fullmatch(r"_index_(0|[1-9][0-9]*)", name)
+    return int(index[1]) if index else name
 
 
 def top_key(key: str) -> str:

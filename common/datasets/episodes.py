@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sotarl.common.datasets.columns import Column, array_column, blocks
+from sotarl.common.datasets.columns import Column, Columns, array_column, blocks, take
 from sotarl.common.datasets.request import Request
 from sotarl.common.datasets.row_order import check_flags
 from sotarl.common.errors import UserError, counted
@@ -41,20 +41,51 @@ def terminal_column(key: str, ended: np.ndarray, lengths: np.ndarray, request: R
     return array_column(key, terminals)
 
 
+def end_columns(columns: Columns, keys: dict[str, str], steps: int) -> dict[str, Column]:
+    """The flags and the episode ids of a file of flat arrays, by field."""
+    # Some of these names are also used for other things, such as a list of each episode's first row.
+    found = {field: columns[key] for field, key in keys.items() if key in columns}
+    counts = {field: len(x) for field, x in found.items() if x.holds_numbers and x.shape and x.width == 1}
+    marks = {field: take(columns, keys[field]) for field in ("terminals", "timeouts") if field in keys}
+    for field in ("dones", "episode_starts", "episode"):
+        if field in keys and ("terminals" not in keys or counts.get(field) == steps):
+            marks[field] = take(columns, keys[field])
+    # Diffusion Policy's Zarr layout has the row after each episode's last.
+    if (key := keys.get("episode_ends")) and "episode_starts" not in marks:
+        ends = columns[key].scalars(np.float64) if counts.get("episode_ends") else np.zeros(1)
+        if ends[-1] == steps and not (ends % 1).any() and (np.diff(ends, prepend=0) >= 1).all():
+            marks["episode_starts"] = array_column(key, np.isin(np.arange(steps), ends.astype(np.int64)))
+        elif not marks.keys() - {"timeouts"}:
+            raise UserError(
+                f"'{key}' should hold the row after each episode's last, rising to {steps}. "
+                "Save that, or save flags as dones."
+            )
+    # jaxrl's masks are 0 at a terminal and otherwise 1.
+    if "terminals" not in keys and counts.get("masks") == counts.get("dones") == steps:
+        masks = found["masks"].scalars(np.float64)
+        terminals = (masks == 0) & marks["dones"].flags()
+        if (terminals | (masks == 1)).all():
+            marks["terminals"] = array_column(keys["masks"], terminals)
+    return marks
+
+
 def find_episode_ends(
     columns: dict[str, Column], observation: np.ndarray, next_observation: np.ndarray | None, request: Request
 ) -> EpisodeEnds:
-    """`columns` holds the flags and episode ids that the file has, by field."""
+    """`columns` are those of `end_columns`."""
     steps = len(observation)
-    terminals, timeouts, dones = (
+    terminals, timeouts, dones, starts = (
         columns[field].flags() if field in columns else np.zeros(steps, bool)
-        for field in ("terminals", "timeouts", "dones")
+        for field in ("terminals", "timeouts", "dones", "episode_starts")
     )
     if "dones" in columns and columns["dones"].key == "episode_terminals" and request.checks_meaning:
         # d3rlpy 1 ends episodes only there, and some of its files flag a terminal a row early too.
         terminals = terminals & dones if (terminals & dones).any() else terminals
     flagged = terminals | timeouts | dones
-    boundaries = _episode_boundaries(columns, flagged)
+    # True at each row after which an episode start or another episode id follows.
+    boundaries = np.append(starts[1:], False)
+    if "episode" in columns:
+        boundaries[:-1] |= _id_changes(columns["episode"], flagged)
     done = flagged | boundaries
 
     # People also fill `timeouts` with zeros, or save `terminated or truncated` as `terminals`.
@@ -132,16 +163,6 @@ def _check_no_time_limit(lengths: np.ndarray, key: str) -> None:
             f"ended by themselves, set replay_buffer.columns.terminated={key} or, in a file of flat arrays, "
             "save it as terminals."
         )
-
-
-def _episode_boundaries(columns: dict[str, Column], flagged: np.ndarray) -> np.ndarray:
-    """True at each row after which an episode start or another episode id follows."""
-    boundaries = np.zeros_like(flagged)
-    if "episode_starts" in columns:
-        boundaries[:-1] = columns["episode_starts"].flags()[1:]
-    if "episode" in columns:
-        boundaries[:-1] |= _id_changes(columns["episode"], flagged)
-    return boundaries
 
 
 def _id_changes(column: Column, flagged: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Chooses among the named features of a robot's recording, and gives them to `build_dataset`."""
 
-import fnmatch
 import itertools
 import math
 from collections.abc import Callable, Collection
@@ -15,8 +14,9 @@ from sotarl.common.datasets.build import build_dataset
 from sotarl.common.datasets.columns import Column, nested_key, side_by_side
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.episodes import terminal_column
+from sotarl.common.datasets.keys import named
 from sotarl.common.datasets.request import Request
-from sotarl.common.errors import UserError, did_you_mean
+from sotarl.common.errors import UserError
 from sotarl.common.spec.paths import SpacePath
 
 # The field that each key of `replay_buffer.columns` chooses.
@@ -41,7 +41,7 @@ class Features:
         states = [name for name, shape in shapes.items() if len(shape) < 3 and math.prod(shape[1:]) < 64]
         usual["observation"] = [name for name in usual["observation"] if name in cameras or name in states]
         for key, field in FIELDS.items():
-            names = self._named(key) or usual[key]
+            names = named(request.columns, key, list(shapes), "features") or usual[key]
             if not names and key != "terminated" and (key != "reward" or request.needs_rewards):
                 raise UserError(
                     f"it has no {key}. It has: {', '.join(shapes)}. Name one with "
@@ -52,18 +52,6 @@ class Features:
         self.names = list(dict.fromkeys(itertools.chain(*self.chosen.values())))
         request.notes.append(f"Features used: {', '.join(self.names)}.")
         request.note_unread([name for name in shapes if name not in self.names])
-
-    def _named(self, key: str) -> list[str]:
-        patterns = getattr(self.request.columns, key) or []
-        names = []
-        for pattern in [patterns] if isinstance(patterns, str) else patterns:
-            if not (matches := fnmatch.filter(self.shapes, pattern.replace("[", "[[]"))):
-                raise UserError(
-                    f"replay_buffer.columns.{key} names '{pattern}', but no feature is called that."
-                    f"{did_you_mean(pattern, list(self.shapes))} It has: {', '.join(self.shapes)}."
-                )
-            names += matches
-        return list(dict.fromkeys(names))
 
     def _by_path(self, key: str, names: list[str]) -> dict[SpacePath, list[str]]:
         """With no spec, features keep their names. Otherwise each entry of the space finds its feature."""

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,7 @@ def columns_in(group: h5py.Group | NpzFile) -> Columns:
         # macOS adds a copy of each name, with other content, to the archives that it makes.
         names = [name for name in group.zip.namelist() if not name.startswith("__MACOSX/")]
         keys = [name.removesuffix(".npy") for name in names if name.endswith(".npy")]
-        return {key: _npz_column(group.zip, key) for key in keys}
+        return {key: _npz_column(group, key) for key in keys}
     return {key: array_column(key, array) for key, array in _hdf5_arrays(group)}
 
 
@@ -94,29 +93,19 @@ def _hdf5_arrays(
                 yield f"{key}/{inner_key}", array
 
 
-def _npz_column(archive: zipfile.ZipFile, key: str) -> Column:
+def _npz_column(archive: Any, key: str) -> Column:
     """`numpy.load` would give a shape, or any row, only after reading the whole array."""
-    stream = archive.open(f"{key}.npy")
+    stream = archive.zip.open(f"{key}.npy")
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, column_major, dtype = read_header(stream)
     first_byte = stream.tell()
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
+    whole = functools.cache(lambda: archive[key])
 
-    def read_rows(start: int, stop: int) -> np.ndarray:
+    def read(start: int, stop: int) -> np.ndarray:
+        if column_major:  # pandas gives such arrays. No row is complete until the whole array is read.
+            return np.ascontiguousarray(whole()[start:stop])
         stream.seek(first_byte + start * row_bytes)
-        content = stream.read((stop - start) * row_bytes)
-        return np.frombuffer(content, dtype).reshape(stop - start, *shape[1:])
+        return np.frombuffer(stream.read((stop - start) * row_bytes), dtype).reshape(stop - start, *shape[1:])
 
-    @functools.cache
-    def whole_array() -> np.ndarray:
-        stream.seek(0)
-        return npy.read_array(stream, allow_pickle=False)
-
-    def read_column_major(start: int, stop: int) -> np.ndarray:
-        """pandas gives such arrays. No row is complete until the whole array is read."""
-        rows = np.ascontiguousarray(whole_array()[start:stop])
-        if stop == shape[0]:
-            whole_array.cache_clear()
-        return rows
-
-    return Column(key, shape, dtype, read_column_major if column_major else read_rows)
+    return Column(key, shape, dtype, read)

@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.datasets.columns import array_column, check_lengths, keys_under, take
-from sotarl.common.datasets.fields import INDIRECT_FIELDS, choose_keys, end_columns
-from sotarl.common.datasets.keys import field_of, keys_by_field
+from sotarl.common.datasets.episodes import end_columns
+from sotarl.common.datasets.keys import choose_keys, field_of, keys_by_field
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
 from sotarl.common.storage.files import sync, writing
@@ -71,14 +71,14 @@ def _columns(data: Any) -> dict[str, Any]:
         if str(key) in columns:
             raise UserError(f"there are two columns named '{key}'. Rename one of them.")
         columns[str(key)] = value
-    return columns
+    return {key: _plain(value) for key, value in columns.items()}
 
 
 def _is_table(columns: dict[str, Any], is_frame: bool) -> bool:
     """A table has names, ids or labels that flat arrays lack, but holds no images and no Dict spaces."""
     if not columns or not all(_row_count(value) for value in columns.values()):
         return is_frame
-    first_cells = {key: _from_torch(next(iter(value))) for key, value in columns.items()}
+    first_cells = {key: next(iter(value)) for key, value in columns.items()}
     known_cells = [cell for key, cell in first_cells.items() if field_of(key)]
     if any(isinstance(cell, Mapping) or np.asarray(cell, object).ndim > 1 for cell in known_cells):
         return False
@@ -93,7 +93,7 @@ def _is_table(columns: dict[str, Any], is_frame: bool) -> bool:
 def _row_count(value: Any) -> int:
     """0 for what is not an array or a list."""
     is_array = getattr(value, "ndim", 0) > 0 and not isinstance(value, Mapping)
-    return len(value) if is_array or isinstance(value, list | tuple) else 0
+    return len(value) if is_array or isinstance(value, list) else 0
 
 
 def _store_table(
@@ -106,7 +106,6 @@ def _store_table(
     from sotarl.common.datasets.formats.table.header import choose_columns, used_columns
 
     def as_arrow(value: Any) -> pa.Array:
-        value = _plain(value)
         if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind in "biuf":
             return pa.FixedSizeListArray.from_arrays(value.ravel(), value.shape[1])
         try:
@@ -114,10 +113,6 @@ def _store_table(
         except (pa.ArrowException, OverflowError):
             # Cells of mixed types. If the column is used, the reader names the first that is no number.
             return pa.array([None if cell is None else str(cell) for cell in value], pa.string())
-
-    def without_categories(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        """Categories may name values that no row has."""
-        return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
     def content_hash(table: pa.Table) -> str:
         """Of Arrow's own format: a Parquet file holds the version of the library that wrote it."""
@@ -128,7 +123,7 @@ def _store_table(
 
     whole = pa.table({key: as_arrow(value) for key, value in columns.items()})
     names = used_columns(choose_columns(list(columns), request))
-    used = pa.table({name: without_categories(whole[name]) for name in columns if name in names})
+    used = pa.table({name: whole[name] for name in columns if name in names})
     path = _path_for(folder, ".parquet", content_hash, used, whole)
     _write(path, lambda file: pq.write_table(used, file))
     if run is not None:
@@ -142,7 +137,7 @@ def _known_arrays(columns: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     arrays: dict[str, np.ndarray] = {}
     for key, value in columns.items():
         if field_of(key) == "episode":
-            ids = _array(key, _plain(value))
+            ids = _array(key, value)
             # An id that is text is replaced by its number among the sorted ids.
             is_number = ids.dtype.kind in "biuf"
             arrays[key] = ids if is_number else np.unique(ids, return_inverse=True)[1].reshape(ids.shape)
@@ -156,17 +151,16 @@ def _used_arrays(arrays: dict[str, np.ndarray], other_keys: list[str], needs_rew
     columns = {key: array_column(key, array) for key, array in arrays.items()}
     keys = choose_keys(columns, needs_rewards, other_keys)
     used = []
-    for field, key in keys.items():
-        names = [] if field in INDIRECT_FIELDS else keys_under(columns, key)
+    for key in filter(None, map(keys.get, ("observations", "actions", "rewards", "next_observations"))):
+        names = keys_under(columns, key)
         used += [take(columns, name) for name in names if name == key or arrays[name].dtype.kind not in "SU"]
-    check_lengths(used)
     used += end_columns(columns, keys, len(used[0])).values()
+    check_lengths(used)
     return {column.key: arrays[column.key] for column in used}
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
     """A Dict observation has an array for each entry, under a key such as observations/goal."""
-    value = _plain(value)
     if isinstance(value, list) and value and isinstance(value[0], Mapping):
         if not all(isinstance(row, Mapping) and row.keys() == value[0].keys() for row in value):
             raise UserError(f"the rows of '{key}' have different entries. Give every row the same ones.")
@@ -175,7 +169,7 @@ def _leaves(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
         value = {f"_index_{index}": list(item) for index, item in enumerate(zip(*value, strict=True))}
     if isinstance(value, Mapping):
         for name, entry in value.items():
-            yield from _leaves(f"{key}/{name}", entry)
+            yield from _leaves(f"{key}/{name}", _plain(entry))
     else:
         yield key, _array(key, value)
 
@@ -190,7 +184,10 @@ def _is_tuple_of_unlike_arrays(rows: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """With no tensors. The rows of a tuple, or of an array or column of Python objects, become a list."""
+    """With no tensors. The rows of a tuple, or of an array or column of Python objects, become a list.
+
+    So do categories, which may name values that no row has.
+    """
     holds_objects = getattr(getattr(value, "dtype", None), "kind", None) == "O" and np.ndim(value) > 0
     if isinstance(value, list | tuple) or holds_objects:
         return [_from_torch(row) for row in value]

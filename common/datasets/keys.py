@@ -1,7 +1,12 @@
-"""The names under which people save each array of a flat dataset."""
+"""Finds a file's names: by the usual spellings of each field, or by `replay_buffer.columns`."""
 
+import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+
+from sotarl.common.config.columns import ColumnsConfig
+from sotarl.common.datasets.columns import Columns, take, top_keys
+from sotarl.common.errors import UserError, did_you_mean
 
 # For each field, its spellings in lower case. The first is the one that the docs and messages use.
 SPELLINGS = {
@@ -25,6 +30,9 @@ SPELLINGS = {
     # 0 where the episode ended by itself.
     "masks": ("masks",),
 }
+# Each of these says where the episodes end.
+END_FIELDS = ("terminals", "dones", "episode_starts", "episode", "episode_ends")
+MAX_LISTED = 30
 D4RL_KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
 FIELD_OF_SPELLING = {spelling: field for field, spellings in SPELLINGS.items() for spelling in spellings}
 
@@ -43,6 +51,59 @@ def keys_by_field(keys: Iterable[str]) -> dict[str, list[str]]:
     for field, matches in found.items():
         matches.sort(key=lambda key: (SPELLINGS[field].index(plain_name(key)), key != field))
     return found
+
+
+def choose_keys(columns: Columns, needs_rewards: bool, other_keys: Sequence[str] = ()) -> dict[str, str]:
+    """For each field of a file of flat arrays, the key to read. Messages list `other_keys` too."""
+    found = keys_by_field(top_keys(columns))
+    required = ["observations", "actions", "rewards"] if needs_rewards else ["observations", "actions"]
+    if needs_rewards and found.keys().isdisjoint(END_FIELDS):
+        required.append("terminals")
+    for field in required:
+        if field not in found:
+            names = listed([*top_keys(columns), *other_keys]) or "nothing"
+            raise UserError(
+                f"'{field}' is missing. The file has: {names}. It needs observations, actions, rewards and "
+                f"one of {', '.join(END_FIELDS)}. It may have timeouts and next_observations."
+            )
+    # Of keys that mean the same, D4RL's is read. Without that one, they must hold the same values.
+    for chosen, *others in found.values():
+        for other in [] if chosen in D4RL_KEYS else others:
+            # Beside an observation, a state is usually the simulator's own.
+            if "state" in other.lower() and "state" not in chosen.lower():
+                continue
+            if {chosen, other} - columns.keys() or not take(columns, chosen).equals(take(columns, other)):
+                raise UserError(
+                    f"'{chosen}' and '{other}' mean the same, but their values differ. Remove or rename one."
+                )
+    return {field: matches[0] for field, matches in found.items()}
+
+
+def named(
+    columns: ColumnsConfig, key: str, names: list[str], what: str, globbed: Callable | None = None
+) -> list[str]:
+    """Those of `names` that this key chooses. `globbed` may decide what a glob matches."""
+    found = []
+    for pattern in columns.patterns(key):
+        alike = [name for name in names if plain_name(name) == plain_name(pattern)]
+        matches = [pattern] if pattern in names else alike
+        matches = matches or (globbed(pattern) if globbed else [x for x in names if fits_glob(x, pattern)])
+        if not matches:
+            raise UserError(
+                f"replay_buffer.columns.{key} names '{pattern}', but nothing is called that."
+                f"{did_you_mean(pattern, names)} The {what} are: {listed(names)}."
+            )
+        found += matches
+    return list(dict.fromkeys(found))
+
+
+def fits_glob(name: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(plain_name(name), plain_name(pattern).replace("[", "[[]"))
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = ", ".join(name or "(no name)" for name in names[:MAX_LISTED])
+    return shown if len(names) <= MAX_LISTED else f"{shown} and {len(names) - MAX_LISTED:,} more"
 
 
 def words_of(key: str) -> str:

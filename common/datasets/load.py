@@ -13,10 +13,9 @@ from tqdm import tqdm
 
 from sotarl.common.config.columns import ColumnsConfig
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.download import local_copy
 from sotarl.common.datasets.formats import format_of, minari
 from sotarl.common.datasets.minari_env import add_recorded_env
-from sotarl.common.datasets.names import is_minari_id, locate
+from sotarl.common.datasets.names import local_path
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError, counted, number
 from sotarl.common.spec import Spec
@@ -108,7 +107,7 @@ def _summary(name: str, dataset: Dataset) -> str:
 def _reading(name: str) -> Iterator[Path]:
     """Gives the dataset's path, and puts its name before the message of any error."""
     try:
-        yield local_copy(name) if is_minari_id(name) else Path(locate(name))
+        yield local_path(name)
     except UserError as error:
         raise UserError(f"Dataset {name}: {error}") from None
     except READ_ERRORS as error:

@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 from tqdm import tqdm
@@ -35,86 +35,56 @@ UNSET_KEYS: dict[str, Any] = {
 PASSIVE_WRAPPERS = ("RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering")
 
 
-class RecordedEnv(NamedTuple):
-    keys: dict[str, Any]
-    # The wrappers that the env had, but that only the user may name. They are not in `keys`.
-    missing_wrappers: list[str]
-    entry_point: str | None
-
-
 def add_recorded_env(path: Path, env: dict[str, Any], build: bool) -> dict[str, Any] | None:
     """See `load.dataset_env`."""
-    recorded = _recorded_env(path)
-    if recorded is None or env.get("library") == "python":
-        return None
+    recorded, wrappers, entry_point = _recorded_env(path)
     typed = {key: env[key] for key, unset in UNSET_KEYS.items() if env.get(key, unset) != unset}
-    name = recorded.keys["name"]
-    if "name" in typed and not _is_same_env(recorded.keys, typed):
+    if not recorded or env.get("library") == "python" or not _is_same_env(recorded, typed):
         return None
-
-    problem = _why_untrusted(recorded, typed)
+    keys = recorded | typed | {"kwargs": recorded["kwargs"] | typed.get("kwargs", {})}
+    missing = "" if "wrappers" in typed else ", ".join(wrappers)
+    problem = _why_untrusted(recorded, keys, typed)
+    name = recorded["name"]
     if "name" not in typed:
-        problem = problem or _why_unavailable(recorded, typed, build)
-        if problem:
+        # With keys of the user's own, a failure may be their mistake, so it stays an error of the run.
+        build = build and not typed.keys() & {"kwargs", "wrappers"}
+        if problem := problem or _why_unavailable(recorded, missing, entry_point, build):
             tqdm.write(
                 f"The dataset's env, {name}, is not used: {problem} To use it, give the env yourself: "
                 "env.name=ID, or env.name=MODULE:ID with the module that registers it."
             )
-            return None
     elif problem:
         tqdm.write(f"The dataset's settings of {name} are not used: {problem} Set the env keys yourself.")
-        return None
-    elif recorded.missing_wrappers and "wrappers" not in typed:
-        wrappers = ", ".join(recorded.missing_wrappers)
-        tqdm.write(f"The dataset was recorded with {wrappers}. Without env.wrappers, this env differs.")
-    return _merge(recorded.keys, typed)
+    elif missing:
+        tqdm.write(f"The dataset was recorded with {missing}. Without env.wrappers, this env differs.")
+    return None if problem else keys
 
 
-def _merge(recorded: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
-    return recorded | typed | {"kwargs": recorded["kwargs"] | typed.get("kwargs", {})}
-
-
-def _recorded_env(path: Path) -> RecordedEnv | None:
+def _recorded_env(path: Path) -> tuple[dict[str, Any], list[str], str | None]:
+    """Its keys, if any; the wrappers that it had, but that only the user may name; and its entry point."""
     with open_metadata(path) as metadata:
-        if METADATA_KEY in metadata:
-            recorded = _from_sotarl(metadata[METADATA_KEY])
+        if saved := metadata.get(METADATA_KEY):
+            if (version := saved["format_version"]) > FORMAT_VERSION:
+                raise UserError(f"its format version, {version}, is too new. Upgrade sotarl.")
+            keys, entry_point = {key: saved["env"][key] for key in UNSET_KEYS}, None
+            wrappers = keys.pop("wrappers") if code_named_by({"env": {"wrappers": keys["wrappers"]}}) else []
         elif text := metadata.get("eval_env_spec") or metadata.get("env_spec"):
-            recorded = _from_gymnasium(json.loads(text))
+            spec = json.loads(text)
+            keys, entry_point = {"name": spec["id"], "kwargs": spec.get("kwargs") or {}}, spec["entry_point"]
+            keys["max_episode_steps"] = spec.get("max_episode_steps")
+            wrappers = [entry["name"] for entry in spec.get("additional_wrappers", ())]
         else:
-            return None
-        if not isinstance(recorded.keys["name"], str):
+            return {}, [], None
+        if not isinstance(keys["name"], str):
             raise TypeError("the env's id is not text")
-        recorded.keys["kwargs"].pop("render_mode", None)  # Training would open a window.
-    return recorded
-
-
-def _from_sotarl(saved: dict[str, Any]) -> RecordedEnv:
-    if saved["format_version"] > FORMAT_VERSION:
-        raise UserError(
-            f"it has format version {saved['format_version']}; this sotarl reads {FORMAT_VERSION}. "
-            "Upgrade sotarl."
-        )
-    keys = {key: saved["env"][key] for key in UNSET_KEYS}
-    wrappers = keys.pop("wrappers")
-    if code_named_by({"env": {"wrappers": wrappers}}):
-        return RecordedEnv(keys, [str(wrapper) for wrapper in wrappers], None)
-    if wrappers:
-        keys["wrappers"] = wrappers
-    return RecordedEnv(keys, [], None)
-
-
-def _from_gymnasium(spec: dict[str, Any]) -> RecordedEnv:
-    keys = {
-        "name": spec["id"],
-        "kwargs": spec.get("kwargs") or {},
-        "max_episode_steps": spec.get("max_episode_steps"),
-    }
-    wrappers = [str(entry["name"]) for entry in spec.get("additional_wrappers", ())]
-    return RecordedEnv(keys, [name for name in wrappers if name not in PASSIVE_WRAPPERS], spec["entry_point"])
+        keys["kwargs"].pop("render_mode", None)  # Training would open a window.
+        return keys, [str(name) for name in wrappers if name not in PASSIVE_WRAPPERS], entry_point
 
 
 def _is_same_env(recorded: dict[str, Any], typed: dict[str, Any]) -> bool:
     """It warns if they differ only in their versions. The module that registers an env does not count."""
+    if "name" not in typed:
+        return True
     recorded_id, typed_id = (keys["name"].rpartition(":")[2] for keys in (recorded, typed))
     if recorded_id != typed_id and re.sub(r"-v\d+$", "", recorded_id) == re.sub(r"-v\d+$", "", typed_id):
         tqdm.write(
@@ -125,35 +95,30 @@ def _is_same_env(recorded: dict[str, Any], typed: dict[str, Any]) -> bool:
     return recorded_id == typed_id and typed.get("task", task) == task
 
 
-def _why_untrusted(recorded: RecordedEnv, typed: dict[str, Any]) -> str | None:
-    if "${" in json.dumps(recorded.keys):  # Hydra would resolve it.
+def _why_untrusted(recorded: dict[str, Any], keys: dict[str, Any], typed: dict[str, Any]) -> str | None:
+    if "${" in json.dumps(recorded):  # Hydra would resolve it.
         return "it has '${' in its settings."
     typed_keys = [f"env.{key}" for key in typed if key != "kwargs"]
     typed_keys += [f"env.kwargs.{argument}" for argument in typed.get("kwargs", {})]
     try:
-        require_trust({"env": _merge(recorded.keys, typed)}, "The dataset", typed=typed_keys)
+        require_trust({"env": keys}, "The dataset", typed=typed_keys)
     except UserError:
         return "it would run code that the dataset names."
     return None
 
 
-def _why_unavailable(recorded: RecordedEnv, typed: dict[str, Any], build: bool) -> str | None:
-    if recorded.missing_wrappers and "wrappers" not in typed:
-        return f"it needs env.wrappers for {', '.join(recorded.missing_wrappers)}."
-    if recorded.keys.get("library") != "dm_control":
-        registered = gymnasium.registry.get(recorded.keys["name"])
-        if registered is None:
+def _why_unavailable(keys: dict[str, Any], missing: str, entry_point: str | None, build: bool) -> str | None:
+    if missing:
+        return f"it needs env.wrappers for {missing}."
+    if keys.get("library") != "dm_control":
+        if (registered := gymnasium.registry.get(keys["name"])) is None:
             return "it is not registered with Gymnasium."
-        if recorded.entry_point not in (None, registered.entry_point):
-            return f"it was built by {recorded.entry_point}, unlike the env registered by that name."
-    # With keys of the user's own, a failure may be their mistake, so it stays an error of the run.
-    if build and not typed.keys() & {"kwargs", "wrappers"}:
-        keys = UNSET_KEYS | recorded.keys
+        if entry_point not in (None, registered.entry_point):
+            return f"it was built by {entry_point}, unlike the env registered by that name."
+    if build:
+        plain = {"seed": 0, "normalize_observation": False, "normalize_reward": False, "action_mask": False}
         try:
-            cfg = EnvConfig(
-                **keys, seed=0, normalize_observation=False, normalize_reward=False, action_mask=False
-            )
-            make_envs(cfg, 1, EnvSeeding(0)).close()
+            make_envs(EnvConfig(**UNSET_KEYS | keys | plain), 1, EnvSeeding(0)).close()
         except Exception as error:  # An env may raise anything.
             return f"it cannot be built ({type(error).__name__}: {error})."
     return None

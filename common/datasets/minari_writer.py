@@ -5,8 +5,9 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import minari
@@ -27,16 +28,6 @@ from sotarl.common.errors import UserError
 from sotarl.common.spec.paths import SpacePath, path_name
 
 STEPS_PER_WRITE = 1000  # Minari opens its files anew for each write.
-
-
-class RecordedEpisode(NamedTuple):
-    seed: int
-    # As the env gave and took them. There is one more observation than actions.
-    observations: list[Any]
-    actions: list[Any]
-    rewards: np.ndarray
-    terminations: np.ndarray
-    truncations: np.ndarray
 
 
 def stack(space: Any, values: list[Any]) -> Any:
@@ -85,41 +76,36 @@ def destination(name: str) -> Path:
 @contextlib.contextmanager
 def new_dataset(
     name: str, folder: Path, env: gymnasium.Env, cfg: EnvConfig, recipe: dict[str, Any]
-) -> Iterator[Callable[[RecordedEpisode], None]]:
-    """Gives a function that adds an episode."""
+) -> Iterator[Callable[[EpisodeBuffer], None]]:
+    """Gives a function that adds an episode, whose observations and actions are lists of the env's own."""
     waiting: list[EpisodeBuffer] = []
     observation_space = _recordable(env.observation_space)
 
-    def add(episode: RecordedEpisode) -> None:
-        fields = episode._asdict()
-        fields["observations"] = stack(observation_space, episode.observations)
-        fields["actions"] = stack(env.action_space, episode.actions)
-        waiting.append(EpisodeBuffer(**fields, infos={}))  # Minari cannot print None.
+    def add(episode: EpisodeBuffer) -> None:
+        observations = stack(observation_space, episode.observations)
+        actions = stack(env.action_space, episode.actions)
+        # Minari cannot print an episode whose infos are None.
+        waiting.append(replace(episode, observations=observations, actions=actions, infos={}))
         if sum(len(buffer.rewards) for buffer in waiting) >= STEPS_PER_WRITE:
             with _writing(folder):
                 storage.update_episodes(waiting)
             waiting.clear()
 
-    with _writing(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent)
-    with scratch:
-        unfinished = Path(scratch.name, "dataset")
+    with contextlib.ExitStack() as cleanup:
         with _writing(folder):
-            unfinished.mkdir()
-            storage = MinariStorage.new(
-                unfinished / "data",
-                observation_space,
-                env.action_space,
-                _env_spec(env, cfg),
-                jpeg_encoding=False,  # A policy trained on JPEGs would be tested on other pixels.
-            )
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            scratch = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent)
+            data = Path(cleanup.enter_context(scratch), "dataset/data")
+            data.parent.mkdir()
+            spec = _env_spec(env, cfg)
+            # A policy trained on JPEGs would be tested on other pixels.
+            storage = MinariStorage.new(data, observation_space, env.action_space, spec, jpeg_encoding=False)
         yield add
         with _writing(folder):
             storage.update_episodes(waiting)
             dataset_id = name if is_minari_id(name) else _as_id(folder.name)
             storage.update_metadata(_metadata(dataset_id, cfg, recipe))
-            unfinished.rename(folder)  # It fails, rather than replace a dataset that appeared meanwhile.
+            data.parent.rename(folder)  # It fails, rather than replace a dataset that appeared meanwhile.
 
 
 def make_env(**cfg: Any) -> gymnasium.Env:

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from sotarl.common.config.limits import MAX_OBSERVATION_VALUES
 from sotarl.common.datasets.cache import cached_rows
 from sotarl.common.datasets.columns import Column, Entries, blocks
+from sotarl.common.datasets.request import Request
 from sotarl.common.envs.pitfalls import LARGEST_CODE
 from sotarl.common.envs.spaces import read_observation_space
 from sotarl.common.errors import UserError
@@ -38,20 +39,20 @@ def _box(column: Column) -> spaces.Box:
 def encode(
     spec: ObservationSpec,
     columns: list[Column],
-    notes: list[str],
+    request: Request,
     sources: list[Path] | None,
     reading: object,
 ) -> tuple[np.ndarray, int | None]:
-    """There is a column for each part of `spec`. `notes` gets a warning of each image that looks like codes.
+    """There is a column for each part of `spec`. It notes each image that looks like codes.
 
     The last row is there twice, so that a view that starts one row later is as long as the data.
     With `sources`, the rows are mapped from the cache, and come with their checksum.
     """
     pairs = list(zip(spec.parts, columns, strict=True))
     for part, column in pairs:
-        _check_shape(part, column)
+        _check_shape(part, column, request)
     rows = len(columns[0]) + 1
-    encoded_blocks = _encoded_blocks(spec, pairs, notes)
+    encoded_blocks = _encoded_blocks(spec, pairs, request)
     if sources:
         reading = (reading, spec.model_dump(), [column.key for column in columns])
         return cached_rows(encoded_blocks, (rows, *spec.zeros().shape), reading, sources)
@@ -64,7 +65,7 @@ def encode(
 
 
 def _encoded_blocks(
-    spec: ObservationSpec, pairs: list[tuple[Part, Column]], notes: list[str]
+    spec: ObservationSpec, pairs: list[tuple[Part, Column]], request: Request
 ) -> Iterator[np.ndarray]:
     columns = [column for _, column in pairs]
     # This spec finds each array by its place in a list, however the env nests them.
@@ -72,7 +73,7 @@ def _encoded_blocks(
     listed_spec = ObservationSpec(parts=listed_parts, mask=spec.mask and ActionMask(counts=spec.mask.counts))
     brightest = {column.key: 0 for part, column in pairs if part.is_image}
     for start, stop in blocks(len(columns[0]), 2 * spec.zeros().nbytes):
-        arrays = [_checked(part, column, start, stop) for part, column in pairs]
+        arrays = [_checked(part, column, start, stop, request) for part, column in pairs]
         for column, array in zip(columns, arrays, strict=True):
             if brightest.get(column.key, 255) <= LARGEST_CODE:
                 brightest[column.key] = max(brightest[column.key], int(array.max()))
@@ -83,7 +84,7 @@ def _encoded_blocks(
     yield block[-1:]
     for key, value in brightest.items():
         if 0 < value <= LARGEST_CODE:
-            notes.append(
+            request.notes.append(
                 f"'{key}' is read as an image and divided by 255, but its largest value is {value}. If its "
                 "values are codes, that leaves them close to 0. Save them as floats, or give the env's Box "
                 "its true high. Then network.encoder=cnn reads them as a grid."
@@ -109,29 +110,26 @@ def is_a_copy(next_observation: np.ndarray, observation: np.ndarray) -> bool:
     return varies
 
 
-def _check_shape(part: Part, column: Column) -> None:
+def _check_shape(part: Part, column: Column, request: Request) -> None:
     row = column.shape[1:]
     is_flattened = not part.is_image and len(row) <= 1 and column.width == math.prod(part.shape)
     if not is_flattened and [n for n in row if n != 1] != [n for n in part.shape if n != 1]:
         raise UserError(
-            f"'{column.key}' has rows of shape {row}, but the env's observations have shape {part.shape}. "
-            "Set the env keys to the env that the data was logged in."
+            f"'{column.key}' has rows of shape {row}, but {request.owner}'s observations have shape "
+            f"{part.shape}. {request.misfit('Set the env keys to the env that the data was logged in.')}"
         )
+    if part.is_image and column.dtype != np.uint8:
+        raise UserError(f"'{column.key}' holds {column.dtype}, but an image is uint8. Save it so.")
 
 
-def _checked(part: Part, column: Column, start: int, stop: int) -> np.ndarray:
-    if part.is_image:
-        if column.dtype != np.uint8:
-            raise UserError(
-                f"'{column.key}' holds {column.dtype}, but the env's images are uint8. Save them so."
-            )
-        return column.read(start, stop).reshape(stop - start, *part.shape)
-    values = column.finite(start, stop)
+def _checked(part: Part, column: Column, start: int, stop: int, request: Request) -> np.ndarray:
+    values = column.read(start, stop) if part.is_image else column.finite(start, stop)
     if part.kind == "categories":
         index = values - np.array(part.starts)
         outside = (index != np.round(index)) | (index < 0) | (index >= np.array(part.counts))
-        column.refuse(outside, values, start, "outside the env's discrete observation space. Check env.name.")
+        why = f"outside {request.owner}'s discrete observation space. {request.misfit()}"
+        column.refuse(outside, values, start, why)
     elif part.dtype == "uint8" and column.dtype.kind == "f":
-        why = "but the env's observations are whole numbers (uint8). Save them as the env gives them."
+        why = f"but {request.owner}'s observations are whole numbers (uint8). Save them so."
         column.refuse(values != np.round(values), values, start, why)
     return values.reshape(stop - start, *part.shape)

@@ -8,7 +8,7 @@ import minari
 import pytest
 from test_minari_layout import ID, SPEC, create
 
-from sotarl.common.datasets import download
+from sotarl.common.datasets import names
 from sotarl.common.datasets.load import load_dataset
 from sotarl.common.errors import UserError
 
@@ -82,7 +82,7 @@ def test_what_minari_left_incomplete_is_kept_until_it_is_replaced(remote, minari
 
 def test_a_second_run_waits_for_the_first_ones_download(remote, monkeypatch):
     waiting = threading.Event()
-    monkeypatch.setattr(download.tqdm, "write", lambda text: text.startswith("Waiting") and waiting.set())
+    monkeypatch.setattr(names.tqdm, "write", lambda text: text.startswith("Waiting") and waiting.set())
     with ThreadPoolExecutor() as pool:
         second = []
 

@@ -15,8 +15,9 @@ import h5py
 import numpy as np
 
 from sotarl.common.datasets.build import build_dataset
-from sotarl.common.datasets.columns import Column, Columns, array_column, check_lengths, take, unread_keys
+from sotarl.common.datasets.columns import Columns, check_lengths, take, unread_keys
 from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.datasets.episodes import terminal_column
 from sotarl.common.datasets.files import columns_in, has_keys, open_arrays, read_small_array
 from sotarl.common.datasets.formats import arrays
 from sotarl.common.datasets.joined import JoinedEpisodes
@@ -38,8 +39,7 @@ def read(path: Path, request: Request) -> Dataset:
     if request.is_plain_d4rl and not is_version_2:
         return arrays.read(path, request)
     with open_arrays(path) as file:
-        columns = _version_2(file, request) if is_version_2 else _version_1_0(columns_in(file), request)
-        dataset = build_dataset({column.key: column for column in columns}, request)
+        dataset = _version_2(file, request) if is_version_2 else _version_1_0(columns_in(file), request)
     return arrays.with_d4rl_returns(dataset, path, request)
 
 
@@ -47,7 +47,7 @@ def _is_version_2(path: Path) -> bool:
     return has_keys(path, "columns", "num_episodes", without="rewards") and h5py.is_hdf5(path)
 
 
-def _version_2(file: h5py.File, request: Request) -> list[Column]:
+def _version_2(file: h5py.File, request: Request) -> Dataset:
     def read_episode(episode: int, key: str) -> np.ndarray:
         # The arrays of a tuple observation are observations_<episode>_<index>.
         name, _, index = key.partition("/_index")
@@ -62,21 +62,15 @@ def _version_2(file: h5py.File, request: Request) -> list[Column]:
         ) from None
     episodes = JoinedEpisodes(read_episode, range(count))
     request.note_unread([name for name in names if name not in VERSION_2_KEYS])
-
-    ids = np.repeat(np.arange(count), episodes.lengths)
-    dones = np.diff(ids, append=count) > 0
-    terminated = np.array([episodes.read(episode, "terminated").any() for episode in range(count)])
     indices = itertools.takewhile(lambda index: f"observations_0_{index}" in file, itertools.count())
     observation_keys = [f"observations/_index_{index}" for index in indices] or ["observations"]
-    return [
-        *map(episodes.column, [*observation_keys, "actions", "rewards"]),
-        array_column("terminals", dones & terminated[ids]),
-        array_column("dones", dones),
-        array_column("episode", ids),
-    ]
+    columns = {key: episodes.column(key) for key in (*observation_keys, "actions", "rewards")}
+    ended = np.array([episodes.read(episode, "terminated").any() for episode in range(count)])
+    columns["terminals"] = terminal_column("terminated", ended, episodes.lengths, request)
+    return build_dataset(columns, request, lengths=episodes.lengths)
 
 
-def _version_1_0(stored: Columns, request: Request) -> list[Column]:
+def _version_1_0(stored: Columns, request: Request) -> Dataset:
     """An episode of T rows has T - 1 steps. Its first reward and its last action belong to no step."""
     check_lengths([take(stored, key) for key in VERSION_1_DELAYS])
     is_last = stored["episode_terminals"].flags()
@@ -86,7 +80,6 @@ def _version_1_0(stored: Columns, request: Request) -> list[Column]:
         "row."
     )
     request.note_unread(unread_keys(stored, VERSION_1_DELAYS, len(is_last)))
-    return [
-        *(stored[key].select(acted + delay) for key, delay in VERSION_1_DELAYS.items()),
-        replace(stored["observations"].select(acted + 1), key="next_observations"),
-    ]
+    columns = {key: stored[key].select(acted + delay) for key, delay in VERSION_1_DELAYS.items()}
+    columns["next_observations"] = replace(stored["observations"].select(acted + 1), key="next_observations")
+    return build_dataset(columns, request)

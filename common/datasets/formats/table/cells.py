@@ -89,10 +89,6 @@ class TableColumn:
         return not isinstance(self.cells.iloc[0], np.ndarray) and bool({*self.distinct()[1]} & {*labels})
 
     @property
-    def width(self) -> int:
-        return TableColumn(self.cells.iloc[:1]).numbers().shape[1]
-
-    @property
     def holds_labels(self) -> bool:
         """Whether it is text with no number, and few texts that hold one. Any other is a faulty number."""
         if not self._holds_text:

@@ -36,8 +36,6 @@ class Header(NamedTuple):
 class Cells(NamedTuple):
     # Its index holds the row numbers that messages give, and is named after how they count.
     frame: pd.DataFrame
-    # The places of the rows that are not blank.
-    rows: np.ndarray
     # The columns that were not asked for. They may show that the rows are out of order.
     others: Iterable[pd.Series]
     # For a folder, each file's count of rows.
@@ -81,9 +79,10 @@ class CsvFile:
                 frame = pd.concat((_in_float32(chunk, places) for chunk in reader), ignore_index=True)
         frame.index = (frame.index + line + 2).rename("the first line is row 1")
         frame.columns = pd.Index(names)
+        frame = frame.dropna(how="all")
         self._check_none_is_short(frame.iloc[:, -1].isna() & frame[wanted].notna().all(axis=1))
         others = [cells.copy() for name, cells in frame.items() if name not in wanted]
-        return Cells(frame, np.flatnonzero(frame.notna().any(axis=1)), others, {})
+        return Cells(frame, others, {})
 
     def _open(self) -> IO[str]:
         open_text: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
@@ -122,7 +121,7 @@ class ParquetFile:
         names = self.dataset.schema.names
         plain = [field.name for field in self.dataset.schema if not field.type.num_fields]
         others = (self._column(name)[name] for name in plain if name not in wanted and names.count(name) == 1)
-        return Cells(frame, np.arange(len(frame)), others, self.parts)
+        return Cells(frame, others, self.parts)
 
     def _column(self, name: str) -> pd.DataFrame:
         """One at a time, as Arrow keeps the memory that it has used."""

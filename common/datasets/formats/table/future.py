@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 
-from sotarl.common.config.columns import ColumnNames
 from sotarl.common.datasets.dataset import Dataset
-from sotarl.common.datasets.formats.table.header import NUMBERED, as_list
+from sotarl.common.datasets.formats.table.header import NUMBERED
 from sotarl.common.datasets.keys import plain_name
 from sotarl.common.errors import UserError
 
@@ -14,8 +13,8 @@ SAMPLED_ROWS = 256
 PAST = re.compile(r"prev|last|lag|hist|past|prior|before|earlier|yesterday|(?<![a-z])(ago|old|tm\d)")
 
 
-def check_no_future(dataset: Dataset, widths: dict[str, int], asked: ColumnNames) -> None:
-    """`widths` has the count of values in each observation column. `asked` is the user's key."""
+def check_no_future(dataset: Dataset, widths: dict[str, int], asked: list[str]) -> None:
+    """`widths` has the count of values in each observation column. `asked` are the user's names."""
     rows = np.flatnonzero(~dataset.done[:-1])
     if len(widths) < 2 or len(rows) < 3 or dataset.observation.shape[1:] != (sum(widths.values()),):
         return
@@ -26,7 +25,7 @@ def check_no_future(dataset: Dataset, widths: dict[str, int], asked: ColumnNames
     now, following = (
         np.add.reduceat(dataset.observation[at] * weights, starts, 1) for at in (rows, rows + 1)
     )
-    names, certain = list(widths), set(map(plain_name, as_list(asked)))
+    names, certain = list(widths), set(map(plain_name, asked))
     for index, name in enumerate(names):
         if len(np.unique(following[:, index])) < 3:
             continue  # A one-hot weekday is the next one's a day early.

@@ -1,14 +1,21 @@
 """Chooses the columns of a table that hold each field."""
 
 import collections
-import fnmatch
 import re
 from collections.abc import Sequence
+from functools import partial
 
-from sotarl.common.config.columns import ColumnNames
-from sotarl.common.datasets.keys import field_of, keys_by_field, plain_name, words_of
+from sotarl.common.datasets.keys import (
+    field_of,
+    fits_glob,
+    keys_by_field,
+    listed,
+    named,
+    plain_name,
+    words_of,
+)
 from sotarl.common.datasets.request import Request
-from sotarl.common.errors import UserError, did_you_mean
+from sotarl.common.errors import UserError
 from sotarl.common.spec import ActionSpec
 
 # The name in `replay_buffer.columns` of each field that has one.
@@ -33,25 +40,18 @@ MAYBE_ABOUT_AN_ACTION = re.compile(
 )
 # What pandas calls an index that it saved with no name.
 INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
-MAX_LISTED = 30
 # The columns of each field that the table has.
 Choice = dict[str, list[str]]
 
 
-def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(name or "(no name)" for name in names[:MAX_LISTED])
-    return shown if len(names) <= MAX_LISTED else f"{shown} and {len(names) - MAX_LISTED:,} more"
-
-
 def choose_columns(header: list[str], request: Request) -> Choice:
-    asked: dict[str, ColumnNames] = {
-        field: getattr(request.columns, key) for field, key in KEY_OF_FIELD.items()
-    }
+    asked = {field: names for field, key in KEY_OF_FIELD.items() if (names := request.columns.patterns(key))}
+    has_glob = {field: any(re.search("[*?]", x) and x not in header for x in asked[field]) for field in asked}
     fields: Choice = {}
     # Names come first, so that neither a glob nor a usual name takes a column from them.
-    for field in sorted(asked, key=lambda field: _has_glob(asked[field], header)):
-        if patterns := as_list(asked[field]):
-            fields[field] = _named(field, patterns, header, _remaining(header, fields))
+    for field in sorted(asked, key=has_glob.__getitem__):
+        globbed = partial(_globbed, field=field, free=_remaining(header, fields))
+        fields[field] = named(request.columns, KEY_OF_FIELD[field], header, "columns", globbed)
     for field, matches in keys_by_field(_remaining(header, fields)).items():
         if field in ("rewards", "episode", *FLAG_FIELDS):
             fields.setdefault(field, matches)
@@ -64,11 +64,10 @@ def choose_columns(header: list[str], request: Request) -> Choice:
         fields["actions"] = _in_order_of_parts(fields["actions"], request.spec.action)
     if stored := request.stored_names:
         for field, names in (("observations", stored.observation), ("actions", stored.action)):
-            is_renamed = bool(asked[field]) and not _has_glob(asked[field], header)
-            fields[field] = _as_trained(field, fields[field], names, is_renamed)
+            fields[field] = _as_trained(field, fields[field], names, field in asked and not has_glob[field])
     if next_columns := _next_observations(fields["observations"], _remaining(header, fields)):
         fields["next_observations"] = next_columns
-    _check_distinct(fields, header, several_ids=bool(asked["episode"]))
+    _check_distinct(fields, header, several_ids="episode" in asked)
     return {field: fields[field] for field in KEY_OF_FIELD if field in fields} | fields  # In the usual order.
 
 
@@ -82,47 +81,22 @@ def describe(fields: Choice, header: list[str]) -> list[str]:
     return [f"Columns used. {'; '.join(parts)}.", *([f"Columns left out: {listed(left)}."] if left else [])]
 
 
-def as_list(names: ColumnNames) -> list[str]:
-    return [names] if isinstance(names, str) else names or []
-
-
-def _has_glob(names: ColumnNames, header: list[str]) -> bool:
-    return any(re.search(r"[*?]", name) and name not in header for name in as_list(names))
-
-
 def _remaining(header: list[str], fields: Choice) -> list[str]:
     taken = set(used_columns(fields))
     return [name for name in header if name not in taken]
 
 
-def _named(field: str, patterns: list[str], header: list[str], free: list[str]) -> list[str]:
-    columns = []
-    for pattern in patterns:
-        matches = [pattern] if pattern in header else []
-        matches = matches or [name for name in header if plain_name(name) == plain_name(pattern)]
-        matches = matches or _in_order([name for name in free if _fits_glob(name, pattern, field)])
-        if not matches:
-            raise UserError(
-                f"replay_buffer.columns.{KEY_OF_FIELD[field]} names '{pattern}', but no column is called "
-                f"that.{did_you_mean(pattern, header)} The columns are: {listed(header)}."
-            )
-        columns += matches
-    return list(dict.fromkeys(columns))
-
-
-def _fits_glob(name: str, pattern: str, field: str) -> bool:
+def _globbed(pattern: str, field: str, free: list[str]) -> list[str]:
     """A glob leaves out an index, the next step's columns, and those with another field's usual name."""
-    plain = plain_name(name)
-    if INDEX.fullmatch(plain) or field_of(name) not in (None, field):
-        return False
-    if NEXT.search(plain) and "next" not in pattern.lower():
-        return False
-    return fnmatch.fnmatchcase(plain, plain_name(pattern).replace("[", "[[]"))
+    names = [name for name in free if fits_glob(name, pattern) and not INDEX.fullmatch(plain_name(name))]
+    if "next" not in pattern.lower():
+        names = [name for name in names if not NEXT.search(plain_name(name))]
+    return _in_order([name for name in names if field_of(name) in (None, field)])
 
 
 def _usual(field: str, free: list[str]) -> list[str]:
     """obs* or action*. Failing that, another spelling of the field, such as state or act_0."""
-    matches = [name for name in free if _fits_glob(name, f"{PREFIXES[field]}*", field)]
+    matches = _globbed(f"{PREFIXES[field]}*", field, free)
     matches = [name for name in matches if not ABOUT_AN_ACTION.fullmatch(plain_name(name))]
     if whole := keys_by_field(matches).get(field):
         # Beside a column called just action, one such as action_time is no part of the action.

@@ -38,7 +38,7 @@ class Clock(NamedTuple):
     counts_steps: bool
 
 
-def order_in_time(columns: list[TableColumn], episodes: np.ndarray) -> np.ndarray:
+def in_time(columns: list[TableColumn], episodes: np.ndarray) -> np.ndarray:
     """The order that sorts rows by episode, and then by these columns."""
     readings = []
     for column in columns:
@@ -58,17 +58,15 @@ def order_in_time(columns: list[TableColumn], episodes: np.ndarray) -> np.ndarra
     return order
 
 
-def check_order(
+def check(
     dataset: Dataset,
+    rows: np.ndarray,
     others: Iterable[TableColumn],
     sorted_by: list[TableColumn],
     ids: list[TableColumn],
-    seams: dict[str, np.ndarray],
+    parts: dict[str, int],
 ) -> None:
-    """`others` are the columns that are not learnt from.
-
-    `seams` marks the rows whose following row was saved elsewhere, under the message that refuses them.
-    """
+    """`rows` are the steps' places in the file. `others` are the columns that are not learnt from."""
     goes_on = ~dataset.done[:-1]
     clocks = [clock for column in sorted_by if (clock := _as_clock(column, goes_on, "time"))]
     sources = []
@@ -94,9 +92,20 @@ def check_order(
             why = f"as the row before has, as when several envs are logged in turn. {NAME_THE_EPISODE}"
             counter.column.refuse(np.append(False, still), why)
 
-    for message, rows in seams.items():
-        if not _goes_on_at(rows & goes_on, dataset, clocks):
-            raise UserError(message)
+    if parts and not sorted_by and not _goes_on_at(_unnumbered(parts, rows) & goes_on, dataset, clocks):
+        raise UserError(
+            "an episode goes on from one part to another, but the parts' names do not give their order. "
+            "Number them, as part-0 and part-1, or name the column to sort by in "
+            f"replay_buffer.columns.time. {AS_SAVED}"
+        )
+    # Interleaved episodes alternate all the time. An id that seldom comes back may be another episode's.
+    returns = (abs(np.diff(rows)) != 1) & goes_on
+    if ids and 3 * returns.sum() <= goes_on.sum() and not _goes_on_at(returns, dataset, clocks):
+        cells, row = ids[0].cells, int(returns.argmax())
+        raise UserError(
+            f"the episode {str(cells.iloc[row])!r} stops with no flag in {ids[0].place(row)}, and comes back "
+            f"in row {cells.index[row + 1]}, as when two recordings use the same ids. {NAME_THE_EPISODE}"
+        )
     for column in sources:
         codes, values = pd.factorize(column.cells)
         changes = (np.diff(codes) != 0) & goes_on
@@ -107,34 +116,16 @@ def check_order(
         check_not_in_turn(dataset)
 
 
-def returning_ids(dataset: Dataset, rows: np.ndarray, id_column: TableColumn) -> dict[str, np.ndarray]:
-    """Interleaved episodes alternate all the time. An id that seldom comes back may be another episode's."""
-    goes_on = ~dataset.done[:-1]
-    returns = (abs(np.diff(rows)) != 1) & goes_on
-    if not returns.any() or 3 * returns.sum() > goes_on.sum():
-        return {}
-    row = int(returns.argmax())
-    message = (
-        f"the episode {str(id_column.cells.iloc[row])!r} stops with no flag in {id_column.place(row)}, and "
-        f"comes back in row {id_column.cells.index[row + 1]}, as when two recordings use the same ids. "
-    )
-    return {message + NAME_THE_EPISODE: returns}
-
-
-def unnumbered_parts(parts: dict[str, int], rows: np.ndarray) -> dict[str, np.ndarray]:
-    """`parts` has each file's count of rows. Two files are in order only if a number tells them apart."""
+def _unnumbered(parts: dict[str, int], rows: np.ndarray) -> np.ndarray:
+    """The rows whose following row is in another file, where no number gives the order of the two files."""
     names = [re.findall(r"[^\W_]+", name) for name in parts]
-    part_of_row = np.repeat(np.arange(len(parts)), list(parts.values()))[rows] if parts else rows * 0
+    part_of_row = np.repeat(np.arange(len(parts)), list(parts.values()))[rows]
     seams = np.diff(part_of_row) != 0
     for row in np.flatnonzero(seams):
         words = zip(names[part_of_row[row]], names[part_of_row[row + 1]], strict=False)
         first, second = next((pair for pair in words if pair[0] != pair[1]), ("", ""))
         seams[row] = re.sub(r"\d+", "0", first) != re.sub(r"\d+", "0", second)
-    message = (
-        "an episode goes on from one part to another, but the parts' names do not give their order. Number "
-        f"them, as part-0 and part-1, or name the column to sort by in replay_buffer.columns.time. {AS_SAVED}"
-    )
-    return {message: seams}
+    return seams
 
 
 def _as_clock(column: TableColumn, goes_on: np.ndarray, name: str, ids_fall: bool = False) -> Clock | None:

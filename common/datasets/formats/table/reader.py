@@ -1,6 +1,5 @@
 """A table with one row a step, as a `Dataset` whose spec keeps the names of its columns and actions."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,24 +9,11 @@ from sotarl.common.datasets.actions import MAX_INFERRED_CHOICES
 from sotarl.common.datasets.build import build_dataset
 from sotarl.common.datasets.columns import array_column
 from sotarl.common.datasets.dataset import Dataset
+from sotarl.common.datasets.formats.table import header, order
 from sotarl.common.datasets.formats.table.cells import TableColumn
 from sotarl.common.datasets.formats.table.files import CsvFile, Header, ParquetFile
 from sotarl.common.datasets.formats.table.future import check_no_future
-from sotarl.common.datasets.formats.table.header import (
-    FLAG_FIELDS,
-    Choice,
-    check_one_action,
-    choose_columns,
-    describe,
-    listed,
-    used_columns,
-)
-from sotarl.common.datasets.formats.table.order import (
-    check_order,
-    order_in_time,
-    returning_ids,
-    unnumbered_parts,
-)
+from sotarl.common.datasets.keys import listed
 from sotarl.common.datasets.request import Request
 from sotarl.common.errors import UserError
 from sotarl.common.spec import TableNames
@@ -41,65 +27,63 @@ def read_table(file: CsvFile | ParquetFile, request: Request) -> Dataset:
     if request.spec and [part.path for part in request.spec.observation.parts] != [()]:
         raise UserError("a table gives one vector a step, but the env's observation has parts. Save arrays.")
     choice = _choose(file.headers, request)
-    used = used_columns(choice)
+    used = header.used_columns(choice)
     id_names, time_names = (choice.get(field, []) for field in ("episode", "time"))
-    rounded = [name for name in used if name not in id_names + time_names]
-    frame, rows, others, parts = file.read(used, rounded, id_names)
+    frame, others, parts = file.read(used, [x for x in used if x not in id_names + time_names], id_names)
     if not request.stored_names and not request.columns.action:
-        check_one_action(choice["actions"])
-    request.notes.extend(describe(choice, file.headers[0].names))
-    rows = _steps_among(rows, frame, used)
+        header.check_one_action(choice["actions"])
+    request.notes.extend(header.describe(choice, file.headers[0].names))
+    rows = np.arange(_count_of_steps(frame, used))
 
-    def column(name: str) -> TableColumn:
-        return TableColumn(frame[name].iloc[rows])
+    def columns(field: str) -> list[TableColumn]:
+        return [TableColumn(frame[name].iloc[rows]) for name in choice.get(field, [])]
 
-    episodes = _episode_numbers([column(name) for name in id_names], len(rows))
+    # Episodes are numbered in the order that they first appear.
+    episodes = np.zeros(len(rows), np.int64)
+    for codes, texts in map(TableColumn.distinct, columns("episode")):
+        episodes = pd.factorize(episodes * len(texts) + codes)[0]
     if (np.diff(episodes) < 0).any():
         request.notes.append("Brought each episode's rows together.")
-    order = np.argsort(episodes, kind="stable")
-    if time_names:
-        order = order_in_time([column(name) for name in time_names], episodes)
-    rows = rows[order]
-    arrays = {"episode": episodes[order]} if id_names else {}
-    arrays |= _numeric_fields(choice, column)
-    arrays["actions"], labels, sources = _actions([column(name) for name in choice["actions"]], request)
-    request = replace(request, action_names=sources, labelled=tuple(labels))
+    rows = order.in_time(columns("time"), episodes) if time_names else np.argsort(episodes, kind="stable")
 
-    ids, times = ([column(name) for name in names] for names in (id_names, time_names))
+    arrays = {"episode": episodes[rows]} if id_names else {}
+    for field, names in choice.items():
+        if field in header.FLAG_FIELDS:
+            # No key renames `dones`, so its column has a known spelling, which messages should show.
+            arrays[names[0] if field == "dones" else field] = columns(field)[0].flags()
+        elif field not in ("actions", "episode", "time"):
+            arrays[field] = np.concatenate([column.numbers() for column in columns(field)], axis=1)
+    if choice.keys() & {"episode", *header.FLAG_FIELDS} == {"timeouts"}:
+        arrays["terminals"] = np.zeros_like(arrays["timeouts"])
+    arrays["actions"], labels, sources = _actions(columns("actions"), request)
+    widths = {name: TableColumn(frame[name].iloc[:1]).numbers().shape[1] for name in choice["observations"]}
+    ids, times, place = columns("episode"), columns("time"), columns("actions")[0].place
+    frame = pd.DataFrame()  # Frees the cells before the next copy.
 
     def check(dataset: Dataset) -> None:
-        seams = {} if times else unnumbered_parts(parts, rows)
-        seams |= returning_ids(dataset, order, ids[0]) if ids else {}
-        unused = (TableColumn(each.iloc[rows]) for each in others)
-        check_order(dataset, unused, times, ids, seams)
+        order.check(dataset, rows, (TableColumn(each.iloc[rows]) for each in others), times, ids, parts)
 
-    widths = {name: column(name).width for name in choice["observations"]}
-    place = column(used[0]).place
-    frame = pd.DataFrame()  # Frees the cells before the next copy.
-    columns = {key: array_column(key, array, place) for key, array in arrays.items()}
-    dataset = build_dataset(columns, request, check_order=check)
+    request = replace(request, action_names=sources, labelled=tuple(labels))
+    given = {key: array_column(key, array, place) for key, array in arrays.items()}
+    dataset = build_dataset(given, request, check_order=check)
     if not request.stored_names:
-        check_no_future(dataset, widths, request.columns.observation)
-    names = TableNames(
-        observation=tuple(choice["observations"]),
-        action=tuple(choice["actions"]),
-        labels=labels,
-    )
-    return replace(dataset, spec=dataset.spec.with_names(names))
+        check_no_future(dataset, widths, request.columns.patterns("observation"))
+    table = TableNames(observation=tuple(widths), action=tuple(choice["actions"]), labels=labels)
+    return replace(dataset, spec=dataset.spec.with_names(table))
 
 
-def _choose(headers: list[Header], request: Request) -> Choice:
+def _choose(headers: list[Header], request: Request) -> header.Choice:
     """The first line's choice. If only a later line would serve as the header, the message says so."""
     errors = []
-    for header in headers:
+    for each in headers:
         try:
-            choice = choose_columns(header.names, request)
+            choice = header.choose_columns(each.names, request)
         except UserError as error:
             errors.append(error)
             continue
         if errors:
             raise UserError(
-                f"its header is in line {header.line + 1}, below a title or other lines. Remove those, so "
+                f"its header is in line {each.line + 1}, below a title or other lines. Remove those, so "
                 "that the header is the first line."
             )
         return choice
@@ -108,7 +92,7 @@ def _choose(headers: list[Header], request: Request) -> Choice:
     raise errors[0]
 
 
-def _steps_among(rows: np.ndarray, frame: pd.DataFrame, used: list[str]) -> np.ndarray:
+def _count_of_steps(frame: pd.DataFrame, used: list[str]) -> int:
     """The last rows may hold only an index or a remark, in a column that is not used."""
     filled = np.flatnonzero(frame[used].notna().any(axis=1))
     if not len(filled):
@@ -116,29 +100,7 @@ def _steps_among(rows: np.ndarray, frame: pd.DataFrame, used: list[str]) -> np.n
     last = frame.iloc[filled[-1]]
     if last.astype(str).str.fullmatch(r"(grand )?totals?:?", case=False).any():
         raise UserError(f"row {last.name} ({frame.index.name}) holds totals, and is not a step. Remove it.")
-    return rows[rows <= filled[-1]]
-
-
-def _episode_numbers(columns: list[TableColumn], steps: int) -> np.ndarray:
-    """Episodes are numbered in the order that they first appear."""
-    numbers = np.zeros(steps, np.int64)
-    for column in columns:
-        codes, ids = column.distinct()
-        numbers = pd.factorize(numbers * len(ids) + codes)[0]
-    return numbers
-
-
-def _numeric_fields(choice: Choice, column: Callable[[str], TableColumn]) -> dict[str, np.ndarray]:
-    arrays = {}
-    for field, names in choice.items():
-        if field in FLAG_FIELDS:
-            # No key renames `dones`, so its column has a known spelling, which messages should show.
-            arrays[names[0] if field == "dones" else field] = column(names[0]).flags()
-        elif field not in ("actions", "episode", "time"):
-            arrays[field] = np.concatenate([column(name).numbers() for name in names], axis=1)
-    if choice.keys() & set(FLAG_FIELDS) == {"timeouts"} and "episode" not in choice:
-        arrays["terminals"] = np.zeros_like(arrays["timeouts"])
-    return arrays
+    return filled[-1] + 1
 
 
 def _actions(
@@ -148,50 +110,34 @@ def _actions(
     values = []
     labels = {}
     sources: list[str] = []
+    stored = request.stored_names
     for index, column in enumerate(columns):
         name = str(column.cells.name)
-        stored = request.stored_names
         trained = stored.labels.get(stored.action[index]) if stored and index < len(stored.action) else None
-        known = trained or request.columns.labels
+        known = list(trained or request.columns.labels or ())
         if not known:
             why = f"which marks a missing value. Fill it in, or {LIST_THE_LABELS}."
             column.refuse(column.matches(MISSING), why)
-        if not (known and column.has_any_of(known)) and not column.holds_labels:
+        if (known and column.has_any_of(known)) or column.holds_labels:
+            numbers, labels[name] = _numbered_labels(column, known, len(sources), request)
+        else:
             why = "a printed tensor, which may be a network's output and not the action that the env got."
             column.refuse(column.matches(r"(?s)tensor\(.*"), f"{why} Save that action as plain numbers.")
             why = f"but most of the column holds labels. Fix it, or {LIST_THE_LABELS}."
             column.refuse(column.numbers_among_labels, why)
             advice = f"Save plain numbers with no unit, or {LIST_THE_LABELS}."
-            values.append(column.numbers(np.float64, advice=advice))
-            sources += [name] * values[-1].shape[1]
-            continue
-        place = len(sources)
-        sources.append(name)
-        codes, texts = column.distinct()
-        _check_labels(column, codes, texts, place, request)
-        labels[name] = tuple(known or _alphabetical(name, texts, place, request))
-        given = request.columns.labels
-        if request.has_env and request.checks_meaning and given and list(labels[name]) != given:
-            raise UserError(
-                f"the saved networks number the labels as {listed(labels[name])}, unlike "
-                "replay_buffer.columns.labels. Train from the start with that key."
-            )
-        unknown = [text for text in texts if text not in labels[name]]
-        if request.widens_actions:
-            labels[name] += tuple(unknown)
-        else:
-            why = f"which is none of the labels {listed(labels[name])}. Fix it, or the list of labels."
-            column.refuse(np.isin(texts, unknown)[codes], why)
-        number_of = {label: number for number, label in enumerate(labels[name])}
-        values.append(np.array([number_of[text] for text in texts])[codes, None])
-        numbered = [f"{label} = {number}" for label, number in number_of.items()]
-        request.notes.append(f"The labels of '{name}' are numbered: {listed(numbered)}.")
+            numbers = column.numbers(np.float64, advice=advice)
+        values.append(numbers)
+        sources += [name] * numbers.shape[1]
     return np.concatenate(values, axis=1), labels, tuple(sources)
 
 
-def _check_labels(
-    column: TableColumn, codes: np.ndarray, texts: list[str], place: int, request: Request
-) -> None:
+def _numbered_labels(
+    column: TableColumn, known: list[str], place: int, request: Request
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each cell's number, and the label of each number. `place` is the column's, in the action."""
+    name, given = column.cells.name, request.columns.labels
+    codes, texts = column.distinct()
     action = request.spec.action if request.spec else None
     # A table with too many columns is refused later, for that.
     place = min(place, action.size - 1) if action else place
@@ -202,22 +148,29 @@ def _check_labels(
         column.refuse(codes >= 0, "a label, but the env's actions do not count from 0. Save its numbers.")
     why = f"which makes over {MAX_INFERRED_CHOICES:,} labels. Check replay_buffer.columns.action."
     column.refuse(codes >= MAX_INFERRED_CHOICES, why)
-    if not request.columns.labels:
-        spellings = pd.Series(texts).str.normalize("NFKC").str.lower().str.rstrip(".")
-        if (is_respelt := spellings.duplicated().to_numpy()).any():
-            earlier = texts[spellings.tolist().index(spellings[is_respelt].iloc[0])]
-            column.refuse(is_respelt[codes], f"but an earlier row has {earlier!r}. Spell each label one way.")
+    spellings = pd.Series(texts).str.normalize("NFKC").str.lower().str.rstrip(".")
+    if not given and (is_respelt := spellings.duplicated().to_numpy()).any():
+        earlier = texts[spellings.tolist().index(spellings[is_respelt].iloc[0])]
+        column.refuse(is_respelt[codes], f"but an earlier row has {earlier!r}. Spell each label one way.")
 
-
-def _alphabetical(name: str, texts: list[str], place: int, request: Request) -> list[str]:
-    labels = sorted(texts, key=str.lower)
-    fix = "replay_buffer.columns.labels=[FIRST,SECOND,...] gives the label of each action, in order."
-    action = request.spec.action if request.spec else None
-    counts = dict(zip(action.discrete_columns, action.counts, strict=True)) if action else {}
-    if counts.get(place, len(labels)) != len(labels):
+    labels = known or sorted(texts, key=str.lower)
+    if not known and (action or request.env_name):
+        count = action.counts[action.discrete_columns.index(place)] if action else len(labels)
+        problem = "not the env's number for each" if count == len(labels) else f"there are {count} actions"
         raise UserError(
-            f"'{name}' has the labels {listed(labels)}, but there are {counts[place]} actions. {fix}"
+            f"'{name}' has the labels {listed(labels)}, but {problem}. "
+            "replay_buffer.columns.labels=[FIRST,SECOND,...] gives the label of each action, in order."
         )
-    if action or request.env_name:
-        raise UserError(f"'{name}' has the labels {listed(labels)}, but not the env's number for each. {fix}")
-    return labels
+    if request.has_env and request.checks_meaning and given and labels != given:
+        raise UserError(
+            f"the saved networks number the labels as {listed(labels)}, unlike "
+            "replay_buffer.columns.labels. Train from the start with that key."
+        )
+    unknown = [text for text in texts if text not in labels]
+    if not request.widens_actions:
+        why = f"which is none of the labels {listed(labels)}. Fix it, or the list of labels."
+        column.refuse(np.isin(texts, unknown)[codes], why)
+    number_of = {label: number for number, label in enumerate(labels + unknown)}
+    numbered = [f"{label} = {number}" for label, number in number_of.items()]
+    request.notes.append(f"The labels of '{name}' are numbered: {listed(numbered)}.")
+    return np.array([number_of[text] for text in texts])[codes, None], (*labels, *unknown)
