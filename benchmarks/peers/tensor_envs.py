@@ -1,4 +1,4 @@
-"""PPO on tensor envs, on one core and in CPU time: beside Rejax, and with ten times the envs."""
+"""PPO on tensor envs, on one core and in CPU time: beside Rejax, with evaluation, and with more envs."""
 
 import json
 import statistics
@@ -32,6 +32,15 @@ def compare_with_rejax(names: list[str], rejax_python: Path) -> None:
         print_row(case.env, rate(case.turn, ours), rate(case.turn, theirs), ratio(theirs, ours))
 
 
+def compare_with_defaults() -> None:
+    """Over all turns, as not every turn has an evaluation."""
+    print_header(["PPO on"], ["Training alone, frames/s", "With logs, evaluations and saves", "Share"])
+    for name, case in PEER_CASES.items():
+        results = run_in_turns([[*SOTARL, name], [*SOTARL, name, "defaults"]])
+        alone, whole = (result["frames"] / sum(result["seconds"]) for result in results)
+        print_row(case.env, f"{alone:,.0f}", f"{whole:,.0f}", f"{whole / alone:.0%}")
+
+
 def compare_sizes() -> None:
     print_header(["Envs"], ["µs a frame", "Peak memory, MB", "Peak memory for a frame of the rollout, kB"])
     results = run_in_turns([[*SOTARL, name] for name in SCALING_CASES])
@@ -44,11 +53,14 @@ def compare_sizes() -> None:
 
 
 def main() -> None:
-    parser = command_line(__doc__, [*PEER_CASES, "scaling"])
+    parser = command_line(__doc__, [*PEER_CASES, "defaults", "scaling"])
     parser.add_argument("--rejax", type=Path, default=ROOT / ".venv-rejax/bin/python", help="its Python")
     options = parser.parse_args()
     if names := [name for name in options.cases if name in PEER_CASES]:
         compare_with_rejax(names, options.rejax)
+    if "defaults" in options.cases:
+        print()
+        compare_with_defaults()
     if "scaling" in options.cases:
         print()
         compare_sizes()

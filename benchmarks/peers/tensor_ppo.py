@@ -8,7 +8,8 @@ from benchmarks.peers.tensor_cases import CASES, TURNS, Case, TurnClock
 from sotarl.common.compile.machine import keep_freed_memory
 
 
-def main(case: Case) -> None:
+def main(case: Case, with_defaults: bool) -> None:
+    """`with_defaults` keeps the default logging, evaluation and saving."""
     frames = (TURNS + 1) * case.turn
     config = {
         "env.library": "tensor",
@@ -26,16 +27,24 @@ def main(case: Case) -> None:
         "loss.entropy_coeff": 0.01,
         "compile.compile": True,
         "device": "cpu",
-        "logger.log_iter": case.turn,
-        # Rejax neither evaluates nor saves here. sotarl saves once, after the clock has stopped.
-        "logger.num_test_episodes": 0,
-        "checkpoint.interval": 2 * frames,
     }
+    if not with_defaults:
+        # Rejax neither evaluates nor saves here. sotarl saves once, after the clock has stopped.
+        config |= {"logger.log_iter": case.turn, "logger.num_test_episodes": 0}
+        config["checkpoint.interval"] = 2 * frames
     keep_freed_memory()  # As the command line does.
     clock = TurnClock()
-    sotarl.train("ppo", config, folder="run", on_log=lambda row: clock.end_turn())
-    clock.write_result(memory=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    steps = [0]  # At which the turns ended.
+
+    def on_log(row: dict) -> None:
+        if row["step"] // case.turn > steps[-1] // case.turn:
+            steps.append(row["step"])
+            clock.end_turn()
+
+    sotarl.train("ppo", config, folder="run", on_log=on_log)
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    clock.write_result(memory=memory, frames=steps[-1] - steps[1])
 
 
 if __name__ == "__main__":
-    main(CASES[sys.argv[1]])
+    main(CASES[sys.argv[1]], "defaults" in sys.argv[2:])

@@ -15,6 +15,15 @@ from sotarl.common.envs.tensor.encoding import ActionDecoder, ObservationEncoder
 from sotarl.common.errors import UserError, did_you_mean
 
 
+def episodes_of(ended: list[int], names: list[str], table: np.ndarray) -> list[Episode]:
+    """`table` has a row for each env, and a column for each of a `TensorStep`'s statistics."""
+    episodes = []
+    for env in ended:
+        score, length, *numbers = table[env].tolist()
+        episodes.append(Episode(env, score, int(length), dict(zip(names[2:], numbers, strict=True))))
+    return episodes
+
+
 class DeviceEpisodes(Episodes):
     """`step` and `reset` are for callers with NumPy arrays. Without `place_on`, it runs on the CPU."""
 
@@ -116,10 +125,8 @@ class DeviceEpisodes(Episodes):
         )
         episodes = []
         if ended := np.flatnonzero(step.scored.numpy(force=True)).tolist():
-            names = list(step.statistics)[2:]
-            rows = torch.stack(list(step.statistics.values()), 1).cpu()[ended].tolist()
-            for env, (score, length, *numbers) in zip(ended, rows, strict=True):
-                episodes.append(Episode(env, score, int(length), dict(zip(names, numbers, strict=True))))
+            table = torch.stack(list(step.statistics.values()), 1).numpy(force=True)
+            episodes = episodes_of(ended, list(step.statistics), table)
         next_observation = step.next_observation.numpy(force=True)
         observation = self.observation.numpy(force=True).copy()
         extras = {name: value.numpy(force=True) for name, value in step.extras.items()}

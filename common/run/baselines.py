@@ -63,6 +63,15 @@ def _codes(env: EnvConfig) -> list:
     return [each for each in env.wrappers if "CodesAsValues" in str(each)]
 
 
+def play_baseline(
+    source: Any, label: str, cfg: Config, options: EnvOptions, step_limit: int | None = None, **more: Any
+) -> list[Episode]:
+    """`play_in_new_envs`, at the baseline's own pace. `cfg` and `step_limit` are the policy's."""
+    own = for_baseline(cfg, source)
+    limit = step_limit and step_limit * (cfg.evaluation_env.frame_skip or 1) // (own.env.frame_skip or 1)
+    return play_in_new_envs(source, label, own, options, limit, **more)
+
+
 def play_in_new_envs(
     source: Any,
     label: str,

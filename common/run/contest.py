@@ -4,14 +4,13 @@ import dataclasses
 import itertools
 import statistics
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from sotarl.common.acting import Controller
 from sotarl.common.controllers import RANDOM, make_controller
 from sotarl.common.envs.steps import Episode
-from sotarl.common.run.baselines import compare, for_baseline, in_order_of_starts, play_in_new_envs
+from sotarl.common.run.baselines import compare, for_baseline, in_order_of_starts, play_baseline
 from sotarl.common.run.diagnostics import Diagnostics
 from sotarl.common.run.evaluation import EvaluationPlan, play
 from sotarl.common.run.evaluator import Evaluator
@@ -132,22 +131,28 @@ class Contest:
         return dataclasses.replace(plan, seeding=seeding, episodes=episodes)
 
     def _play(self, name: str, plan: EvaluationPlan, diagnostics: Diagnostics | None = None) -> list[Episode]:
-        source: Any = {POLICY: self.evaluator.loop.agent, BASELINE: self.evaluator.baseline}.get(name, name)
-        label = self.evaluator.baseline_label if name == BASELINE else "The policy"
-        cfg = for_baseline(self.cfg, source) if name == BASELINE else self.cfg
-        if name == BASELINE and self.evaluator.baseline_has_own_envs:
+        evaluator = self.evaluator
+        episodes: list[Episode] | None
+        if name == BASELINE and evaluator.baseline_has_own_envs:
             keys = {"num_test_episodes": plan.episodes, "num_test_envs": self.envs.count}
-            changes = {"seed": plan.seeding.seed, "logger": cfg.logger.model_copy(update=keys)}
-            cfg, options = cfg.model_copy(update=changes), self.evaluator.options
-            episodes: list[Episode] | None = play_in_new_envs(source, label, cfg, options, stop=self.stop)
+            changes = {"seed": plan.seeding.seed, "logger": self.cfg.logger.model_copy(update=keys)}
+            cfg, label = self.cfg.model_copy(update=changes), evaluator.baseline_label
+            episodes = play_baseline(evaluator.baseline, label, cfg, evaluator.options, stop=self.stop)
         else:
-            stack = self.cfg.evaluation_env.stacked_frames
-            controller: Controller = IdleController(self.envs)
-            if name != IDLE:
-                controller = make_controller(source, self.envs, label, stack, cfg.logger.test_sample)
             # The evaluations have said if they cut their episodes.
             quiet = dataclasses.replace(plan, own_step_limit=plan.seeding.step_limit)
+            controller = self._controller(name)
             episodes = play(controller, quiet, " for the verdict", self.stop, diagnostics=diagnostics)
         if not episodes:
             raise CutShort
         return [x for x in in_order_of_starts(episodes) if x.env == 0 or not self.first_env_only]
+
+    def _controller(self, name: str) -> Controller:
+        if name == POLICY:
+            return self.evaluator.player()
+        if name == IDLE:
+            return IdleController(self.envs)
+        source = self.evaluator.baseline if name == BASELINE else name
+        sample = for_baseline(self.cfg, source).logger.test_sample
+        stack = self.cfg.evaluation_env.stacked_frames
+        return make_controller(source, self.envs, self.evaluator.baseline_label, stack, sample)

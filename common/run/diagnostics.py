@@ -22,7 +22,7 @@ class Diagnostics:
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        # For each step: the rows' actions and rewards, and whether their episodes count.
+        # For each step: the rows' actions and rewards, and the episodes that they still owe.
         self.steps: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self.rows = self.first_observations = np.zeros(0, int)
         # For each row's first episode: its last step's number, observation and action, and if it terminated.
@@ -35,7 +35,7 @@ class Diagnostics:
             self.rows = np.argsort(-owed, kind="stable")[:ROWS]
             self.first_observations = observation[self.rows]
             self.starts = {row: observation[row].tobytes() for row in self.rows.tolist()}
-        for place in step.done[self.rows, 0].nonzero()[0].tolist():
+        for place in step.done[self.rows, 0].nonzero()[0].tolist() if np.count_nonzero(step.done) else ():
             if place not in self.ends:
                 row = self.rows[place]
                 last = observation[row].copy(), actions[row].copy()
@@ -45,7 +45,7 @@ class Diagnostics:
                 ends = self.starts[row] + step.next_observation[row].tobytes()
                 self.distinct_episodes.add((zlib.crc32(ends), reward, length))
                 self.starts[row] = step.observation[row].tobytes()
-        self.steps.append((actions[self.rows], step.reward[self.rows, 0], owed[self.rows] > 0))
+        self.steps.append((actions.take(self.rows, 0), step.reward.take(self.rows), owed.take(self.rows)))
 
     def metrics(self, agent: Agent) -> dict[str, float]:
         """Those that each evaluation logs."""
@@ -64,10 +64,10 @@ class Diagnostics:
         return scales
 
     def _column(self, index: int) -> np.ndarray:
-        return np.stack([step[index] for step in self.steps])
+        return np.array([step[index] for step in self.steps])
 
     def _continuous_actions(self) -> np.ndarray:
-        return self._column(0)[self._column(2)][:, self.spec.action.is_continuous]
+        return self._column(0)[self._column(2) > 0][:, self.spec.action.is_continuous]
 
     def _q_metrics(self, agent: Agent) -> dict[str, float]:
         """Q at the start of each env's first episode, and the discounted return that followed."""

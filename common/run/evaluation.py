@@ -128,7 +128,7 @@ def _play_episodes(
     episodes: list[Episode] = []
     observation = envs.reset(0, plan.seeding)
     frames = 0
-    while owed.any():
+    while len(episodes) < plan.episodes:
         if stop():
             return None
         actions = controller.act(observation)

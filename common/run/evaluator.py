@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from sotarl.common.acting import AgentController
+from sotarl.common.acting import AgentController, Controller
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
 from sotarl.common.controllers import make_controller
@@ -48,6 +48,12 @@ class Evaluator:
         else:
             self.envs = cleanup.enter_context(contextlib.closing(make_evaluation_envs(cfg, options)))
             check_spaces(run.loop.agent, cfg, self.envs.spec)
+        self.graph_player = None
+        backend = getattr(self.envs, "backend", None)
+        if backend and backend.traceable and run.cfg.compile.compile and not self.borrows_envs:
+            from sotarl.common.run.graph_play import graph_player
+
+            self.graph_player = graph_player(run.loop.compiler, self.envs, self.plan)
         self.extra = run.loop.agent.extra_evaluation()
         self.videos = request.make_videos and request.make_videos(cfg, folder, options)
         # The latest evaluation of this process, which the verdict need not play again.
@@ -102,12 +108,17 @@ class Evaluator:
             )
         return True
 
+    def player(self) -> Controller:
+        """The agent in the evaluation's envs, for one call of `play`."""
+        if self.graph_player and not self.graph_player.is_usable():
+            self.graph_player = None
+        return self.graph_player or AgentController(self.loop.agent, self.envs, self.plan.sample)
+
     def evaluate(self, stop: Callable[[], object]) -> Row | None:
         """None if `stop` returned true on the way."""
         loop = self.loop
-        player = AgentController(loop.agent, self.envs, self.plan.sample)
         diagnostics = Diagnostics(self.envs.spec)
-        episodes = play(player, self.plan, f" at step {loop.step}", stop, diagnostics=diagnostics)
+        episodes = play(self.player(), self.plan, f" at step {loop.step}", stop, diagnostics=diagnostics)
         scores = None
         if episodes is not None:
             scores = diagnostics.metrics(loop.agent) | summarize(episodes)

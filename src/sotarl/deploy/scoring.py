@@ -20,7 +20,7 @@ from sotarl.common.envs.given import GivenEnv
 from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.steps import Episode
 from sotarl.common.errors import UserError
-from sotarl.common.run.baselines import compare, for_baseline, in_order_of_starts, play_in_new_envs
+from sotarl.common.run.baselines import compare, in_order_of_starts, play_baseline, play_in_new_envs
 from sotarl.common.run.evaluation import summarize
 from sotarl.common.storage.files import write_atomically
 from sotarl.common.trust import require_trust
@@ -101,10 +101,8 @@ def score(
         scores = summarize(episodes)
         others = []
         if baseline is not None:
-            own_cfg = for_baseline(cfg, baseline)
-            limit = step_limit and step_limit * (cfg.env.frame_skip or 1) // (own_cfg.env.frame_skip or 1)
             label = label_of(baseline, "baseline")
-            others = play_in_new_envs(baseline, label, own_cfg, options, limit, opponent)
+            others = play_baseline(baseline, label, cfg, options, step_limit, opponent=opponent)
             scores |= summarize(others, "baseline") | compare(episodes, others)
     if episodes_csv:
         _write_episodes(episodes_csv, episodes, others)
