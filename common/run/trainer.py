@@ -24,6 +24,7 @@ from sotarl.common.run.request import Row
 from sotarl.common.run.signals import StopRequest
 from sotarl.common.run.state import save_checkpoint
 from sotarl.common.run.verdict import Verdict, judge
+from sotarl.common.storage.files import write_atomically
 from sotarl.common.timing import timeit
 
 
@@ -56,6 +57,9 @@ class Trainer:
         self.unseen_info_keys = set(self.cfg.info_keys)
         self.notices = Notices()
         self.verdict: Verdict | None = None
+        # The file of the policy that was saved last, and the step and the update that it is from.
+        self.latest_policy = folder / "policy.pt"
+        self.policy_saved_at: tuple[int, int] | None = None
 
     def run(self, log: MetricsLog | None) -> int | None:
         """The signal that interrupted the run, or None if it finished. Only the first rank has a `log`."""
@@ -251,8 +255,15 @@ class Trainer:
             self.loop.compiler.refuse_training(reason)
 
     def _save_policy(self, name: str) -> None:
-        if self.ranks.is_first:
-            save_policy(self.folder / name, self.algorithm, self.cfg, self.loop.agent, self.loop.step)
+        """An evaluation, its best score and a checkpoint often come together, and share one policy."""
+        if not self.ranks.is_first:
+            return
+        path, now = self.folder / name, (self.loop.step, self.loop.updates)
+        if self.policy_saved_at != now or not self.latest_policy.exists():
+            save_policy(path, self.algorithm, self.cfg, self.loop.agent, self.loop.step)
+            self.policy_saved_at, self.latest_policy = now, path
+        elif path != self.latest_policy:
+            write_atomically(path, self.latest_policy.read_bytes())
 
     def _save(self) -> None:
         self._check_training()
