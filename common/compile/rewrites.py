@@ -32,6 +32,13 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
         # In the transpose, each sum runs along memory.
         transposed = _stored(right.mT.clone(memory_format=torch.contiguous_format))
         return (left.unsqueeze(-2) * transposed.unsqueeze(-3)).sum(-1)
+    if terms >= NARROW and left.stride(-2) == 1 and max(rows, columns) >= NARROW and right.stride(-1) == 1:
+        # A weight's gradient. Inductor's sums over the batch would wait for each addition.
+        if rows >= NARROW > columns and columns % 16 != 0:
+            return (right.mT @ left.mT).mT.contiguous()
+        return NotImplemented
+    if terms == 1 and columns >= NARROW:
+        left = _stored(left.clone(memory_format=torch.contiguous_format))
     # Inductor's loop would gather each vector of a transposed matrix number by number.
     gathers = right.stride(-1) != 1 and min(max(rows, terms), columns) >= 2 * NARROW
     is_tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT and not gathers

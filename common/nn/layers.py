@@ -71,7 +71,8 @@ def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return torch.addmm(bias, x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
     if weight.dim() == 2:
         return torch.addmm(bias, x, weight)
-    if weight.shape[-1] == 1:  # A CPU's batched product is several times slower for one column.
+    # A CPU's batched product is several times slower for one column, but its graphs have their own.
+    if weight.shape[-1] == 1 and not (x.is_cpu and torch.compiler.is_compiling()):
         return (x * weight.mT).sum(-1, keepdim=True) + bias
     return torch.baddbmm(bias, x.expand(len(weight), -1, -1), weight)
 

@@ -8,10 +8,13 @@ from graph_helpers import Learner, assert_trains_as_eager, compiler_for
 from torch import nn
 
 from sotarl.common.compile.private import inductor, recall, tuned
+from sotarl.common.compile.private.epilogues import EPILOGUES, with_epilogues
 from sotarl.common.compile.private.kernels import KernelBatch
 from sotarl.common.compile.private.products import product_source
 from sotarl.common.compile.recurrence import unroll
+from sotarl.common.compile.rewrites import CPU_REWRITES
 from sotarl.common.compile.trace import trace
+from sotarl.common.nn.layers import Linear
 
 pytestmark = pytest.mark.skipif(tuned.why_not_tuned() is not None, reason="needs the tuned path")
 
@@ -29,36 +32,95 @@ def test_products_agree_with_torch_and_write_only_their_result(monkeypatch):
     if product_source(*torch.zeros(3, 8, 8)) is None:
         pytest.skip("needs AVX2")
     operands = [
-        (torch.randn(13, 70), torch.randn(70, 83)),  # Rows and columns are left over from the tiles.
-        (torch.randn(37, 5).T, torch.randn(130, 37).T),
-        (torch.randn(7, 3).expand(2, 7, 3), torch.randn(2, 64, 3).mT),
-        (torch.randn(2, 12, 40)[..., ::2], torch.randn(2, 20, 9)[..., 1:3]),
+        # Rows and columns are left over from the tiles.
+        (torch.randn(13, 70), torch.randn(70, 83), "bias_relu", 1),
+        (torch.randn(37, 5).T, torch.randn(130, 37).T, "relu_gradient", 1),
+        (torch.randn(7, 3).expand(2, 7, 3), torch.randn(2, 64, 3).mT, "none", 1),
+        (torch.randn(2, 12, 40)[..., ::2], torch.randn(2, 20, 9)[..., 1:3], "none", 1),
+        (torch.randn(3, 401, 70), torch.randn(3, 70, 23), "bias_relu", 2),
         # Few rows, with each layout of the right operand.
-        (torch.randn(1, 1030), torch.randn(1030, 83) / 30),
-        (torch.randn(2, 3, 37), torch.randn(2, 21, 37).mT),
+        (torch.randn(1, 1030), torch.randn(1030, 83) / 30, "none", 1),
+        (torch.randn(2, 3, 37), torch.randn(2, 21, 37).mT, "relu_gradient", 1),
         # In blocks: a weight's gradient, and a long batch. Some of each side is left over.
-        (torch.randn(1100, 50).T, torch.randn(1100, 275) / 30),
-        (torch.randn(2, 1027, 1030), torch.randn(2, 49, 1030).mT / 30),
+        (torch.randn(1100, 149).T, torch.randn(1100, 275) / 30, "none", 3),
+        (torch.randn(2, 1027, 1030), torch.randn(2, 49, 1030).mT / 30, "bias_relu", 2),
     ]
     kernels = KernelBatch(inductor.CPU_OPTIONS)
     scope = {}
     cases = []
-    for left, right in operands:
-        expected = torch.nn.functional.pad(left @ right, (1, 1, 1, 1), value=7)
+    for left, right, epilogue, threads in operands:
+        torch.set_num_threads(threads)
+        sums = left @ right
+        extra = torch.randn_like(sums[..., :1, :] if epilogue == "bias_relu" else sums)
+        extra[..., 0, 1] = torch.nan
+        expected = torch.nn.functional.pad(EPILOGUES[epilogue](sums, extra), (1, 1, 1, 1), value=7)
         padded = torch.full_like(expected, 7)
-        tensors = (left, right, padded[..., 1:-1, 1:-1])
-        cases.append((kernels.add(scope, product_source(*tensors), 3), tensors, padded, expected))
+        tensors = (left, right, padded[..., 1:-1, 1:-1], extra)
+        cases.append((kernels.add(scope, product_source(*tensors, epilogue), 4), tensors, padded, expected))
     monkeypatch.undo()  # Inductor asks for the CPU's capabilities too.
     for name, tensors, padded, expected in cases:
         scope[name](*tensors)
-        torch.testing.assert_close(padded, expected, rtol=1e-5, atol=1e-4)
+        torch.testing.assert_close(padded, expected, rtol=1e-5, atol=1e-4, equal_nan=True)
+
+
+class Critics(Learner):
+    """Two members of three layers."""
+
+    def __init__(self):
+        super().__init__(lambda: nn.ModuleList(Linear(*pair, 2) for pair in [(17, 41), (41, 35), (35, 1)]))
+        self.batch = torch.randn(45, 17)
+
+    def loss(self):
+        first, second, head = self.network
+        return head(second(first(self.batch).relu()).relu()).square().mean()
+
+
+def fused_in(step):
+    """The epilogues of the step's products. The graph that has them must give the step's result."""
+    if product_source(*torch.zeros(3, 8, 8)) is None:
+        pytest.skip("needs AVX2")
+    graph, inputs = trace(step, CPU_REWRITES)
+    fused = with_epilogues(graph, inputs)
+    copies = [[tensor.clone() for tensor in inputs] for _ in range(2)]
+    torch.testing.assert_close((fused(*copies[0]), copies[0]), (graph(*copies[1]), copies[1]))
+    nodes = fused.graph.find_nodes(op="call_function", target=torch.ops.sotarl.product.default)
+    return sorted(node.args[-1] for node in nodes)
+
+
+def test_layers_and_their_gradients_get_epilogues():
+    assert fused_in(Critics().update) == ["bias_relu"] * 2 + ["none"] * 3 + ["relu_gradient"]
+
+
+def test_a_product_stays_alone_if_its_sums_are_read_or_its_operand_changes():
+    x, weight, bias = torch.randn(40, 40), torch.randn(40, 40), torch.randn(40)
+
+    def changes_the_weight():
+        sums = x @ weight
+        weight.mul_(2)
+        return (sums + bias).relu()
+
+    assert fused_in(lambda: (x @ weight + bias).relu()) == ["bias_relu"]
+    assert not fused_in(changes_the_weight)
+    assert not fused_in(lambda: ((sums := x @ weight) + bias).relu() * sums)
+    assert not fused_in(lambda: ((sums := x @ weight) + sums).relu())
+    assert not fused_in(lambda: (x @ weight + bias.expand(3, 40, 40)).relu())
+    assert not fused_in(lambda: (x @ weight + bias[:, None]).relu())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_graph_with_epilogues_calls_only_kernels(threads):
+    torch.set_num_threads(threads)
+    (step,) = assert_trains_as_eager(Critics()).steps
+    if product_source(*torch.zeros(3, 8, 8)) is not None:
+        assert not {"sotarl", "extern_kernels"} & set(step.compiled.__code__.co_names)
 
 
 @pytest.mark.parametrize(
     ("name", "vectors", "to_blas"),
-    [("Intel Xeon", "AVX512", True), ("AMD EPYC", "AVX2", True), ("AMD EPYC", "AVX512", False)],
+    [("Intel Xeon", "AVX512", True), ("AMD EPYC", "AVX2", False), ("AMD EPYC", "AVX512", False)],
 )
-def test_large_products_go_to_blas_unless_it_leaves_avx512_unused(name, vectors, to_blas, monkeypatch):
+def test_large_products_go_to_blas_except_on_amd(name, vectors, to_blas, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name}, raising=False)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
     assert (product_source(*torch.zeros(3, 256, 256)) is None) == to_blas

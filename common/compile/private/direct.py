@@ -109,13 +109,16 @@ class _ProductReplacer(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        match node:
-            case ast.Call(function, [left, right], [ast.keyword("out", out)]) if (
-                ast.unparse(function) in PRODUCTS
-            ):
-                layouts = [x for x in map(self.layout_of, (left, right, out)) if x is not None]
-                if len(layouts) == 3 and (source := product_source(*layouts)):
-                    return ast.Call(ast.Name(self.kernels.add(self.scope, source, 3)), [left, right, out], [])
+        match ast.unparse(node.func), node.args, node.keywords:
+            case name, [left, right], [ast.keyword("out", out)] if name in PRODUCTS:
+                tensors, epilogue = [left, right, out, out], "none"
+            case "torch.ops.sotarl.product.out", [left, right, extra, ast.Constant(str(epilogue))], [keyword]:
+                tensors = [left, right, keyword.value, extra]
+            case _:
+                return node
+        layouts: Any = tuple(map(self.layout_of, tensors))
+        if all(x is not None for x in layouts) and (source := product_source(*layouts, epilogue=epilogue)):
+            return ast.Call(ast.Name(self.kernels.add(self.scope, source, len(tensors))), tensors, [])
         return node
 
 

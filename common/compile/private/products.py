@@ -1,208 +1,269 @@
 """C++ kernels for float32 matrix products, with their sizes fixed when they are compiled.
 
 At small sizes BLAS spends much of its time on its call and on packing. These keep a tile of the result in
-registers, and read the operands where they lie. On AMD's CPUs, products over a long batch gain too, in
-blocks that fit in the cache.
+registers, and read the operands where they lie. On AMD's CPUs, large products gain too, in blocks that fit
+in the cache.
 """
+
+import math
 
 import torch
 from torch import Tensor
 
-# Past these, BLAS's blocking for the cache pays.
+# Past these, blocking for the cache pays.
 MOST_TERMS = 1024
 LARGEST_PRODUCT = 2**21  # multiplications for each matrix
 # A smaller result does not repay the copying of blocks.
 LEAST_BLOCKED_SIDE = 48
 # With so few rows, the time goes on reading the right operand.
 FEW_ROWS = 4
+LEAST_SHARE = 2**18  # multiplications for each thread. Fewer do not repay its waking.
 
 TEMPLATES = """
 namespace products {
 using Vector = at::vec::Vectorized<float>;
 constexpr int LANES = Vector::size();
-// A tile's sums, one row of the right operand and one number of the left fill the registers.
-constexpr int TILE_ROWS = 6;
-constexpr int TILE_COLUMNS = LANES == 16 ? 64 : 16;
+// The columns and the terms of the right operand that stay in the second-level cache.
+constexpr int BLOCK = 256;
+constexpr int CACHE_LINE = 16;
 
-// Calls f(start, size) for each piece of a length. The size is known when it is compiled.
+// What is done to the sums before they are stored: see epilogues.py.
+enum Epilogue { none, bias_relu, relu_gradient };
+
+// Calls f(start, size) for each piece of a length that starts in [from, to). The size is a constant.
 template <int Length, int Piece, typename F>
-inline void in_pieces(F f) {
+inline void in_pieces(F f, int from = 0, int to = Length) {
     constexpr int whole = Length - Length % Piece;
     if constexpr (whole > 0) {
-        for (int at = 0; at < whole; at += Piece) f(at, std::integral_constant<int, Piece>());
+        for (int at = from; at < std::min(whole, to); at += Piece)
+            f(at, std::integral_constant<int, Piece>());
     }
-    if constexpr (whole < Length) f(whole, std::integral_constant<int, Length - whole>());
+    if constexpr (whole < Length) {
+        if (from <= whole && whole < to) f(whole, std::integral_constant<int, Length - whole>());
+    }
 }
 
-template <int Rows, int Columns, int Terms, long LeftRow, long LeftTerm, long RightTerm, long OutRow>
-inline void tile(const float* left, const float* right, float* out, bool adds = false) {
-    constexpr int vectors = (Columns + LANES - 1) / LANES;
-    Vector sums[Rows][vectors];
-    c10::ForcedUnroll<Rows * vectors>{}([&](auto i) { sums[i / vectors][i % vectors] = Vector(0.f); });
-    for (int term = 0; term < Terms; term++) {
-        Vector factors[vectors];
-        c10::ForcedUnroll<vectors>{}([&](auto v) {
-            const int count = std::min<int>(LANES, Columns - v * LANES);
-            factors[v] = Vector::loadu(right + term * RightTerm + v * LANES, count);
-        });
-        c10::ForcedUnroll<Rows * vectors>{}([&](auto i) {
-            const Vector factor(left[i / vectors * LeftRow + term * LeftTerm]);
-            Vector& sum = sums[i / vectors][i % vectors];
-            sum = at::vec::fmadd(factor, factors[i % vectors], sum);
-        });
-    }
-    c10::ForcedUnroll<Rows * vectors>{}([&](auto i) {
-        const int column = i % vectors * LANES;
-        const int count = std::min(LANES, Columns - column);
-        float* place = out + i / vectors * OutRow + column;
-        const Vector sum = sums[i / vectors][i % vectors];
-        (adds ? sum + Vector::loadu(place, count) : sum).store(place, count);
-    });
+template <int Rows, int Columns, long From, long To>
+__attribute__((noinline)) void transpose(const float* from, float* to) {
+    // With AVX2, torch has vector code only for a square.
+    constexpr int rows = LANES == 8 ? Rows / 8 * 8 : 0, columns = Columns / 8 * 8;
+    for (int row = 0; row < rows; row += 8)
+        for (int i = 0; i < columns; i += 8)
+            at::vec::transpose_mxn<float, 8, 8>(from + row * From + i, From, to + i * To + row, To);
+    if constexpr (rows > 0 && columns < Columns)
+        at::vec::transpose_mxn<float>(from + columns, From, to + columns * To, To, rows, Columns - columns);
+    if constexpr (rows < Rows)
+        at::vec::transpose_mxn<float>(from + rows * From, From, to + rows, To, Rows - rows, Columns);
 }
 
-// All rows of at most TILE_COLUMNS columns.
 template <int Rows, int Columns, int Terms, long LeftRow, long LeftTerm, long RightTerm, long RightColumn,
-          long OutRow>
-__attribute__((noinline)) void panel(const float* left, const float* right, float* out) {
-    if constexpr (RightColumn != 1) {
-        alignas(64) float turned[Terms * TILE_COLUMNS];
-        at::vec::transpose_mxn<float>(right, RightColumn, turned, TILE_COLUMNS, Columns, Terms);
-        panel<Rows, Columns, Terms, LeftRow, LeftTerm, TILE_COLUMNS, 1, OutRow>(left, turned, out);
-    } else {
+          long OutRow, bool InBlocks, Epilogue Then = none, long ExtraRow = 0>
+struct Product {
+    // A tile's sums, one row of the right operand and one number of the left fill the registers.
+    // It takes eight sums to keep the multipliers busy, so a flat or narrow tile grows the other way.
+    static constexpr int WIDEST = Rows <= 4 ? 8 / Rows : LANES == 16 ? 4 : Columns <= 3 * LANES ? 3 : 2;
+    static constexpr int VECTORS = std::min(WIDEST, (Columns + LANES - 1) / LANES);
+    static constexpr int TILE_ROWS = LANES == 16 || VECTORS == 2 ? 6 : VECTORS == 1 ? 8 : 4;
+    static constexpr int TILE_COLUMNS = VECTORS * LANES;
+    static constexpr int BLOCK_COLUMNS = InBlocks ? BLOCK : TILE_COLUMNS;
+    static constexpr int BLOCK_TERMS = InBlocks ? BLOCK : Terms;
+    static constexpr bool PACKS = InBlocks || RightColumn != 1;
+    // A transposed left operand has each term on another cache line, so a tile's rows are copied together.
+    static constexpr bool COPIES = InBlocks && LeftTerm != 1;
+    // The padding keeps the packed tiles from sharing their places in the cache.
+    static constexpr int PACKED_TILE = std::min(Terms, BLOCK_TERMS) * TILE_COLUMNS + CACHE_LINE;
+
+    static Vector finish(Vector sum, const float* extra, int count) {
+        const Vector zero(0.f);
+        if constexpr (Then == bias_relu) return clamp_min(sum + Vector::loadu(extra, count), zero);
+        if constexpr (Then == relu_gradient)
+            return Vector::blendv(sum, zero, Vector::loadu(extra, count) <= zero);
+        return sum;
+    }
+
+    // Inlined, it would lose one of its registers to a constant.
+    template <int Height, int Width, int Depth>
+    __attribute__((noinline)) static void tile(
+        const float* left, const float* right, const float* extra, float* out, int first_term) {
+        constexpr int vectors = (Width + LANES - 1) / LANES;
+        constexpr long row_step = COPIES ? 1 : LeftRow, term_step = COPIES ? Height : LeftTerm;
+        Vector sums[Height * vectors];
+        #pragma GCC unroll 24
+        for (Vector& sum : sums) sum = Vector(0.f);
+        #pragma GCC unroll 2
+        for (long term = 0; term < Depth; term++) {
+            const float* line = right + term * (PACKS ? TILE_COLUMNS : RightTerm);
+            #pragma GCC unroll 24
+            for (int i = 0; i < Height * vectors; i++) {
+                const int column = i % vectors * LANES;
+                const Vector factors = Vector::loadu(line + column, std::min(LANES, Width - column));
+                sums[i] = fmadd(Vector(left[i / vectors * row_step + term * term_step]), factors, sums[i]);
+            }
+        }
+        #pragma GCC unroll 24
+        for (int i = 0; i < Height * vectors; i++) {
+            const int row = i / vectors, column = i % vectors * LANES;
+            const int count = std::min(LANES, Width - column);
+            float* place = out + row * OutRow + column;
+            Vector sum = sums[i];
+            if (Depth < Terms && first_term > 0) sum = sum + Vector::loadu(place, count);
+            if (Depth == Terms || first_term + Depth == Terms)
+                sum = finish(sum, extra + row * ExtraRow + column, count);
+            sum.store(place, count);
+        }
+    }
+
+    // A tile's rows times a block. Meanwhile it fetches the next tile's rows, if the batch is long.
+    template <int Height, int Width, int Depth>
+    static void strip(const float* left, const float* right, const float* extra, float* out, int first_term) {
+        float copy[COPIES ? Depth * Height : 1];
+        for (int i = 0; COPIES && i < Depth; i++)
+            for (int row = 0; row < Height; row++)
+                copy[i * Height + row] = left[row * LeftRow + i * LeftTerm];
+        constexpr int tiles = (Width + TILE_COLUMNS - 1) / TILE_COLUMNS, line = COPIES ? 1 : CACHE_LINE;
+        in_pieces<Width, TILE_COLUMNS>([&](int column, auto width) {
+            const int index = column / TILE_COLUMNS;
+            if constexpr (InBlocks) {
+                for (int row = 0; row < Height; row++) __builtin_prefetch(out + row * OutRow + column);
+                for (int row = 0; ExtraRow && row < Height; row++)
+                    __builtin_prefetch(extra + row * ExtraRow + column);
+                for (int i = index * line; std::max(Rows, Terms) > 1024 && i < Depth; i += tiles * line)
+                    for (int row = COPIES ? 2 * Height - 1 : Height; row < 2 * Height; row++)
+                        __builtin_prefetch(left + row * LeftRow + i * LeftTerm, 0, COPIES ? 2 : 3);
+            }
+            tile<Height, decltype(width)::value, Depth>(
+                COPIES ? copy : left, right + index * PACKED_TILE, extra + column, out + column, first_term);
+        });
+    }
+
+    template <int Width, int Depth>
+    static void pack(const float* right, float* packed) {
+        for (int term = 0; term < (RightColumn == 1 ? Depth : 1); term++) {
+            in_pieces<Width, TILE_COLUMNS>([&](int column, auto width) {
+                constexpr int count = decltype(width)::value;
+                const float* from = right + term * RightTerm + column * RightColumn;
+                float* to = packed + column / TILE_COLUMNS * PACKED_TILE + term * TILE_COLUMNS;
+                if constexpr (RightColumn == 1) std::memcpy(to, from, count * sizeof(float));
+                else transpose<count, Depth, RightColumn, TILE_COLUMNS>(from, to);
+            });
+        }
+    }
+
+    template <int Width, int Depth>
+    __attribute__((noinline)) static void block(
+        const float* left, const float* right, const float* extra, float* out, int term, int from, int to) {
+        alignas(64) float packed[PACKS ? (Width + TILE_COLUMNS - 1) / TILE_COLUMNS * PACKED_TILE : 1];
+        if constexpr (PACKS) pack<Width, Depth>(right, packed);
+        const float* columns = PACKS ? packed : right;
         in_pieces<Rows, TILE_ROWS>([&](int row, auto rows) {
-            tile<decltype(rows)::value, Columns, Terms, LeftRow, LeftTerm, RightTerm, OutRow>(
-                left + row * LeftRow, right, out + row * OutRow);
-        });
+            strip<decltype(rows)::value, Width, Depth>(
+                left + row * LeftRow, columns, extra + row * ExtraRow, out + row * OutRow, term);
+        }, from, to);
     }
-}
 
-template <int Rows, int Columns, int Terms, long LeftRow, long LeftTerm, long RightTerm, long RightColumn,
-          long OutRow>
-void multiply(const float* left, const float* right, float* out) {
-    in_pieces<Columns, TILE_COLUMNS>([&](int column, auto width) {
-        panel<Rows, decltype(width)::value, Terms, LeftRow, LeftTerm, RightTerm, RightColumn, OutRow>(
-            left, right + column * RightColumn, out + column);
-    });
-}
-
-// Reads the right operand once, along memory, with eight sums under way.
-template <int Rows, int Columns, int Terms, long LeftRow, long LeftTerm, long RightTerm, long RightColumn,
-          long OutRow>
-void multiply_few_rows(const float* left, const float* right, float* out) {
-    if constexpr (RightColumn == 1) {
-        in_pieces<Columns, 8 / Rows * LANES>([&](int column, auto width) {
-            tile<Rows, decltype(width)::value, Terms, LeftRow, LeftTerm, RightTerm, OutRow>(
-                left, right + column, out + column);
-        });
-    } else {
+    // For a few rows, packing a transposed right operand would take longer than reading it once, as it lies.
+    static void dot_products(const float* left, const float* right, const float* extra, float* out) {
         in_pieces<Columns, 8 / Rows>([&](int column, auto columns) {
             constexpr int width = decltype(columns)::value;
             Vector sums[Rows * width];
             std::fill_n(sums, Rows * width, Vector(0.f));
             in_pieces<Terms, LANES>([&](int term, auto count) {
-                c10::ForcedUnroll<Rows * width>{}([&](auto i) {
+                #pragma GCC unroll 8
+                for (int i = 0; i < Rows * width; i++) {
                     const Vector row = Vector::loadu(left + i / width * LeftRow + term, count);
                     const float* other = right + (column + i % width) * RightColumn + term;
-                    sums[i] = at::vec::fmadd(row, Vector::loadu(other, count), sums[i]);
-                });
+                    sums[i] = fmadd(row, Vector::loadu(other, count), sums[i]);
+                }
             });
-            c10::ForcedUnroll<Rows * width>{}([&](auto i) {
-                const float sum = at::vec::vec_reduce_all<float>(std::plus<Vector>(), sums[i]);
-                out[i / width * OutRow + column + i % width] = sum;
+            #pragma GCC unroll 8
+            for (int i = 0; i < Rows * width; i++)
+                out[i / width * OutRow + column + i % width] =
+                    at::vec::vec_reduce_all<float>(std::plus<Vector>(), sums[i]);
+        });
+        for (int row = 0; Then != none && row < Rows; row++) {
+            in_pieces<Columns, LANES>([&](int column, auto count) {
+                float* place = out + row * OutRow + column;
+                const Vector sum = Vector::loadu(place, count);
+                finish(sum, extra + row * ExtraRow + column, count).store(place, count);
+            });
+        }
+    }
+
+    // One of `shares` runs of rows. Each number is summed in the same order, however many shares there are.
+    static void multiply(
+        const float* left, const float* right, const float* extra, float* out, int share, int shares) {
+        constexpr long strips = (Rows + TILE_ROWS - 1) / TILE_ROWS;
+        const int from = strips * share / shares * TILE_ROWS, to = strips * (share + 1) / shares * TILE_ROWS;
+        if (from == to) return;
+        if constexpr (Rows <= 4 && RightColumn != 1 && LeftTerm == 1) dot_products(left, right, extra, out);
+        else in_pieces<Columns, BLOCK_COLUMNS>([&](int column, auto width) {
+            using Width = decltype(width);
+            in_pieces<Terms, BLOCK_TERMS>([&](int term, auto terms) {
+                block<Width::value, decltype(terms)::value>(
+                    left + term * LeftTerm, right + term * RightTerm + column * RightColumn, extra + column,
+                    out + column, term, from, to);
             });
         });
     }
-}
-
-// The columns and the terms of the right operand that stay in the second-level cache.
-constexpr int BLOCK = 256;
-
-// A tile's rows times a packed block. Meanwhile it fetches the next tile's rows.
-template <int Rows, int Columns, int Terms, long LeftRow, long LeftTerm, long OutRow>
-__attribute__((noinline)) void strip(const float* left, const float* packed, float* out, bool adds) {
-    // A transposed operand has each term on another cache line, so its rows are first copied together.
-    constexpr bool copies = LeftTerm != 1;
-    constexpr long row_step = copies ? 1 : LeftRow, term_step = copies ? Rows : 1;
-    float copy[Terms * Rows];
-    for (int i = 0; copies && i < Terms; i++)
-        for (int row = 0; row < Rows; row++) copy[i * Rows + row] = left[row * LeftRow + i * LeftTerm];
-    constexpr int tiles = (Columns + TILE_COLUMNS - 1) / TILE_COLUMNS, line = copies ? 1 : 16;
-    in_pieces<Columns, TILE_COLUMNS>([&](int column, auto width) {
-        for (int row = 0; row < Rows; row++) __builtin_prefetch(out + row * OutRow + column);
-        for (int i = column / TILE_COLUMNS * line; i < Terms; i += tiles * line)
-            for (int row = copies ? 2 * Rows - 1 : Rows; row < 2 * Rows; row++)
-                __builtin_prefetch(left + row * LeftRow + i * LeftTerm, 0, copies ? 2 : 3);
-        tile<Rows, decltype(width)::value, Terms, row_step, term_step, TILE_COLUMNS, OutRow>(
-            copies ? copy : left, packed + column * Terms, out + column, adds);
-    });
-}
-
-template <int Rows, int Columns, int Terms, long LeftRow, long LeftTerm, long RightTerm, long RightColumn,
-          long OutRow>
-void block(const float* left, const float* right, float* out, bool adds) {
-    alignas(64) float packed[BLOCK * BLOCK];
-    for (int term = 0; term < Terms; term++) {
-        in_pieces<Columns, TILE_COLUMNS>([&](int column, auto width) {
-            float* line = packed + column * Terms + term * TILE_COLUMNS;
-            for (int i = 0; i < width; i++) line[i] = right[term * RightTerm + (column + i) * RightColumn];
-        });
-    }
-    in_pieces<Rows, TILE_ROWS>([&](int row, auto rows) {
-        strip<decltype(rows)::value, Columns, Terms, LeftRow, LeftTerm, OutRow>(
-            left + row * LeftRow, packed, out + row * OutRow, adds);
-    });
-}
-
-template <int Rows, int Columns, int Terms, long LeftRow, long LeftTerm, long RightTerm, long RightColumn,
-          long OutRow>
-void multiply_blocks(const float* left, const float* right, float* out) {
-    in_pieces<Columns, BLOCK>([&](int column, auto width) {
-        using Width = decltype(width);
-        in_pieces<Terms, BLOCK>([&](int term, auto terms) {
-            const float* corner = right + term * RightTerm + column * RightColumn;
-            using Depth = decltype(terms);
-            block<Rows, Width::value, Depth::value, LeftRow, LeftTerm, RightTerm, RightColumn, OutRow>(
-                left + term * LeftTerm, corner, out + column, term > 0);
-        });
-    });
-}
+};
 }
 """
 KERNEL = """
-void kernel(const float* left, const float* right, float* out) {
-    for (long i = 0; i < %d; i++) products::%s<%s>(left + i * %d, right + i * %d, out + i * %d);
-}
+void kernel(const float* left, const float* right, float* out, const float* extra) {{
+    {pragma}
+    for (long task = 0; task < {count} * {shares}; task++) {{
+        const long i = task / {shares};
+        products::Product<{layout}>::multiply(
+            left + i * {0}, right + i * {1}, extra + i * {3}, out + i * {2}, task % {shares}, {shares});
+    }}
+}}
 """
 
 
-def _choose_kernel(rows: int, columns: int, terms: int, right_is_transposed: bool) -> str | None:
-    """MKL is not tuned for AMD's CPUs, and leaves their AVX-512 unused. There, ours win when large too."""
+def _in_blocks(left: Tensor, right: Tensor) -> bool | None:
+    """None leaves it to MKL. That is not tuned for AMD's CPUs, so there ours win when large too."""
+    count, rows, terms = left.shape
+    columns = right.shape[2]
+    threads = torch.get_num_threads()
+    is_small = rows * columns * terms <= LARGEST_PRODUCT
+    if threads > 1 and not is_small and count * rows < threads * LEAST_BLOCKED_SIDE:
+        return None  # Our threads share only the rows.
+    if rows <= FEW_ROWS and (left.stride(2) == 1 or right.stride(2) == 1):
+        return False
     is_amd = torch.cpu.get_capabilities()["cpu_name"].startswith("AMD")
-    any_size = is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    if terms <= MOST_TERMS and (any_size or rows * columns * terms <= LARGEST_PRODUCT):
-        return "multiply"
-    has_long_batch = rows > MOST_TERMS or (terms > MOST_TERMS and not right_is_transposed)
-    return (
-        "multiply_blocks" if is_amd and has_long_batch and min(rows, columns) >= LEAST_BLOCKED_SIDE else None
-    )
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if terms <= MOST_TERMS and (is_small or (is_amd and has_avx512)):
+        return False
+    has_long_batch = rows > MOST_TERMS or (terms > MOST_TERMS and right.stride(2) == 1)
+    gains = is_amd and (has_long_batch or not has_avx512) and min(rows, columns) >= LEAST_BLOCKED_SIDE
+    return gains or None
 
 
-def product_source(left: Tensor, right: Tensor, out: Tensor) -> str | None:
-    """A kernel for `out = left @ right` on tensors with these layouts, or None where BLAS should do it."""
-    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512") or torch.get_num_threads() > 1:
+def product_source(
+    left: Tensor, right: Tensor, out: Tensor, extra: Tensor | None = None, epilogue: str = "none"
+) -> str | None:
+    """A kernel for `out = epilogue(left @ right, extra)` on tensors with these layouts, or None for BLAS."""
+    tensors = [left, right, out, out if extra is None or epilogue == "none" else extra.expand_as(out)]
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return None
-    if any(tensor.dtype != torch.float32 for tensor in (left, right, out)):
+    if any(tensor.dtype != torch.float32 or not tensor.numel() for tensor in tensors):
         return None
-    if out.dim() == 2:
-        left, right, out = left[None], right[None], out[None]
+    left, right, out, extra = tensors = [x if x.dim() == 3 else x[None] for x in tensors]
     count, rows, columns = out.shape
     terms = left.shape[2]
-    has_few_rows = rows <= FEW_ROWS and left.stride(2) == 1
-    kernel = (
-        "multiply_few_rows" if has_few_rows else _choose_kernel(rows, columns, terms, right.stride(2) != 1)
-    )
-    if kernel is None or 0 in (rows, columns, terms) or out.stride(2) != 1 or 1 not in right.stride()[1:]:
+    in_blocks = _in_blocks(left, right)
+    if in_blocks is None or not out.stride(2) == extra.stride(2) == 1 or 1 not in right.stride()[1:]:
         return None
-    layout = [rows, columns, terms, *left.stride()[1:], *right.stride()[1:], out.stride(1)]
-    sizes = ", ".join(map(str, layout))
-    return KERNEL % (count, kernel, sizes, left.stride(0), right.stride(0), out.stride(0))
+    layout = [rows, columns, terms, *left.stride()[1:], *right.stride()[1:], out.stride(1), int(in_blocks)]
+    if epilogue != "none":
+        layout += [f"products::{epilogue}", extra.stride(1)]
+    threads = torch.get_num_threads()
+    if out.numel() * terms < threads * LEAST_SHARE:
+        threads = 1
+    return KERNEL.format(
+        *(tensor.stride(0) for tensor in tensors),
+        pragma=f"#pragma omp parallel for num_threads({threads})" if threads > 1 else "",
+        count=count,
+        shares=threads // math.gcd(threads, count),
+        layout=", ".join(map(str, layout)),
+    )

@@ -11,6 +11,7 @@ from torch.fx import GraphModule
 
 from sotarl.common.compile.private import recall
 from sotarl.common.compile.private.direct import direct_call, loop_step_maker
+from sotarl.common.compile.private.epilogues import with_epilogues
 from sotarl.common.compile.private.inductor import CPU_OPTIONS, CompiledGraph, PlainInductor
 from sotarl.common.compile.private.kernels import KernelBatch
 from sotarl.common.compile.private.shortcuts import taking_shortcuts
@@ -46,6 +47,7 @@ class TunedInductor(PlainInductor):
         self.note: Path | None = None  # That of the graph that was compiled last.
 
     def compile(self, graph: GraphModule, inputs: list[Tensor]) -> CompiledGraph:
+        graph = with_epilogues(graph, inputs)
         self.note = recall.note_for(graph, inputs, self.options)
         with self.kernels.gathering():
             scope = recall.recall(self.note)
