@@ -13,6 +13,7 @@ from sotarl.common.errors import UserError, did_you_mean
 
 # Ends the name of an object that was built in Python, and that no import gives back.
 BUILT = "(...)"
+LIBRARIES = sys.stdlib_module_names | {"sotarl"}
 STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
 
 
@@ -34,6 +35,11 @@ def is_own_file(file: str) -> bool:
     """Whether it is Python source from outside the standard library and the installed packages."""
     is_installed = file.startswith(STANDARD_LIBRARY) or "/site-packages/" in file or "/dist-packages/" in file
     return file.endswith(".py") and not is_installed
+
+
+def is_users_module(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None)  # A notebook has none.
+    return bool(module) and module.partition(".")[0] not in LIBRARIES and (not file or is_own_file(file))
 
 
 def resolve(name: str, key: str) -> Any:

@@ -19,7 +19,6 @@ ENTRY = re.compile(
     r"[a-z2-7]{2}/c[a-z2-7]{51}(\.\w+)?\.(py|cpp|so)"
     r"|(fxgraph/[a-z2-7]{2}/f|aotautograd/a)[a-z2-7]{51}/[a-z2-7]{51,52}"
 )
-PRECOMPILED_HEADER = re.compile(r"c[a-z2-7]{51}\.h(\.gch|\.pch)?")
 MOST_SECONDS_TO_WAIT = 600  # As long as Inductor waits for its own locks.
 
 
@@ -42,13 +41,6 @@ def compiling_in(folder: Path) -> Iterator[None]:
                 _remove(note)
             raise
         _remove(note)
-
-
-def remove_precompiled_headers(folder: Path) -> None:
-    """Removes them all, as only the C++ compiler can tell that one is damaged."""
-    for path in folder.glob("c*"):
-        if PRECOMPILED_HEADER.fullmatch(path.name):
-            _remove(path)
 
 
 def _wipe_if_abandoned(folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -19,7 +18,6 @@ from sotarl.common.compile.python_state import (
     USE_A_BUFFER,
     FrozenStateError,
     PythonState,
-    is_users_module,
     noting_reads,
     refusing_python_state,
 )
@@ -27,6 +25,7 @@ from sotarl.common.compile.recurrence import recording_loops
 from sotarl.common.compile.trace import StepFunction, Trace, trace
 from sotarl.common.config import CompileConfig, Config
 from sotarl.common.errors import UserError
+from sotarl.common.imports import is_users_module
 from sotarl.common.process_state import collection_paused, with_deep_stack
 from sotarl.common.ranks import without_exchanges
 from sotarl.common.timing import timeit
@@ -56,8 +55,7 @@ class Compiler:
         self.device = torch.device(cfg.device or "cpu")
         self.steps: list[GraphStep] = []
         self.inductor: Any = None
-        self.said_plain = False
-        self.said_unchecked = False
+        self.said: set[str] = set()
         # The objects whose Python values the graphs may have frozen, by their names in a message.
         self.owners: dict[str, Any] = {"self": agent}
         self.reads: dict[str, set[str]] = collections.defaultdict(set)
@@ -96,12 +94,9 @@ class Compiler:
             return
         try:
             with self._compiling():
-                replays = self._compile_on_best_path(waiting)
+                self._compile_on_best_path(waiting)
         except Exception as error:
             self._give_up(["compile"], _reason(error, "compiling failed"), error)
-            return
-        for step, replay in zip(waiting, replays, strict=True):
-            step.compiled = replay
 
     def lasting_zeros_like(self, tensor: Tensor) -> Tensor:
         """For a step that makes its own storage on its first call. It is real, also during a trace."""
@@ -145,10 +140,8 @@ class Compiler:
         except IndexError as error:
             if self._runs(step, expected):
                 return _reason(error, "a graph failed where the eager code does not")
-            if not self.said_unchecked:
-                cause = _reason(error, "A step cannot run out of its turn")
-                tqdm.write(f"{cause}, so its graph is checked only on its next call, after each save.")
-                self.said_unchecked = True
+            cause = _reason(error, "A step cannot run out of its turn")
+            self._say_once(f"{cause}, so its graph is checked only on its next call, after each save.")
             step.run = None
             return None
         step.ran_since_check = False
@@ -167,8 +160,7 @@ class Compiler:
 
     def _prepare(self, step: GraphStep) -> None:
         """A graph may load or tune its kernels on its first call, so it can still fail here."""
-        if self.cfg.compile.compile and step.compiled is None:
-            self.finish()
+        self.finish()
         self.follow_changes()
         if self.cfg.compile.compile:
             self._try_graph(step, "compile", "a graph failed on its first call", lambda: step.compiled)
@@ -248,7 +240,7 @@ class Compiler:
 
         return trace(step, CPU_REWRITES if self.device.type == "cpu" else None, first_inputs)
 
-    def _compile_on_best_path(self, steps: list[GraphStep]) -> list[StepFunction]:
+    def _compile_on_best_path(self, steps: list[GraphStep]) -> None:
         """The tuned path where it can be used and works, and otherwise the plain path."""
         from sotarl.common.compile.private import inductor, tuned
 
@@ -260,43 +252,41 @@ class Compiler:
                 return self._compile_and_heal(steps, tuned.TunedInductor)
             except Exception as error:
                 why_plain = f"they failed ({_summary(error)})"
-        replays = self._compile_and_heal(steps, inductor.PlainInductor)
-        if not self.said_plain:
-            tqdm.write(f"Fell back to plain Inductor, without sotarl's speed-ups: {why_plain}.")
-            self.said_plain = True
-        return replays
+        self._compile_and_heal(steps, inductor.PlainInductor)
+        self._say_once(f"Fell back to plain Inductor, without sotarl's speed-ups: {why_plain}.")
 
-    def _compile_and_heal(self, steps: list[GraphStep], inductor_type: type) -> list[StepFunction]:
+    def _compile_and_heal(self, steps: list[GraphStep], inductor_type: type) -> None:
         """Tries once more after a failure, which may have come from a damaged entry in the cache."""
-        from sotarl.common.compile.cache import compiling_in, remove_precompiled_headers
+        from sotarl.common.compile.cache import compiling_in
         from sotarl.common.compile.private import inductor
 
         try:
             with compiling_in(inductor.cache_folder()):
                 return self._compile(steps, inductor_type)
         except Exception as error:
-            inductor.forget_loaded_entries()
-            if re.search(r"precompiled header|\bPCH\b", str(error)):
-                remove_precompiled_headers(inductor.precompiled_header_folder())
+            inductor.forget_entries(error)
         with compiling_in(inductor.cache_folder()):
             return self._compile(steps, inductor_type)
 
-    def _compile(self, steps: list[GraphStep], inductor_type: type) -> list[StepFunction]:
+    def _compile(self, steps: list[GraphStep], inductor_type: type) -> None:
         self.inductor = inductor_type(self.cfg.compile, self.device)
-        replays = []
         for step in steps:
             for loop in step.loops:
                 loop.compile(self._compile_loop_step)
             graph, inputs = step.traced
-            replays.append(self.inductor.bind(self._compile_graph(graph, inputs), inputs))
+            step.compiled = self.inductor.bind(self._compile_graph(graph, inputs), inputs)
         self.inductor.build()
-        return replays
 
     def _compile_loop_step(self, graph: GraphModule, inputs: list[Tensor]) -> Any:
         return self.inductor.for_a_loop(self._compile_graph(graph, inputs), inputs)
 
     def _compile_graph(self, graph: GraphModule, inputs: list[Tensor]) -> Any:
         return self.inductor.compile(graph, inputs)
+
+    def _say_once(self, line: str) -> None:
+        if (start := line.partition("(")[0]) not in self.said:
+            self.said.add(start)
+            tqdm.write(line)
 
     def _raise_if_required(self, keys: Sequence[str], reason: str, cause: Exception | None = None) -> None:
         for key in keys:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import pickle
 import random
 import sys
 import types
@@ -19,15 +20,17 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from sotarl.common.imports import is_own_file
+from sotarl.common.imports import is_users_module
 
 PLAIN_VALUES = (int, float, str, bytes, np.generic, type(None))
 CONTAINERS = (dict, list, deque, set, tuple)
+GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator)
+# What is followed from a variable. A library's objects, such as loggers, change inside as they are used.
+FOLLOWED = (*CONTAINERS, Tensor, np.ndarray, nn.Module, type, types.FunctionType, types.SimpleNamespace)
 LARGEST_CHECKED_ARRAY = 2**24  # bytes
 # Anything larger would take too long to look at after each update.
 MOST_WATCHED_NUMBERS = 10_000
 MOST_WATCHED_ITEMS = 256
-LIBRARIES = sys.stdlib_module_names | {"sotarl"}
 USE_A_BUFFER = "Make it a tensor, as with register_buffer, and change it in place, as with add_ or copy_"
 # Every module has these. An update switches `training` on and off, and its graph is right to keep it on.
 MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
@@ -44,20 +47,15 @@ def refusing_python_state(owners: dict[str, Any]) -> Iterator[None]:
     try:
         with register_optimizer_step_pre_hook(_refuse_optimizer), _RefuseHostReads():
             yield
-        after = PythonState(owners)
-        drawn = [name for name, state in before.generators.items() if after.generators.get(name) != state]
-        new = [name for name in after.places if name not in before.places]
-        changed = before.first_change() or next(iter(new), None)
+        new = (place[0] for place in PythonState(owners).places if place not in before.places)
+        changed = before.first_change() or next(new, None)
     finally:
         before.restore()
-    if drawn:
-        changed, fix = drawn[0], "Draw with torch.rand or torch.randn"
-    elif changed is None:
+    if changed is None:
         return
-    elif changed.endswith(".grad"):
+    fix = "Draw with torch.rand or torch.randn" if changed in before.generators else USE_A_BUFFER
+    if changed.endswith(".grad"):
         fix = "Use the optimisers of sotarl.common.nn.optim, or torch.autograd.grad"
-    else:
-        fix = USE_A_BUFFER
     raise FrozenStateError(f"'{changed}' changes during a step, which a graph would not repeat. {fix}")
 
 
@@ -77,8 +75,7 @@ class _RefuseHostReads(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-@contextlib.contextmanager
-def noting_reads(owner: Any, names: set[str]) -> Iterator[None]:
+def noting_reads(owner: Any, names: set[str]) -> contextlib.AbstractContextManager:
     """Adds to `names` each attribute of `owner` that is read."""
     get_attribute: Any = type(owner).__getattribute__
 
@@ -87,8 +84,7 @@ def noting_reads(owner: Any, names: set[str]) -> Iterator[None]:
             names.add(name)
         return get_attribute(instance, name)
 
-    with mock.patch.object(type(owner), "__getattribute__", note_and_get):
-        yield
+    return mock.patch.object(type(owner), "__getattribute__", note_and_get)
 
 
 class PythonState:
@@ -99,30 +95,37 @@ class PythonState:
     """
 
     def __init__(self, owners: dict[str, Any], reads: dict[str, set[str]] | None = None) -> None:
-        # For each name, a function that reads the value, and the value that it has now.
-        self.places: dict[str, tuple[Callable[[], Any], Any]] = {}
+        # By a name and its scope: a function that reads the value, the value now, and any that writes it.
+        self.places: dict[tuple[str, int], tuple[Callable[[], Any], Any, Callable | None]] = {}
         self.between_steps = reads is not None
-        self.generators: dict[str, str] = {}
-        self.restorers: list[Callable[[], Any]] = []
+        self.generators: set[str] = set()
+        self.copies: list[tuple[Any, Any]] = []  # Each container that can change, with a copy.
         self.visited: dict[int, Any] = {id(owner): owner for owner in owners.values()}
-        self._add_generator("random", random.getstate(), random.setstate)
-        self._add_generator("numpy.random", np.random.get_state(), np.random.set_state)
+        for name, draw in (("random", random.random), ("numpy.random", np.random.rand)):
+            self._add(name, draw.__self__)  # type: ignore[attr-defined]
         for name, owner in owners.items():
             self._add_attributes(name, owner, reads[name] if reads else None)
 
     def first_change(self) -> str | None:
         """The name of a value that has changed. It is quick enough to ask after each update."""
-        for name, (read, value) in self.places.items():
+        for (name, _), (read, value, _) in self.places.items():
             if (now := read()) is not value and not _same(now, value):
                 return name
         return None
 
     def restore(self) -> None:
-        for restore in self.restorers:
-            restore()
+        for read, value, write in self.places.values():
+            if write and not _same(read(), value):
+                write(value)
+        for container, contents in self.copies:
+            if not _same(_items(container), _items(contents)):
+                container.clear()
+                (container.extend if isinstance(container, list | deque) else container.update)(contents)
 
-    def _watch(self, name: str, read: Callable[[], Any]) -> None:
-        self.places[name] = read, read()
+    def _watch(
+        self, name: str, read: Callable[[], Any], write: Callable | None = None, scope: Any = None
+    ) -> None:
+        self.places[name, id(scope)] = read, read(), write
 
     def _add(self, name: str, value: Any) -> None:
         """What `value` holds."""
@@ -134,15 +137,10 @@ class PythonState:
         elif isinstance(value, np.ndarray):
             too_slow = self.between_steps and value.size > MOST_WATCHED_NUMBERS
             if value.flags.writeable and value.nbytes <= LARGEST_CHECKED_ARRAY and not too_slow:
-                self._watch(f"{name}[...]", value.tobytes)
-                self.restorers.append(partial(np.copyto, value, value.copy()))
-        elif isinstance(value, np.random.Generator):
-            set_state = partial(setattr, value.bit_generator, "state")
-            self._add_generator(name, value.bit_generator.state, set_state)
-        elif isinstance(value, np.random.RandomState):
-            self._add_generator(name, value.get_state(), value.set_state)
-        elif isinstance(value, random.Random):
-            self._add_generator(name, value.getstate(), value.setstate)
+                contents = value.copy()
+                self._watch(f"{name}[...]", value.tobytes, lambda _: np.copyto(value, contents))
+        elif isinstance(value, (*GENERATORS, np.random.Generator)):
+            self._add_generator(name, getattr(value, "bit_generator", value))
         elif isinstance(value, CONTAINERS):
             self._add_container(name, value)
         elif isinstance(value, type | types.FunctionType):
@@ -155,20 +153,20 @@ class PythonState:
             self._watch(f"{name}.data", tensor.data_ptr)
         if isinstance(tensor, nn.Parameter) or (tensor.is_leaf and tensor.requires_grad):
             self._watch(f"{name}.requires_grad", partial(getattr, tensor, "requires_grad"))
-            self._watch(f"{name}.grad", partial(getattr, tensor, "grad"))
-            self.restorers.append(partial(setattr, tensor, "grad", tensor.grad))
+            self._watch(f"{name}.grad", *_attribute(tensor, "grad"))
 
-    def _add_generator(self, name: str, state: Any, set_state: Callable[[Any], None]) -> None:
-        with np.printoptions(threshold=10_000):  # NumPy's state is an array of 624 numbers.
-            self.generators[name] = repr(state)
-        self.restorers.append(partial(set_state, state))
+    def _add_generator(self, name: str, generator: Any) -> None:
+        if not self.between_steps:  # There, any code may draw.
+            self.generators.add(name)
+            read, state = generator.__getstate__, generator.__getstate__()
+            self._watch(name, lambda: pickle.dumps(read()), lambda _: generator.__setstate__(state))
 
     def _add_container(self, name: str, container: Any) -> None:
-        if not isinstance(container, tuple):
-            self.restorers.append(partial(_refill, container, copy.copy(container)))
         if self.between_steps and len(container) > MOST_WATCHED_ITEMS:
             self._watch(name, container.__len__)
             return
+        if not isinstance(container, tuple):
+            self.copies.append((container, copy.copy(container)))
         for key, item in container.items() if isinstance(container, dict) else enumerate(container):
             if isinstance(container, dict):
                 self._watch(f"{name}[{key!r}]", partial(container.get, key))
@@ -176,15 +174,12 @@ class PythonState:
         self._watch(f"{name}[...]", partial(tuple, container))
 
     def _add_attributes(self, name: str, owner: Any, only: set[str] | None = None) -> None:
-        own = vars(owner)
-        tables = (
-            [own, owner._modules, owner._parameters, owner._buffers]
-            if isinstance(owner, nn.Module)
-            else [own]
-        )
-        self.restorers += [partial(_refill, table, dict(table)) for table in tables]
+        tables = [vars(owner)]
+        if isinstance(owner, nn.Module):
+            tables += [owner._modules, owner._parameters, owner._buffers]
+        self.copies += [(table, dict(table)) for table in tables]
         # One that is absent may be set later, and then hides the class's.
-        homes = dict.fromkeys(sorted(only or ()), own) | {key: table for table in tables for key in table}
+        homes = dict.fromkeys(sorted(only or ()), tables[0]) | {key: each for each in tables for key in each}
         skipped = MODULE_ATTRIBUTES | _cached_properties(owner.__class__)
         for key, table in homes.items():
             if key not in skipped and (only is None or key in only):
@@ -202,25 +197,24 @@ class PythonState:
         if isinstance(code, type):
             for key, value in vars(code).items():
                 if not key.startswith("__") and (methods is None or key in methods or not callable(value)):
-                    self._add_variable(f"{code.__name__}.{key}", code, key)
+                    self._add_variable(f"{code.__name__}.{key}", code, *_attribute(code, key))
             return
-        namespace = _Namespace()
-        namespace.__dict__ = code.__globals__
-        for key in sorted(_names_in(code.__code__) & code.__globals__.keys()):
-            self._add_variable(key, namespace, key)
+        scope = code.__globals__
+        for key in sorted(_names_in(code.__code__) & scope.keys()):
+            self._add_variable(key, scope, partial(scope.get, key), partial(scope.__setitem__, key))
         for key, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # The variable has no value yet.
-                self._add_variable(key, cell, "cell_contents")
+                self._add_variable(key, cell, *_attribute(cell, "cell_contents"))
 
-    def _add_variable(self, name: str, holder: Any, key: str) -> None:
-        value = getattr(holder, key, None)
-        self._watch(name, partial(getattr, holder, key, None))
-        if isinstance(value, (*PLAIN_VALUES, Tensor)):
-            self.restorers.append(partial(_put_back, holder, key, value))
-        # Not a library's object, such as a logger, whose inner state changes as it is used.
-        kinds = (*CONTAINERS, Tensor, np.ndarray, nn.Module, type, types.FunctionType, types.SimpleNamespace)
-        if isinstance(value, kinds) or is_users_module(type(value).__module__):
+    def _add_variable(self, name: str, scope: Any, read: Callable[[], Any], write: Callable) -> None:
+        value = read()
+        self._watch(name, read, write if isinstance(value, (*PLAIN_VALUES, Tensor)) else None, scope)
+        if isinstance(value, FOLLOWED) or is_users_module(type(value).__module__):
             self._add(name, value)
+
+
+def _attribute(holder: Any, key: str) -> tuple[Callable[[], Any], Callable]:
+    return partial(getattr, holder, key, None), partial(setattr, holder, key)
 
 
 def _is_plain_object(value: Any) -> bool:
@@ -230,15 +224,6 @@ def _is_plain_object(value: Any) -> bool:
     return (
         hasattr(value, "__dict__") and (is_record or not is_pythons) and not isinstance(value, TensorDictBase)
     )
-
-
-class _Namespace:
-    """Lets a dict's items be read and set as attributes."""
-
-
-def is_users_module(module: str) -> bool:
-    file = getattr(sys.modules.get(module), "__file__", None)  # A notebook has none.
-    return bool(module) and module.partition(".")[0] not in LIBRARIES and (not file or is_own_file(file))
 
 
 @functools.cache
@@ -253,24 +238,8 @@ def _names_in(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*map(_names_in, inner))
 
 
-def _put_back(holder: Any, key: str, value: Any) -> None:
-    if getattr(holder, key, None) is not value:
-        setattr(holder, key, value)
-
-
-def _refill(container: Any, contents: Any) -> None:
-    if _identities(container) == _identities(contents):
-        return
-    container.clear()
-    if isinstance(container, list | deque):
-        container.extend(contents)
-    else:
-        container.update(contents)
-
-
-def _identities(container: Any) -> list[int]:
-    items = [*container, *container.values()] if isinstance(container, dict) else container
-    return [id(item) for item in items]
+def _items(container: Any) -> tuple:
+    return tuple(container.items() if isinstance(container, dict) else container)
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -20,7 +20,10 @@ def missing_for_compiling(device: torch.device) -> str | None:
     if shutil.which(compiler) is None:
         return f"no C++ compiler was found (install {default_compiler}, or set CXX)"
     standard = "c++20" if torch.__version__ >= "2.12" else "c++17"
-    if not _compiles_an_empty_program(compiler, standard):
+    try:
+        empty_program = [compiler, f"-std={standard}", "-fsyntax-only", "-x", "c++", os.devnull]
+        subprocess.run(empty_program, capture_output=True, check=True, timeout=SECONDS_FOR_AN_EMPTY_PROGRAM)
+    except (OSError, subprocess.SubprocessError):
         return (
             f"{compiler} cannot compile {standard.upper()} (install a newer {default_compiler}, or set CXX)"
         )
@@ -29,14 +32,3 @@ def missing_for_compiling(device: torch.device) -> str | None:
     if device.type == "cuda" and importlib.util.find_spec("triton") is None:
         return "triton was not found (pip install triton)"
     return None
-
-
-def _compiles_an_empty_program(compiler: str, standard: str) -> bool:
-    command = [compiler, f"-std={standard}", "-fsyntax-only", "-x", "c++", "-"]
-    try:
-        subprocess.run(
-            command, input=b"", capture_output=True, check=True, timeout=SECONDS_FOR_AN_EMPTY_PROGRAM
-        )
-    except (OSError, subprocess.SubprocessError):
-        return False
-    return True

@@ -2,14 +2,18 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import threading
 
 import pytest
+import torch
+from graph_helpers import Learner, compiler_for
 from helpers import TESTS, environment
 
 from sotarl.common.compile.cache import NOTES, compiling_in
+from sotarl.common.compile.private import kernels, tuned
 
 KEY = "a" * 51
 ENTRIES = [f"aa/c{KEY}.main.so", f"aa/c{KEY}.py", f"fxgraph/aa/f{KEY}/{KEY}", f"aotautograd/a{KEY}/{KEY}"]
@@ -90,3 +94,25 @@ def test_a_run_heals_a_cache_whose_files_are_all_cut_in_half(tmp_path):
         os.truncate(path, path.stat().st_size // 2)
     compile_and_compare()
     assert libraries and {path: path.stat().st_size for path in libraries} == libraries
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(tuned.why_not_tuned() is not None or not shutil.which("openssl"), reason="tuned path")
+def test_later_builds_precompile_headers_and_remove_damaged_ones(tmp_path, monkeypatch, capsys, request):
+    from torch._inductor import codecache
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(codecache, "_HEADER_DIR", str(tmp_path / "headers"))
+    monkeypatch.setattr(kernels, "BUILDS_BEFORE_PRECOMPILING", 1)
+    codecache._precompile_header.cache_clear()
+    request.addfinalizer(codecache._precompile_header.cache_clear)
+
+    def headers_after_a_build(size):
+        compiler_for(Learner())(torch.ones(size).exp)()
+        return list(tmp_path.glob("headers/*ch"))
+
+    assert headers_after_a_build(3) == []
+    (header,) = headers_after_a_build(4)
+    os.truncate(header, header.stat().st_size // 2)
+    assert headers_after_a_build(5) == []  # The cache is wiped too, so this counts as its first build.
+    assert "Fell back" not in capsys.readouterr().out

@@ -64,15 +64,13 @@ def test_a_torch_that_cannot_trace_runs_eager(monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("Fell back to eager: tracing a step failed")
 
 
-@pytest.mark.parametrize("cause", ["this is 2.99.0", "has no torch._C._dynamo", "they failed"])
+@pytest.mark.parametrize("cause", ["this is 2.99.0", "they failed"])
 def test_the_plain_path_stands_in_for_the_tuned_one(cause, replayed, monkeypatch, capsys):
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)(tuned.TESTED_VERSIONS[0]))
     if cause == "this is 2.99.0":
         monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.99.0+cpu"))
-    elif cause == "they failed":
-        monkeypatch.setattr(tuned.TunedInductor, "build", fail_to_compile)
     else:
-        monkeypatch.delattr(torch._C._dynamo.guards, "_torchinductor_pyobject_tensor_data_ptr")
+        monkeypatch.setattr(tuned.TunedInductor, "build", fail_to_compile)
     compiler = assert_trains_as_eager(Learner())
 
     (line,) = capsys.readouterr().out.splitlines()

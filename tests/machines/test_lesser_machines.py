@@ -28,7 +28,8 @@ def break_the_compiler(monkeypatch, folder):
 def remove_private_names(monkeypatch, folder):
     monkeypatch.setattr(tuned, "TESTED_VERSIONS", (torch.__version__.partition("+")[0],))
     # As if torch had renamed one. Deleting a real one would break plain Inductor too.
-    monkeypatch.setattr(tuned, "NEEDED_NAMES", (*tuned.NEEDED_NAMES, "torch:_C._since_renamed"))
+    monkeypatch.setattr(tuned, "taking_shortcuts", lambda: torch._C._since_renamed)
+    monkeypatch.setattr(tuned.recall, "FOLDER", folder / "no-modules")
 
 
 def add_an_unusable_gpu(monkeypatch, folder):

@@ -1,5 +1,6 @@
 """The plain path: Inductor as torch ships it, through its own entry point for a traced graph."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -86,24 +87,15 @@ def cache_folder() -> Path:
     return Path(cache_dir())
 
 
-def precompiled_header_folder() -> Path:
-    """Inductor keeps these in its default cache, whatever TORCHINDUCTOR_CACHE_DIR says."""
-    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
-
-    return Path(default_cache_dir(), "precompiled_headers")
-
-
-def name_of_source(source: bytes) -> str:
-    """The name, without its suffix, under which Inductor stores this Python source."""
-    from torch._inductor.codecache import code_hash
-
-    return code_hash(source.strip())
-
-
-def forget_loaded_entries() -> None:
+def forget_entries(error: Exception) -> None:
     """Inductor remembers each entry that it loaded, or failed to load, for the rest of the process."""
     from torch._inductor import codecache
 
     codecache.PyCodeCache.cache_clear()
     codecache.CppCodeCache.cache_clear()
     codecache.CppPythonBindingsCodeCache.cache_clear()
+    # Only the C++ compiler can tell that one of these is damaged. They are outside TORCHINDUCTOR_CACHE_DIR.
+    if re.search(r"precompiled header|\bPCH\b", str(error)):
+        codecache._precompile_header.cache_clear()
+        for path in Path(codecache._HEADER_DIR).glob("c*.h.[gp]ch"):
+            path.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ Inductor calls it once for each kernel, and nearly all of each call goes on the 
 import contextlib
 import ctypes
 import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +14,13 @@ from unittest import mock
 
 import torch
 
+from sotarl.common.compile.private.inductor import cache_folder
 from sotarl.common.compile.private.products import TEMPLATES
 
 # What a kernel has only because it was meant to have a file to itself.
 OWN_FILE = re.compile(r'#include .*|extern "C"')
+# Precompiling the headers takes as long as a build, and then halves each later one.
+BUILDS_BEFORE_PRECOMPILING = 4
 HEADERS = """
 #include <Python.h>
 #include <c10/util/Unroll.h>
@@ -121,7 +125,8 @@ class KernelBatch:
             methods.append(
                 f'{{"kernel", (PyCFunction)(void*)call<k{index}::kernel, {count}>, METH_FASTCALL}}'
             )
-        with config.patch(self.options):
+        prefix = mock.patch.object(codecache.CppCodeCache, "_get_uncompiled_header", _header_to_precompile)
+        with config.patch(self.options), prefix:
             library = codecache.CppCodeCache.load(HEADERS + "".join(bodies) + BINDINGS % ",\n".join(methods))
         bind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(("bind_kernel", library))
         address = torch._C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr  # type: ignore[attr-defined]
@@ -129,3 +134,12 @@ class KernelBatch:
             kernel.built = bind(address, sources.index(kernel.source))
             scope[name] = kernel.built
         self.waiting = []
+
+
+def _header_to_precompile(device: str) -> str | None:
+    from torch._dynamo.utils import counters
+
+    # Finding the precompiled form takes a moment, and openssl. A run with no new graph needs none.
+    may_gain = counters["inductor"]["fxgraph_cache_miss"] and shutil.which("openssl")
+    repays = may_gain and len(list(cache_folder().glob("*/*.so"))) >= BUILDS_BEFORE_PRECOMPILING
+    return "torch/csrc/inductor/cpp_prefix.h" if repays else None

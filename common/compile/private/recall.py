@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from sotarl.common.compile.private.inductor import cache_folder, name_of_source
+from sotarl.common.compile.private.inductor import cache_folder
 
 FOLDER = "sotarl-modules"
 SLOW_IMPORTS = re.compile(r"^from torch\._inductor\.(select_algorithm|codegen)\b.*$", re.MULTILINE)
-# What a module may use that only those imports provide.
+# What a module may use that only those imports provide, or a constant that Inductor would fill in.
 NEEDS_SLOW_IMPORTS = re.compile(
-    r"extern_kernels\.(?!b?mm\()|\balign\(|torch\.ops\.(?!aten\.|sotarl\.)[\w.]+\("
+    r"extern_kernels\.(?!b?mm\()|\balign\(|torch\.ops\.(?!aten\.|sotarl\.)[\w.]+\(|\n\w+ = None  #"
 )
 
 
@@ -54,13 +54,15 @@ def remember(note: Path, scope: dict[str, Any]) -> None:
 
 def recall(note: Path) -> dict[str, Any] | None:
     """Runs the module, and gives its globals. None if it or the note is missing or damaged."""
+    from torch._inductor.codecache import code_hash
+
     try:
         name = note.read_text(errors="replace")
         path = cache_folder() / name[1:3] / f"{name}.py"
         source = path.read_bytes()
     except (OSError, ValueError):
         return None
-    if name_of_source(source) != name or NEEDS_SLOW_IMPORTS.search(source.decode()):
+    if code_hash(source.strip()) != name or NEEDS_SLOW_IMPORTS.search(source.decode()):
         return None
     products = SimpleNamespace(mm=torch.mm, bmm=torch.bmm)
     scope = {"__name__": name, "__file__": str(path), "extern_kernels": products}

@@ -1,7 +1,6 @@
 """The tuned path, for a CPU: one call of the C++ compiler for all kernels, and direct calls of them."""
 
 import functools
-import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,25 +18,12 @@ from sotarl.common.config import CompileConfig
 
 # To add a version, list it here and run tests/compile/ on it, with the slow tests.
 TESTED_VERSIONS = ("2.13.0", "2.14.1")
-NEEDED_NAMES = (
-    "torch._inductor.async_compile:AsyncCompile.cpp_pybinding",
-    "torch._inductor.async_compile:AsyncCompile.wait",
-    "torch._inductor.codecache:CppCodeCache.load",
-    "torch._inductor.codecache:PyCodeCache.cache_clear",
-    "torch:_C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr",
-)
 
 
 def why_not_tuned() -> str | None:
     version = torch.__version__.partition("+")[0]
-    if version not in TESTED_VERSIONS:
-        return f"they are tested on torch {' and '.join(TESTED_VERSIONS)}, and this is {version}"
-    for name in NEEDED_NAMES:
-        try:
-            pkgutil.resolve_name(name)
-        except (ImportError, AttributeError):
-            return f"this torch has no {name.replace(':', '.')}"
-    return None
+    tested = " and ".join(TESTED_VERSIONS)
+    return None if version in TESTED_VERSIONS else f"they are tested on torch {tested}, and this is {version}"
 
 
 class TunedInductor(PlainInductor):
@@ -62,18 +48,17 @@ class TunedInductor(PlainInductor):
             return super().compile(graph, inputs)
 
     def for_a_loop(self, compiled: CompiledGraph, inputs: list[Tensor]) -> Callable[[], CompiledGraph]:
-        scope = self.kernels.latest_scope
-        direct = loop_step_maker(scope, inputs, self.kernels) if scope else None
-        if direct and scope and self.note:
-            recall.remember(self.note, scope)
-        return direct or super().for_a_loop(compiled, inputs)
+        return self._direct(loop_step_maker, inputs) or super().for_a_loop(compiled, inputs)
 
     def bind(self, compiled: CompiledGraph, inputs: list[Tensor]) -> Callable[[], Tensor]:
+        return self._direct(direct_call, inputs) or super().bind(compiled, inputs)
+
+    def _direct(self, make: Callable, inputs: list[Tensor]) -> Callable | None:
         scope = self.kernels.latest_scope
-        direct = direct_call(scope, inputs, self.kernels) if scope else None
+        direct = make(scope, inputs, self.kernels) if scope else None
         if direct and scope and self.note:
             recall.remember(self.note, scope)
-        return direct or super().bind(compiled, inputs)
+        return direct
 
     def build(self) -> None:
         self.kernels.build()
