@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 
@@ -9,6 +10,8 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_T
 torch.set_num_threads(1)
 # dm_control brings absl, whose handler closes its stream when Hydra sets up logging. Keep it off pytest's.
 absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
+# pytest listens to each logger that does not propagate. With a listener, torch prints every graph many times.
+logging.getLogger("torch.__trace").propagate = True
 
 
 def pytest_runtest_setup(item):
