@@ -40,9 +40,12 @@ class SelfContained(Agent):
         self.history = History(depth, [sum(self.part_sizes)])
         blank = torch.from_numpy(self.spec.action.zeros(1))
         self.queue = ActionQueue(repeats, blank.shape[1], blank.dtype)
-        self.carry_sizes = [self.queue.size, self.history.size, inner.carry_size, int(own_noise)]
-        self.carry_size = sum(self.carry_sizes)
         self.eval()
+        # The carry sums the rewards between two decisions, as the frame skip did in training.
+        sums_reward = repeats > 1 and _reads_reward(inner)
+        sizes = self.queue.size, sums_reward, self.history.size, inner.carry_size, own_noise
+        self.carry_sizes = [int(size) for size in sizes]
+        self.carry_size = sum(self.carry_sizes)
 
     @classmethod
     def check_actions(cls, cfg: Any, spec: Spec) -> None:
@@ -54,8 +57,11 @@ class SelfContained(Agent):
     def recur(
         self, observation: Tensor, reward: Tensor, carry: Tensor, exploring: bool
     ) -> tuple[Tensor, Tensor]:
-        queue, frames, memory, seed = carry.split(self.carry_sizes, 1)
-        rest = carry[:, self.queue.size :]
+        queue, paid, frames, memory, seed = carry.split(self.carry_sizes, 1)
+        rest = carry[:, self.queue.size + paid.shape[1] :]
+        if paid.shape[1]:
+            reward = reward + paid
+            paid = torch.where(self.queue.is_empty(queue), 0, reward)
         plan = None
         if self.queue.needs_plan(queue):
             stack, frames = self._stacked(observation, frames)
@@ -70,7 +76,7 @@ class SelfContained(Agent):
             is_held = self.queue.size and rest.shape[1]
             rest = torch.where(self.queue.is_empty(queue), moved, rest) if is_held else moved
         action, queue = self.queue.step(plan, queue)
-        return action, torch.cat([queue, rest], 1)
+        return action, torch.cat([queue, paid, rest], 1)
 
     def _stacked(self, observation: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
         """What `inner` reads, where each part's frames are together, and the next frames."""
@@ -99,6 +105,16 @@ class _Noise(TorchFunctionMode):
         uniform = _times(self.seed, torch.tensor(factors, dtype=torch.float32)) / MODULUS
         # Tukey's approximation of the normal distribution.
         return uniform if function is torch.rand else 4.91 * (uniform**0.14 - (1 - uniform) ** 0.14)
+
+
+def _reads_reward(agent: Agent) -> bool:
+    """Whether a reward that is NaN shows in the action or the carry, as in DT's return to go."""
+    if not agent.carry_size:
+        return False
+    observation = torch.from_numpy(agent.spec.observation.zeros(1))
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        results = agent.step(observation, torch.full((1, 1), torch.nan), agent.first_carry(1))
+    return any(result.isnan().any() for result in results)
 
 
 def _times(seed: Tensor, factor: Any) -> Tensor:

@@ -44,6 +44,16 @@ def test_it_holds_each_action_and_acts_as_the_plain_runs_policy_does(tmp_path):
             assert action["gear"] == wanted["gear"] and action["push"] == pytest.approx(wanted["push"])
 
 
+def test_a_policy_that_reads_rewards_gets_the_sum_of_a_held_actions(tmp_path):
+    keys = {"budget": "smoke", "device": "cpu", "optim.gradient_steps": 2, "logger.num_test_episodes": 0}
+    keys |= {"env.frame_skip": 2, "env.self_contained": True, "loss.return_scale": 1}
+    own = sotarl.train("dt", keys, env="Pendulum-v1", folder=tmp_path).policy
+    plain = sotarl.Policy(own._agent.inner)
+    observation = np.zeros(3, np.float32)
+    held = [own(observation, reward) for reward in (0, 100, 200, 400, 800)]
+    np.testing.assert_allclose(held[::2], [plain(observation, x) for x in (0, 300, 1200)], atol=1e-6)
+
+
 @pytest.mark.parametrize("suffix", ["c", *(pytest.param(x, marks=pytest.mark.slow) for x in ("onnx", "pt2"))])
 @pytest.mark.parametrize("samples", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_an_export_takes_one_frame_and_a_state(tmp_path, capsys, suffix, samples):
