@@ -1,11 +1,11 @@
 """Calls a function or a class that makes an env."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sotarl.common.config import EnvConfig
-from sotarl.common.errors import UserError
+from sotarl.common.errors import UserError, did_you_mean
 from sotarl.common.imports import resolve
 
 
@@ -24,6 +24,18 @@ def call_named_function(cfg: EnvConfig, count: int) -> Any:
     function = resolve(cfg.name, "env.name")
     size = {"num_envs": count} if count_parameter(function) else {}
     return call_env_function(function, size | cfg.kwargs, cfg.name)
+
+
+def check_kwargs(cfg: EnvConfig, known: Collection[str], keys_for: Mapping[str, str]) -> None:
+    """For a library that lists its arguments. `keys_for` has those that other keys set."""
+    for name in cfg.kwargs:
+        if name in keys_for:
+            raise UserError(f"Set {keys_for[name]} instead of env.kwargs.{name}.")
+        if name not in known:
+            raise UserError(
+                f"{cfg.name} takes no env.kwargs.{name}.{did_you_mean(name, known)} It takes: "
+                f"{', '.join(sorted(known))}."
+            )
 
 
 def call_env_function(function: Callable, kwargs: dict[str, Any], name: str) -> Any:

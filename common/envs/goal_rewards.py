@@ -1,7 +1,7 @@
 """Calls a goal env's `compute_reward` or `compute_terminated` on many goals."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -55,15 +55,11 @@ class GoalFunction:
 
     def _row_by_row(self, achieved: np.ndarray, desired: np.ndarray, infos: list[StoredInfo]) -> np.ndarray:
         results = list(map(self.function, achieved, desired, infos))
-        are_plain = set(map(type, results)) <= {bool, float}
-        return np.array(results if are_plain else [_one_number(x) for x in results], np.float32)
-
-
-def _one_number(reward: Any) -> float:
-    number = as_number(reward)
-    if number is None:
-        raise UserError(
-            f"The env's compute_reward gave {reward!r:.60} for one step. Make it return one number, and "
-            "remove any wrapper that changes the shape of the goals."
-        )
-    return number
+        if not set(map(type, results)) <= {bool, float}:
+            given, results = results, [as_number(result) for result in results]
+            if None in results:
+                raise UserError(
+                    f"The env's compute_reward gave {given[results.index(None)]!r:.60} for one step. Make it "
+                    "return one number, and remove any wrapper that changes the shape of the goals."
+                )
+        return np.array(results, np.float32)

@@ -40,7 +40,6 @@ class DeviceEpisodes(Episodes):
         self.lengths = torch.zeros(self.count, dtype=torch.int64, device=device)
         self.costs = torch.zeros_like(self.returns)
         self.no_cost = torch.zeros_like(self.returns)
-        self.one_step = 1
 
     def _all_rows(self) -> Tensor:
         return torch.ones(self.count, dtype=torch.bool, device=self.backend.device)

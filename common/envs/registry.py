@@ -1,7 +1,6 @@
 """Builds the env of a Gymnasium id, and puts `env.wrappers` around it."""
 
 import contextlib
-import inspect
 import re
 import sys
 import traceback
@@ -128,10 +127,6 @@ def _mujoco_warning(message: str) -> None:
 def wrap(env: gymnasium.Env, cfg: EnvConfig) -> gymnasium.Env:
     for name, kwargs in cfg.wrapper_calls:
         wrapper = resolve(name, "env.wrappers")
-        try:
-            inspect.signature(wrapper).bind(env, **kwargs)
-        except TypeError as error:
-            raise UserError(f"env.wrappers: {name} has other arguments: {error}.") from None
         if isinstance(wrapper, type) and issubclass(wrapper, gymnasium.vector.VectorWrapper):
             raise UserError(f"env.wrappers: {name} wraps a vector env. Give the wrapper for one env.")
         try:

@@ -231,9 +231,7 @@ class ReplayBuffer:
         steps = self._options.slice_length
         if not isinstance(sampler, WeightedSampler):
             return sampler.draw(count), {}
-        if steps:
-            sampler.require_slices(steps)
-        slots, relative_probability = sampler.draw_weighted(count)
+        slots, relative_probability = sampler.draw_weighted(count, steps)
         extras: Rows = {}
         if self._options.prioritized:
             weights = cast(relative_probability, "float32") ** -in_library_of(self.beta, relative_probability)

@@ -87,12 +87,12 @@ class WeightedSampler:
         # Not 0-d, which torch.compile would take for a Python float and trace twice.
         self._largest = InPlaceTensor(torch.ones(1, dtype=torch.float64, device=ring.device))
 
-    def draw_weighted(self, count: int) -> tuple[Array, Array]:
-        """Slots, and each one's probability divided by that of the least likely slot."""
+    def draw_weighted(self, count: int, steps: int | None) -> tuple[Array, Array]:
+        """Slots, or those that start slices of `steps`. Then each one's probability over the lowest."""
+        if steps:
+            has_slice = self.tree.total() > 0
+            _require(has_slice, f"No episode in the replay buffer has slice_length={steps} steps.")
         return self.tree.find(self._random.fractions(count))
-
-    def require_slices(self, steps: int) -> None:
-        _require(self.tree.total() > 0, f"No episode in the replay buffer has slice_length={steps} steps.")
 
     def update(self, index: Tensor, priority: Tensor) -> None:
         largest = self._largest()

@@ -38,8 +38,8 @@ class GivenEnvs:
             # That limit was read from the training env, and is not the test env's.
             typed_limit = values.get("logger.test_env.max_episode_steps", values.get("env.max_episode_steps"))
             recorded["logger.test_env"].setdefault("max_episode_steps", typed_limit)
-        own = {f"{section}.{key}": value for section, keys in recorded.items() for key, value in keys.items()}
-        values = values | _without_kwargs(own)
+        for section, keys in recorded.items():
+            values |= {f"{section}.{key}": value for key, value in keys.items() if key != "kwargs"}
         if self.train is not None:
             values = self._defaults_for_given_env(script, self.train, values) | values
         config = from_dict(script, values)
@@ -119,7 +119,3 @@ def without_private_values(values: dict[str, Any]) -> dict[str, Any]:
             for wrapper in filter(lambda entry: isinstance(entry, dict), as_plain):
                 wrapper |= {name: storable(x, []) for name, x in wrapper.items() if isinstance(x, dict)}
     return values
-
-
-def _without_kwargs(keys: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in keys.items() if not key.endswith(".kwargs")}

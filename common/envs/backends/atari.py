@@ -8,6 +8,7 @@ import numpy as np
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.base import Backend
+from sotarl.common.envs.functions import check_kwargs
 from sotarl.common.envs.registry import is_atari
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 
@@ -21,11 +22,11 @@ FIXED_OPTIONS = {
     "continuous": False,
 }
 KEYS_FOR_OPTIONS = {
-    "frameskip": "frame_skip",
-    "stack_num": "frame_stack",
-    "img_height": "image_size",
-    "img_width": "image_size",
-    "max_num_frames_per_episode": "max_episode_steps",
+    "frameskip": "env.frame_skip",
+    "stack_num": "env.frame_stack",
+    "img_height": "env.image_size",
+    "img_width": "env.image_size",
+    "max_num_frames_per_episode": "env.max_episode_steps",
 }
 HALF_AN_HOUR_OF_FRAMES = 108_000
 
@@ -55,8 +56,7 @@ class AtariBackend(Backend):
 
     @classmethod
     def build(cls, cfg: EnvConfig, count: int, seed: int) -> Any:
-        kwargs = {key: x for key, x in cfg.kwargs.items() if key not in ("reward_clipping", "episodic_life")}
-        return _make_vector_env(cfg, kwargs, count)
+        return _make_vector_env(cfg, count)
 
     def reset(self, rows: np.ndarray, seeds: list[int] | None) -> tuple[Any, Any]:
         if seeds is not None:
@@ -91,7 +91,7 @@ class AtariBackend(Backend):
         return reward, (terminated | self.lost_life) if self.life_ends_episode else terminated
 
 
-def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int) -> gymnasium.vector.VectorEnv:
+def _make_vector_env(cfg: EnvConfig, count: int) -> gymnasium.vector.VectorEnv:
     require_extra("ale_py", "atari", cfg.name)
     from ale_py.vector_env import AtariVectorEnv
 
@@ -101,7 +101,9 @@ def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int) -> gymnasium.vect
         raise UserError(f"env.name={cfg.name} is not an Atari game.{did_you_mean(name, games)}")
     if cfg.from_pixels is False:
         raise UserError("Atari games are played from pixels. Remove env.from_pixels=false.")
-    _check_options(kwargs, set(inspect.signature(AtariVectorEnv).parameters))
+    taken = {"game", "num_envs", "continuous_action_threshold", *FIXED_OPTIONS, *KEYS_FOR_OPTIONS}
+    free = inspect.signature(AtariVectorEnv).parameters.keys() - taken
+    check_kwargs(cfg, {*free, "episodic_life", "reward_clipping"}, KEYS_FOR_OPTIONS)
     # The id gives the game and its sticky actions. Its own frame skip is not applied on top of ours.
     registered = gymnasium.spec(name).kwargs
     skip = cfg.frame_skip or 4
@@ -116,14 +118,5 @@ def _make_vector_env(cfg: EnvConfig, kwargs: dict, count: int) -> gymnasium.vect
         img_height=size,
         img_width=size,
         max_num_frames_per_episode=frame_limit,
-        **(defaults | kwargs | FIXED_OPTIONS),
+        **(defaults | cfg.kwargs | FIXED_OPTIONS),
     )
-
-
-def _check_options(kwargs: dict, known: set[str]) -> None:
-    free = known - {"game", "num_envs", "continuous_action_threshold", *FIXED_OPTIONS, *KEYS_FOR_OPTIONS}
-    for option in sorted(kwargs.keys() - free):
-        if option in KEYS_FOR_OPTIONS:
-            raise UserError(f"Set env.{KEYS_FOR_OPTIONS[option]} instead of env.kwargs.{option}.")
-        taken = ", ".join(sorted({*free, "episodic_life", "reward_clipping"}))
-        raise UserError(f"Atari games take no env.kwargs.{option}. They take: {taken}.")

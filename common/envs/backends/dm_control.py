@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.backends.gymnasium import GymnasiumBackend
+from sotarl.common.envs.functions import check_kwargs
 from sotarl.common.envs.pixels import VIDEO_SIDE, needing_opengl, simplify_scene
 from sotarl.common.errors import UserError, did_you_mean, require_extra
 
@@ -107,9 +108,5 @@ def _load(cfg: EnvConfig, kwargs: dict[str, Any]) -> Any:
         )
     build = getattr(suite, cfg.name).SUITE[cfg.task]
     known = set(inspect.signature(build).parameters) - {"random"}
-    if unknown := sorted(kwargs.keys() - known):
-        raise UserError(
-            f"{cfg.name} takes no env.kwargs.{unknown[0]}. It takes: {', '.join(sorted(known))}, "
-            "and camera_id with env.from_pixels."
-        )
+    check_kwargs(cfg, known | {"camera_id"} if cfg.from_pixels else known, {})
     return build(random=0, **kwargs)  # A few domains draw their model: every copy must get the same one.

@@ -8,6 +8,7 @@ import numpy as np
 
 from sotarl.common.config import EnvConfig
 from sotarl.common.envs.base import Backend
+from sotarl.common.envs.functions import check_kwargs
 from sotarl.common.envs.spaces import read_observation_space
 from sotarl.common.envs.workers import usable_cores
 from sotarl.common.errors import UserError, did_you_mean, require_extra
@@ -20,6 +21,7 @@ KEYS_FOR_ARGUMENTS = {
     "env_seed": "seed",
     "max_episode_steps": "env.max_episode_steps",
 }
+RENDERING_ARGUMENTS = ("from_pixels", "render_width", "render_height", "render_camera_id")
 
 
 class EnvPoolBackend(Backend):
@@ -83,15 +85,8 @@ def _make_pool(cfg: EnvConfig, count: int, seed: int) -> Any:
             f"EnvPool has no env '{cfg.name}'.{did_you_mean(cfg.name, envpool.list_all_envs())} "
             "envpool.list_all_envs() names them all."
         )
-    known = envpool.make_spec(cfg.name).config._fields
-    for name in cfg.kwargs:
-        if name in KEYS_FOR_ARGUMENTS:
-            raise UserError(f"Set {KEYS_FOR_ARGUMENTS[name]} instead of env.kwargs.{name}.")
-        if name not in (*known, "from_pixels", "render_width", "render_height", "render_camera_id"):
-            raise UserError(
-                f"EnvPool's {cfg.name} takes no argument '{name}'.{did_you_mean(name, known)} Remove "
-                f"env.kwargs.{name}."
-            )
+    known = {*envpool.make_spec(cfg.name).config._fields, *RENDERING_ARGUMENTS} - set(KEYS_FOR_ARGUMENTS)
+    check_kwargs(cfg, known, KEYS_FOR_ARGUMENTS)
     kwargs = {"num_threads": min(count, usable_cores())} | cfg.kwargs
     if cfg.max_episode_steps:
         kwargs["max_episode_steps"] = cfg.max_episode_steps

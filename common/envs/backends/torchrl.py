@@ -23,7 +23,19 @@ from sotarl.common.imports import resolve
 BOOKKEEPING = ("step_count", "is_init", "episode_reward")
 
 
-class BatchedBackend(Backend):
+class TorchRLLayers:
+    """What both backends know of a TorchRL env."""
+
+    @classmethod
+    def layers_of(cls, env: Any) -> list[Any]:
+        return [env, env.base_env] if isinstance(env, TransformedEnv) else [env]
+
+    @classmethod
+    def close_env(cls, env: Any) -> None:
+        env.close(raise_if_closed=False)
+
+
+class BatchedBackend(TorchRLLayers, Backend):
     """Each row of the batch is one env. The rows share a random stream, so episodes are not replayed."""
 
     needs = "an EnvBase"
@@ -52,10 +64,6 @@ class BatchedBackend(Backend):
     @classmethod
     def count_of(cls, env: Any) -> int:
         return env.batch_size.numel()
-
-    @classmethod
-    def layers_of(cls, env: Any) -> list[Any]:
-        return [env, env.base_env] if isinstance(env, TransformedEnv) else [env]
 
     def offers(self, attribute: str) -> bool:
         return attribute == "obs_rms" and _keeps_statistics(self.env)
@@ -97,26 +105,14 @@ class BatchedBackend(Backend):
         blank = [x.isnan() if x.is_floating_point() else x == 0 for x in values]  # Whole numbers get zeros.
         return self.ended & torch.cat([x.reshape(self.count, -1) for x in blank], 1).all(1)
 
-    @classmethod
-    def close_env(cls, env: Any) -> None:
-        env.close(raise_if_closed=False)
 
-
-class SingleBackend(GymnasiumBackend):
+class SingleBackend(TorchRLLayers, GymnasiumBackend):
     env_keys = ("wrappers", "frame_skip", "frame_stack")
     key_advice = "give the env a uint8 image, as env.kwargs.from_pixels=true does for TorchRL's own wrappers"
 
     @classmethod
     def accepts(cls, env: Any) -> bool:
         return isinstance(env, EnvBase) and env.batch_size.numel() == 1
-
-    @classmethod
-    def layers_of(cls, env: Any) -> list[Any]:
-        return BatchedBackend.layers_of(env)
-
-    @classmethod
-    def close_env(cls, env: Any) -> None:
-        BatchedBackend.close_env(env)
 
     def as_gymnasium(self, env: Any) -> gymnasium.Env:
         return SingleEnv(env, self)
@@ -158,11 +154,11 @@ class SingleEnv(gymnasium.Env):
 
 def _resets_itself(env: EnvBase) -> bool:
     """Whether `step` shows the next episode's first observation in place of the last."""
-    return any(vars(layer).get("_torchrl_native_autoreset") for layer in BatchedBackend.layers_of(env))
+    return any(vars(layer).get("_torchrl_native_autoreset") for layer in TorchRLLayers.layers_of(env))
 
 
 def _is_isaac(env: EnvBase) -> bool:
-    return isinstance(BatchedBackend.layers_of(env)[-1], IsaacLabWrapper)
+    return isinstance(TorchRLLayers.layers_of(env)[-1], IsaacLabWrapper)
 
 
 def _blanks_lost_observations(env: EnvBase) -> bool:
