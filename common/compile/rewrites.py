@@ -1,6 +1,5 @@
 """Equivalent forms of a few operations, from which Inductor makes faster CPU code."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,6 @@ from sotarl.common.compile.numbers import KEEPS_NUMBERS
 from sotarl.common.compile.private.tracing import marking
 
 aten = torch.ops.aten
-SMALLEST_IMAGE_BYTES = 1024
 LARGEST_FUSED_PRODUCT = 32_768  # multiplications
 SMALLEST_BLAS_PRODUCT = 400  # Below this, for each matrix of a batch, ATen runs a scalar loop.
 NARROW = 32  # columns
@@ -84,45 +82,24 @@ def _polynomial(coefficients: tuple[float, ...], x: Tensor) -> Tensor:
     return value
 
 
-# Inductor's CPU code handles uint8 several times more slowly than ATen. It cannot see into these two.
+def _of_images(name: str) -> Callable:
+    """A rewrite from images.py, which a run without images never imports."""
 
+    def rewrite(source: Tensor, *arguments: Any, **options: Any) -> Any:
+        if source.dtype != torch.uint8 and "convolution" not in name:
+            return NotImplemented
+        from sotarl.common.compile import images
 
-@torch.library.custom_op("sotarl::gather_bytes", mutates_args=())
-def _gather_bytes(source: Tensor, rows: Tensor) -> Tensor:
-    return source.index_select(0, rows)
+        return getattr(images, name)(source, *arguments, **options)
 
-
-@torch.library.custom_op("sotarl::images_to_float", mutates_args=())
-def _images_to_float(images: Tensor) -> Tensor:
-    converted = torch.empty_like(images, dtype=torch.float32, memory_format=torch.channels_last)
-    # ATen's copy is slow when its inner loop is a few channels long. The chunks stay in the cache.
-    for source, target in zip(images.split(16), converted.split(16), strict=True):
-        for channel in range(images.shape[1]):
-            target[:, channel] = source[:, channel]
-    return converted
-
-
-_gather_bytes.register_fake(lambda source, rows: source.new_empty(len(rows), *source.shape[1:]))
-_images_to_float.register_fake(
-    lambda images: torch.empty_like(images, dtype=torch.float32, memory_format=torch.channels_last)
-)
-
-
-def _index_select(source: Tensor, dim: int, rows: Tensor) -> Tensor:
-    are_images = source.dtype == torch.uint8 and math.prod(source.shape[1:]) >= SMALLEST_IMAGE_BYTES
-    return _gather_bytes(source, rows) if are_images and dim == 0 and rows.dim() == 1 else NotImplemented
-
-
-def _convert(source: Tensor, **to: Any) -> Tensor:
-    bytes_to_floats = source.dtype == torch.uint8 and to.get("dtype") == torch.float32
-    if bytes_to_floats and to.get("memory_format") == torch.channels_last:
-        return _images_to_float(source)
-    return NotImplemented
+    return rewrite
 
 
 CPU_REWRITES: dict[Any, Callable] = {
-    aten._to_copy.default: _convert,
-    aten.index_select.default: _index_select,
+    aten._to_copy.default: _of_images("convert"),
+    aten.index_select.default: _of_images("index_select"),
+    aten.convolution.default: _of_images("convolution"),
+    aten.convolution_backward.default: _of_images("convolution_backward"),
     aten.tanh.default: _tanh,
     aten.mm.default: _product,
     aten.bmm.default: _product,
