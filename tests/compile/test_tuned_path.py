@@ -44,6 +44,9 @@ def test_products_agree_with_torch_and_write_only_their_result(monkeypatch):
         # In blocks: a weight's gradient, and a long batch. Some of each side is left over.
         (torch.randn(1100, 149).T, torch.randn(1100, 275) / 30, "none", 3),
         (torch.randn(2, 1027, 1030), torch.randn(2, 49, 1030).mT / 30, "bias_relu", 2),
+        # A short batch that streams through a large right operand, with each layout.
+        (torch.randn(13, 1100), torch.randn(1100, 275) / 30, "bias_relu", 1),
+        (torch.randn(32, 275), torch.randn(1100, 275).T / 30, "relu_gradient", 1),
     ]
     kernels = KernelBatch(inductor.CPU_OPTIONS)
     scope = {}

@@ -17,6 +17,8 @@ LARGEST_PRODUCT = 2**21  # multiplications for each matrix
 LEAST_BLOCKED_SIDE = 48
 # With so few rows, the time goes on reading the right operand.
 FEW_ROWS = 4
+# A short batch streams through a right operand that is past the cache, if its lines fit in one block.
+LEAST_STREAMED, LONGEST_STREAMED_LINE = 2**18, 512
 LEAST_SHARE = 2**18  # multiplications for each thread. Fewer do not repay its waking.
 
 TEMPLATES = """
@@ -65,8 +67,11 @@ struct Product {
     static constexpr int VECTORS = std::min(WIDEST, (Columns + LANES - 1) / LANES);
     static constexpr int TILE_ROWS = LANES == 16 || VECTORS == 2 ? 6 : VECTORS == 1 ? 8 : 4;
     static constexpr int TILE_COLUMNS = VECTORS * LANES;
-    static constexpr int BLOCK_COLUMNS = InBlocks ? BLOCK : TILE_COLUMNS;
-    static constexpr int BLOCK_TERMS = InBlocks ? BLOCK : Terms;
+    // A short batch would wait for memory. So a block is 64 whole lines, and the next is fetched meanwhile.
+    static constexpr bool STREAMS = InBlocks && Rows < 48;
+    static constexpr int BLOCK_COLUMNS =
+        STREAMS ? (RightColumn == 1 ? Columns : 64) : InBlocks ? BLOCK : TILE_COLUMNS;
+    static constexpr int BLOCK_TERMS = STREAMS ? (RightColumn == 1 ? 64 : Terms) : InBlocks ? BLOCK : Terms;
     static constexpr bool PACKS = InBlocks || RightColumn != 1;
     // A transposed left operand has each term on another cache line, so a tile's rows are copied together.
     static constexpr bool COPIES = InBlocks && LeftTerm != 1;
@@ -115,7 +120,8 @@ struct Product {
 
     // A tile's rows times a block. Meanwhile it fetches the next tile's rows, if the batch is long.
     template <int Height, int Width, int Depth>
-    static void strip(const float* left, const float* right, const float* extra, float* out, int first_term) {
+    static void strip(const float* left, const float* right, const float* extra, float* out, int first_term,
+                      const float*& ahead) {
         float copy[COPIES ? Depth * Height : 1];
         for (int i = 0; COPIES && i < Depth; i++)
             for (int row = 0; row < Height; row++)
@@ -123,7 +129,10 @@ struct Product {
         constexpr int tiles = (Width + TILE_COLUMNS - 1) / TILE_COLUMNS, line = COPIES ? 1 : CACHE_LINE;
         in_pieces<Width, TILE_COLUMNS>([&](int column, auto width) {
             const int index = column / TILE_COLUMNS;
-            if constexpr (InBlocks) {
+            if constexpr (STREAMS) {
+                for (int i = 0; i < Depth * TILE_COLUMNS * Height; i += Rows * CACHE_LINE)
+                    __builtin_prefetch(ahead += CACHE_LINE, 0, 2);
+            } else if constexpr (InBlocks) {
                 for (int row = 0; row < Height; row++) __builtin_prefetch(out + row * OutRow + column);
                 for (int row = 0; ExtraRow && row < Height; row++)
                     __builtin_prefetch(extra + row * ExtraRow + column);
@@ -155,9 +164,10 @@ struct Product {
         alignas(64) float packed[PACKS ? (Width + TILE_COLUMNS - 1) / TILE_COLUMNS * PACKED_TILE : 1];
         if constexpr (PACKS) pack<Width, Depth>(right, packed);
         const float* columns = PACKS ? packed : right;
+        const float* ahead = right + 64 * std::max(RightTerm, RightColumn);
         in_pieces<Rows, TILE_ROWS>([&](int row, auto rows) {
             strip<decltype(rows)::value, Width, Depth>(
-                left + row * LeftRow, columns, extra + row * ExtraRow, out + row * OutRow, term);
+                left + row * LeftRow, columns, extra + row * ExtraRow, out + row * OutRow, term, ahead);
         }, from, to);
     }
 
@@ -234,6 +244,10 @@ def _in_blocks(left: Tensor, right: Tensor) -> bool | None:
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     if terms <= MOST_TERMS and (is_small or (is_amd and has_avx512)):
         return False
+    line = max(*right.stride()[1:], columns if right.stride(2) == 1 else terms)
+    is_streamed = terms * columns >= LEAST_STREAMED and line <= LONGEST_STREAMED_LINE
+    if is_amd and not has_avx512 and rows < LEAST_BLOCKED_SIDE and is_streamed:
+        return True
     has_long_batch = rows > MOST_TERMS or (terms > MOST_TERMS and right.stride(2) == 1)
     gains = is_amd and (has_long_batch or not has_avx512) and min(rows, columns) >= LEAST_BLOCKED_SIDE
     return gains or None
