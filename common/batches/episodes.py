@@ -64,19 +64,16 @@ class EpisodeReplay(EpisodeWindows, Replay):
     """It also takes collected episodes. They push out the dataset's, worst first, and then the oldest."""
 
     def __init__(self, cfg: Any, agent: Agent, dataset: Dataset) -> None:
+        self.worst_first = dataset.whole.returns.argsort(kind="stable")
         super().__init__(cfg, agent, dataset)
-        self.lengths = collections.deque(dataset.whole.lengths[_worst_first(dataset.whole)].tolist())
+        self.lengths = collections.deque(dataset.whole.lengths[self.worst_first].tolist())
         # For each env, the observation, action and reward of each step of its unfinished episode.
         self.running: list[list[list[np.ndarray]]] = [[] for _ in range(cfg.env_count)]
 
     def first_columns(self, dataset: Dataset, device: torch.device) -> dict[str, torch.Tensor]:
         """The dataset's episodes from the worst to the best, and then empty rows."""
-        order = _worst_first(dataset)
-        lengths = dataset.lengths[order]
-        new_starts = lengths.cumsum() - lengths
-        shifts = np.repeat(dataset.starts[order] - new_starts, lengths)
-        source_rows = torch.from_numpy(np.arange(len(dataset)) + shifts)
-
+        ranks = self.worst_first.argsort()
+        source_rows = torch.from_numpy(ranks.repeat(dataset.lengths).argsort(kind="stable"))
         capacity = max(self.cfg.replay_buffer.size, len(dataset))
         columns = {}
         for key, source in super().first_columns(dataset, torch.device("cpu")).items():
@@ -131,11 +128,6 @@ class EpisodeReplay(EpisodeWindows, Replay):
     def end_episodes(self) -> None:
         """A cut episode has no true return, so it is dropped."""
         self.running = [[] for _ in self.running]
-
-
-def _worst_first(dataset: Dataset) -> np.ndarray:
-    """The episodes' numbers, in the order of their returns."""
-    return dataset.returns.argsort(kind="stable")
 
 
 def _columns(

@@ -123,14 +123,10 @@ class Config(Section, ABC):
         return False
 
     @property
-    def storage_device(self) -> str | None:
-        """`replay_buffer.device`, in a script that has it."""
-        return getattr(getattr(self, "replay_buffer", None), "device", None)
-
-    @property
     def samples_on_host(self) -> bool:
         """Whether batches are drawn on the CPU, whatever `device` is."""
-        return self.samples_from_disk or self.storage_device == "cpu"
+        storage = getattr(self, "replay_buffer", None)
+        return self.samples_from_disk or getattr(storage, "device", None) == "cpu"
 
     @property
     def evaluates(self) -> bool:

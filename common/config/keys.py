@@ -41,7 +41,6 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(values, Mapping):
         raise UserError(f"config must be a dict, such as {{'optim.lr': 1e-3}}, not {values!r}.")
     result: dict[str, Any] = {}
-
     _nest_into(result, values, ())
     return result
 

@@ -60,10 +60,8 @@ def check_limits(cfg: Config) -> None:
     for key, value, field in settings_of(cfg):
         _check_whole_numbers(key, value, field)
         values[key] = value
-    _check_worker_processes(values)
-    _check_round_of_updates(cfg, values)
-    if isinstance(cfg, OnPolicyConfig):
-        _check_rollout(cfg)
+    if cfg.collects:
+        _check_collecting(cfg, values)
 
 
 def check_period(cfg: Config, period: int | None) -> None:
@@ -115,30 +113,18 @@ def _check(key: str, value: float, limit: float, advice: str = "") -> None:
         raise UserError(too_large(key, value, limit) + advice)
 
 
-def _check_worker_processes(values: dict[str, Any]) -> None:
-    envs = values.get("collector.env_per_collector", 1)
+def _check_collecting(cfg: Any, values: dict[str, Any]) -> None:
     # Without that key, there is a process for each core.
-    processes = math.ceil(envs / (values.get("collector.envs_per_worker") or envs))
-    if values.get("collector.mode") == "parallel" and processes > MAX_WORKER_PROCESSES:
+    processes = math.ceil(cfg.env_count / (cfg.collector.envs_per_worker or cfg.env_count))
+    if cfg.collector.mode == "parallel" and processes > MAX_WORKER_PROCESSES:
         raise UserError(
             f"collector.mode=parallel would start {processes:,} processes, and the limit is "
             f"{MAX_WORKER_PROCESSES:,}. Raise collector.envs_per_worker, or use fewer envs."
         )
-
-
-def _check_rollout(cfg: OnPolicyConfig) -> None:
-    """A run cannot stop during a rollout either, and it rounds its budget up to a whole one."""
-    limit = max(cfg.total_steps, MAX_ROLLOUT_STEPS_OVER_BUDGET * cfg.env_count)
-    advice = f" The whole run has collector.total_frames={cfg.total_steps:,}."
-    _check("collector.frames_per_batch", cfg.collector.frames_per_batch, limit, advice)
-
-
-def _check_round_of_updates(cfg: Config, values: dict[str, Any]) -> None:
     if isinstance(cfg, EpisodicConfig):
         key = "optim.updates_per_episode times collector.env_per_collector"  # All envs may end at once.
         _check(key, cfg.optim.updates_per_episode * cfg.env_count, MAX_UPDATES_IN_A_ROUND)
-    frames = values.get("collector.frames_per_batch")
-    if frames is None:
+    if (frames := values.get("collector.frames_per_batch")) is None:
         return
     if "optim.utd_ratio" in values:
         updates = frames * values["optim.utd_ratio"]
@@ -152,3 +138,8 @@ def _check_round_of_updates(cfg: Config, values: dict[str, Any]) -> None:
             f"Each batch of {frames:,} frames would be followed by {updates:,.0f} updates, and the limit is "
             f"{MAX_UPDATES_IN_A_ROUND:,}. {advice}"
         )
+    if isinstance(cfg, OnPolicyConfig):
+        # A run cannot stop during a rollout either, and it rounds its budget up to a whole one.
+        limit = max(cfg.total_steps, MAX_ROLLOUT_STEPS_OVER_BUDGET * cfg.env_count)
+        advice = f" The whole run has collector.total_frames={cfg.total_steps:,}."
+        _check("collector.frames_per_batch", frames, limit, advice)

@@ -136,27 +136,22 @@ def _reference_returns(metadata: dict[str, Any]) -> tuple[float, float] | None:
 
 
 def _check_same_spaces(logged: Spec, env: Spec) -> None:
-    for key, describe in ("observations", _observation_text), ("actions", _action_text):
-        if describe(logged) != describe(env):
+    for key, own, theirs in zip(("observations", "actions"), _as_text(logged), _as_text(env), strict=True):
+        if own != theirs:
             raise UserError(
-                f"its '{key}' are {describe(logged)}, but the env's are {describe(env)}. Set the env keys "
-                "to the env that the data was logged in."
+                f"its '{key}' are {own}, but the env's are {theirs}. Set the env keys to the env that the "
+                "data was logged in."
             )
 
 
-def _observation_text(spec: Spec) -> str:
-    texts = []
+def _as_text(spec: Spec) -> tuple[str, str]:
+    """Bounds have six digits, so that float32 and float64 ones compare as equal."""
+    parts = []
     for part in spec.observation.parts:
         text = f"{path_name('', part.path)} of shape {part.shape}".lstrip()
-        texts.append(f"{text} with {part.counts} choices" if part.counts else text)
-    return ", ".join(texts)
-
-
-def _action_text(spec: Spec) -> str:
-    """Bounds have six digits, so that float32 and float64 ones compare as equal."""
-    low = ", ".join(f"{bound:g}" for bound in spec.action.low)
-    high = ", ".join(f"{bound:g}" for bound in spec.action.high)
-    text = f"{spec.action.kind} from [{low}] to [{high}]"
+        parts.append(f"{text} with {part.counts} choices" if part.counts else text)
+    low, high = (", ".join(f"{bound:g}" for bound in end) for end in (spec.action.low, spec.action.high))
+    action = f"{spec.action.kind} from [{low}] to [{high}]"
     if spec.action.parts:
-        text += " in " + ", ".join(f"{part.name} {part.shape}" for part in spec.action.parts)
-    return text
+        action += " in " + ", ".join(f"{part.name} {part.shape}" for part in spec.action.parts)
+    return ", ".join(parts), action

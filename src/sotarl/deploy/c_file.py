@@ -20,9 +20,8 @@ from sotarl.common.errors import UserError
 from sotarl.common.nn.transformer import StepTransformer
 from sotarl.common.spec.masks import MASK_KEY
 from sotarl.deploy.c_graph import CWriter, not_in_c, trace_for_c
-from sotarl.deploy.program import Standalone
+from sotarl.deploy.program import Arrays, Standalone
 
-Arrays = dict[str, np.ndarray]
 NUMPY_TYPES: dict[str, Any] = {"float": np.float32, "int": np.intc, "unsigned char": np.uint8}
 # Above this, a float32 skips some whole numbers.
 LARGEST_WHOLE_NUMBER = 2**24

@@ -1,25 +1,19 @@
 """`sotarl estimate`: scores saved policies on logged data, with no env."""
 
-import json
 import re
 import statistics
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 import torch
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from tqdm import tqdm
 
-import sotarl.configs
 from sotarl.common.acting import has_memory
 from sotarl.common.agent import Agent
-from sotarl.common.compile.machine import choose_device, resolve_auto, torch_settings
+from sotarl.common.compile.machine import choose_device, torch_settings
 from sotarl.common.config.validation import validate
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.datasets.load import load_dataset
@@ -27,13 +21,12 @@ from sotarl.common.datasets.names import locate
 from sotarl.common.envs.randomness import PrivateRandomness, seed_everything
 from sotarl.common.errors import UserError
 from sotarl.common.run.memory import explaining_lack_of_memory
-from sotarl.common.storage.files import write_atomically
-from sotarl.common.storage.migrations import FORMAT_VERSION
+from sotarl.common.storage.files import write_json
 from sotarl.deploy.coverage import Coverage
 from sotarl.deploy.fitted_q import EstimateConfig, Estimator, discounted_returns, in_blocks
+from sotarl.deploy.scoring import overridden, shared_defaults
 from sotarl.policy.saved import SavedPolicy
 
-SHARED_CONFIGS = Path(sotarl.configs.__file__).with_name("shared")
 KEYS = re.compile(
     r"seed|repeats|device|threads|env\.max_episode_steps|replay_buffer\.(dataset|device|columns\.\w+)"
     r"|(optim|compile)\.\w+|network\.(hidden_sizes|activation|layer_norm|conv_channels)"
@@ -45,8 +38,7 @@ FEWEST_EPISODES = 10
 
 class Candidate(NamedTuple):
     path: str
-    file: Path
-    step: int
+    policy: SavedPolicy
     agent: Agent
     cfg: EstimateConfig
 
@@ -63,7 +55,7 @@ def estimate_policies(
             PrivateRandomness().active(cfg.seed),
             explaining_lack_of_memory(cfg),
         ):
-            if scorer is None or not scorer.serves(candidate):
+            if scorer is None or scorer.shared != (cfg, candidate.agent.spec.model_dump()):
                 scorer = None  # Frees its data first.
                 scorer = Scorer(candidate)
             result = scorer.score(candidate)
@@ -74,27 +66,22 @@ def estimate_policies(
 def open_candidates(
     paths: list[str], overrides: list[str], script: str | None = None, trust: bool = False
 ) -> list[Candidate]:
-    typed = _typed_keys(overrides)
-    return [_open(path, typed, script, trust) for path in paths]
+    for override in overrides:
+        if not KEYS.fullmatch(override.partition("=")[0]):
+            raise UserError(f"An estimate cannot use '{override}'. `sotarl estimate --help` lists its keys.")
+    return [_open(path, overrides, script, trust) for path in paths]
 
 
 class Scorer:
     """What the policies with the same data and spaces share."""
 
     def __init__(self, first: Candidate) -> None:
-        self.first = first
+        self.shared = first.cfg, first.agent.spec.model_dump()
         self.dataset = _load(first)
-        resolved: Any = resolve_auto(first.cfg, None)
-        self.estimator = Estimator(first.cfg, resolved, self.dataset)
+        self.estimator = Estimator(first.cfg, self.dataset)
         self.coverage = Coverage(self.dataset)
         # Actions are in each policy's own terms, so they would give one file many checksums.
         self.checksum = replace(self.dataset, action=np.zeros(1)).fingerprint
-
-    def serves(self, other: Candidate) -> bool:
-        return (
-            other.cfg == self.first.cfg
-            and other.agent.spec.model_dump() == self.first.agent.spec.model_dump()
-        )
 
     def score(self, candidate: Candidate) -> dict[str, Any]:
         cfg = candidate.cfg
@@ -125,12 +112,10 @@ class Scorer:
     def _actions(self, candidate: Candidate, observations: np.ndarray) -> np.ndarray:
         """The policy's deterministic actions, in the dataset's terms."""
         agent = candidate.agent
-        actions = torch.cat(
-            [
-                agent.step(block, torch.zeros(len(block), 1), agent.first_carry(len(block)))[0]
-                for block in in_blocks(observations)
-            ]
-        ).numpy()
+        blocks = []
+        for (block,) in in_blocks(observations):
+            blocks.append(agent.step(block, torch.zeros(len(block), 1), agent.first_carry(len(block)))[0])
+        actions = torch.cat(blocks).numpy()
         if not np.isfinite(actions).all():
             raise UserError(f"{candidate.path} gives actions that are not finite. Leave it out.")
         own = agent.spec.action
@@ -172,25 +157,7 @@ def _load(candidate: Candidate) -> Dataset:
     return dataset
 
 
-def _typed_keys(overrides: list[str]) -> Any:
-    typed = OmegaConf.create()
-    for override in overrides:
-        key, _, value = override.partition("=")
-        if not KEYS.fullmatch(key):
-            raise UserError(f"An estimate cannot use '{override}'. `sotarl estimate --help` lists its keys.")
-        is_list = key != "replay_buffer.dataset" and value.startswith("[")
-        try:
-            if key.startswith("replay_buffer.") and value not in ("", "null"):
-                # A path or a name stays as it was typed, even "off".
-                OmegaConf.update(typed, key, yaml.load(value, yaml.BaseLoader) if is_list else value)
-            else:
-                typed.merge_with_dotlist([override])
-        except (OmegaConfBaseException, yaml.YAMLError) as error:
-            raise UserError(f"Could not read {override}: {error}") from None
-    return typed
-
-
-def _open(path: str, typed: Any, script: str | None, trust: bool) -> Candidate:
+def _open(path: str, overrides: list[str], script: str | None, trust: bool) -> Candidate:
     policy = SavedPolicy(path, script, trust)
     agent = policy.build_agent()
     obstacles = {
@@ -201,26 +168,16 @@ def _open(path: str, typed: Any, script: str | None, trust: bool) -> Candidate:
     for obstacle, applies in obstacles.items():
         if applies:
             raise UserError(f"{path} {obstacle}, so it cannot be scored on logged steps. Use `sotarl eval`.")
-    config = _settings(agent.cfg, typed)
-    if not config["replay_buffer"]["dataset"]:
-        raise UserError(
-            f"{path} learnt from no dataset. Name one to score it on: replay_buffer.dataset=PATH."
-        )
-    config["replay_buffer"]["dataset"] = locate(config["replay_buffer"]["dataset"])
-    return Candidate(path, policy.file, policy.saved["step"], agent, validate(EstimateConfig, config))
-
-
-def _settings(trained: Any, typed: Any) -> Any:
-    """The defaults, then what the policy's run knew of its data, then the typed keys."""
+    # The defaults, then what the policy's run knew of its data, then the typed keys.
+    trained: Any = agent.cfg
     own: dict[str, Any] = {"seed": 0, "env": {"max_episode_steps": _time_limit(trained.env)}}
     if trained.dataset_name:
         own["replay_buffer"] = trained.replay_buffer.model_dump(include={"dataset", "columns"})
-    files = [OmegaConf.load(SHARED_CONFIGS / name) for name in ("base.yaml", "estimate.yaml")]
-    try:
-        merged: Any = OmegaConf.to_container(OmegaConf.merge(*files, own, typed))
-    except OmegaConfBaseException as error:
-        raise UserError(f"Could not use the typed keys: {error}") from None
-    return {key: value for key, value in merged.items() if key not in ("defaults", "hydra")}
+    config = overridden(overrides, shared_defaults("base"), shared_defaults("estimate"), own)
+    if not (dataset := config["replay_buffer"]["dataset"]):
+        raise UserError(f"{path} learnt from no dataset. Name one, as replay_buffer.dataset=PATH.")
+    config["replay_buffer"]["dataset"] = locate(dataset)
+    return Candidate(path, policy, agent, validate(EstimateConfig, config))
 
 
 def _time_limit(env: Any) -> int | None:
@@ -233,11 +190,10 @@ def _time_limit(env: Any) -> int | None:
 
 def _store(candidate: Candidate, result: dict[str, Any]) -> None:
     """For `sotarl report`, which shows a run's latest policy."""
-    folder = candidate.file.parent
-    if candidate.file.name != "policy.pt" or not (folder / "summary.json").is_file():
+    folder = candidate.policy.file.parent
+    if candidate.policy.file.name != "policy.pt" or not (folder / "summary.json").is_file():
         return
-    content = {"format_version": FORMAT_VERSION, "step": candidate.step} | result
     try:
-        write_atomically(folder / "estimate.json", json.dumps(content, indent=2).encode() + b"\n")
+        write_json(folder / "estimate.json", {"step": candidate.policy.saved["step"]} | result)
     except UserError as error:
         tqdm.write(f"Reports will not show this estimate. {error}")

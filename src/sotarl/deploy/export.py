@@ -22,11 +22,10 @@ from sotarl.common.self_contained import SelfContained
 from sotarl.common.spec.masks import MASK_KEY
 from sotarl.common.storage.files import write_atomically
 from sotarl.deploy.outputs import check_output
-from sotarl.deploy.program import Standalone, trace
+from sotarl.deploy.program import Arrays, Standalone, trace
 from sotarl.deploy.scoring import with_overrides
 from sotarl.policy.saved import SavedPolicy
 
-Arrays = dict[str, np.ndarray]
 LARGEST_ONNX = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
 CHECKED_BATCHES = (1, 4)
 CHECKED_STEPS = 20
@@ -76,22 +75,19 @@ def export_agent(agent: Agent, output: str | os.PathLike) -> str:
         except UserError:
             raise
         except Exception as error:
-            raise _unexportable(error, output) from error
+            reason = str(error).strip().partition("\n")[0]
+            raise UserError(
+                f"torch could not export this policy to {output}, so nothing was written. "
+                f"{type(error).__name__}: {reason}\nAn export needs tensor code that takes any batch size, "
+                "and that reads no tensor's value in Python. A .pt2 file supports more operations than ONNX, "
+                "and ONNX more than C."
+            ) from error
         if run is not None:
             _check(run, policy, agent)
     write_atomically(output, content)
     outcome = "which acts as the saved policy does" if run else "unchecked, as there is no C compiler here"
     first_line = f"Wrote {output} ({len(content) / 1000:,.0f} kB), {outcome}."
     return "\n  ".join([first_line, *interface, *_columns(policy)])
-
-
-def _unexportable(error: Exception, output: Path) -> UserError:
-    reason = str(error).strip().partition("\n")[0]
-    return UserError(
-        f"torch could not export this policy to {output}, so nothing was written. {type(error).__name__}: "
-        f"{reason}\nAn export needs tensor code that takes any batch size, and that reads no tensor's value "
-        "in Python. A .pt2 file supports more operations than ONNX, and ONNX more than C."
-    )
 
 
 def _metadata(policy: Standalone, agent: Agent) -> str:
@@ -135,7 +131,7 @@ def _as_onnx(
     if sum(getattr(tensor, "nbytes", 0) for tensor in program.constants.values()) > LARGEST_ONNX:
         raise UserError("An ONNX file holds at most 2 GB of weights. Export this policy to a .pt2 file.")
     inputs = list(policy.blank_inputs(1))
-    outputs = policy.output_names
+    outputs = list(policy(policy.blank_inputs(1)))
     converted: Any = torch.onnx.export(program, input_names=inputs, output_names=outputs, verbose=False)
     for value in (*converted.model.graph.inputs, *converted.model.graph.outputs):
         value.shape = type(value.shape)(["batch", *value.shape[1:]])

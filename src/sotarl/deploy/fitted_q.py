@@ -5,6 +5,8 @@ is also told how many steps are left. So its value, like the data's own return, 
 """
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from torch.nn import functional
 from sotarl.common.agent import Agent, Metrics
 from sotarl.common.batches.transitions import DatasetTransitions
 from sotarl.common.compile.compiler import Compiler
+from sotarl.common.compile.machine import resolve_auto
 from sotarl.common.config import OfflineConfig, OfflinePolyakOptim
 from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.loops.offline import UPDATES_IN_A_ROUND
@@ -54,8 +57,9 @@ def discounted_returns(dataset: Dataset, gamma: float) -> np.ndarray:
     return np.add.reduceat(dataset.reward * gamma**steps, dataset.starts)
 
 
-def in_blocks(observations: np.ndarray) -> tuple[Tensor, ...]:
-    return torch.from_numpy(observations).split(max(1, VALUES_AT_ONCE // (256 + observations[0].size)))
+def in_blocks(observations: np.ndarray, *others: np.ndarray) -> Iterator[tuple[Tensor, ...]]:
+    rows = max(1, VALUES_AT_ONCE // (256 + observations[0].size))
+    return zip(*(torch.from_numpy(array).split(rows) for array in (observations, *others)), strict=True)
 
 
 class FittedQ(Agent):
@@ -135,8 +139,8 @@ def _reward_statistics(dataset: Dataset) -> list[float]:
 class Estimator:
     """Fits critics to one dataset. One graph serves all policies, as it reads their actions from a tensor."""
 
-    def __init__(self, cfg: EstimateConfig, resolved: EstimateConfig, dataset: Dataset) -> None:
-        """`resolved` is `cfg` with the device and every `auto` decided."""
+    def __init__(self, cfg: EstimateConfig, dataset: Dataset) -> None:
+        resolved: Any = resolve_auto(cfg, None)
         self.optim = cfg.optim
         self.dataset = dataset
         self.horizons = episode_horizons(dataset.whole, cfg.optim.gamma, cfg.env.max_episode_steps)
@@ -160,11 +164,10 @@ class Estimator:
     @torch.no_grad()
     def _mean_first_value(self, first_actions: np.ndarray) -> float:
         agent = self.agent
-        observations = in_blocks(self.dataset.observation[self.dataset.whole.starts])
-        actions = torch.from_numpy(first_actions).to(agent.device).split(len(observations[0]))
-        horizons = torch.from_numpy(self.horizons[:, None]).to(agent.device).split(len(observations[0]))
+        first_observations = self.dataset.observation[self.dataset.whole.starts]
         values = []
-        for observation, action, horizon in zip(observations, actions, horizons, strict=True):
-            q = agent.q(agent.critic, agent.normalizer(observation.to(agent.device)), action, horizon)
+        for block in in_blocks(first_observations, first_actions, self.horizons[:, None]):
+            observation, action, horizon = (tensor.to(agent.device) for tensor in block)
+            q = agent.q(agent.critic, agent.normalizer(observation), action, horizon)
             values.append(agent.possible(q, horizon))
         return torch.cat(values).mean().item()

@@ -70,18 +70,8 @@ class Movie:
             output = ["-vf", f"fps={min(self.fps, FASTEST_GIF)},{enlarge},{palettes}", "-f", "gif"]
         else:
             pad_to_even = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
-            output = [
-                "-metadata",
-                f"comment={VIDEO_MARK}",
-                "-vf",
-                f"{enlarge},{pad_to_even}",
-                "-pix_fmt",
-                "yuv420p",
-                "-preset",
-                "veryfast",
-                "-f",
-                "mp4",
-            ]
+            output = ["-vf", f"{enlarge},{pad_to_even}", "-metadata", f"comment={VIDEO_MARK}"]
+            output += ["-pix_fmt", "yuv420p", "-preset", "veryfast", "-f", "mp4"]
         source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {self.fps} -i -".split()
         command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", *source, *output, "-threads", "1"]
         self.messages = self.cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115

@@ -1,6 +1,7 @@
 """Real frames above a world model's open-loop predictions of them, and their difference."""
 
 import contextlib
+import functools
 import io
 import math
 from pathlib import Path
@@ -63,24 +64,11 @@ def _strip(rows: np.ndarray) -> Image.Image:
     height = tiles.shape[2] + GAP
     width = tiles.shape[3] + GAP
     strip = Image.new("RGB", (LEFT_MARGIN + len(steps) * width, TOP_MARGIN + len(ROWS) * height), "white")
-    pen = ImageDraw.Draw(strip)
-    font = ImageFont.load_default(16)
+    write = functools.partial(ImageDraw.Draw(strip).text, fill="black", font=ImageFont.load_default(16))
     for column, step in enumerate(steps):
-        pen.text(
-            (LEFT_MARGIN + (column + 0.5) * width, TOP_MARGIN / 2),
-            f"step {step + 1}",
-            fill="black",
-            font=font,
-            anchor="mm",
-        )
+        write((LEFT_MARGIN + (column + 0.5) * width, TOP_MARGIN / 2), f"step {step + 1}", anchor="mm")
     for row, name in enumerate(ROWS):
-        pen.text(
-            (LEFT_MARGIN - 2 * GAP, TOP_MARGIN + (row + 0.5) * height),
-            name,
-            fill="black",
-            font=font,
-            anchor="rm",
-        )
+        write((LEFT_MARGIN - 2 * GAP, TOP_MARGIN + (row + 0.5) * height), name, anchor="rm")
         for column, tile in enumerate(tiles[row]):
             strip.paste(Image.fromarray(tile), (LEFT_MARGIN + column * width, TOP_MARGIN + row * height))
     return strip

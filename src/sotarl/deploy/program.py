@@ -17,6 +17,7 @@ from sotarl.common.compile.trace import memory_of
 from sotarl.common.spec import ActionPart, ActionSpec, Part
 from sotarl.common.spec.masks import MASK_KEY
 
+Arrays = dict[str, np.ndarray]
 AnyPart = TypeVar("AnyPart", bound=Part | ActionPart)
 DTYPES = {"values": torch.float32, "categories": torch.int64}
 
@@ -37,11 +38,6 @@ class Standalone(nn.Module):
         self.takes_mask = self.mask is not None and not self.mask.parts
         self.recurrent = has_memory(agent)
         self.carry_size = agent.carry_size
-
-    @property
-    def output_names(self) -> list[str]:
-        actions = list(self.action_parts) or ["action"]
-        return [*actions, "next_state"] if self.recurrent else actions
 
     def blank_inputs(self, count: int) -> dict[str, Tensor]:
         inputs = {
@@ -72,20 +68,15 @@ class Standalone(nn.Module):
         return self._action_outputs(action)
 
     def legal_actions(self, inputs: dict[str, Tensor]) -> Tensor | None:
-        if self.mask is None or self.takes_mask:
-            flags = inputs.get(MASK_KEY)
-            return (
-                flags[:, self.mask.columns]
-                if flags is not None and self.mask and self.mask.own_order
-                else flags
-            )
+        if (mask := self.mask) is None:
+            return None
+        if self.takes_mask:
+            return inputs[MASK_KEY][:, mask.columns] if mask.own_order else inputs[MASK_KEY]
         names = {part.path: name for name, part in self.parts.items()}
         # The last of any stacked frames.
-        latest = [
-            inputs[names[part.path]].flatten(1)[:, -math.prod(part.shape) :] for part in self.mask.parts
-        ]
+        latest = [inputs[names[part.path]].flatten(1)[:, -math.prod(part.shape) :] for part in mask.parts]
         flags = torch.cat(latest, 1) != 0
-        return flags[:, self.mask.observed_columns] if self.mask.own_order else flags
+        return flags[:, mask.observed_columns] if mask.own_order else flags
 
     def _action_outputs(self, action: Tensor) -> dict[str, Tensor]:
         """A Dict or Tuple action has one output for each of its arrays."""
@@ -125,7 +116,7 @@ def _encode(part: Part, value: Tensor) -> Tensor:
     if part.is_image:
         channels_first = value.movedim(-1, -3) if part.kind == "image_hwc" else value
         return channels_first.reshape(-1, *part.encoded_shape)
-    rows = value.reshape(-1, int(np.prod(part.shape)))
+    rows = value.reshape(-1, math.prod(part.shape))
     if part.kind == "values":
         return rows
     # Each column of the one-hot codes compares one of the values with one of its choices.

@@ -3,19 +3,20 @@
 import csv
 import io
 import re
-from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
+import sotarl.configs
 from sotarl.common.agent import Agent
 from sotarl.common.compile.machine import torch_settings
 from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
+from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.envs.given import GivenEnv
 from sotarl.common.envs.options import EnvOptions
 from sotarl.common.envs.steps import Episode
@@ -142,12 +143,14 @@ def open_player(name: str, overrides: list[str], script: str | None, trust: bool
     return OpenPolicy(source, cfg, EnvOptions(info_keys=tuple(cfg.logger.info_keys)))
 
 
+def shared_defaults(name: str) -> dict[str, Any]:
+    values = read_yaml(Path(sotarl.configs.__file__).with_name("shared") / f"{name}.yaml")
+    return {key: value for key, value in values.items() if key not in ("defaults", "hydra")}
+
+
 def config_without_run() -> Config:
     """The scripts' defaults. Its `env.name` is `NO_ENV`."""
-    text = resources.files("sotarl.configs").joinpath("shared/base.yaml").read_text()
-    shared: Any = OmegaConf.to_container(OmegaConf.create(text))
-    defaults = {key: value for key, value in shared.items() if key in PlayingConfig.model_fields}
-    return PlayingConfig.model_validate(defaults | {"seed": 0})
+    return PlayingConfig.model_validate(shared_defaults("base") | {"seed": 0})
 
 
 def _typed_keys(overrides: list[str], acting_keys: tuple[str, ...]) -> list[str]:
@@ -192,9 +195,21 @@ def for_playing(cfg: Config, other_env: bool) -> Config:
 
 
 def with_overrides(saved: Any, overrides: list[str]) -> Any:
+    return validate(type(saved), overridden(overrides, saved.model_dump(mode="json")))
+
+
+def overridden(overrides: list[str], *layers: dict[str, Any]) -> Any:
+    """The layers, of which a later one wins, and then the typed keys."""
+    typed = OmegaConf.create()
     try:
-        typed = OmegaConf.from_dotlist([override.replace("env.seed=", "seed=") for override in overrides])
-        merged: Any = OmegaConf.to_container(OmegaConf.merge(saved.model_dump(mode="json"), typed))
-    except (OmegaConfBaseException, YAMLError) as error:
+        for override in overrides:
+            key, _, value = override.partition("=")
+            if key.startswith("replay_buffer.") and value not in ("", "null"):
+                # A path or a name stays as it was typed, even "off".
+                is_list = key != "replay_buffer.dataset" and value.startswith("[")
+                OmegaConf.update(typed, key, yaml.load(value, yaml.BaseLoader) if is_list else value)
+            else:
+                typed.merge_with_dotlist([f"seed={value}" if key == "env.seed" else override])
+        return OmegaConf.to_container(OmegaConf.merge(*layers, typed))
+    except (OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(f"Could not read {' '.join(overrides)}: {error}") from None
-    return validate(type(saved), merged)

@@ -91,7 +91,8 @@ def record_policy(
 ) -> str:
     """Writes the files that are named, and returns a message that says what it wrote."""
     if predictions_path:
-        _check_can_predict(agent)
+        if predictions.compare(agent, agent.spec.observation.zeros(2), agent.spec.action.zeros(2)) is None:
+            raise UserError("--predictions needs a world model of images, such as dreamer's from pixels.")
         if video_path and video_path.resolve() == predictions_path.resolve():
             raise UserError(f"--output and --predictions are both {video_path}. Give each its own file.")
         check_output(predictions_path, (".png", *SUFFIXES), "a recording", VIDEO_MARK)
@@ -108,11 +109,6 @@ def record_policy(
     return f"Wrote {files}, from an episode of {steps} with a return of {episode_return}."
 
 
-def _check_can_predict(agent: Agent) -> None:
-    if predictions.compare(agent, agent.spec.observation.zeros(2), agent.spec.action.zeros(2)) is None:
-        raise UserError("--predictions needs a world model of images, such as dreamer's from pixels.")
-
-
 class TrainingVideos:
     """Fills a run's `videos/`. After one failure, no more videos are recorded."""
 
@@ -120,18 +116,14 @@ class TrainingVideos:
         self.cfg = cfg
         self.folder = folder / "videos"
         self.options = options or EnvOptions()
-        self.enabled = cfg.logger.video
-        if self.enabled and (reason := self._why_no_second_env()):
-            self.enabled = False
+        reason = None
+        if self.options.given is not None and self.options.given.exists_once:
+            reason = "but an env object is never copied. Give a function that makes the env."
+        elif cfg.evaluates_on_training_envs:
+            reason = "but logger.num_test_envs=0 allows no second env. Run `sotarl video` after training."
+        if cfg.logger.video and reason:
             tqdm.write(f"logger.video records nothing in this run. A video needs an env of its own, {reason}")
-
-    def _why_no_second_env(self) -> str | None:
-        given = self.options.given
-        if given is not None and given.exists_once:
-            return "but an env object is never copied. Give a function that makes the env."
-        if self.cfg.evaluates_on_training_envs:
-            return "but logger.num_test_envs=0 allows no second env. Run `sotarl video` after training."
-        return None
+        self.enabled = cfg.logger.video and not reason
 
     def record(self, agent: Agent, step: int, stop: Callable[[], object]) -> dict[str, Path]:
         """The videos that it wrote, by their names in a logger."""

@@ -57,19 +57,14 @@ class Policy:
         With several agents, the observation, the mask and the action are dicts by agent.
         """
         spec = self._agent.spec
-        self._check_takes_mask(action_mask)
-        if spec.table:
-            observation = observations_in(observation, spec.table, spec, batched=False)
-        if not spec.action.agents:
-            return self._one_action(observation, reward, action_mask, sample)
-        team = TeamInput(spec, observation, action_mask)
-        return team.own_actions(self._one_action(team.observation, 0.0, team.action_mask, sample))
-
-    def _one_action(self, observation: Any, reward: float, action_mask: Any, sample: bool | None) -> Any:
-        spec = self._agent.spec
+        observation = self._checked(observation, action_mask, batched=False)
+        team = TeamInput(spec, observation, action_mask) if spec.action.agents else None
+        if team:
+            observation, reward, action_mask = team.observation, 0.0, team.action_mask
         encoded = spec.observation.for_acting.encode(observation, action_mask)[None]
         actions, self._carry = self._act(encoded, torch.tensor([[float(reward)]]), self._carry, sample)
-        return self._decode(actions[0])
+        action = spec.action.decode(actions[0])
+        return team.own_actions(action) if team else with_labels(action, spec.table)
 
     def batch(
         self, observations: Any, rewards: Any = None, *, action_masks: Any = None, sample: bool | None = None
@@ -80,10 +75,7 @@ class Policy:
             raise UserError(
                 "A policy for several agents acts in one env. Load one for each env, and call it."
             )
-        self._check_takes_mask(action_masks)
-        if spec.table:
-            observations = observations_in(observations, spec.table, spec, batched=True)
-        encoded = _encode_batch(spec, observations, action_masks)
+        encoded = _encode_batch(spec, self._checked(observations, action_masks, batched=True), action_masks)
         count = len(encoded)
         last_rewards = np.zeros(count) if rewards is None else np.ravel(rewards)
         if len(last_rewards) != count:
@@ -95,16 +87,13 @@ class Policy:
         actions, next_carry = self._act(encoded, torch.tensor(last_rewards).float()[:, None], carry, sample)
         if self._has_memory:
             self._batch_carry = next_carry
-        return _stack([self._decode(action) for action in actions])
+        decoded = spec.action.decode(actions)
+        has_labels = spec.table and spec.table.labels
+        return np.stack([with_labels(row, spec.table) for row in decoded]) if has_labels else decoded
 
     @functools.cached_property
     def _has_memory(self) -> bool:
         return has_memory(self._agent)
-
-    def _decode(self, action: np.ndarray) -> Any:
-        spec = self._agent.spec
-        decoded = spec.action.decode(action)
-        return with_labels(decoded, spec.table) if spec.table else decoded
 
     @torch.no_grad()
     def _act(
@@ -116,9 +105,12 @@ class Policy:
             check_legal(self._agent.spec, encoded, actions.numpy(), None, "for this observation")
         return actions.numpy(), carry
 
-    def _check_takes_mask(self, action_mask: Any) -> None:
-        if action_mask is not None and self._agent.spec.observation.mask is None:
+    def _checked(self, given: Any, action_mask: Any, batched: bool) -> Any:
+        """The observations, also from a table's rows."""
+        spec = self._agent.spec
+        if action_mask is not None and spec.observation.mask is None:
             raise UserError("This policy cannot obey an action mask. Train it with env.action_mask=true.")
+        return observations_in(given, spec.table, spec, batched) if spec.table else given
 
     def _check_row_count(self, count: int) -> None:
         if self._batch_carry is not None and len(self._batch_carry) != count:
@@ -152,14 +144,6 @@ def _encode_batch(spec: Spec, observations: Any, action_masks: Any) -> np.ndarra
         )
     encode = spec.observation.for_acting.encode
     return np.stack([encode(*pair) for pair in zip(observations, masks, strict=True)])
-
-
-def _stack(actions: list[Any]) -> Any:
-    if isinstance(actions[0], dict):
-        return {key: _stack([action[key] for action in actions]) for key in actions[0]}
-    if isinstance(actions[0], tuple):
-        return tuple(_stack(list(parts)) for parts in zip(*actions, strict=True))
-    return np.stack(actions)
 
 
 def load_policy(

@@ -49,6 +49,10 @@ class SavedPolicy:
         self.script = Path(script).expanduser().resolve() if script else None
         self.trust = trust
         self._modules: dict[Path, ModuleType] = {}
+        self._encoder_name: str = self.saved["config"]["network"]["encoder"]
+        module, _, name = self._encoder_name.rpartition(":")
+        name = name.removesuffix(BUILT) if self.saved["encoder_arguments"] else name
+        self._encoder_name_in_main = self.saved["encoder_in_main"] or (name if module == "__main__" else None)
         if self.saved["probe"] is None:
             warnings.warn(f"{self.file} has no probe, so it loads unchecked.", stacklevel=1)
 
@@ -115,10 +119,15 @@ class SavedPolicy:
         if self.saved["variant"] is None:
             return Script(self.saved["algorithm"]).load()
         file_name, _, class_name = self.saved["variant"].rpartition(":")
-        found = self._from_script(file_name, class_name)
+        found = self._from_script(class_name, file_name)
         if not (isinstance(found, type) and issubclass(found, Agent)):
             raise UserError(f"{class_name} is not an agent class. Give the script that trained this run.")
-        return self._with_saved_attributes(found)
+        # The script may have set these under `if __name__ == "__main__"`, which importing it skips.
+        own = plain_attributes(found)
+        for name, value in self.saved["class_attributes"].items():
+            if name in own or not hasattr(found, name):
+                setattr(found, name, value)
+        return found
 
     def encoder(self) -> Any:
         """A value for `network.encoder`."""
@@ -132,12 +141,13 @@ class SavedPolicy:
                 "assigned at the top level of your script or notebook."
             )
         if in_main := self._encoder_name_in_main:
-            return self._with_arguments(self._from_script(self._main_file_name, in_main))
+            return self._with_arguments(self._from_script(in_main))
         name = name.removesuffix(BUILT)
         loaded = next((each for each in _subclasses(nn.Module) if name_of(each) == name), None)
         # A class that is loaded already may do anything with arguments that the file chose.
         needs_consent = loaded is None or self.saved["encoder_arguments"] is not None
-        if needs_consent and (self.script is None or name not in map(name_of, self._classes_in_script())):
+        in_script = vars(self._import(self.script)).values() if needs_consent and self.script else ()
+        if needs_consent and name not in [name_of(each) for each in in_script if isinstance(each, type)]:
             require_trust({"network": {"encoder": name}}, "This policy", trusted=self.trust)
         return self._with_arguments(loaded or resolve(name, "network.encoder"))
 
@@ -149,18 +159,7 @@ class SavedPolicy:
                 f"This run's env, from {name}, depends on {', '.join(unsaved)}, whose value its source code "
                 "does not give. Name an env with env.name=, or use sotarl.evaluate(policy, env) from Python."
             )
-        return name and self._from_script(self._main_file_name, name)
-
-    @property
-    def _encoder_name(self) -> str:
-        return self.saved["config"]["network"]["encoder"]
-
-    @property
-    def _encoder_name_in_main(self) -> str | None:
-        module, _, name = self._encoder_name.rpartition(":")
-        if self.saved["encoder_arguments"]:
-            name = name.removesuffix(BUILT)
-        return self.saved["encoder_in_main"] or (name if module == "__main__" else None)
+        return name and self._from_script(name)
 
     def _with_arguments(self, encoder: Any) -> Any:
         if self.saved["encoder_arguments"] is None:
@@ -170,15 +169,8 @@ class SavedPolicy:
         arguments, keywords = self.saved["encoder_arguments"]
         return functools.partial(encoder, *arguments, **keywords)
 
-    @property
-    def _main_file_name(self) -> str:
-        return self.saved["source_files"][-1]
-
-    def _classes_in_script(self) -> list[type]:
-        assert self.script is not None
-        return [value for value in vars(self._import(self.script)).values() if isinstance(value, type)]
-
-    def _from_script(self, file_name: str, name: str) -> Any:
+    def _from_script(self, name: str, file_name: str | None = None) -> Any:
+        file_name = file_name or self.saved["source_files"][-1]
         script = self.script
         copy = self.file.parent / CODE_FOLDER / Path(file_name).name
         if script is None and self.trust and copy.is_file():
@@ -212,14 +204,6 @@ class SavedPolicy:
         finally:
             sys.argv = own_arguments
         return self._modules[script]
-
-    def _with_saved_attributes(self, agent_type: type[Agent]) -> type[Agent]:
-        """The script may have set them under `if __name__ == "__main__"`, which importing it skips."""
-        own = plain_attributes(agent_type)
-        for name, value in self.saved["class_attributes"].items():
-            if name in own or not hasattr(agent_type, name):
-                setattr(agent_type, name, value)
-        return agent_type
 
 
 def _subclasses(base: type) -> Iterator[Any]:

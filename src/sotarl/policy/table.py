@@ -58,9 +58,9 @@ def _parsed(cells: Any) -> Any:
     return cells if vector is None else vector
 
 
-def with_labels(action: Any, names: TableNames) -> Any:
+def with_labels(action: Any, names: TableNames | None) -> Any:
     """One label or, for several action columns, an array that has a label or a number for each."""
-    if not names.labels:
+    if not names or not names.labels:
         return action
     values = [
         names.labels[column][int(number)] if column in names.labels else number
