@@ -21,7 +21,19 @@ from sotarl.common.compile.private.products import TEMPLATES
 OWN_FILE = re.compile(r'#include .*|extern "C"')
 # Precompiling the headers takes as long as a build, and then halves each later one.
 BUILDS_BEFORE_PRECOMPILING = 4
+# No warnings and no line tables.
+FLAGS = ("-w", "-g0")
 HEADERS = """
+// Parsing the intrinsics that an AVX2 CPU lacks would take a seventh of a build.
+#if defined(CPU_CAPABILITY_AVX2) && !defined(__AVX512F__) && defined(__GNUC__) && !defined(__clang__)
+#define _X86INTRIN_H_INCLUDED
+#define _IMMINTRIN_H_INCLUDED
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <fmaintrin.h>
+#include <f16cintrin.h>
+#endif
 #include <Python.h>
 #include <c10/util/Unroll.h>
 #include <torch/csrc/inductor/cpp_prefix.h>
@@ -126,8 +138,9 @@ class KernelBatch:
                 f'{{"kernel", (PyCFunction)(void*)call<k{index}::kernel, {count}>, METH_FASTCALL}}'
             )
         prefix = mock.patch.object(codecache.CppCodeCache, "_get_uncompiled_header", _header_to_precompile)
+        code = HEADERS + "".join(bodies) + BINDINGS % ",\n".join(methods)
         with config.patch(self.options), prefix:
-            library = codecache.CppCodeCache.load(HEADERS + "".join(bodies) + BINDINGS % ",\n".join(methods))
+            library = codecache.CppCodeCache.load(code, extra_flags=FLAGS)
         bind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(("bind_kernel", library))
         address = torch._C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr  # type: ignore[attr-defined]
         for scope, name, kernel in self.waiting:
