@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import json
 import math
 import re
@@ -47,8 +48,11 @@ def train(arguments: argparse.Namespace) -> None:
     if arguments.name == "auto":
         return _train_auto(arguments)
     script = Script(arguments.name)
+    is_fresh = "torch" not in sys.modules
     with collection_paused():
         from sotarl.cli import launch
+    if is_fresh:
+        gc.freeze()  # Or Python spends a second on these libraries' objects as it ends.
 
     sys.argv = [sys.argv[0], *arguments.overrides]
     if arguments.trust:
