@@ -7,23 +7,13 @@ import hashlib
 import importlib.util
 import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sotarl.common.agent import Agent
 
 # As in `gymnasium.register(id, "my_envs.maze:Maze")`.
 ENTRY_POINT = re.compile(r"[\w.]+:[\w./-]+")
-
-
-class Named(Protocol):
-    """How a run's summary names its algorithm."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def variant(self) -> str | None: ...
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
@@ -27,6 +26,7 @@ from sotarl.common.ranks import Ranks
 from sotarl.common.run.data import open_dataset
 from sotarl.common.run.lockstep import config_of_rank, connect_agent
 from sotarl.common.run.memory import check_env_memory, within_memory
+from sotarl.common.run.request import RunRequest
 from sotarl.common.spec import Spec
 
 
@@ -38,35 +38,44 @@ class Assembly(NamedTuple):
     identity: dict[str, Any] | None = None  # The parts of the run's fingerprint, for its checkpoints.
 
 
+class Start:
+    """What a run takes from an earlier one. Here that is nothing: see `NewStart` and `Resume`."""
+
+    summary: dict[str, Any] | None = None
+    # How that run read the spaces, whether it was compiled, and the checksum of its data.
+    spec: Spec | None = None
+    was_compiled: bool | None = None
+    data_checksum: str | None = None
+    # Whether the evaluation has changed since.
+    has_new_scores = False
+    # Without this, it trains on every episode of the dataset.
+    holds_out = True
+
+    def check_opened(self, spec: Spec, dataset: Dataset | None) -> None:
+        """Refuses spaces or data that do not fit that run."""
+
+
 def assemble(
     agent_type: type[Agent],
     cfg: Config,
     cleanup: contextlib.ExitStack,
-    earlier_choice: bool | None = None,
-    options: EnvOptions | None = None,
-    fingerprint: str | None = None,
+    request: RunRequest | None = None,
     ranks: Ranks | None = None,
-    check_inputs: Callable[[Spec, Dataset | None], None] | None = None,
-    teacher: Any = None,
-    holds_out: bool = True,
+    start: Start | None = None,
 ) -> Assembly:
-    """On a resume, `earlier_choice` says whether the run was compiled, and `fingerprint` is its data's.
-
-    `teacher` is what `cfg.teacher` names, as `make_controller` takes it. Without `holds_out`, it trains on
-    every episode of the dataset.
-    """
-    options = options or EnvOptions(extras=agent_type.env_extras)
+    request, ranks, start = request or RunRequest(), ranks or Ranks(), start or Start()
+    teacher = request.open_teacher(cfg)
+    options = request.training_options(cfg, agent_type, start.spec)
     options = dataclasses.replace(options, extras=options.extras | cfg.stored_info)
-    ranks = ranks or Ranks()
     own_cfg = config_of_rank(cfg, ranks)
     device = choose_device(own_cfg.device)
     check_env_memory(cfg)
     cleanup.enter_context(torch_settings(cfg.threads, device, cfg.precision))
-    dataset = open_dataset(agent_type, cfg, options, fingerprint)
+    dataset = open_dataset(agent_type, cfg, options, start.data_checksum)
     if dataset is not None:
         from sotarl.common.datasets.held_out import hold_out
 
-        can_validate = holds_out and getattr(agent_type, "learns_from", None) == "actions"
+        can_validate = start.holds_out and getattr(agent_type, "learns_from", None) == "actions"
         dataset = hold_out(dataset, getattr(cfg, "validation_share", 0) if can_validate else 0)
     seed_everything(cfg.seed)
     envs = _make_training_envs(own_cfg, options, cleanup) if cfg.collects else None
@@ -75,8 +84,7 @@ def assemble(
         cfg, own_cfg = (
             x.model_copy(update={"env": x.env.with_keys({"action_mask": True})}) for x in (cfg, own_cfg)
         )
-    if check_inputs:
-        check_inputs(source.spec, dataset)
+    start.check_opened(source.spec, dataset)
 
     names = (dataset and dataset.spec.table) or (options.spec and options.spec.table)
     spec = source.spec.with_names(names)
@@ -102,7 +110,7 @@ def assemble(
     on_device = bool(backend and backend.device) and steps_may_stay_on_device(agent_type, own_cfg, device)
     is_traced = on_device and backend.traceable
     traced_env_steps = cfg.total_steps // (cfg.env_count * ranks.count) if is_traced else 0
-    resolved: Any = resolve_auto(own_cfg, earlier_choice, obstacle, traced_env_steps)
+    resolved: Any = resolve_auto(own_cfg, start.was_compiled, obstacle, traced_env_steps)
     compiler = Compiler(resolved, agent, own_cfg.compile)
     collector: BaseCollector | None = None
     if envs and resolved.collector.mode == "async":

@@ -7,7 +7,6 @@ import itertools
 import os
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,48 +24,35 @@ TIME_TO_JOIN = datetime.timedelta(minutes=5)
 TIME_TO_EXCHANGE = datetime.timedelta(days=1)
 FIRST_PORT = 20_000
 PORT_COUNT = 10_000
+# The variables with a rank's index, the count, and its index on its machine. Slurm sets them only under srun.
+TORCHRUN = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
+SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
 _runs_joined = itertools.count()
 
 
-@dataclass(frozen=True)
-class Launch:
-    index: int
-    count: int
-    local_index: int
-    by_slurm: bool
-
-
-def find_launch() -> Launch | None:
-    """None if this process was started alone. Slurm sets its step's variables only under srun."""
-    variables = os.environ
-    if "RANK" in variables and "MASTER_ADDR" in variables:
-        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
-    else:
-        names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
-    index, count, local_index = (int(variables.get(name, 0)) for name in names)
-    return Launch(index, count, local_index, names[0] != "RANK") if count > 1 else None
+def _by_torchrun() -> bool:
+    return "RANK" in os.environ and "MASTER_ADDR" in os.environ
 
 
 @contextlib.contextmanager
 def joined_ranks(cfg: Config, label: str) -> Iterator[Ranks]:
     """This process's place in the run. `label` names the algorithm."""
-    launch = find_launch()
-    if launch is None or has_group():  # A run that another run's callback starts is its own.
+    ranks = Ranks(*(int(os.environ.get(name, 0)) for name in (TORCHRUN if _by_torchrun() else SLURM)))
+    if ranks.count <= 1 or has_group():  # A run that another run's callback starts is its own.
         yield Ranks()
         return
     from sotarl.common.run.heartbeat import Heartbeat, lost_rank_message
     from sotarl.common.run.shared_sums import open_shared_sums
 
     with contextlib.ExitStack() as cleanup:
-        group = _open_group(launch, cleanup)
-        ranks = Ranks(launch.index, launch.count, launch.local_index)
+        group = _open_group(ranks, cleanup)
         try:
             heartbeat = cleanup.enter_context(Heartbeat(ranks, _first_host()))
             use_group(group, open_shared_sums(ranks, heartbeat))
             if difference := _first_difference(ranks.gather(_settings(cfg, label))):
                 cleanup.close()
                 tqdm.write(
-                    f"The {launch.count} processes differ in {difference}, so each trains a run of its own."
+                    f"The {ranks.count} processes differ in {difference}, so each trains a run of its own."
                 )
                 ranks = Ranks()
             if not ranks.is_first:
@@ -79,18 +65,18 @@ def joined_ranks(cfg: Config, label: str) -> Iterator[Ranks]:
             raise UserError(lost_rank_message(error)) from None
 
 
-def _open_group(launch: Launch, cleanup: contextlib.ExitStack) -> Any:
+def _open_group(ranks: Ranks, cleanup: contextlib.ExitStack) -> Any:
     if not distributed.is_initialized():
         # The store outlives a run, and torchrun's also outlives a restart. So each run needs keys of its own.
         prefix = f"sotarl/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_runs_joined)}"
         try:
-            store = distributed.PrefixStore(prefix, _store(launch))
+            store = distributed.PrefixStore(prefix, _store(ranks.index, ranks.count))
             distributed.init_process_group(
-                "gloo", store=store, rank=launch.index, world_size=launch.count, timeout=TIME_TO_JOIN
+                "gloo", store=store, rank=ranks.index, world_size=ranks.count, timeout=TIME_TO_JOIN
             )
         except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
             raise UserError(
-                f"Rank {launch.index} of {launch.count} could not join the others: {error}\nCheck "
+                f"Rank {ranks.index} of {ranks.count} could not join the others: {error}\nCheck "
                 "MASTER_ADDR, MASTER_PORT and GLOO_SOCKET_IFNAME. To train alone, start only one process."
             ) from None
         cleanup.callback(distributed.destroy_process_group)
@@ -105,8 +91,8 @@ def _open_group(launch: Launch, cleanup: contextlib.ExitStack) -> Any:
 
 
 @functools.cache
-def _store(launch: Launch) -> Any:
-    if not launch.by_slurm:
+def _store(index: int, count: int) -> Any:
+    if _by_torchrun():
         store, _, _ = next(distributed.rendezvous("env://", timeout=TIME_TO_JOIN))
         return store
     variables = os.environ
@@ -114,7 +100,7 @@ def _store(launch: Launch) -> Any:
     # Two jobs, or two steps of one, may share a machine.
     number = 100 * int(variables["SLURM_JOB_ID"]) + int(variables.get("SLURM_STEP_ID", 0))
     port = int(variables.get("MASTER_PORT", FIRST_PORT + number % (PORT_COUNT - 1)))
-    return distributed.TCPStore(host, port, launch.count, is_master=launch.index == 0, timeout=TIME_TO_JOIN)
+    return distributed.TCPStore(host, port, count, is_master=index == 0, timeout=TIME_TO_JOIN)
 
 
 def _first_host() -> str:

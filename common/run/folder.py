@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import linecache
 import operator
 import shlex
@@ -25,7 +24,7 @@ from sotarl.common.config import Config
 from sotarl.common.config.validation import keys_of
 from sotarl.common.config.yaml_files import read_yaml
 from sotarl.common.errors import UserError
-from sotarl.common.run.algorithm import Algorithm, Named, short_hash
+from sotarl.common.run.algorithm import Algorithm, short_hash
 from sotarl.common.storage import migrations
 from sotarl.common.storage.checkpoints import Checkpoints
 from sotarl.common.storage.files import write_atomically, writing
@@ -124,15 +123,9 @@ def read_summary(folder: Path) -> dict[str, Any] | None:
     path = folder / "summary.json"
     if not path.exists():
         return None
-    try:
-        summary = json.loads(path.read_bytes())
-    except ValueError:
-        raise UserError(f"{path} is damaged. Delete it, and the run resumes from its checkpoint.") from None
-    return migrations.as_current(summary, path, migrations.summary)
-
-
-def write_summary(folder: Path, summary: dict[str, Any]) -> None:
-    write_atomically(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+    fix = "Delete it, and the run resumes from its checkpoint."
+    with migrations.reading_json(path, fix, migrations.summary) as summary:
+        return summary
 
 
 def new_summary(
@@ -143,7 +136,6 @@ def new_summary(
         # A run that two versions trained is a seed of neither.
         script_hash = f"{earlier['script_hash'].removesuffix(f'+{script_hash}')}+{script_hash}"
     return {
-        "format_version": migrations.FORMAT_VERSION,
         "status": "running",
         "error": None,
         "algorithm": script.name,
@@ -214,9 +206,9 @@ def _commit() -> str | None:
         return None
 
 
-def check_same_script(folder: Path, summary: dict[str, Any], script: Named) -> None:
-    if (summary["algorithm"], summary["variant"]) != (script.name, script.variant):
+def check_same_script(folder: Path, summary: dict[str, Any], name: str, variant: str | None) -> None:
+    if (summary["algorithm"], summary["variant"]) != (name, variant):
         raise UserError(
             f"{folder} holds a run of {summary['variant'] or summary['algorithm']}, not of "
-            f"{script.variant or script.name}. Resume it with that script, or choose another run folder."
+            f"{variant or name}. Resume it with that script, or choose another run folder."
         )

@@ -12,8 +12,7 @@ from tqdm import tqdm
 from sotarl.common.config import Config
 from sotarl.common.errors import require_extra
 from sotarl.common.process_state import process_state_kept
-from sotarl.common.storage.files import write_atomically, writing
-from sotarl.common.storage.migrations import FORMAT_VERSION
+from sotarl.common.storage.files import write_atomically, write_json, writing
 
 
 def read_rows(folder: Path) -> list[dict[str, Any]]:
@@ -102,8 +101,7 @@ def _furthest_step(path: Path, run_id: str, step: int) -> int:
     saved = json.loads(path.read_bytes()) if path.exists() else {}
     earlier = saved["step"] if saved.get("id") == run_id else -1
     if step > earlier:
-        record = {"format_version": FORMAT_VERSION, "id": run_id, "step": step}
-        write_atomically(path, json.dumps(record).encode())
+        write_json(path, {"id": run_id, "step": step})
     return max(step, earlier)
 
 

@@ -1,5 +1,6 @@
 """A saved policy: one file with the weights that act, the normaliser, the spaces and the config."""
 
+import hashlib
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,14 @@ def acting_weights(agent: Agent) -> dict[str, Tensor]:
     names = ("normalizer", *agent.policy_modules)
     prefixes = tuple(f"{name}." for name in names)
     return {key: value for key, value in agent.state_dict().items() if f"{key}.".startswith(prefixes)}
+
+
+def weights_digest(weights: dict[str, Tensor]) -> dict[str, str]:
+    """As a part of a run's fingerprint."""
+    digest = hashlib.sha256()
+    for tensor in weights.values():
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+    return {"weights": digest.hexdigest()[:16]}
 
 
 @torch.no_grad()

@@ -1,6 +1,5 @@
-"""`pretrained=`: a run that starts with the weights of another run's last checkpoint, or of a policy file."""
+"""A start at step 0: with new networks, or with those of the checkpoint or policy in `pretrained=`."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +7,38 @@ import torch
 from tqdm import tqdm
 
 from sotarl.common.agent import Agent
+from sotarl.common.datasets.dataset import Dataset
 from sotarl.common.errors import UserError, counted
 from sotarl.common.nn.optim import torch_optimizers
-from sotarl.common.run.policy_file import acting_weights, read_policy
+from sotarl.common.run.assembly import Start
+from sotarl.common.run.identity import Identity, changed_spaces
+from sotarl.common.run.policy_file import acting_weights, read_policy, weights_digest
+from sotarl.common.run.trainer import Trainer
+from sotarl.common.spec import Spec
 from sotarl.common.storage.checkpoints import Checkpoints
 
 
-def read_pretrained(folder: Path) -> dict[str, Any]:
+class NewStart(Start):
+    def __init__(self, now: Identity) -> None:
+        self.cfg = now.cfg
+        self.state = _read(Path(self.cfg.pretrained)) if self.cfg.pretrained else {}
+        self.spec = Spec(**self.state["spec"]) if self.state else None
+        self.parts = {"pretrained": weights_digest(_weights(self.state))} if self.state else {}
+        self.identity = now.with_parts(self.parts)
+
+    def check_opened(self, spec: Spec, dataset: Dataset | None) -> None:
+        if self.spec and (words := changed_spaces(self.spec, spec, self.cfg)):
+            raise UserError(
+                f"pretrained={self.cfg.pretrained} does not fit: {words}. Use the env as it was, or leave "
+                "out pretrained."
+            )
+
+    def load_into(self, trainer: Trainer) -> None:
+        if self.cfg.pretrained:
+            _load(trainer.loop.agent, self.state, Path(self.cfg.pretrained))
+
+
+def _read(folder: Path) -> dict[str, Any]:
     if folder.is_file():
         return read_policy(folder)
     checkpoints = Checkpoints(folder)
@@ -24,19 +48,11 @@ def read_pretrained(folder: Path) -> dict[str, Any]:
     return checkpoints.load(latest)
 
 
-def pretrained_part(state: dict[str, Any]) -> dict[str, dict[str, str]]:
-    """The part of a run's fingerprint for what `read_pretrained` gave."""
-    digest = hashlib.sha256()
-    for tensor in _weights(state).values():
-        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-    return {"pretrained": {"weights": digest.hexdigest()[:16]}}
-
-
 def _weights(state: dict[str, Any]) -> dict[str, torch.Tensor]:
     return state["weights"] if "weights" in state else state["loop"]["agent"]
 
 
-def load_pretrained(agent: Agent, state: dict[str, Any], folder: Path) -> None:
+def _load(agent: Agent, state: dict[str, Any], folder: Path) -> None:
     """Takes a checkpoint's networks, targets, optimisers and statistics, or a policy's acting networks."""
     is_policy = "weights" in state
     own = acting_weights(agent) if is_policy else agent.state_dict()

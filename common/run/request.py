@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from sotarl.common.agent import Agent
 from sotarl.common.config import Config
@@ -13,11 +13,7 @@ from sotarl.common.envs.options import EnvOptions
 from sotarl.common.spec import Spec
 
 Row = dict[str, float]
-
-
-class Videos(Protocol):
-    def record(self, agent: Agent, step: int, stop: Callable[[], object]) -> dict[str, Path]:
-        """The videos that it wrote, by their names in a logger."""
+OnLog = Callable[[Row], object]
 
 
 @dataclass(frozen=True)
@@ -26,12 +22,11 @@ class RunRequest:
     env: GivenEnv | None = None
     test_env: GivenEnv | None = None
     # Gets each row of metrics. A true result finishes the run.
-    on_log: Callable[[Row], object] | None = None
-    make_videos: Callable[[Config, Path, EnvOptions], Videos | None] | None = None
-    # A teacher from Python, in place of the one that the config names.
-    teacher: Any = None
-    # The same for logger.baseline.
-    baseline: Any = None
+    on_log: OnLog | None = None
+    # For logger.video: gives None, or an object whose `record` writes the videos of an evaluation.
+    make_videos: Callable[[Config, Path, EnvOptions], Any] | None = None
+    # A `teacher` or a `logger.baseline` from Python, in place of the one that the config names.
+    controllers: dict[str, Any] = field(default_factory=dict)
     # Takes a controller's name and its key, and gives what `make_controller` takes.
     open_controller: Callable[[Any, str], Any] | None = None
     # The command to record. None takes this program's name, as its own arguments may be private.
@@ -42,14 +37,14 @@ class RunRequest:
     notices: Notices = field(default_factory=Notices)
 
     def open_teacher(self, cfg: Config) -> Any:
-        return self._open(self.teacher, getattr(cfg, "teacher", None), "teacher", cfg)
+        return self._open("teacher", getattr(cfg, "teacher", None), cfg)
 
     def open_baseline(self, cfg: Config) -> Any:
-        if not cfg.logger.baseline:
-            return self.open_teacher(cfg)
-        return self._open(self.baseline, cfg.logger.baseline, "logger.baseline", cfg)
+        name = cfg.logger.baseline
+        return self._open("logger.baseline", name, cfg) if name else self.open_teacher(cfg)
 
-    def _open(self, given: Any, name: str | None, key: str, cfg: Config) -> Any:
+    def _open(self, key: str, name: str | None, cfg: Config) -> Any:
+        given = self.controllers.get(key)
         if given is None and name is not None and self.open_controller is not None:
             given = self.open_controller(name, key)
         if given is None or (cfg.env.frame_skip or 1) == 1:

@@ -17,11 +17,11 @@ from sotarl.common.imports import BUILT
 from sotarl.common.loops.choice import loop_type
 from sotarl.common.ranks import Ranks
 from sotarl.common.run.algorithm import Algorithm
-from sotarl.common.run.assembly import open_inputs
+from sotarl.common.run.assembly import Start, open_inputs
 from sotarl.common.run.folder import check_same_script, read_config
 from sotarl.common.run.identity import Difference, Identity, Parts
 from sotarl.common.run.policy_file import read_policy
-from sotarl.common.run.pretrained import pretrained_part, read_pretrained
+from sotarl.common.run.pretrained import NewStart
 from sotarl.common.run.progress import Progress
 from sotarl.common.run.request import RunRequest
 from sotarl.common.run.state import restore_checkpoint
@@ -69,14 +69,14 @@ OTHER_FOLDER = "choose another folder, with hydra.run.dir or folder=."
 inputs_as_left: dict[str, Parts] = {}
 
 
-class Resume:
+class Resume(Start):
     """The start of a run whose folder has a checkpoint or a result. It refuses inputs that do not fit."""
 
     def __init__(
         self, folder: Path, summary: dict[str, Any] | None, algorithm: Algorithm, now: Identity, ranks: Ranks
     ) -> None:
         if summary:
-            check_same_script(folder, summary, algorithm)
+            check_same_script(folder, summary, algorithm.name, algorithm.variant)
         self.folder = folder
         self.summary = summary
         self.status = summary["status"] if summary else None
@@ -89,7 +89,7 @@ class Resume:
         self.data_checksum = self.before.parts.get("data", {}).get("rows")
         # A run that has trained on every episode cannot validate on any.
         self.holds_out = "held_out" in self.before.parts
-        self.now = now.with_parts(self._parts_changed_only_by_the_run(now) | self._pretrained_part())
+        self.now = now.with_parts(self._parts_changed_only_by_the_run(now) | self._pretrained_part(now))
         # The other ranks' env objects may have arguments of their own.
         self.changes = ranks.from_first(self.before.differences(self.now))
         self._check_may_continue(self.changes)
@@ -127,19 +127,18 @@ class Resume:
             )
         return None
 
-    def stored_objective(self, request: RunRequest) -> float | None:
+    def check_stored_result(self, request: RunRequest) -> None:
         """Of a run that is done. It opens the data and a given env, but builds no network or worker."""
-        assert self.summary is not None
         agent_type = self.algorithm.agent_type
         options = request.training_options(self.cfg, agent_type, self.spec)
         self.check_opened(*open_inputs(agent_type, self.cfg, options, self.data_checksum))
         self._check_result_holds()
-        return self.summary["objective"]
 
     def check_opened(self, spec: Spec | None, dataset: Dataset | None) -> None:
         changes = self.before.differences(self.now.with_opened(spec, dataset))
         self._check_may_continue([change for change in changes if change.part in ("data", "spaces")])
 
+    @property
     def identity(self) -> Identity:
         """What the run records from here on."""
         before = self.before.parts
@@ -182,11 +181,11 @@ class Resume:
         untouched = [part for part in LIVE_PARTS if part in left and left[part] == now.parts.get(part)]
         return {part: self.before.parts[part] for part in untouched if part in self.before.parts}
 
-    def _pretrained_part(self) -> Parts:
+    def _pretrained_part(self, now: Identity) -> Parts:
         """A run that has saved needs its source no more. That is an input only while a call names it."""
         if self.cfg.pretrained and not self.cfg.resume:
             with contextlib.suppress(UserError):
-                return pretrained_part(read_pretrained(Path(self.cfg.pretrained)))
+                return NewStart(now).parts
         return {}
 
     def _check_may_continue(self, changes: list[Difference]) -> None:

@@ -17,8 +17,7 @@ from sotarl.common.imports import BUILT, names_code, resolve
 from sotarl.common.loops.collector import Collector
 from sotarl.common.loops.teacher import Teacher
 from sotarl.common.run.own_code import MAIN, code_of
-from sotarl.common.run.policy_file import acting_weights, read_policy
-from sotarl.common.run.pretrained import pretrained_part
+from sotarl.common.run.policy_file import acting_weights, read_policy, weights_digest
 from sotarl.common.run.request import RunRequest
 
 
@@ -45,11 +44,11 @@ def teacher_parts(name: str, request: RunRequest) -> dict[str, dict[str, str]]:
     if not names_code(name):
         file = Path(name) / "policy.pt" if Path(name).is_dir() else Path(name)
         with contextlib.suppress(UserError):  # Opening the teacher says what is wrong.
-            return {"teacher_weights": _weights_digest(read_policy(file)["weights"])}
+            return {"teacher_weights": weights_digest(read_policy(file)["weights"])}
         return {}
-    given = request.teacher
+    given = request.controllers.get("teacher")
     if isinstance(given, Agent):
-        return {"teacher_weights": _weights_digest(acting_weights(given))}
+        return {"teacher_weights": weights_digest(acting_weights(given))}
     module, _, attribute = name.removesuffix(BUILT).partition(":")
     # A lambda or a local function has no definition of that name.
     code = code_of([f"{module}:{attribute}"], None if "<" in name else request.main_source)
@@ -57,10 +56,6 @@ def teacher_parts(name: str, request: RunRequest) -> dict[str, dict[str, str]]:
     if given is not None and (name.endswith(BUILT) or "<" in name):
         held |= _held_values(given)
     return {"teacher_code": code, "teacher_in_main": held}
-
-
-def _weights_digest(weights: dict[str, Any]) -> dict[str, str]:
-    return pretrained_part({"weights": weights})["pretrained"]
 
 
 def _held_values(given: Any) -> dict[str, str]:
@@ -74,7 +69,7 @@ def _held_values(given: Any) -> dict[str, str]:
     given = given.__self__ if inspect.ismethod(given) else given
     network = getattr(given, "policy", given)  # Stable-Baselines3 keeps its network there.
     if isinstance(network, nn.Module):
-        return _weights_digest(network.state_dict())
+        return weights_digest(network.state_dict())
     return {"arguments": digest_of(constructor_arguments([given]))}
 
 

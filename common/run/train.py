@@ -22,7 +22,7 @@ from sotarl.common.run.evaluator import Evaluator, check_nothing_needs_evaluatio
 from sotarl.common.run.identity import Identity
 from sotarl.common.run.memory import explaining_lack_of_memory
 from sotarl.common.run.metrics import MetricsLog
-from sotarl.common.run.new_start import NewStart
+from sotarl.common.run.pretrained import NewStart
 from sotarl.common.run.request import RunRequest
 from sotarl.common.run.resume import Resume, how_to_resume, inputs_as_left
 from sotarl.common.run.signals import Interrupted, Paused
@@ -30,6 +30,7 @@ from sotarl.common.run.state import save_checkpoint
 from sotarl.common.run.trainer import Trainer
 from sotarl.common.run.verdict import Verdict
 from sotarl.common.storage.checkpoints import Checkpoints
+from sotarl.common.storage.files import write_json
 from sotarl.common.timing import timeit
 
 
@@ -48,12 +49,15 @@ def train(algorithm: Algorithm, cfg: Config, folder: Path, request: RunRequest) 
     """
     with joined_ranks(cfg, algorithm.label) as ranks, contextlib.ExitStack() as cleanup:
         folder = _claim_folder(folder, ranks, cleanup)
+        summary = None
         try:
-            return _train_in(folder, algorithm, cfg, request, ranks)
+            summary = _train_in(folder, algorithm, cfg, request, ranks)
         except StaleGraphError as error:
             tqdm.write(f"Fell back to eager: {error}. The run goes back to its last checkpoint.")
-        eager = cfg.compile.model_copy(update={"compile": False, "cudagraphs": False})
-        return _train_in(folder, algorithm, cfg.model_copy(update={"compile": eager}), request, ranks)
+        if summary is None:
+            eager = cfg.compile.model_copy(update={"compile": False, "cudagraphs": False})
+            summary = _train_in(folder, algorithm, cfg.model_copy(update={"compile": eager}), request, ranks)
+        return Outcome(folder, summary["objective"], Verdict.stored(summary))
 
 
 def _claim_folder(folder: Path, ranks: Ranks, cleanup: contextlib.ExitStack) -> Path:
@@ -67,7 +71,8 @@ def _claim_folder(folder: Path, ranks: Ranks, cleanup: contextlib.ExitStack) -> 
     return folder
 
 
-def _train_in(folder: Path, algorithm: Algorithm, cfg: Config, request: RunRequest, ranks: Ranks) -> Outcome:
+def _train_in(folder: Path, algorithm: Algorithm, cfg: Config, request: RunRequest, ranks: Ranks) -> dict:
+    """The summary of the finished run."""
     with contextlib.ExitStack() as cleanup:
         cleanup.enter_context(PrivateRandomness().active())
         cleanup.enter_context(timeit.apart())
@@ -75,11 +80,18 @@ def _train_in(folder: Path, algorithm: Algorithm, cfg: Config, request: RunReque
 
         start = _find_start(folder, algorithm, Identity.of(algorithm, cfg, request), ranks)
         if isinstance(start, Resume) and (reason := ranks.from_first(start.reason_it_is_done(request))):
-            objective = start.stored_objective(request)
+            start.check_stored_result(request)
             _repeat_verdict(start.summary or {}, cfg)
             tqdm.write(reason)
-            return Outcome(folder, objective, Verdict.stored(start.summary or {}))
-        trainer = _build_trainer(folder, algorithm, cfg, request, ranks, start, cleanup)
+            return start.summary or {}
+
+        run = assemble(algorithm.agent_type, cfg, cleanup, request, ranks, start)
+        if not cfg.evaluates:
+            check_nothing_needs_evaluation(cfg, validates=bool(run.dataset and run.dataset.held_out))
+        run = run._replace(identity=start.identity.with_opened(run.loop.agent.spec, run.dataset).parts)
+        _note_keys_that_torch_optim_ignores(run.loop.agent, cfg)
+        evaluator = Evaluator(run, request, folder, cleanup) if cfg.evaluates and ranks.is_first else None
+        trainer = Trainer(algorithm, run, folder, evaluator, request.on_log)
         start.load_into(trainer)
 
         # Nothing in the folder has changed up to here, so a run that is refused loses nothing.
@@ -90,8 +102,8 @@ def _train_in(folder: Path, algorithm: Algorithm, cfg: Config, request: RunReque
             _start_scores_again(trainer)
         del start  # It holds the checkpoint's tensors.
         try:
-            objective = _run_and_report(trainer, log, summary)
-            return Outcome(folder, objective, Verdict.stored(summary))
+            _run_and_report(trainer, log, summary)
+            return summary
         finally:
             with contextlib.suppress(UserError):
                 inputs_as_left[summary["id"]] = Identity.of(algorithm, cfg, request).parts
@@ -112,37 +124,6 @@ def _find_start(folder: Path, algorithm: Algorithm, now: Identity, ranks: Ranks)
     if Checkpoints(folder).latest() or (summary and summary["status"] == "finished"):
         return Resume(folder, summary, algorithm, now, ranks)
     return NewStart(now)
-
-
-def _build_trainer(
-    folder: Path,
-    algorithm: Algorithm,
-    cfg: Config,
-    request: RunRequest,
-    ranks: Ranks,
-    start: Resume | NewStart,
-    cleanup: contextlib.ExitStack,
-) -> Trainer:
-    agent_type = algorithm.agent_type
-    options = request.training_options(cfg, agent_type, start.spec)
-    run = assemble(
-        agent_type,
-        cfg,
-        cleanup,
-        start.was_compiled,
-        options,
-        start.data_checksum,
-        ranks,
-        start.check_opened,
-        request.open_teacher(cfg),
-        start.holds_out,
-    )
-    if not cfg.evaluates:
-        check_nothing_needs_evaluation(cfg, validates=bool(run.dataset and run.dataset.held_out))
-    run = run._replace(identity=start.identity().with_opened(run.loop.agent.spec, run.dataset).parts)
-    _note_keys_that_torch_optim_ignores(run.loop.agent, cfg)
-    evaluator = Evaluator(run, request, folder, cleanup) if cfg.evaluates and ranks.is_first else None
-    return Trainer(algorithm, run, folder, evaluator, request.on_log)
 
 
 def _note_keys_that_torch_optim_ignores(agent: Agent, cfg: Config) -> None:
@@ -192,7 +173,7 @@ def _start_scores_again(trainer: Trainer) -> None:
     save_checkpoint(trainer.assembly, progress, {}, trainer.folder)
 
 
-def _run_and_report(trainer: Trainer, log: MetricsLog | None, summary: dict[str, Any]) -> float | None:
+def _run_and_report(trainer: Trainer, log: MetricsLog | None, summary: dict[str, Any]) -> None:
     folder = trainer.folder
     progress = trainer.progress
     tqdm.write(f"Run folder: {folder}")
@@ -234,10 +215,9 @@ def _run_and_report(trainer: Trainer, log: MetricsLog | None, summary: dict[str,
         tqdm.write(progress.describe_limit(trainer.cfg.cost_limit))
     if trainer.verdict:
         tqdm.write(str(trainer.verdict))
-    return progress.objective
 
 
 def _report(trainer: Trainer, summary: dict[str, Any], status: str, **more: Any) -> None:
     summary.update(status=status, step=trainer.loop.step, seconds=trainer.progress.seconds, **more)
     if trainer.ranks.is_first:
-        files.write_summary(trainer.folder, summary)
+        write_json(trainer.folder / "summary.json", summary)

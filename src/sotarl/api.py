@@ -19,20 +19,17 @@ from sotarl.common.envs.options import EnvOptions
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import LOCK, locked, read_config, remove_if_unused
 from sotarl.common.run.metrics import read_rows
-from sotarl.common.run.request import RunRequest
 from sotarl.common.run.signals import Interrupted
 from sotarl.common.run.train import Outcome
-from sotarl.common.run.train import train as train_in_folder
 from sotarl.common.run.verdict import Verdict
 from sotarl.common.trust import require_trust
 from sotarl.deploy.scoring import NO_ENV, config_without_run, for_playing, score
 from sotarl.given_envs import GivenEnvs, without_private_values
-from sotarl.jobs import folder_of_run, training_videos, with_dataset_found
+from sotarl.jobs import Job, folder_of_run
 from sotarl.policy import Policy
 from sotarl.policy.controllers import controller_name, open_controller
 from sotarl.policy.saved import SavedPolicy
 from sotarl.scripts import Script
-from sotarl.scripts.definitions import definitions_in_main
 
 
 @dataclass(frozen=True)
@@ -95,8 +92,8 @@ def train(
             raise UserError("auto learns from an env. For a dataset, name a script, such as bc or rebrac.")
         task = Task(without_private_values(values), None, env, test_env, controllers, on_log)
         with _passing_signals_on():
-            setup, outcome = search(task, run_folder, start)
-        return _finished_run(setup.script, setup.cfg, setup.env_function, outcome)
+            job, outcome = search(task, run_folder, start)
+        return _finished_run(job, outcome)
 
     with contextlib.ExitStack() as cleanup:
         if not run_folder.exists():
@@ -109,21 +106,11 @@ def train(
         cfg = validate(script.config_type, envs.settings(script, values))
         if dataset is not None and not isinstance(dataset, str | os.PathLike):
             cfg = _with_data_stored(cfg, dataset, run_folder, cleanup)
-        cfg = with_dataset_found(script, cfg, run_folder)
-        request = RunRequest(
-            envs.train,
-            envs.test,
-            on_log,
-            training_videos,
-            controllers.get("teacher"),
-            controllers.get("logger.baseline"),
-            open_controller,
-            main_source=definitions_in_main,
-        )
-        algorithm_record = script.algorithm(cfg.network.encoder, envs.function_in_main)
+        given = {"env": envs.train, "test_env": envs.test, "on_log": on_log, "controllers": controllers}
+        job = Job(script, cfg, envs.function_in_main, **given)
         with _passing_signals_on():
-            outcome = train_in_folder(algorithm_record, cfg, run_folder, request)
-    return _finished_run(script, cfg, envs.function_in_main, outcome)
+            outcome = job.train(run_folder)
+    return _finished_run(job, outcome)
 
 
 @contextlib.contextmanager
@@ -137,10 +124,10 @@ def _passing_signals_on() -> Iterator[None]:
         raise
 
 
-def _finished_run(script: Script, cfg: Config, env_function: str | None, outcome: Outcome) -> Run:
+def _finished_run(job: Job, outcome: Outcome) -> Run:
     folder, objective, verdict = outcome
-    agent = SavedPolicy(folder, trust=True).build_agent(script.load(), cfg.network.encoder)
-    make_env = env_function and getattr(sys.modules["__main__"], env_function)
+    agent = SavedPolicy(folder, trust=True).build_agent(job.script.load(), job.cfg.network.encoder)
+    make_env = job.env_function and getattr(sys.modules["__main__"], job.env_function)
     return Run(folder, objective, read_rows(folder), Policy(agent, trusted=True, make_env=make_env), verdict)
 
 

@@ -1,9 +1,7 @@
 """One run of a script, from its validated config."""
 
 import contextlib
-import dataclasses
 import datetime
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +10,9 @@ from sotarl.common.envs.options import EnvOptions
 from sotarl.common.errors import UserError
 from sotarl.common.run.data import with_dataset_resolved
 from sotarl.common.run.folder import read_config
-from sotarl.common.run.request import Row, RunRequest, Videos
+from sotarl.common.run.request import OnLog, RunRequest
 from sotarl.common.run.signals import Interrupted
-from sotarl.common.run.train import train
+from sotarl.common.run.train import Outcome, train
 from sotarl.scripts import Script
 from sotarl.scripts.definitions import definitions_in_main
 
@@ -38,7 +36,7 @@ def with_dataset_found(script: Script, cfg: Config, folder: Path) -> Config:
     return with_dataset_resolved(script.load(), cfg, keep_env)
 
 
-def training_videos(cfg: Config, folder: Path, options: EnvOptions) -> Videos | None:
+def _training_videos(cfg: Config, folder: Path, options: EnvOptions) -> Any:
     if not cfg.logger.video:
         return None
     from sotarl.deploy.video import TrainingVideos
@@ -46,31 +44,37 @@ def training_videos(cfg: Config, folder: Path, options: EnvOptions) -> Videos | 
     return TrainingVideos(cfg, folder, options)
 
 
-def open_controller(name: Any, key: str) -> Any:
+def _open_controller(name: Any, key: str) -> Any:
     from sotarl.policy import controllers  # Most runs have none.
 
     return controllers.open_controller(name, key)
 
 
-def request_for(script: Script, command: str | None = None) -> RunRequest:
-    # A user's script that calls `main` counts as a whole, in any process.
-    main_source = None if script.file else definitions_in_main
-    return RunRequest(
-        make_videos=training_videos, open_controller=open_controller, command=command, main_source=main_source
-    )
+class Job:
+    """`env_function` is `Algorithm`'s, and `given` has entries of the `RunRequest`."""
+
+    def __init__(self, script: Script, cfg: Config, env_function: str | None = None, **given: Any) -> None:
+        self.script = script
+        self.cfg = cfg
+        self.env_function = env_function
+        self.request = RunRequest(
+            make_videos=_training_videos,
+            open_controller=_open_controller,
+            # A user's script that calls `main` counts as a whole, in any process.
+            main_source=None if script.file else definitions_in_main,
+            **given,
+        )
+
+    def train(self, folder: Path) -> Outcome:
+        cfg = with_dataset_found(self.script, self.cfg, folder)
+        return train(self.script.algorithm(cfg.network.encoder, self.env_function), cfg, folder, self.request)
 
 
 def run_job(
-    script: Script,
-    cfg: Config,
-    folder: Path,
-    command: str | None = None,
-    on_log: Callable[[Row], object] | None = None,
+    script: Script, cfg: Config, folder: Path, command: str | None = None, on_log: OnLog | None = None
 ) -> float | None:
     """For the command line: it returns the objective, and exits on a stop signal."""
-    request = dataclasses.replace(request_for(script, command), on_log=on_log)
     try:
-        cfg = with_dataset_found(script, cfg, folder)
-        return train(script.algorithm(cfg.network.encoder), cfg, folder, request).objective
+        return Job(script, cfg, command=command, on_log=on_log).train(folder).objective
     except Interrupted as stop:
         raise SystemExit(128 + stop.signal) from None

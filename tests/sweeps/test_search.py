@@ -140,6 +140,9 @@ def test_the_test_env_scores_only_the_confirmation_unless_it_is_to_choose(hides,
         main("dqn", *search, *words)
         assert results()["trials"][0]["score"] == score
         assert [entry["score"] for entry in results()["confirmation"]] == [70, 70]
+    # The seed that confirmed the winner is now a trial's.
+    main("dqn", *search, "hydra.sweeper.seeds=2", "hydra.sweeper.confirm_seeds=0")
+    assert results()["trials"][0]["score"] == score
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from sotarl.common.envs.steps import Episode
 from sotarl.common.nn.distributions import Categorical, Gaussian
 from sotarl.common.nn.imitation import imitation_loss
 from sotarl.common.run.assembly import assemble
+from sotarl.common.run.request import RunRequest
 from sotarl.policy.controllers import open_controller
 
 SMOKE = {"budget": "smoke", "device": "cpu", "env.name": "taught_envs:Echo"}
@@ -141,8 +142,8 @@ def test_a_run_with_a_memory_teaches_one_that_stacks_frames(tmp_path):
     source = sotarl.train("ppo", SMOKE | {"network.recurrent": "gru"}, folder=tmp_path / "source")
     keys = ["env.name=taught_envs:Echo", f"teacher={source.folder}", "env.frame_stack=2"]
     with contextlib.ExitStack() as cleanup:
-        teacher = open_controller(source.folder, "teacher")
-        loop = assemble(DAgger, compose("dagger", *keys), cleanup, teacher=teacher).loop
+        request = RunRequest(open_controller=open_controller)
+        loop = assemble(DAgger, compose("dagger", *keys), cleanup, request).loop
         steps = [loop.collect() for _ in range(15)]
     for step in steps:
         expected = source.policy(step["observation"][0, 0, -1:])

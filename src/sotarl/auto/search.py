@@ -17,7 +17,7 @@ from sotarl.auto.choices import Keys
 from sotarl.auto.journal import CANDIDATES, Journal
 from sotarl.auto.plan import Candidate, Plan, make_plan
 from sotarl.auto.rounds import Rounds, budget_keys, reached
-from sotarl.auto.task import Setup, Task
+from sotarl.auto.task import Task
 from sotarl.common.compile.machine import default_torch_modes
 from sotarl.common.config.keys import is_within, nested
 from sotarl.common.envs.given import GivenEnv
@@ -30,6 +30,7 @@ from sotarl.common.run.train import Outcome
 from sotarl.common.run.verdict import LEAST_SPARE_FRAMES, SPARE_SHARE
 from sotarl.common.storage.files import write_atomically
 from sotarl.common.trust import needs_trust, require_trust
+from sotarl.jobs import Job
 from sotarl.settings.overrides import as_typed
 from sotarl.settings.values import plain
 from sotarl.sweeps.parallel import side_by_side
@@ -44,7 +45,7 @@ LEFT_OUT_OF_COMMAND = ("stop.minutes", "checkpoint", "compile", "logger.log_iter
 RUN_FILES = (*files.RESULTS, "checkpoint")
 
 
-def search(task: Task, folder: Path, start: float, trust: bool = False) -> tuple[Setup, Outcome]:
+def search(task: Task, folder: Path, start: float, trust: bool = False) -> tuple[Job, Outcome]:
     """The winner, and its run in `folder`. `start` is by `time.monotonic`."""
     with contextlib.ExitStack() as cleanup:
         journal = Journal.read(folder, start)
@@ -139,7 +140,7 @@ def _plan(task: Task, seconds: float, cores: int) -> tuple[Plan, int]:
     return make_plan(task, seconds, 1), 1
 
 
-def _race_and_finish(task: Task, journal: Journal, cores: int, has_more_time: bool) -> tuple[Setup, Outcome]:
+def _race_and_finish(task: Task, journal: Journal, cores: int, has_more_time: bool) -> tuple[Job, Outcome]:
     candidates = journal.plan.candidates
     folder = journal.folder
     while True:

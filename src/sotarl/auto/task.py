@@ -7,17 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from sotarl.auto.choices import Keys
-from sotarl.common.config import Config
 from sotarl.common.config.validation import validate
-from sotarl.common.run.request import RunRequest
-from sotarl.common.run.train import Outcome, train
+from sotarl.common.run.request import OnLog
 from sotarl.deploy.scoring import for_playing, score
 from sotarl.given_envs import GivenEnvs
-from sotarl.jobs import request_for
+from sotarl.jobs import Job
 from sotarl.policy.saved import SavedPolicy
 from sotarl.scripts import Script
 from sotarl.settings.compose import from_dict
-from sotarl.sweeps.search.runs import OnLog
 
 # So that no episode that chooses a setting is one of a run's own evaluations, or of its verdict.
 SEED_STEP = 104_729
@@ -44,28 +41,12 @@ class Task:
         keys = {"preset": f"{name}/small"} | keys
         with contextlib.closing(GivenEnvs(self.env, self.test_env)) as envs:
             settings = from_dict(script, keys) if self.command else envs.settings(script, keys)
-            request = dataclasses.replace(
-                request_for(script, self.command),
-                env=envs.train,
-                test_env=envs.test,
-                on_log=on_log,
-                teacher=self.controllers.get("teacher"),
-                baseline=self.controllers.get("logger.baseline"),
-            )
-            yield Setup(script, validate(script.config_type, settings), request, envs.function_in_main)
+            cfg = validate(script.config_type, settings)
+            given = {"env": envs.train, "test_env": envs.test, "controllers": self.controllers}
+            yield Setup(script, cfg, envs.function_in_main, command=self.command, on_log=on_log, **given)
 
 
-@dataclasses.dataclass
-class Setup:
-    script: Script
-    cfg: Config
-    request: RunRequest
-    env_function: str | None
-
-    def train(self, folder: Path) -> Outcome:
-        algorithm = self.script.algorithm(self.cfg.network.encoder, self.env_function)
-        return train(algorithm, self.cfg, folder, self.request)
-
+class Setup(Job):
     def score(self, folder: Path, stage: int, episodes: int, sample: bool) -> dict[str, float]:
         """Of the policy as a user would load it, so with no frame skip. A test env must choose nothing."""
         agent = SavedPolicy(folder).build_agent(self.script.load(), self.cfg.network.encoder)

@@ -2,8 +2,9 @@
 
 import shutil
 import textwrap
+from typing import Any
 
-from sotarl.common.config import Config, Section
+from sotarl.common.config import Config
 from sotarl.common.config.keys import get_key
 from sotarl.common.config.validation import keys_of
 from sotarl.settings.compose import Composer
@@ -57,19 +58,11 @@ def meanings(config_type: type[Config]) -> dict[str, str]:
     return {key: description for key, description in found.items() if description}
 
 
-def _description(section: type[Section], key: str) -> str | None:
+def _description(section: Any, key: str) -> str | None:
     """A class that declares a field again, with no description, keeps its parent's."""
     name, _, rest = key.partition(".")
-    for ancestor in section.__mro__:
-        field = ancestor.model_fields.get(name) if issubclass(ancestor, Section) else None
-        if field is None:
-            continue
-        if not rest:
-            description = field.description
-        elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            description = _description(field.annotation, rest)
-        else:
-            description = None
-        if description:
-            return description
-    return None
+    declared = [getattr(each, "model_fields", {}).get(name) for each in getattr(section, "__mro__", ())]
+    found = (
+        _description(field.annotation, rest) if rest else field.description for field in declared if field
+    )
+    return next(filter(None, found), None)

@@ -24,7 +24,7 @@ def saved_with_changes(
     check_run_folder(str(config["resume"]))
     folder = Path(str(config["resume"]))
     if summary := read_summary(folder):
-        check_same_script(folder, summary, script)
+        check_same_script(folder, summary, script.name, script.variant)
     saved = read_yaml(folder / "config.yaml")
     try:
         validate(script.config_type, saved)

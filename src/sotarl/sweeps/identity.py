@@ -16,8 +16,10 @@ from sotarl.common.errors import UserError
 from sotarl.common.run.folder import read_summary
 from sotarl.common.run.identity import Identity
 from sotarl.common.run.resume import MAY_CHANGE_ON_RESUME
-from sotarl.jobs import request_for, with_dataset_found
+from sotarl.jobs import Job, with_dataset_found
 from sotarl.scripts import Script
+
+CODE_PARTS = ("code", "env_code", "env_in_main", "test_code", "teacher_code", "teacher_weights")
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,8 @@ class JobIdentity:
         with contextlib.suppress(Exception):  # The job itself then says what is wrong.
             if self.cfg is not None:
                 algorithm = self.script.algorithm(self.cfg.network.encoder)
-                parts = Identity.of(algorithm, self.cfg, request_for(self.script)).parts
-                for part in (
-                    "code",
-                    "env_code",
-                    "env_in_main",
-                    "test_code",
-                    "teacher_code",
-                    "teacher_weights",
-                ):
+                parts = Identity.of(algorithm, self.cfg, Job(self.script, self.cfg).request).parts
+                for part in CODE_PARTS:
                     code = parts.get(part, {}) | code
         return code
 

@@ -17,6 +17,7 @@ from sotarl.common.config.validation import validate
 from sotarl.common.errors import UserError
 from sotarl.common.run import folder as files
 from sotarl.common.run.signals import requeue_signal
+from sotarl.common.storage.files import write_json
 from sotarl.jobs import run_job
 from sotarl.settings.files import output_folder, unresolved
 from sotarl.sweeps.identity import JobIdentity
@@ -42,7 +43,11 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> Result | float | None:
             raise UserError("resume=FOLDER continues one run. Leave it out of a sweep.")
     except UserError as error:
         cfg, refusal = None, str(error)
-    name = _folder_name(sweep, cfg, overrides)
+    swept = sweep.swept
+    if sweep.search and cfg and cfg.logger.test_env:
+        swept = [*swept, "logger.test_env"]  # A trial and a test with the same seed each need a folder.
+        cfg = _with_logger(cfg, test_env={}) if HydraConfig.get().sweeper.hide_test_env else cfg
+    name = _folder_name(sweep, cfg, overrides, swept)
     command = sweep.command_for(overrides)
     folder = sweep.folder / name
     folder.mkdir(parents=True, exist_ok=True)
@@ -85,22 +90,23 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> Result | float | None:
     return read_result(sweep.search, cfg, folder, outcome.error) if sweep.search else outcome.objective
 
 
-def _folder_name(sweep: Sweep, cfg: Config | None, overrides: list[str]) -> str:
+def _folder_name(sweep: Sweep, cfg: Config | None, overrides: list[str], swept: list[str]) -> str:
     hydra_config = HydraConfig.get()
     if not sweep.numbered:
         return os.path.relpath(output_folder(), sweep.folder)
     choices = unresolved(hydra_config.runtime.choices)
     groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
     job = JobIdentity(sweep.script, cfg, overrides, groups)
-    return sweep.index.claim(int(hydra_config.job.num), job, sweep.swept)
+    return sweep.index.claim(int(hydra_config.job.num), job, swept)
+
+
+def _with_logger(cfg: Config, **keys: Any) -> Config:
+    return cfg.model_copy(update={"logger": cfg.logger.model_copy(update=keys)})
 
 
 def _train(sweep: Sweep, cfg: Config, folder: Path, command: str) -> float | None:
-    sweeper = HydraConfig.get().sweeper
-    logger: dict[str, Any] = {"test_env": {}} if sweep.search and sweeper.hide_test_env else {}
     if cfg.logger.backend == "wandb" and not cfg.logger.group_name:
-        logger["group_name"] = sweep.folder.name
-    cfg = cfg.model_copy(update={"logger": cfg.logger.model_copy(update=logger)})
+        cfg = _with_logger(cfg, group_name=sweep.folder.name)
     if sweep.compile_cache:
         os.environ[CACHE_VARIABLE] = sweep.compile_cache
     with contextlib.ExitStack() as cleanup:
@@ -109,9 +115,8 @@ def _train(sweep: Sweep, cfg: Config, folder: Path, command: str) -> float | Non
             cfg = cfg.model_copy(update={"device": gpu})
         train = functools.partial(run_job, sweep.script, cfg, folder, command)
         if sweep.search:
-            return train_to_bar(
-                train, sweep.search, list(sweeper.bars), cfg, folder, owns_folder=sweep.numbered
-            )
+            bars = list(HydraConfig.get().sweeper.bars)
+            return train_to_bar(train, sweep.search, bars, cfg, folder, owns_folder=sweep.numbered)
         return train()
 
 
@@ -123,4 +128,4 @@ def _record_failure(sweep: Sweep, folder: Path, command: str, error: str, crashe
             summary = files.new_summary(sweep.script.algorithm(), None, command)
         elif not (crashed and summary and summary["status"] == "running"):
             return
-        files.write_summary(folder, summary | {"status": "failed", "error": error})
+        write_json(folder / "summary.json", summary | {"status": "failed", "error": error})

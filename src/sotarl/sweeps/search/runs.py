@@ -13,11 +13,9 @@ from sotarl.common.config import Config, Section
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import FolderInUse, read_summary
 from sotarl.common.run.metrics import read_rows
-from sotarl.common.run.request import Row
+from sotarl.common.run.request import OnLog, Row
 from sotarl.common.run.signals import Paused, StopRequest
 from sotarl.common.storage.checkpoints import Checkpoints
-
-OnLog = Callable[[Row], object]
 
 
 class Goal(Section):
