@@ -57,17 +57,13 @@ def find_mismatch(
 @contextlib.contextmanager
 def undone(tensors: Sequence[Tensor], device: torch.device) -> Iterator[None]:
     """Afterwards, these tensors and the global random generators are as they were before."""
-    values = [tensor.detach().clone() for tensor in tensors]
     with contextlib.ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())
         restore.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
-        try:
-            yield
-        finally:
-            with torch.no_grad():
-                for tensor, value in zip(tensors, values, strict=True):
-                    tensor.copy_(value)
+        for tensor in map(Tensor.detach, tensors):
+            restore.callback(tensor.copy_, tensor.clone())
+        yield
 
 
 def _outcome(step: StepFunction, written: list[Tensor], device: torch.device) -> list[Tensor]:

@@ -272,13 +272,10 @@ class Compiler:
         self.inductor = inductor_type(self.cfg.compile, self.device)
         for step in steps:
             for loop in step.loops:
-                loop.compile(self._compile_loop_step)
+                loop.compile(lambda graph, x: self.inductor.for_a_loop(self._compile_graph(graph, x), x))
             graph, inputs = step.traced
             step.compiled = self.inductor.bind(self._compile_graph(graph, inputs), inputs)
         self.inductor.build()
-
-    def _compile_loop_step(self, graph: GraphModule, inputs: list[Tensor]) -> Any:
-        return self.inductor.for_a_loop(self._compile_graph(graph, inputs), inputs)
 
     def _compile_graph(self, graph: GraphModule, inputs: list[Tensor]) -> Any:
         return self.inductor.compile(graph, inputs)

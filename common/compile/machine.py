@@ -25,8 +25,7 @@ GLIBC_MMAP_MAX = -4
 
 def choose_device(name: str | None) -> torch.device:
     """The device that the `device` key names. For null: the first GPU if it works, or else the CPU."""
-    device, _ = _device_and_gpu_problem(name)
-    return device
+    return _device_and_gpu_problem(name)[0]
 
 
 def _device_and_gpu_problem(name: str | None) -> tuple[torch.device, str | None]:
@@ -73,15 +72,20 @@ def torch_settings(threads: int, device: torch.device, precision: str = "fp32") 
     with contextlib.ExitStack() as restore:
         restore.enter_context(default_torch_modes())
         restore.callback(torch.set_num_threads, torch.get_num_threads())
-        restore.callback(torch.set_flush_denormal, _flushes_denormals())
+        torch.set_num_threads(threads)
+        # torch has no getter. The setting is the CPU's, so Python's own arithmetic shows it.
+        restore.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)
+        # The moments of a dead unit decay into denormal numbers, which many CPUs handle very slowly.
+        torch.set_flush_denormal(True)
         if device.type == "cuda":
             cudnn = torch.backends.cudnn
             restore.callback(torch.cuda.set_device, torch.cuda.current_device())
+            torch.cuda.set_device(device)
             restore.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+            cudnn.deterministic = True  # Exact resume needs repeatable convolutions.
             if precision == "tf32":
                 restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
                 torch.set_float32_matmul_precision("high")
-        _set_up_torch(threads, device)
         yield
 
 
@@ -97,20 +101,6 @@ def default_torch_modes() -> Iterator[None]:
         torch.set_default_dtype(callers_dtype)
 
 
-def _flushes_denormals() -> bool:
-    # torch has no getter. The setting is the CPU's, so Python's own arithmetic shows it.
-    return sys.float_info.min / 2 == 0
-
-
-def _set_up_torch(threads: int, device: torch.device) -> None:
-    torch.set_num_threads(threads)
-    # The moments of a dead unit decay into denormal numbers, which many CPUs handle very slowly.
-    torch.set_flush_denormal(True)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        torch.backends.cudnn.deterministic = True  # Exact resume needs repeatable convolutions.
-
-
 def keep_freed_memory() -> None:
     """Keeps freed activations in the heap, or every update faults their pages in again.
 
@@ -120,12 +110,6 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(GLIBC_MMAP_MAX, 0)
         libc.mallopt(GLIBC_TRIM_THRESHOLD, 1 << 30)
-
-
-def tune_process(threads: int, device: torch.device) -> None:
-    """`torch_settings` and `keep_freed_memory`, for the rest of a process that is ours."""
-    _set_up_torch(threads, device)
-    keep_freed_memory()
 
 
 def resolve_auto(
@@ -138,13 +122,9 @@ def resolve_auto(
     device, gpu_problem = _device_and_gpu_problem(cfg.device)
     cudagraphs = _choose_cuda_graphs(cfg, device, eager_because)
     compiled, reason = _choose_compiling(cfg, device, earlier_choice, eager_because, traced_env_steps)
-    path = "compiled" if compiled else "eager"
-    if cudagraphs:
-        path += " with CUDA graphs"
-    line = f"Running {path} on {device}: {reason}."
-    if gpu_problem:
-        line += f" The GPU cannot be used: {gpu_problem}."
-    tqdm.write(line)
+    path = ("compiled" if compiled else "eager") + " with CUDA graphs" * cudagraphs
+    gpu_note = f" The GPU cannot be used: {gpu_problem}." if gpu_problem else ""
+    tqdm.write(f"Running {path} on {device}: {reason}.{gpu_note}")
     if not cfg.planned_updates:
         tqdm.write("This run will not learn: collector.total_frames is within collector.init_random_frames.")
     if cfg.precision == "bf16" and device.type == "cpu" and not _cpu_has_bf16():

@@ -2,14 +2,13 @@
 
 import contextlib
 import copy
-import functools
 import pickle
 import random
 import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from unittest import mock
 
@@ -180,9 +179,10 @@ class PythonState:
         self.copies += [(table, dict(table)) for table in tables]
         # One that is absent may be set later, and then hides the class's.
         homes = dict.fromkeys(sorted(only or ()), tables[0]) | {key: each for each in tables for key in each}
-        skipped = MODULE_ATTRIBUTES | _cached_properties(owner.__class__)
         for key, table in homes.items():
-            if key not in skipped and (only is None or key in only):
+            # Filling a cached property is no change.
+            is_cache = isinstance(getattr(owner.__class__, key, None), cached_property)
+            if key not in MODULE_ATTRIBUTES and not is_cache and (only is None or key in only):
                 self._watch(f"{name}.{key}", partial(table.get, key))
                 self._add(f"{name}.{key}", table.get(key))
         for base in type(owner).__mro__:
@@ -224,13 +224,6 @@ def _is_plain_object(value: Any) -> bool:
     return (
         hasattr(value, "__dict__") and (is_record or not is_pythons) and not isinstance(value, TensorDictBase)
     )
-
-
-@functools.cache
-def _cached_properties(kind: Any) -> set[str]:
-    """Filling one of these is no change."""
-    attributes = [item for base in kind.__mro__ for item in vars(base).items()]
-    return {key for key, value in attributes if isinstance(value, functools.cached_property)}
 
 
 def _names_in(code: types.CodeType) -> set[str]:

@@ -26,7 +26,7 @@ def trace(
     step's Python numbers.
     """
     from sotarl.common.compile.numbers import DECOMPOSED, NUMBER_REWRITES, lift_numbers
-    from sotarl.common.compile.private.tracing import decompositions, may_write, record_operations
+    from sotarl.common.compile.private.tracing import may_write, record_operations
 
     graph = Graph()
     tensors: list[Tensor] = []
@@ -43,16 +43,15 @@ def trace(
 
     for tensor in first_inputs:
         add_input(tensor)
-    record_operations(step, graph, input_for, decompositions(DECOMPOSED) | NUMBER_REWRITES | (rewrites or {}))
+    record_operations(step, graph, input_for, NUMBER_REWRITES | (rewrites or {}), DECOMPOSED)
     inputs = [tensor.detach() for tensor in tensors]
     for node in reversed(graph.find_nodes(op="placeholder")):
         if node is not (first := next(iter(graph.nodes))):
             first.prepend(node)  # The inputs come first.
     inputs += lift_numbers(graph, inputs)
     for node in list(graph.nodes):
-        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and not may_write(
-            node.target
-        ):
+        draws = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if draws and not may_write(node.target):
             _keep_layouts_for(node)
     return Trace(GraphModule({}, graph), inputs)
 
@@ -85,13 +84,8 @@ def written_inputs(traced: Trace) -> list[Tensor]:
 def _is_written(node: Node) -> bool:
     from sotarl.common.compile.private.tracing import may_write
 
-    for user in node.users:
-        if is_view(user):
-            if _is_written(user):
-                return True
-        elif user.op == "call_function" and may_write(user.target):
-            return True
-    return False
+    users = [user for user in node.users if user.op == "call_function"]
+    return any(_is_written(user) if is_view(user) else may_write(user.target) for user in users)
 
 
 def is_view(node: Node) -> bool:

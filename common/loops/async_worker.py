@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
-from sotarl.common.compile.machine import tune_process
+from sotarl.common.compile.machine import keep_freed_memory
 from sotarl.common.envs.definitions import Definitions
 from sotarl.common.envs.make import EnvRecipe
 from sotarl.common.envs.notices import Notices
@@ -56,7 +56,9 @@ class ChunkCollector:
         encoder.install()
         self.cfg = agent_type.config_type.model_validate(config | EAGER_ON_CPU)
         self.agent_type = agent_type
-        tune_process(1, torch.device("cpu"))
+        torch.set_num_threads(1)
+        torch.set_flush_denormal(True)  # As in `torch_settings`.
+        keep_freed_memory()
         self.envs = recipe.make(range(self.cfg.env_count), notices)
 
     def make_agent(self, weights_folder: str) -> None:

@@ -24,17 +24,21 @@ class _OnlyFakes(FakeTensorMode):
     """The plain mode really runs arithmetic between a real tensor and a number, such as `steps += 1`."""
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if func not in self.lift_fns:
-            args, kwargs = self._fake(args), {name: self._fake(value) for name, value in kwargs.items()}
-        return super().dispatch(func, types, args, kwargs)
+            args, kwargs = _map_tensors(self._fake, (args, kwargs))
+        return super().dispatch(func, types, args, kwargs or {})
 
-    def _fake(self, value: Any) -> Any:
-        """torch's `tree_map` would take a tenth of the whole trace."""
-        if type(value) in (list, tuple):
-            return type(value)(map(self._fake, value))
-        is_real = isinstance(value, Tensor) and not self.is_our_fake(value)
-        return self.from_tensor(value) if is_real else value
+    def _fake(self, tensor: Tensor) -> Tensor:
+        return tensor if self.is_our_fake(tensor) else self.from_tensor(tensor)
+
+
+def _map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """torch's `tree_map` would take a tenth of the whole trace."""
+    if type(value) in (list, tuple):
+        return type(value)([_map_tensors(function, item) for item in value])
+    if type(value) is dict:
+        return {name: _map_tensors(function, item) for name, item in value.items()}
+    return function(value) if isinstance(value, Tensor) else value
 
 
 class _Recorder(TorchDispatchMode):
@@ -65,8 +69,8 @@ class _Recorder(TorchDispatchMode):
             node.meta["val"] = args[0].detach()  # It keeps the shape that it has now.
         result = func(*args, **kwargs)
         if not isinstance(result, int | float):  # A number is a fact about shapes or constants.
-            options = {name: self.nodes_of(value) for name, value in kwargs.items()}
-            self._note(result, self.graph.call_function(func, self.nodes_of(args), options))
+            options, arguments = self.nodes_of((kwargs, args))
+            self._note(result, self.graph.call_function(func, arguments, options))
         return result
 
     def _rewritten(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -82,11 +86,7 @@ class _Recorder(TorchDispatchMode):
             self.rewriting = was_rewriting
 
     def nodes_of(self, value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(self.nodes_of, value))
-        if isinstance(value, Tensor):
-            return self.nodes.get(id(value)) or self.input_for(value)
-        return value
+        return _map_tensors(lambda tensor: self.nodes.get(id(tensor)) or self.input_for(tensor), value)
 
     def _note(self, result: Any, node: Node) -> None:
         node.meta["val"] = result
@@ -103,20 +103,16 @@ def record_operations(
     graph: Graph,
     input_for: Callable[[Tensor], Node],
     rewrites: dict[Any, Callable],
+    decomposed: list[Any],
 ) -> None:
     """Runs `function` on fake tensors, and adds its operations to `graph`. `input_for` gets the real ones."""
     # A distribution checks its arguments by reading their values in Python.
     unchecked = mock.patch.object(torch.distributions.Distribution, "_validate_args", False)
     one_thread = torch.autograd.set_multithreading_enabled(False)
-    recorder = _Recorder(graph, input_for, rewrites)
+    recorder = _Recorder(graph, input_for, {**get_decompositions(decomposed), **rewrites})
     with one_thread, _as_compiling(), unchecked, _OnlyFakes(allow_non_fake_inputs=True), recorder:
         results = tuple(tree_leaves(function()))
     graph.output(recorder.nodes_of(results))
-
-
-def decompositions(operations: list[Any]) -> dict[Any, Callable]:
-    """torch's own forms of these operations in simpler ones."""
-    return dict(get_decompositions(operations))
 
 
 @contextlib.contextmanager
@@ -163,12 +159,10 @@ class OperationWatcher(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if may_write(func) or torch.Tag.nondeterministic_seeded in func.tags:
             self.writes_or_draws = True
-        makes_a_constant = func is torch.ops.aten.lift_fresh.default
-        if not makes_a_constant:
-            for tensor in _tensors_in((args, kwargs)):
-                self._note_use(tensor)
+        if func is not torch.ops.aten.lift_fresh.default:  # This makes a constant.
+            _map_tensors(self._note_use, (args, kwargs))
         result = func(*args, **(kwargs or {}))
-        self.known.update({id(tensor): tensor for tensor in _tensors_in(result)})
+        _map_tensors(lambda tensor: self.known.setdefault(id(tensor), tensor), result)
         return result
 
     def _note_use(self, tensor: Tensor) -> None:
@@ -179,7 +173,3 @@ class OperationWatcher(TorchDispatchMode):
             self.uses_earlier_results = True
         else:
             self.stored_tensors.append(tensor)
-
-
-def _tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
