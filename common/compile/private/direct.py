@@ -13,14 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sotarl.common.compile.private.draws import with_own_draw
 from sotarl.common.compile.private.kernels import KernelBatch
 from sotarl.common.compile.private.products import product_source
 
 # Larger buffers are better allocated each time, as they then share the memory that is in the cache.
 MOST_KEPT_ELEMENTS = 16_384
 MOST_KEPT_IN_A_LOOP = 2_048
-# The same draws, in place.
-DRAWS = {"torch.ops.aten.randn.default": "normal_", "torch.ops.aten.rand.default": "uniform_"}
 PRODUCTS = ("extern_kernels.mm", "extern_kernels.bmm")
 
 
@@ -56,7 +55,8 @@ def _step_maker(
     fixed = ", ".join(name for name in inputs if name in hoister.kept)
     moving = ", ".join(name for name in inputs if name not in hoister.kept)
     products = _ProductReplacer(scope, inputs, kernels)
-    statements = [hoister.visit(products.visit(statement)) for statement in call.body[2:]]
+    body = [part for statement in call.body[2:] for part in with_own_draw(statement, scope, kernels.add)]
+    statements = [hoister.visit(products.visit(statement)) for statement in body]
     lines = [f"  {ast.unparse(statement)}" for statement in statements if statement is not None]
     # The tensors are in a closure, as the module outlives the run.
     source = [f"def make({fixed}):", *hoister.lines, f" def step({moving}):", *lines, " return step"]
@@ -144,22 +144,12 @@ class _Hoister(ast.NodeTransformer):
         function = ast.unparse(node.func)
         if function == "reinterpret_tensor" and self.is_kept(node.args[0]):
             return self.keep(node)
-        allocates = function == "empty_strided_cpu" or function in DRAWS
-        if not allocates or math.prod(ast.literal_eval(node.args[0])) > self.most_elements:
-            return node
-        if function not in DRAWS:
+        if function == "empty_strided_cpu" and math.prod(ast.literal_eval(node.args[0])) <= self.most_elements:
             return self.keep(node)
-        empty = self.keep(ast.Call(ast.Name("torch.empty"), node.args, node.keywords))
-        return ast.Call(ast.Attribute(empty, DRAWS[function]), [], [])
+        return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
         self.generic_visit(node)
-        match node.value:
-            case ast.Call(ast.Attribute(ast.Name(name), draw)) if (
-                draw in DRAWS.values() and name in self.kept
-            ):
-                self.keep(ast.Name(name), ast.unparse(node.targets[0]))
-                return ast.Expr(node.value)
         if not self.is_kept(node.value):
             return node
         self.keep(node.value, ast.unparse(node.targets[0]))

@@ -14,6 +14,7 @@ from unittest import mock
 
 import torch
 
+from sotarl.common.compile.private.draws import GENERATOR
 from sotarl.common.compile.private.inductor import cache_folder
 from sotarl.common.compile.private.products import TEMPLATES
 
@@ -129,7 +130,8 @@ class KernelBatch:
         # Graphs may share a kernel, which is then built once.
         argument_counts = {kernel.source: kernel.arguments for _, _, kernel in self.waiting}
         sources = list(argument_counts)
-        bodies = [TEMPLATES] if any("products::" in source for source in sources) else []
+        shared = {"products::": TEMPLATES, "draws::": GENERATOR}
+        bodies = [code for name, code in shared.items() if any(name in source for source in sources)]
         methods = []
         for index, source in enumerate(sources):
             count = argument_counts[source]
