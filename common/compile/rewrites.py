@@ -18,6 +18,7 @@ MOST_FUSED_COLUMNS = 4
 TANH_RANGE = 7.9
 TANH_NUMERATOR = (1.54895118e-08, 2.20668632e-05, 0.00358163873, 0.134528549, 1.0)
 TANH_DENOMINATOR = (8.62367178e-07, 0.000342797663, 0.0262023215, 0.467861847, 1.0)
+PART_OF_TANH = "part_of_tanh"  # In the `meta` of its nodes, so that a product's kernel can take them over.
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
@@ -63,7 +64,7 @@ def _tanh(x: Tensor) -> Tensor:
     is_layer = x.dtype == torch.float32 and x.dim() > 1 and x.shape[-1] >= NARROW
     if not is_layer:
         return NotImplemented
-    with marking(KEEPS_NUMBERS):
+    with marking(KEEPS_NUMBERS), marking(PART_OF_TANH):
         x = x.clamp(-TANH_RANGE, TANH_RANGE)
         square = x * x
         return _stored(x * _polynomial(TANH_NUMERATOR, square) / _polynomial(TANH_DENOMINATOR, square))

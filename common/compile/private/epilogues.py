@@ -1,4 +1,4 @@
-"""Moves work into our product kernels: a layer's bias and ReLU, that ReLU's gradient, and a bias's gradient.
+"""Moves work into our product kernels: a layer's bias and ReLU or tanh, and the gradients of those.
 
 Inductor cannot fuse anything with a product, so it would make one more pass over memory for each.
 """
@@ -12,9 +12,10 @@ from torch.fx import GraphModule, Node
 
 from sotarl.common.compile.private.products import product_source
 from sotarl.common.compile.private.tracing import PRODUCTS, may_write
+from sotarl.common.compile.rewrites import PART_OF_TANH
 
 aten = torch.ops.aten
-LAST_STEPS = (aten.relu.default, aten.threshold_backward.default)
+LAST_STEPS = (aten.relu.default, aten.threshold_backward.default, aten.tanh_backward.default)
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
 LEAST_SUMMED_SIDE = 32
 # The plain forms. They run only where direct.py has no kernel for the layouts that Inductor chose.
@@ -22,6 +23,8 @@ EPILOGUES = {
     "none": lambda sums, _: sums,
     "bias_relu": lambda sums, bias: (sums + bias).relu(),
     "relu_gradient": lambda sums, activations: sums.masked_fill(activations <= 0, 0),
+    "bias_tanh": lambda sums, bias: (sums + bias).tanh(),
+    "tanh_gradient": aten.tanh_backward,
 }
 
 
@@ -57,7 +60,14 @@ def _layout(node: Node) -> Tensor:
 def _fuse(product: Node) -> bool:
     chain = _chain_from(product)
     extra: Any
-    match [(node.target, *node.args[1:], *node.kwargs) for node in chain[1:] if node.target not in RESHAPES]:
+    steps = [node for node in chain[1:] if node.target not in RESHAPES and PART_OF_TANH not in node.meta]
+    match [(node.target, *node.args[1:], *node.kwargs) for node in steps]:
+        case [(aten.add.Tensor, Node() as extra)] if extra not in chain and PART_OF_TANH in chain[-1].meta:
+            epilogue = "bias_tanh"
+        case _ if PART_OF_TANH in chain[-1].meta:
+            return False
+        case [(aten.tanh_backward.default, extra)] if extra not in chain:
+            epilogue = "tanh_gradient"
         case [(aten.add.Tensor, Node() as extra), (aten.relu.default,)] if extra not in chain:
             epilogue = "bias_relu"
         case [(aten.threshold_backward.default, extra, 0)] if extra not in chain:
@@ -83,6 +93,11 @@ def _chain_from(product: Node) -> list[Node]:
     result = product.meta["val"]
     node = product.next
     while len(chain[-1].users) == 1 and chain[-1].target not in LAST_STEPS:
+        if node in chain[-1].users and PART_OF_TANH in node.meta:
+            while chain[-1].target is not aten.as_strided.default:  # Its last step.
+                chain.append(node)
+                node = node.next
+            break
         if node in chain[-1].users:
             if node.target not in (*RESHAPES, aten.add.Tensor, *LAST_STEPS) or node.args[0] is not chain[-1]:
                 break

@@ -30,7 +30,18 @@ constexpr int BLOCK = 256;
 constexpr int CACHE_LINE = 16;
 
 // What is done to the sums before they are stored: see epilogues.py.
-enum Epilogue { none, bias_relu, relu_gradient };
+enum Epilogue { none, bias_relu, relu_gradient, bias_tanh, tanh_gradient };
+
+// The ratio of polynomials from rewrites.py.
+C10_ALWAYS_INLINE Vector tanh(Vector x) {
+    x = clamp(x, Vector(-7.9f), Vector(7.9f));
+    const Vector square = x * x;
+    const auto quartic = [&](Vector a, Vector b, Vector c, Vector d) {
+        return fmadd(fmadd(fmadd(fmadd(a, square, b), square, c), square, d), square, Vector(1.f));
+    };
+    return x * quartic(1.54895118e-08f, 2.20668632e-05f, 0.00358163873f, 0.134528549f)
+        / quartic(8.62367178e-07f, 0.000342797663f, 0.0262023215f, 0.467861847f);
+}
 
 // Calls f(start, size) for each piece of a length that starts in [from, to). The size is a constant.
 template <int Length, int Piece, typename F>
@@ -78,11 +89,13 @@ struct Product {
     // The padding keeps the packed tiles from sharing their places in the cache.
     static constexpr int PACKED_TILE = std::min(Terms, BLOCK_TERMS) * TILE_COLUMNS + CACHE_LINE;
 
-    static Vector finish(Vector sum, const float* extra, int count) {
+    C10_ALWAYS_INLINE static Vector finish(Vector sum, const float* extra, int count) {
         const Vector zero(0.f);
-        if constexpr (Then == bias_relu) return clamp_min(sum + Vector::loadu(extra, count), zero);
-        if constexpr (Then == relu_gradient)
-            return Vector::blendv(sum, zero, Vector::loadu(extra, count) <= zero);
+        const Vector other = Then == none ? zero : Vector::loadu(extra, count);
+        if constexpr (Then == bias_relu) return clamp_min(sum + other, zero);
+        if constexpr (Then == relu_gradient) return Vector::blendv(sum, zero, other <= zero);
+        if constexpr (Then == bias_tanh) return tanh(sum + other);
+        if constexpr (Then == tanh_gradient) return sum * (Vector(1.f) - other * other);
         return sum;
     }
 
