@@ -1,5 +1,6 @@
 """The tuned path's own kernels for small products, and its shortcut to an earlier run's module."""
 
+import ast
 import contextlib
 
 import pytest
@@ -8,6 +9,7 @@ from graph_helpers import Learner, assert_trains_as_eager, compiler_for
 from torch import nn
 
 from sotarl.common.compile.private import inductor, recall, tuned
+from sotarl.common.compile.private.draws import with_own_draw
 from sotarl.common.compile.private.epilogues import EPILOGUES, with_epilogues
 from sotarl.common.compile.private.kernels import KernelBatch
 from sotarl.common.compile.private.products import product_source
@@ -37,6 +39,8 @@ def test_products_agree_with_torch_and_write_only_their_result(monkeypatch):
         (torch.randn(37, 5).T, torch.randn(130, 37).T, "relu_gradient", 1),
         (torch.randn(7, 3).expand(2, 7, 3), torch.randn(2, 64, 3).mT, "none", 1),
         (torch.randn(2, 12, 40)[..., ::2], torch.randn(2, 20, 9)[..., 1:3], "none", 1),
+        (torch.randn(7, 5), torch.randn(5, 19), "bias_tanh", 1),
+        (torch.randn(7, 5), torch.randn(19, 5).T, "tanh_gradient", 1),
         (torch.randn(3, 401, 70), torch.randn(3, 70, 23), "bias_relu", 2),
         # Few rows, with each layout of the right operand.
         (torch.randn(1, 1030), torch.randn(1030, 83) / 30, "none", 1),
@@ -54,7 +58,7 @@ def test_products_agree_with_torch_and_write_only_their_result(monkeypatch):
     for left, right, epilogue, threads in operands:
         torch.set_num_threads(threads)
         sums = left @ right
-        extra = torch.randn_like(sums[..., :1, :] if epilogue == "bias_relu" else sums)
+        extra = torch.randn_like(sums[..., :1, :] if epilogue.startswith("bias") else sums)
         extra[..., 0, 1] = torch.nan
         expected = torch.nn.functional.pad(EPILOGUES[epilogue](sums, extra), (1, 1, 1, 1), value=7)
         padded = torch.full_like(expected, 7)
@@ -92,6 +96,34 @@ def fused_in(step):
 
 def test_layers_and_their_gradients_get_epilogues():
     assert fused_in(Critics().update) == ["bias_relu"] * 2 + ["none"] * 3 + ["relu_gradient"]
+
+
+def test_tanh_and_its_gradient_are_epilogues_where_they_alone_use_the_sums():
+    x, weight, bias = torch.randn(40, 40), torch.randn(40, 40), torch.randn(40)
+    assert fused_in(lambda: (x @ weight + bias).tanh().tanh()) == ["bias_tanh"]
+    assert fused_in(lambda: torch.ops.aten.tanh_backward(x @ weight, x)) == ["tanh_gradient"]
+    assert not fused_in(lambda: (x @ weight).tanh())
+    assert not fused_in(lambda: (sums := x @ weight + bias).tanh() * sums)
+
+
+@pytest.mark.slow
+def test_own_draws_are_torchs_and_leave_its_generator_as_it_would():
+    sizes = [("randn", [3]), ("rand", [5, 7]), ("randn", []), ("randn", [3, 5]), ("randn", [4, 4]), ("rand", [])]
+    source = "\n".join(f"x{i} = torch.ops.aten.{draw}.default({size})" for i, (draw, size) in enumerate(sizes))
+    plain = ast.parse(source)
+    kernels = KernelBatch(inductor.CPU_OPTIONS)
+    scope = {"torch": torch, "empty_strided_cpu": lambda *layout: torch.empty_strided(*layout[:2])}
+    own = [part for statement in plain.body for part in with_own_draw(statement, scope, kernels.add)]
+    assert len(kernels.waiting) == 5
+    results = []
+    for statements in (own, plain.body):
+        torch.manual_seed(0)
+        for _ in range(100):
+            exec("\n".join(map(ast.unparse, statements)), scope)
+            results += [scope[f"x{i}"] for i in range(len(sizes))]
+        results.append(torch.get_rng_state())
+    half = len(results) // 2
+    assert all(map(torch.equal, results[:half], results[half:]))
 
 
 def test_a_product_stays_alone_if_its_sums_are_read_or_its_operand_changes():
