@@ -40,7 +40,9 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
         left = _stored(left.clone(memory_format=torch.contiguous_format))
     # Inductor's loop would gather each vector of a transposed matrix number by number.
     gathers = right.stride(-1) != 1 and min(max(rows, terms), columns) >= 2 * NARROW
-    is_tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT and not gathers
+    # Its sums wait for each addition. Over a few rows of a hidden layer, that takes longer than a call.
+    waits = rows > 1 and min(terms, columns) >= 2 * NARROW
+    is_tiny = left.numel() * columns <= LARGEST_FUSED_PRODUCT and not gathers and not waits
     is_too_small_for_blas = rows * terms * columns < SMALLEST_BLAS_PRODUCT
     is_small_row = rows == 1 and terms * columns <= LARGEST_FUSED_PRODUCT
     if is_tiny or is_too_small_for_blas or is_small_row or 1 in (terms, columns):
