@@ -108,8 +108,17 @@ def test_tanh_and_its_gradient_are_epilogues_where_they_alone_use_the_sums():
 
 @pytest.mark.slow
 def test_own_draws_are_torchs_and_leave_its_generator_as_it_would():
-    sizes = [("randn", [3]), ("rand", [5, 7]), ("randn", []), ("randn", [3, 5]), ("randn", [4, 4]), ("rand", [])]
-    source = "\n".join(f"x{i} = torch.ops.aten.{draw}.default({size})" for i, (draw, size) in enumerate(sizes))
+    sizes = [
+        ("randn", [3]),
+        ("rand", [5, 7]),
+        ("randn", []),
+        ("randn", [3, 5]),
+        ("randn", [4, 4]),
+        ("rand", []),
+    ]
+    source = "\n".join(
+        f"x{i} = torch.ops.aten.{draw}.default({size})" for i, (draw, size) in enumerate(sizes)
+    )
     plain = ast.parse(source)
     kernels = KernelBatch(inductor.CPU_OPTIONS)
     scope = {"torch": torch, "empty_strided_cpu": lambda *layout: torch.empty_strided(*layout[:2])}

@@ -144,7 +144,10 @@ class _Hoister(ast.NodeTransformer):
         function = ast.unparse(node.func)
         if function == "reinterpret_tensor" and self.is_kept(node.args[0]):
             return self.keep(node)
-        if function == "empty_strided_cpu" and math.prod(ast.literal_eval(node.args[0])) <= self.most_elements:
+        if (
+            function == "empty_strided_cpu"
+            and math.prod(ast.literal_eval(node.args[0])) <= self.most_elements
+        ):
             return self.keep(node)
         return node
 

@@ -57,4 +57,6 @@ def with_own_draw(statement: ast.stmt, scope: dict, add_kernel: Callable) -> lis
     if draw == "rand" or noise.numel() < FEWEST_VECTORIZED_NORMALS:
         scope["generator_address"] = torch.tensor([torch.default_generator._cdata])  # type: ignore[attr-defined]
         fill = f"{add_kernel(scope, KERNEL % (noise.numel(), draw), 2)}(generator_address, {name})"
-    return ast.parse(f"{name} = empty_strided_cpu({(*noise.shape,)}, {noise.stride()}, torch.float32); {fill}").body
+    return ast.parse(
+        f"{name} = empty_strided_cpu({(*noise.shape,)}, {noise.stride()}, torch.float32); {fill}"
+    ).body
