@@ -34,11 +34,14 @@ def compare_with_rejax(names: list[str], rejax_python: Path) -> None:
 
 def compare_with_defaults() -> None:
     """Over all turns, as not every turn has an evaluation."""
-    print_header(["PPO on"], ["Training alone, frames/s", "With logs, evaluations and saves", "Share"])
+    figures = ["Training alone, frames/s", "With logs, evaluations and saves", "Share", "Verdict, s"]
+    print_header(["PPO on"], figures)
     for name, case in PEER_CASES.items():
         results = run_in_turns([[*SOTARL, name], [*SOTARL, name, "defaults"]])
         alone, whole = (result["frames"] / sum(result["seconds"]) for result in results)
-        print_row(case.env, f"{alone:,.0f}", f"{whole:,.0f}", f"{whole / alone:.0%}")
+        print_row(
+            case.env, f"{alone:,.0f}", f"{whole:,.0f}", f"{whole / alone:.0%}", f"{results[1]['ending']:.2f}"
+        )
 
 
 def compare_sizes() -> None:

@@ -2,6 +2,7 @@
 
 import resource
 import sys
+import time
 
 import sotarl
 from benchmarks.peers.tensor_cases import CASES, TURNS, Case, TurnClock
@@ -43,7 +44,8 @@ def main(case: Case, with_defaults: bool) -> None:
 
     sotarl.train("ppo", config, folder="run", on_log=on_log)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    clock.write_result(memory=memory, frames=steps[-1] - steps[1])
+    ending = time.process_time() - (clock.started or 0)  # The last save, and the verdict.
+    clock.write_result(memory=memory, frames=steps[-1] - steps[1], ending=ending)
 
 
 if __name__ == "__main__":
