@@ -115,14 +115,6 @@ def has_memory(agent: Agent) -> bool:
     return next_carry is not carry
 
 
-def draws_noise(agent: Agent) -> bool:
-    """Whether even the deterministic action draws from the CPU's generator, as a flow policy's does."""
-    with _trial_call(agent):
-        before = torch.get_rng_state()
-        agent.step(_blank_observation(agent), torch.zeros(1, 1, device=agent.device), agent.first_carry(1))
-        return not torch.equal(before, torch.get_rng_state())
-
-
 def extra_columns(agent: Agent, envs: int, steps: int) -> TransitionArrays:
     """Zeros [envs, steps, ...] for each of `env_extras` and `acting_extras`, and for a teacher's actions."""
     columns: TransitionArrays = {

@@ -11,7 +11,8 @@ from sotarl.common.envs.episodes import Episodes
 from sotarl.common.envs.info import COST_KEY, SUCCESS_KEYS
 from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.steps import EnvStep, Episode, TensorStep
-from sotarl.common.envs.tensor.encoding import ActionDecoder, ObservationEncoder, where_rows
+from sotarl.common.envs.tensor.encoding import ActionDecoder, ObservationEncoder
+from sotarl.common.envs.tensor.protocol import where_rows
 from sotarl.common.errors import UserError, did_you_mean
 
 

@@ -13,7 +13,8 @@ from sotarl.common.envs.info import FINAL_KEYS
 from sotarl.common.envs.logged import LoggedValues
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.envs.tensor.checks import misfit
-from sotarl.common.envs.tensor.encoding import ActionDecoder, where_rows
+from sotarl.common.envs.tensor.encoding import ActionDecoder
+from sotarl.common.envs.tensor.protocol import where_rows
 from sotarl.common.errors import UserError
 from sotarl.common.spec.paths import nest, value_at
 

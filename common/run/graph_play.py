@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from sotarl.common.acting import Controller, draws_noise
+from sotarl.common.acting import Controller
 from sotarl.common.agent import Agent
 from sotarl.common.compile.compiler import Compiler
 from sotarl.common.envs.on_device import episodes_of
 from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.envs.steps import Envs, EnvStep
 from sotarl.common.run.evaluation import EvaluationPlan
+from sotarl.common.run.probe import act_and_record
 
-# This graph takes some 4 s to compile, or 0.3 s once cached, and saves some 0.6 ms a step.
+# This graph takes some 5 s to compile, and saves some 0.6 ms a step.
 STEPS_TO_REPAY_COMPILING = 4_000
 
 
@@ -24,18 +25,19 @@ def graph_player(training: Compiler, envs: Any, plan: EvaluationPlan) -> "GraphP
     """None if it would not repay compiling, or not play the same episodes as the eager code."""
     cfg = training.cfg
     agent: Any = training.agent
-    # A graph has one generator, and the envs' noise must not depend on who plays.
-    if agent.device.type != "cpu" or plan.sample or plan.epsilon or draws_noise(agent):
-        return None
-    if agent.trained_without_env or len(envs.spec.observation.parts) < len(agent.spec.observation.parts):
+    sees_less = len(envs.spec.observation.parts) < len(agent.spec.observation.parts)
+    if agent.device.type != "cpu" or agent.trained_without_env or sees_less:
         return None
     length = min(envs.step_limit or math.inf, cfg.logger.max_test_steps)
     steps = math.ceil(cfg.total_steps / cfg.logger.eval_iter) * math.ceil(plan.episodes / envs.count) * length
     if steps < STEPS_TO_REPAY_COMPILING and training.requested.compile is not True:
         return None
+    # A graph has one generator, and the envs' noise must not depend on who plays.
+    _, draws_noise = act_and_record(agent, torch.from_numpy(envs.reset())[None])
+    if draws_noise or plan.sample or plan.epsilon:
+        return None
     # A compiler of its own, as evaluation is in float32, and a fault here is no reason to train eagerly.
-    compiler = Compiler(cfg.model_copy(update={"precision": "fp32"}), agent)
-    return GraphPlayer(agent, envs, compiler)
+    return GraphPlayer(agent, envs, Compiler(cfg.model_copy(update={"precision": "fp32"}), agent))
 
 
 class GraphPlayer(Controller, Envs):
@@ -50,10 +52,8 @@ class GraphPlayer(Controller, Envs):
         self.carry = agent.first_carry(envs.count)
         self.reward = torch.zeros(envs.count, 1)
         # What a step writes, and the same memory as arrays.
-        self.results: dict[str, Tensor] = {}
-        self.arrays: dict[str, np.ndarray] = {}
-        self.statistics: list[str] = []
-        envs.reset()
+        self.results: list[Tensor] = []
+        self.arrays: list[np.ndarray] = []
         compiler.owners["env"] = envs.backend.env
         self.play = compiler(self._play)
         compiler.finish()
@@ -68,18 +68,11 @@ class GraphPlayer(Controller, Envs):
             self.carry.copy_(carry.masked_fill(done, 0))
             self.reward.copy_(reward.masked_fill(done, 0))
         self.statistics = list(step.statistics)
-        results = {
-            "action": action,
-            "next_observation": step.next_observation,
-            "reward": reward,
-            "terminated": step.terminated[:, None],
-            "done": done,
-            "statistics": torch.stack([value.double() for value in step.statistics.values()], 1),
-        }
-        for name, value in results.items():
-            if name not in self.results:
-                self.results[name] = self.compiler.lasting_zeros_like(value)
-            self.results[name].copy_(value)
+        table = torch.stack([value.double() for value in step.statistics.values()], 1)
+        results = action, table, step.next_observation, reward, step.terminated[:, None], done
+        self.results = self.results or [self.compiler.lasting_zeros_like(value) for value in results]
+        for kept, value in zip(self.results, results, strict=True):
+            kept.copy_(value)
         return step.reward  # A step returns a tensor.
 
     def is_usable(self) -> bool:
@@ -98,18 +91,16 @@ class GraphPlayer(Controller, Envs):
         torch.set_rng_state(self.real.call(torch.get_rng_state, swap_all=True))
         self.carry.zero_()
         self.reward.zero_()
-        self.arrays = {name: value.numpy() for name, value in self.results.items()}
-        self.arrays["observation"] = self.real.observation.numpy()
+        self.arrays = [value.numpy() for value in (*self.results, self.real.observation)]
         return observation
 
     def act(self, observation: np.ndarray) -> np.ndarray:
         self.play()
-        return self.arrays["action"].copy()
+        return self.arrays[0].copy()
 
     def step(self, actions: np.ndarray) -> EnvStep:
-        names = ("next_observation", "reward", "terminated", "done", "observation")
-        next_observation, reward, terminated, done, observation = [self.arrays[x].copy() for x in names]
-        episodes = episodes_of(done.nonzero()[0].tolist(), self.statistics, self.arrays["statistics"])
+        next_observation, reward, terminated, done, observation = [x.copy() for x in self.arrays[2:]]
+        episodes = episodes_of(done.nonzero()[0].tolist(), self.statistics, self.arrays[1])
         return EnvStep(next_observation, reward, terminated, done, observation, episodes)
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from sotarl.common.envs.tensor.classic import BY_ID
 from sotarl.common.envs.tensor.encoding import ActionDecoder
 from sotarl.common.errors import UserError, did_you_mean
 from sotarl.common.imports import resolve
-from sotarl.common.spec.paths import value_at
+from sotarl.common.spec.paths import map_leaves, value_at
 
 # Not one that an env would choose, so that an env which seeds torch is noticed.
 TRIAL_SEED = 1_234_567_891
@@ -131,11 +131,7 @@ def _tensors_of(values: Any) -> list[Tensor]:
 
 
 def _copy_of(values: Any) -> Any:
-    if isinstance(values, dict):
-        return {name: _copy_of(value) for name, value in values.items()}
-    if isinstance(values, tuple):
-        return tuple(map(_copy_of, values))
-    return values.clone(memory_format=torch.contiguous_format) if isinstance(values, Tensor) else values
+    return map_leaves(lambda tensor: tensor.clone(memory_format=torch.contiguous_format), values)
 
 
 def _with_constants_on(env: TensorEnv, device: torch.device) -> TensorEnv:

@@ -9,10 +9,6 @@ from sotarl.common.spec import ActionSpec, ObservationSpec, Part
 from sotarl.common.spec.paths import nest, value_at
 
 
-def where_rows(rows: Tensor, chosen: Tensor, others: Tensor) -> Tensor:
-    return torch.where(rows.view(-1, *[1] * (chosen.ndim - 1)), chosen, others)
-
-
 class ObservationEncoder:
     def __init__(self, spec: ObservationSpec, device: torch.device) -> None:
         self.parts = spec.parts

@@ -40,12 +40,12 @@ class TensorEnv(ABC):
         """`state`, with new episodes in the rows where `ended` is true. It follows every step."""
         first = self.reset(len(ended), ended.device)
         if isinstance(state, dict):
-            return {name: _choose_rows(ended, first[name], state[name]) for name in state}
-        return _choose_rows(ended, first, state)
+            return {name: where_rows(ended, first[name], state[name]) for name in state}
+        return where_rows(ended, first, state)
 
     def close(self) -> None:  # noqa: B027
         """Frees what a simulator holds."""
 
 
-def _choose_rows(chosen: "torch.Tensor", new: "torch.Tensor", old: "torch.Tensor") -> "torch.Tensor":
-    return new.where(chosen.reshape(-1, *[1] * (old.ndim - 1)), old)
+def where_rows(chosen: "torch.Tensor", new: "torch.Tensor", old: "torch.Tensor") -> "torch.Tensor":
+    return new.where(chosen.reshape(-1, *[1] * (new.ndim - 1)), old)
