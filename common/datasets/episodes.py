@@ -46,9 +46,10 @@ def end_columns(columns: Columns, keys: dict[str, str], steps: int) -> dict[str,
     # Some of these names are also used for other things, such as a list of each episode's first row.
     found = {field: columns[key] for field, key in keys.items() if key in columns}
     counts = {field: len(x) for field, x in found.items() if x.holds_numbers and x.shape and x.width == 1}
-    marks = {field: take(columns, keys[field]) for field in ("terminals", "timeouts") if field in keys}
-    for field in ("dones", "episode_starts", "episode"):
-        if field in keys and ("terminals" not in keys or counts.get(field) == steps):
+    marks: dict[str, Column] = {}
+    for field in ("terminals", "timeouts", "dones", "episode_starts", "episode"):
+        is_certain = field in ("terminals", "timeouts") or "terminals" not in keys
+        if field in keys and (is_certain or counts.get(field) == steps):
             marks[field] = take(columns, keys[field])
     # Diffusion Policy's Zarr layout has the row after each episode's last.
     if (key := keys.get("episode_ends")) and "episode_starts" not in marks:

@@ -83,7 +83,7 @@ def named(
     columns: ColumnsConfig, key: str, names: list[str], what: str, globbed: Callable | None = None
 ) -> list[str]:
     """Those of `names` that this key chooses. `globbed` may decide what a glob matches."""
-    found = []
+    found: list[str] = []
     for pattern in columns.patterns(key):
         alike = [name for name in names if plain_name(name) == plain_name(pattern)]
         matches = [pattern] if pattern in names else alike

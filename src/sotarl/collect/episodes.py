@@ -57,7 +57,7 @@ def collect(name: str, plan: Plan, overrides: list[str], script: str | None, tru
     # A policy's options hold its spec, so it keeps the reading of the spaces that it was trained with.
     source, cfg, options = open_player(plan.policy or RANDOM, overrides, script, trust)
     total = plan.steps or plan.episodes or 0
-    returns = []
+    returns: list[float] = []
     steps = 0
     with (
         contextlib.closing(make_envs(cfg.env, 1, EnvSeeding(0), options)) as envs,

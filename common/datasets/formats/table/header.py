@@ -63,8 +63,8 @@ def choose_columns(header: list[str], request: Request) -> Choice:
     if request.spec:
         fields["actions"] = _in_order_of_parts(fields["actions"], request.spec.action)
     if stored := request.stored_names:
-        for field, names in (("observations", stored.observation), ("actions", stored.action)):
-            fields[field] = _as_trained(field, fields[field], names, field in asked and not has_glob[field])
+        for field, trained in (("observations", stored.observation), ("actions", stored.action)):
+            fields[field] = _as_trained(field, fields[field], trained, field in asked and not has_glob[field])
     if next_columns := _next_observations(fields["observations"], _remaining(header, fields)):
         fields["next_observations"] = next_columns
     _check_distinct(fields, header, several_ids="episode" in asked)
