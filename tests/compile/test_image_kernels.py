@@ -1,10 +1,15 @@
 """Our own kernels for images give torch's numbers."""
 
+import itertools
+import math
+
 import pytest
 import torch
+from graph_helpers import Learner, assert_trains_as_eager
+from torch import nn
 
 from sotarl.common.compile import images
-from sotarl.common.compile.private import library, tuned
+from sotarl.common.compile.private import image_kernels, tuned
 
 aten = torch.ops.aten
 pytestmark = pytest.mark.skipif(
@@ -47,8 +52,7 @@ def slow(*values):
     ],
 )
 def test_a_convolution_and_its_gradients(shape, outputs, side, stride, padding, threads, monkeypatch):
-    for name, value in {"LARGEST_PATCH_PRODUCT": 0, "FORWARD_COST": 100, "BACKWARD_COST": 100}.items():
-        monkeypatch.setattr(images, name, value)
+    monkeypatch.setattr(images, "THEIR_COSTS", {"forward": 100, "backward": 100})
     x, weight, bias = pixels(*shape), torch.randn(outputs, shape[1], side, side), torch.randn(outputs)
     sizes = geometry(stride, padding)
 
@@ -56,10 +60,10 @@ def test_a_convolution_and_its_gradients(shape, outputs, side, stride, padding, 
         assert found.shape == expected.shape
         assert (found - expected).abs().max() <= 3e-5 * expected.abs().max()
 
-    for used in (bias, None):
+    for used, largest in itertools.product([bias, None], [math.inf, 0]):
+        monkeypatch.setattr(images, "LARGEST_PATCH_PRODUCT", largest)
         expected = aten.convolution(x, weight, used, *sizes)
         assert_close(images.convolution(x, weight, used, *sizes), expected)
-        assert_close(images._patch_product(x, weight, bias * (used is bias), stride, padding), expected)
     grad = torch.randn(expected.shape)
     for wanted in ([True, True, True], [False, True, False]):
         arguments = (grad, x, weight, [outputs], *sizes, wanted)
@@ -100,5 +104,16 @@ def test_bytes_become_floats_with_their_channels_last(channels, layout, threads)
 
 def test_a_source_that_does_not_build_is_reported(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    assert library.load_library("not C++") is None
+    monkeypatch.setattr(image_kernels, "TO_FLOAT", "not C++ %d")
+    source = torch.zeros(1, 11, 2, 2, dtype=torch.uint8)
+    assert images.convert(source, dtype=torch.float32, memory_format=torch.channels_last) is NotImplemented
     assert "Fell back to torch's kernel" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_graph_of_strided_and_padded_convolutions_trains_as_eager():
+    layers = [nn.Conv2d(4, 32, 8, 4), nn.Tanh(), nn.Conv2d(32, 32, 3, 1, 1)]
+    agent = Learner(lambda: nn.Sequential(*layers))
+    agent.batch = pixels(16, 4, 44, 52)
+    (step,) = assert_trains_as_eager(agent).steps
+    assert step.traced.graph.code.count("sotarl.on_images") == 4

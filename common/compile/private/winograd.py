@@ -8,8 +8,6 @@ With a stride, each square of stride x stride pixels counts as one pixel with mo
 filter with a stride of 4 is a 2 x 2 one.
 """
 
-import functools
-
 import numpy as np
 
 # With infinity. They round less than the usual 0, 1, -1, 2, -2.
@@ -179,8 +177,9 @@ static void read_tile(const Images& in, Corner at, long padded, const Matrices& 
 }
 
 // The filter is one image, whose channels are [inputs, outputs].
-extern "C" void forward(const Images& in, const Images& filter, const float* bias, const Images& out,
+extern "C" void forward(Images& in, Images& filter, Images& bias, Images& out, int stride, int padding,
                         int shares) {
+    in.stride = filter.stride = stride, in.padding = padding;
     const long padded = round_up(in.run(), 8), depth = in.stride * padded, width = out.channels;
     Matrices weights(depth, width);
     #pragma omp parallel for num_threads(shares)
@@ -196,15 +195,17 @@ extern "C" void forward(const Images& in, const Images& filter, const float* bia
                 multiply<false>(tiles, weights, sums, pair, count, width, depth);
             for (long t = 0; t < count; t++)
                 each_window<OUTPUTS>(out, corners[t], width, [&](auto window, long k) {
-                    from_points<OF_OUTPUTS>(window, sums, t, k, _mm256_loadu_ps(bias + k));
+                    from_points<OF_OUTPUTS>(window, sums, t, k, _mm256_loadu_ps(bias.data + k));
                 });
         });
     }
 }
 
 // Each output has one of `filters`. Each thread writes its own gradients to `filter` and `bias`.
-extern "C" void backward(const Images& in, const Images& filters, const Images& out_grad,
-                         const Images& in_grad, const Images& filter, float* bias, int shares) {
+extern "C" void backward(Images& in, Images& filters, Images& out_grad, Images& in_grad, Images& filter,
+                         Images& bias, int stride, int padding, int shares) {
+    in.stride = in_grad.stride = filters.stride = filter.stride = stride;
+    in.padding = in_grad.padding = padding;
     const long padded = round_up(in.run(), in_grad.count ? 16 : 8), depth = in.stride * padded;
     const long width = out_grad.channels;
     Matrices weights(width, depth);
@@ -216,12 +217,13 @@ extern "C" void backward(const Images& in, const Images& filters, const Images& 
     #pragma omp parallel for num_threads(shares)
     for (long share = 0; share < shares; share++) {
         Matrices tiles(BLOCK, depth), grads(BLOCK, width), sums(depth, width);
+        float* bias_sums = (float*)memset(bias.data + share * width, 0, width * sizeof(float));
         long blocks = 0;
         each_block(out_grad, share, shares, [&](const Corner* corners, long count) {
             for (long t = 0; t < count; t++) {
                 read_tile(in, corners[t], padded, tiles, t);
                 each_window<OUTPUTS>(out_grad, corners[t], width, [&](auto window, long k) {
-                    *(__m256_u*)(bias + share * width + k) += to_points<OF_OUTPUTS>(window, grads, t, k);
+                    *(__m256_u*)(bias_sums + k) += to_points<OF_OUTPUTS>(window, grads, t, k);
                 });
             }
             for (long pair = 0; pair < PAIRS; pair++) {
@@ -245,7 +247,6 @@ extern "C" void backward(const Images& in, const Images& filters, const Images& 
 """
 
 
-@functools.cache
 def source(tile: int, filter_side: int) -> str:
     points = POINTS[: tile - 1]
 
