@@ -16,20 +16,21 @@ from benchmarks.method import command_line, pinned, print_header, print_row
 from benchmarks.peers.contender import ROOT, environment
 
 SOLVED = -200
+SCRIPT = (sys.executable, str(ROOT / "sota-implementations/sac/sac.py"))
+# It imports torch itself, and pauses Python's garbage collector meanwhile.
+COMMAND = (str(Path(sys.executable).with_name("sotarl")), "train", "sac")
 Row = dict[str, float]
 
 
 def watch(
-    arguments: list[str], folder: Path, enough: Callable[[Row], bool] = lambda row: False
+    arguments: list[str],
+    folder: Path,
+    enough: Callable[[Row], bool] = lambda row: False,
+    program: tuple[str, ...] = SCRIPT,
 ) -> tuple[list[Row], float]:
     """The rows that sac.py logs, each with its `seconds` since the launch, and the seconds until it ends."""
     run = Path(tempfile.mkdtemp(dir=folder), "run")
-    command = [
-        sys.executable,
-        str(ROOT / "sota-implementations/sac/sac.py"),
-        *arguments,
-        f"hydra.run.dir={run}",
-    ]
+    command = [*program, *arguments, f"hydra.run.dir={run}"]
     log = run / "metrics.jsonl"
     errors = run.with_name("errors.txt")
     rows = []
@@ -56,11 +57,10 @@ def watch(
 
 def first_update(folder: Path) -> None:
     """The defaults, with a row of metrics just after their 10,000 random frames."""
-    for cache in ("cold", "warm"):
-        _, seconds = watch(["logger.log_iter=10001"], folder, lambda row: row["train/updates"] > 0)
-        print_row(
-            "To the first SAC update on HalfCheetah", f"sotarl, {cache} cache", f"{seconds:.1f}", *[""] * 4
-        )
+    launches = {"cold cache": SCRIPT, "warm cache": SCRIPT, "warm cache, by `sotarl train`": COMMAND}
+    for name, program in launches.items():
+        _, seconds = watch(["logger.log_iter=10001"], folder, lambda row: row["train/updates"] > 0, program)
+        print_row("To the first SAC update on HalfCheetah", f"sotarl, {name}", f"{seconds:.1f}", *[""] * 4)
 
 
 def print_pendulum(library: str, rows: list[Row], seconds: float) -> None:
