@@ -37,7 +37,7 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
             return (right.mT @ left.mT).mT.contiguous()
         return NotImplemented
     if terms == 1 and columns >= NARROW:
-        left = _stored(left.clone(memory_format=torch.contiguous_format))
+        left = _stored(left * 1)  # Inductor would drop a `clone`.
     # Inductor's loop would gather each vector of a transposed matrix number by number.
     gathers = right.stride(-1) != 1 and min(max(rows, terms), columns) >= 2 * NARROW
     # Its sums wait for each addition. Over a few rows of a hidden layer, that takes longer than a call.
@@ -98,9 +98,16 @@ def _of_images(name: str) -> Callable:
     return rewrite
 
 
+def _index_select(source: Tensor, dim: int, rows: Tensor) -> Tensor:
+    """Inductor would compute an index again for each vector, and gather a reshaped row number by number."""
+    if source.dtype != torch.float32 or source.shape[1:].numel() < 2 or dim != 0 or rows.dim() != 1:
+        return _of_images("index_select")(source, dim, rows)
+    return _stored(aten.index(source, [_stored(rows + 0)]))
+
+
 CPU_REWRITES: dict[Any, Callable] = {
     aten._to_copy.default: _of_images("convert"),
-    aten.index_select.default: _of_images("index_select"),
+    aten.index_select.default: _index_select,
     aten.convolution.default: _of_images("convolution"),
     aten.convolution_backward.default: _of_images("convolution_backward"),
     aten.tanh.default: _tanh,

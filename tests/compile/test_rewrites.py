@@ -23,3 +23,19 @@ def test_a_product_with_few_columns(members, columns):
     right = torch.randn(*members, 64, columns)
     found = CPU_REWRITES[aten.bmm.default if members else aten.mm.default](left, right)
     torch.testing.assert_close(found, left @ right, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("members", [(), (2,)])
+@pytest.mark.parametrize("columns", [1, 3, 17])
+def test_a_narrow_weights_gradient(members, columns):
+    left = torch.randn(*members, 101, 65).mT
+    right = torch.randn(*members, 101, columns)
+    found = CPU_REWRITES[aten.bmm.default if members else aten.mm.default](left, right)
+    assert found.is_contiguous()
+    torch.testing.assert_close(found, left @ right, rtol=1e-4, atol=1e-4)
+
+
+def test_rows_are_gathered_by_a_part_of_a_list():
+    source = torch.randn(50, 3, 7)
+    rows = torch.randint(50, (40,))[5::2]
+    assert torch.equal(CPU_REWRITES[aten.index_select.default](source, 0, rows), source[rows])
