@@ -42,6 +42,7 @@ def test_products_agree_with_torch_and_write_only_their_result(monkeypatch):
         (torch.randn(7, 5), torch.randn(5, 19), "bias_tanh", 1),
         (torch.randn(7, 5), torch.randn(19, 5).T, "tanh_gradient", 1),
         (torch.randn(3, 401, 70), torch.randn(3, 70, 23), "bias_relu", 2),
+        (torch.randn(301, 13).T, torch.randn(203, 301).T / 10, "relu_gradient", 3),
         # Few rows, with each layout of the right operand.
         (torch.randn(1, 1030), torch.randn(1030, 83) / 30, "none", 1),
         (torch.randn(2, 3, 37), torch.randn(2, 21, 37).mT, "relu_gradient", 1),

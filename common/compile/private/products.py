@@ -19,7 +19,7 @@ LEAST_BLOCKED_SIDE = 48
 FEW_ROWS = 4
 # A short batch streams through a right operand that is past the cache, if its lines fit in one block.
 LEAST_STREAMED, LONGEST_STREAMED_LINE = 2**18, 512
-LEAST_SHARE = 2**18  # multiplications for each thread. Fewer do not repay its waking.
+LEAST_SHARE = 2**17  # multiplications for each thread. Fewer do not repay its waking.
 
 TEMPLATES = """
 namespace products {
@@ -80,8 +80,10 @@ struct Product {
     static constexpr int TILE_COLUMNS = VECTORS * LANES;
     // A short batch would wait for memory. So a block is 64 whole lines, and the next is fetched meanwhile.
     static constexpr bool STREAMS = InBlocks && Rows < 48;
+    // Half a block leaves room in the cache for a left operand that is read where it lies.
+    static constexpr int BLOCK_WIDTH = LANES == 8 && LeftTerm == 1 && Rows <= BLOCK ? BLOCK / 2 : BLOCK;
     static constexpr int BLOCK_COLUMNS =
-        STREAMS ? (RightColumn == 1 ? Columns : 64) : InBlocks ? BLOCK : TILE_COLUMNS;
+        STREAMS ? (RightColumn == 1 ? Columns : 64) : InBlocks ? BLOCK_WIDTH : TILE_COLUMNS;
     static constexpr int BLOCK_TERMS = STREAMS ? (RightColumn == 1 ? 64 : Terms) : InBlocks ? BLOCK : Terms;
     static constexpr bool PACKS = InBlocks || RightColumn != 1;
     // A transposed left operand has each term on another cache line, so a tile's rows are copied together.
@@ -212,21 +214,25 @@ struct Product {
         }
     }
 
-    // One of `shares` runs of rows. Each number is summed in the same order, however many shares there are.
+    // One of `shares` runs of rows or columns. However many there are, each number is summed in one order.
     static void multiply(
         const float* left, const float* right, const float* extra, float* out, int share, int shares) {
-        constexpr long strips = (Rows + TILE_ROWS - 1) / TILE_ROWS;
-        const int from = strips * share / shares * TILE_ROWS, to = strips * (share + 1) / shares * TILE_ROWS;
-        if (from == to) return;
-        if constexpr (Rows <= 4 && RightColumn != 1 && LeftTerm == 1) dot_products(left, right, extra, out);
-        else in_pieces<Columns, BLOCK_COLUMNS>([&](int column, auto width) {
-            using Width = decltype(width);
-            in_pieces<Terms, BLOCK_TERMS>([&](int term, auto terms) {
-                block<Width::value, decltype(terms)::value>(
-                    left + term * LeftTerm, right + term * RightTerm + column * RightColumn, extra + column,
-                    out + column, term, from, to);
-            });
-        });
+        if constexpr (Rows <= 4 && RightColumn != 1 && LeftTerm == 1) {
+            if (share == 0) dot_products(left, right, extra, out);
+        } else {
+            constexpr bool by_rows = InBlocks || Rows >= Columns;
+            constexpr long piece = by_rows ? TILE_ROWS : BLOCK_COLUMNS;
+            constexpr long pieces = ((by_rows ? Rows : Columns) + piece - 1) / piece;
+            const int from = pieces * share / shares * piece, to = pieces * (share + 1) / shares * piece;
+            in_pieces<Columns, BLOCK_COLUMNS>([&](int column, auto width) {
+                using Width = decltype(width);
+                in_pieces<Terms, BLOCK_TERMS>([&](int term, auto terms) {
+                    block<Width::value, decltype(terms)::value>(
+                        left + term * LeftTerm, right + term * RightTerm + column * RightColumn,
+                        extra + column, out + column, term, by_rows ? from : 0, by_rows ? to : Rows);
+                });
+            }, by_rows ? 0 : from, by_rows ? Columns : to);
+        }
     }
 };
 }
@@ -250,7 +256,7 @@ def _in_blocks(left: Tensor, right: Tensor) -> bool | None:
     threads = torch.get_num_threads()
     is_small = rows * columns * terms <= LARGEST_PRODUCT
     if threads > 1 and not is_small and count * rows < threads * LEAST_BLOCKED_SIDE:
-        return None  # Our threads share only the rows.
+        return None  # Each of our threads would pack all of the right operand.
     if rows <= FEW_ROWS and (left.stride(2) == 1 or right.stride(2) == 1):
         return False
     is_amd = torch.cpu.get_capabilities()["cpu_name"].startswith("AMD")
@@ -285,7 +291,7 @@ def product_source(
     if epilogue != "none":
         layout += [f"products::{epilogue}", extra.stride(1)]
     threads = torch.get_num_threads()
-    if out.numel() * terms < threads * LEAST_SHARE:
+    if count * max(rows, FEW_ROWS) * columns * terms < threads * LEAST_SHARE:
         threads = 1
     return KERNEL.format(
         *(tensor.stride(0) for tensor in tensors),
