@@ -20,7 +20,7 @@ replay_buffer:
 
 optim:
   batch_size: 256
-  discriminator_lr_ratio: 4.0
+  discriminator_lr_ratio: 2.0
 
 loss:
-  gradient_penalty: 0.005
+  gradient_penalty: 0.05  # much less, with a high rate, can make a good policy collapse

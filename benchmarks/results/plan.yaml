@@ -156,7 +156,7 @@ sections:
       ppo/small env.name=minigrid:MiniGrid-DoorKey-8x8-v0 collector.total_frames=400000 stop.reward=0.95
       env.wrappers=[sotarl.common.envs.codes.CodesAsValues] logger.test_sample=true
   gail:
-    gail_pendulum: gail/small env.library=tensor env.name=Pendulum-v1 replay_buffer.dataset=pendulum_four logger.num_test_episodes=50 logger.num_test_envs=50
+    gail_pendulum: gail/small env.library=tensor env.name=Pendulum-v1 replay_buffer.dataset=pendulum_four logger.num_test_episodes=50 logger.num_test_envs=50 seed=3,4,5
   games:
     self_play_tictactoe: self_play/small env.name=classic/tictactoe-v3
     self_play_connect_four: self_play/small env.name=classic/connect_four-v3

@@ -2,9 +2,9 @@
 # For a few demonstrations on a CPU: a higher rate, a shorter horizon and a shorter trace.
 device: cpu
 collector:
-  total_frames: 800_000
+  total_frames: 600_000
 optim:
-  lr: 2.0e-3
+  lr: 5.0e-4
   gamma: 0.95
 network:
   log_std_init: -0.5
