@@ -13,7 +13,8 @@ from sotarl.common.errors import UserError, did_you_mean
 
 # Ends the name of an object that was built in Python, and that no import gives back.
 BUILT = "(...)"
-LIBRARIES = sys.stdlib_module_names | {"sotarl"}
+# These may lie outside site-packages, as after `pip install --target`.
+LIBRARIES = sys.stdlib_module_names | {"sotarl", "torch", "tensordict", "numpy"}
 STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
 
 
