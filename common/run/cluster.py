@@ -37,14 +37,15 @@ def _by_torchrun() -> bool:
 @contextlib.contextmanager
 def joined_ranks(cfg: Config, label: str) -> Iterator[Ranks]:
     """This process's place in the run. `label` names the algorithm."""
-    ranks = Ranks(*(int(os.environ.get(name, 0)) for name in (TORCHRUN if _by_torchrun() else SLURM)))
-    if ranks.count <= 1 or has_group():  # A run that another run's callback starts is its own.
+    index, count, local_index = (int(os.environ.get(x, 0)) for x in (TORCHRUN if _by_torchrun() else SLURM))
+    if count <= 1 or has_group():  # A run that another run's callback starts is its own.
         yield Ranks()
         return
     from sotarl.common.run.heartbeat import Heartbeat, lost_rank_message
     from sotarl.common.run.shared_sums import open_shared_sums
 
     with contextlib.ExitStack() as cleanup:
+        ranks = Ranks(index, count, local_index)
         group = _open_group(ranks, cleanup)
         try:
             heartbeat = cleanup.enter_context(Heartbeat(ranks, _first_host()))
