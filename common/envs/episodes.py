@@ -153,8 +153,8 @@ class Episodes(Envs):
         if seeded:
             chosen = self.rows if self.backend.device is not None else rows.nonzero()[0].tolist()
             seeds = [self.seeding.episode_seed(self.indices[row], self.numbers[row]) for row in chosen]
-            for row in chosen if self.backend.replays else ():
-                self.history.note_start(row)
+            if self.backend.replays:
+                self.history.note_start(chosen)
         result = self.call(self.backend.reset, rows, seeds, seed=seeds and seeds[0])
         self.idle = self.backend.idle
         if not self.seeding.evaluation or seeded:
@@ -233,9 +233,9 @@ class Episodes(Envs):
 
     def count_costs(self, info: Any, rows: Any = ...) -> np.ndarray | None:
         """Adds a step's costs, if it has any, to the episodes of `rows`, and returns them."""
-        costs = infos.read_costs(info, len(self.costs[rows]))
-        if costs is None:
+        if not infos.gives_cost(info):
             return None
+        costs = infos.read_costs(info, len(self.costs[rows]))
         if self.skipped is not None:
             costs[self.skipped] = 0
         if not all_finite(costs):
@@ -256,7 +256,7 @@ class Episodes(Envs):
 
     def _read_extras(self, info: Any) -> dict[str, np.ndarray]:
         extras = {name: np.zeros((self.count, *shape), np.float32) for name, shape in self.extras.items()}
-        for row in self.rows if self.skipped is None else np.flatnonzero(~self.skipped):
+        for row in self.rows if self.skipped is None else np.flatnonzero(~self.skipped).tolist():
             own = info[row] if type(info) in (list, tuple) else infos.row_info(info, row, extras)
             for name, shape in self.extras.items():
                 extras[name][row] = infos.read_extra(own, name, shape)

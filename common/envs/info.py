@@ -51,6 +51,8 @@ def as_array(values: Any, dtype: Any = None) -> np.ndarray:
 def read_values(values: Sequence[Any], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A step's reward, terminated and truncated, as new arrays with one axis."""
     reward, terminated, truncated = values
+    if type(reward) is tuple and len(reward) == count:  # Single envs' numbers, which are quicker so.
+        return np.array(reward, float), np.array(terminated, bool), np.array(truncated, bool)
     try:
         return (
             as_array(reward, float).reshape(count),
@@ -70,13 +72,16 @@ def cost_in(info: Any) -> float:
     return cost if cost is not None and abs(cost) <= LARGEST_COST else math.nan
 
 
-def read_costs(info: Any, count: int) -> np.ndarray | None:
-    """`cost_in`, for each env of a batch. None if no env gives a cost."""
+def gives_cost(info: Any) -> bool:
+    if type(info) not in (list, tuple):
+        return bool(info) and COST_KEY in info
+    return any(info) and any(own and COST_KEY in own for own in info)  # Most are empty.
+
+
+def read_costs(info: Any, count: int) -> np.ndarray:
+    """`cost_in`, for each env of a batch."""
     if type(info) in (list, tuple):
-        gives_cost = any(COST_KEY in own for own in filter(None, info))
-        return np.array([cost_in(own) for own in info]) if gives_cost else None
-    if not info or COST_KEY not in info:
-        return None
+        return np.array([cost_in(own) for own in info])
     try:
         costs = as_array(info[COST_KEY], float).reshape(count)
     except (TypeError, ValueError):

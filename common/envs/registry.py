@@ -6,6 +6,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -72,7 +73,8 @@ def make_gym_env(cfg: EnvConfig) -> gymnasium.Env:
 
         mujoco.set_mju_user_warning(_mujoco_warning)
     # Gymnasium's checker would raise before ours, with no word on the fix.
-    kwargs = cfg.kwargs | {"disable_env_checker": True, "max_episode_steps": cfg.simulator_step_limit}
+    kwargs: dict[str, Any] = cfg.kwargs | {"disable_env_checker": True}
+    kwargs["max_episode_steps"] = cfg.simulator_step_limit
     if cfg.from_pixels and kwargs.setdefault("render_mode", "rgb_array") != "rgb_array":
         raise UserError("env.from_pixels renders with render_mode=rgb_array. Remove env.kwargs.render_mode.")
     if cfg.from_pixels and entry_point.startswith("gymnasium.envs.mujoco"):

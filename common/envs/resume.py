@@ -49,9 +49,10 @@ class ActionLog:
         self.steps: list[bytes] = []
         self.previous: list[dict[str, Any] | None] = [None] * self.envs.count
 
-    def note_start(self, row: int) -> None:
-        """Comes before the row is reset with a seed."""
-        self.states_at_start[row] = self.saved_states[row].save_if_ready()
+    def note_start(self, rows: Any) -> None:
+        """Comes before these rows are reset with a seed."""
+        for row in rows if self.saved_states[0].layers else ():
+            self.states_at_start[row] = self.saved_states[row].save_if_ready()
 
     def record(self, actions: np.ndarray) -> None:
         self.steps.append(actions.tobytes())
