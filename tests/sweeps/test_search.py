@@ -126,23 +126,12 @@ def test_the_winner_is_compared_with_the_defaults_on_new_seeds(pay, verdict, cap
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("hides", "score"), [(True, 20), (False, 70)])
-def test_the_test_env_scores_only_the_confirmation_unless_it_is_to_choose(hides, score):
-    keys = [
-        "env.kwargs.pay=2",
-        "logger.test_env.kwargs.pay=7",
-        "optim.gamma=0.5,0.6",
-        "collector.total_frames=8",
-    ]
-    search = [*OWN_RANGES, *SMALL, *PAID, *keys, "hydra.sweeper.n_trials=1", "hydra.sweeper.confirm_seeds=1"]
-    # The second launch goes on as the first began.
-    for words in ([f"hydra.sweeper.hide_test_env={hides}"], []):
-        main("dqn", *search, *words)
-        assert results()["trials"][0]["score"] == score
-        assert [entry["score"] for entry in results()["confirmation"]] == [70, 70]
-    # The seed that confirmed the winner is now a trial's.
-    main("dqn", *search, "hydra.sweeper.seeds=2", "hydra.sweeper.confirm_seeds=0")
-    assert results()["trials"][0]["score"] == score
+def test_trials_are_scored_in_the_test_env_and_not_by_a_reward_that_they_shape():
+    keys = ["env.kwargs.pay=2,3", "logger.test_env.kwargs.pay=7", "collector.total_frames=8"]
+    main(
+        "dqn", *OWN_RANGES, *SMALL, *PAID, *keys, "hydra.sweeper.n_trials=1", "hydra.sweeper.confirm_seeds=0"
+    )
+    assert results()["trials"][0]["score"] == 70
 
 
 @pytest.mark.slow

@@ -11,6 +11,5 @@ n_jobs: 4  # trials proposed at a time
 seeds: 1  # of each trial, if none are listed: a count, or a list
 confirm_seeds: 3  # new ones, for the best trials and the defaults
 rungs: [0.25, 0.5]  # the shares of the budget at which a trial may be stopped
-hide_test_env: true  # Trials are scored in the training env. With false, logger.test_env chooses.
 max_failure_rate: 1.0  # The search ends if a larger share of one batch fails.
 params: {}  # each key's range

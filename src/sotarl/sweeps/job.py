@@ -43,11 +43,7 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> Result | float | None:
             raise UserError("resume=FOLDER continues one run. Leave it out of a sweep.")
     except UserError as error:
         cfg, refusal = None, str(error)
-    swept = sweep.swept
-    if sweep.search and cfg and cfg.logger.test_env:
-        swept = [*swept, "logger.test_env"]  # A trial and a test with the same seed each need a folder.
-        cfg = _with_logger(cfg, test_env={}) if HydraConfig.get().sweeper.hide_test_env else cfg
-    name = _folder_name(sweep, cfg, overrides, swept)
+    name = _folder_name(sweep, cfg, overrides)
     command = sweep.command_for(overrides)
     folder = sweep.folder / name
     folder.mkdir(parents=True, exist_ok=True)
@@ -90,23 +86,21 @@ def run_sweep_job(sweep: Sweep, composed: DictConfig) -> Result | float | None:
     return read_result(sweep.search, cfg, folder, outcome.error) if sweep.search else outcome.objective
 
 
-def _folder_name(sweep: Sweep, cfg: Config | None, overrides: list[str], swept: list[str]) -> str:
+def _folder_name(sweep: Sweep, cfg: Config | None, overrides: list[str]) -> str:
     hydra_config = HydraConfig.get()
     if not sweep.numbered:
         return os.path.relpath(output_folder(), sweep.folder)
     choices = unresolved(hydra_config.runtime.choices)
     groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
     job = JobIdentity(sweep.script, cfg, overrides, groups)
-    return sweep.index.claim(int(hydra_config.job.num), job, swept)
-
-
-def _with_logger(cfg: Config, **keys: Any) -> Config:
-    return cfg.model_copy(update={"logger": cfg.logger.model_copy(update=keys)})
+    return sweep.index.claim(int(hydra_config.job.num), job, sweep.swept)
 
 
 def _train(sweep: Sweep, cfg: Config, folder: Path, command: str) -> float | None:
     if cfg.logger.backend == "wandb" and not cfg.logger.group_name:
-        cfg = _with_logger(cfg, group_name=sweep.folder.name)
+        cfg = cfg.model_copy(
+            update={"logger": cfg.logger.model_copy(update={"group_name": sweep.folder.name})}
+        )
     if sweep.compile_cache:
         os.environ[CACHE_VARIABLE] = sweep.compile_cache
     with contextlib.ExitStack() as cleanup:

@@ -26,7 +26,6 @@ class Options(Goal):
     # A count, or the seeds themselves.
     seeds: Annotated[PositiveInt, Field(le=MAX_SEEDS)] | Annotated[list[Seed], Field(min_length=1)]
     confirm_seeds: Annotated[NonNegativeInt, Field(le=MAX_SEEDS)] | list[Seed]
-    hide_test_env: bool = True
     max_failure_rate: Fraction
     sampler: Sampler
     params: dict[str, Any] | None

@@ -1,6 +1,5 @@
 """The search as a Hydra sweeper: it turns the race's jobs into overrides, for any launcher."""
 
-import contextlib
 import re
 from typing import Any, ClassVar
 
@@ -10,11 +9,10 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 from sotarl.common.config import Config
-from sotarl.common.config.keys import dotted, get_key
+from sotarl.common.config.keys import dotted
 from sotarl.common.config.validation import validate
 from sotarl.common.envs.arguments import digest_of
 from sotarl.common.errors import UserError
-from sotarl.common.run.folder import read_config
 from sotarl.common.storage.files import write_json
 from sotarl.jobs import with_dataset_found
 from sotarl.settings.files import unresolved
@@ -33,10 +31,6 @@ from sotarl.sweeps.search.space import Layout, ends_of
 MAX_RUNS = 20_000
 # The metrics that a task's reference scores are for.
 RETURNS = ("eval/reward", "train/reward")
-HIDDEN = (
-    "Trials are scored in the training env. Only the winner and the defaults play in logger.test_env, on "
-    "hydra.sweeper.confirm_seeds. To choose by it, set hydra.sweeper.hide_test_env=false."
-)
 JOB_NUMBER = re.compile(r"\$\{hydra[.:]job\.num\}")
 
 
@@ -71,8 +65,6 @@ class SearchSweeper(Sweeper):
         seeds = self.layout.seeds or seeds_from(cfg.seed, options.seeds)
         confirm_seeds = seeds_from(max(seeds) + 1, options.confirm_seeds)
         self._check_plan(cfg, seeds, confirm_seeds)
-        self.confirm_seeds = confirm_seeds
-        self.hides_test_env = self._hides_test_env(cfg)
         tasks = {
             name: reference_scores(name, self.folder) if options.metric in RETURNS else None
             for name in self.layout.tasks
@@ -122,9 +114,7 @@ class SearchSweeper(Sweeper):
             words = self._overrides(job.settings, self.layout.tasks[job.task], job.seed)
             number = self.numbers.setdefault(tuple(words), len(self.numbers))
             own_subdir = quoted(JOB_NUMBER.sub(str(number), subdir))
-            hides = self.hides_test_env and job.seed not in self.confirm_seeds
-            for_job = [f"+hydra.sweeper.bars={job.bars}", f"++hydra.sweeper.hide_test_env={hides}"]
-            batch.append([*words, f"hydra.sweep.subdir={own_subdir}", *for_job])
+            batch.append([*words, f"hydra.sweep.subdir={own_subdir}", f"+hydra.sweeper.bars={job.bars}"])
         results = [each.return_value for each in self.jobs.launch(batch, initial_job_idx=first_number)]
         if None in results:
             raise UserError("A job was stopped. The same command, with this hydra.sweep.dir, continues it.")
@@ -171,22 +161,6 @@ class SearchSweeper(Sweeper):
                 f"No trial would have {options.metric}, as nothing is evaluated. Name an env with env.name, "
                 "or another metric with hydra.sweeper.metric and hydra.sweeper.direction."
             )
-
-    def _hides_test_env(self, cfg: Config) -> bool:
-        """An env that chose the winner is no fair test of it."""
-        has_two_envs = cfg.logger.test_env and with_dataset_found(self.script, cfg, self.folder).env.name
-        if not has_two_envs or not self.options.metric.startswith("eval/"):
-            return False
-        hides = self.options.hide_test_env
-        first_job = next(iter(self.index.read()), "0")
-        with contextlib.suppress(UserError):  # A search that began in the test env keeps its scores.
-            hides = hides and not get_key(read_config(self.folder / first_job), "logger.test_env")
-        print(
-            HIDDEN
-            if hides
-            else "logger.test_env chooses the winner. For a fair test, use sotarl eval on another."
-        )
-        return hides
 
     def _digest(self, cfg: Config, seeds: list[int]) -> str:
         """Of what makes this another search. Its budget and its count of trials may change."""
