@@ -24,7 +24,7 @@ EPILOGUES = {
     "bias_relu": lambda sums, bias: (sums + bias).relu(),
     "relu_gradient": lambda sums, activations: sums.masked_fill(activations <= 0, 0),
     "bias_tanh": lambda sums, bias: (sums + bias).tanh(),
-    "tanh_gradient": aten.tanh_backward,
+    "tanh_gradient": lambda sums, activations: sums * (1 - activations * activations),
 }
 
 
