@@ -3,11 +3,13 @@
 import json
 import shutil
 
+import gymnasium
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from gymnasium import spaces
 from helpers import assert_same_training, main, refusal
 
 import sotarl
@@ -89,6 +91,29 @@ def test_several_action_columns_give_a_label_or_a_number_each(tmp_path):
     policy = sotarl.train("bc", config, dataset=table, folder=tmp_path).policy
     push, gear = policy(table.iloc[0])
     assert push in ("left", "right") and gear in (1, 2, 3) and policy.batch(table).shape == (200, 2)
+
+
+@pytest.mark.parametrize("is_dict", [False, True])
+def test_a_batch_has_a_row_of_labels_each_where_the_action_has_parts(is_dict, tmp_path):
+    parts = {"gear": spaces.Discrete(3, start=1), "push": spaces.Discrete(2)}
+
+    class Geared(gymnasium.Env):
+        observation_space = spaces.Box(-np.inf, np.inf, (4,))
+        action_space = spaces.Dict(parts) if is_dict else spaces.Tuple(parts.values())
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(4, np.float32), {}
+
+        def step(self, action):
+            return np.zeros(4, np.float32), 0.0, True, False, {}
+
+    table = logs().assign(gear=np.arange(200) % 3 + 1)
+    columns = {"action": list(parts), "labels": ["left", "right"]}
+    config = SMALL | KEYS | {f"replay_buffer.columns.{key}": value for key, value in columns.items()}
+    policy = sotarl.train("bc", config, env=Geared, dataset=table, folder=tmp_path).policy
+    rows = [policy(table.iloc[row]).tolist() for row in range(3)]
+    assert all(gear in (1, 2, 3) and push in ("left", "right") for gear, push in rows)
+    assert policy.batch(table[:3]).tolist() == rows
 
 
 def test_a_messy_file_gives_the_same_run_which_resumes_and_fine_tunes(tmp_path, monkeypatch):

@@ -64,7 +64,7 @@ class Policy:
         encoded = spec.observation.for_acting.encode(observation, action_mask)[None]
         actions, self._carry = self._act(encoded, torch.tensor([[float(reward)]]), self._carry, sample)
         action = spec.action.decode(actions[0])
-        return team.own_actions(action) if team else with_labels(action, spec.table)
+        return team.own_actions(action) if team else with_labels(action, spec)
 
     def batch(
         self, observations: Any, rewards: Any = None, *, action_masks: Any = None, sample: bool | None = None
@@ -87,9 +87,9 @@ class Policy:
         actions, next_carry = self._act(encoded, torch.tensor(last_rewards).float()[:, None], carry, sample)
         if self._has_memory:
             self._batch_carry = next_carry
-        decoded = spec.action.decode(actions)
-        has_labels = spec.table and spec.table.labels
-        return np.stack([with_labels(row, spec.table) for row in decoded]) if has_labels else decoded
+        if spec.table and spec.table.labels:
+            return np.stack([with_labels(spec.action.decode(row), spec) for row in actions])
+        return spec.action.decode(actions)
 
     @functools.cached_property
     def _has_memory(self) -> bool:

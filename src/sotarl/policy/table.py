@@ -58,12 +58,13 @@ def _parsed(cells: Any) -> Any:
     return cells if vector is None else vector
 
 
-def with_labels(action: Any, names: TableNames | None) -> Any:
+def with_labels(action: Any, spec: Spec) -> Any:
     """One label or, for several action columns, an array that has a label or a number for each."""
+    names = spec.table
     if not names or not names.labels:
         return action
     values = [
         names.labels[column][int(number)] if column in names.labels else number
-        for column, number in zip(names.action, np.ravel(action).tolist(), strict=True)
+        for column, number in zip(names.action, spec.action.flatten(action).tolist(), strict=True)
     ]
     return values[0] if len(values) == 1 else np.array(values, object)
