@@ -104,7 +104,10 @@ def _npz_column(archive: Any, key: str) -> Column:
 
     def read(start: int, stop: int) -> np.ndarray:
         if column_major:  # pandas gives such arrays. No row is complete until the whole array is read.
-            return np.ascontiguousarray(whole()[start:stop])
+            rows = np.ascontiguousarray(whole()[start:stop])
+            if stop == shape[0]:
+                whole.cache_clear()
+            return rows
         stream.seek(first_byte + start * row_bytes)
         return np.frombuffer(stream.read((stop - start) * row_bytes), dtype).reshape(stop - start, *shape[1:])
 

@@ -12,6 +12,7 @@ import pytest
 from gymnasium import spaces
 
 from sotarl.common.datasets import columns
+from sotarl.common.datasets.files import columns_in, open_arrays
 from sotarl.common.datasets.load import dataset_env, load_dataset
 from sotarl.common.envs.spaces import read_spaces
 from sotarl.common.errors import UserError
@@ -95,6 +96,18 @@ def test_other_dtypes_and_shapes_load_alike(save, convert):
     clean = load_dataset(save(), SPEC, False)
     other = load_dataset(save(**{key: convert(value) for key, value in six_rows().items()}), SPEC, False)
     assert other.fingerprint == clean.fingerprint
+
+
+def test_a_column_major_array_is_freed_once_it_is_read(tmp_path):
+    array = np.ones((10_000, 50), order="F")
+    np.savez(tmp_path / "pandas.npz", observations=array)
+    with open_arrays(tmp_path / "pandas.npz") as file:
+        column = columns_in(file)["observations"]
+        tracemalloc.start()
+        assert column.numbers().all()
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert held < array.nbytes / 2
 
 
 @pytest.mark.parametrize("key", six_rows())
