@@ -11,9 +11,11 @@ from pydantic import Field
 
 from sotarl import cli
 from sotarl.cli.help import meanings
+from sotarl.cli.parser import parse_command
 from sotarl.common.config import OnPolicyConfig, OptimConfig
 from sotarl.common.config.keys import dotted
 from sotarl.common.config.validation import keys_of
+from sotarl.deploy.scoring import LOGGER_KEYS
 from sotarl.scripts import SCRIPTS, Script
 from sotarl.settings.compose import from_dict
 from sotarl.settings.presets import CONFIGS, values_in
@@ -72,6 +74,13 @@ def test_a_home_folder_in_a_flag(monkeypatch):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_every_key_has_a_meaning(name):
     assert meanings(config_type(name)).keys() == keys_of(config_type(name)).keys()
+
+
+def test_the_help_of_eval_names_each_key_that_it_takes(capsys):
+    with pytest.raises(SystemExit):
+        parse_command(["eval", "--help"])
+    said = capsys.readouterr().out
+    assert [key for key in LOGGER_KEYS if f"logger.{key}" not in said] == []
 
 
 def test_help_gives_every_key_with_its_default(capsys):

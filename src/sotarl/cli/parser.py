@@ -9,7 +9,10 @@ from sotarl.cli import commands
 from sotarl.scripts import SCRIPTS
 
 CONTROLLERS = "a run folder, a policy file, module:function or random"
-PLAYING_KEYS = "seed, env.*, logger.max_test_steps, logger.test_epsilon and loss.target_return"
+PLAYING_KEYS = (
+    "seed, env.* (not the normalising ones), logger.num_test_episodes, logger.num_test_envs, "
+    "logger.max_test_steps, logger.test_epsilon, logger.test_sample, logger.info_keys and loss.target_return"
+)
 ESTIMATE_KEYS = (
     "replay_buffer.dataset (each run's own by default), replay_buffer.columns.*, replay_buffer.device, "
     "env.max_episode_steps, repeats, seed, device, threads, optim.*, compile.*, and the critic's "
