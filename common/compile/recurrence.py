@@ -116,7 +116,7 @@ class TimeLoop:
         inputs = [sources[index].requires_grad_() for index in self.wanted_inputs]
         weights = [sources[index] for index in self.wanted_weights]
         state_gradient = torch.zeros_like(state)
-        totals = [torch.zeros_like(weight) for weight in weights]
+        totals = [weight.new_zeros(weight.shape) for weight in weights]  # Contiguous, as later totals are.
 
         def forward_and_backward() -> list[Tensor]:
             next_state = self.step(state, *self.example_inputs)

@@ -29,7 +29,10 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     columns = right.shape[-1]
     if 1 < columns <= MOST_FUSED_COLUMNS and terms >= NARROW and left.stride(-1) == 1:
         # In the transpose, each sum runs along memory.
-        transposed = _stored(right.mT.clone(memory_format=torch.contiguous_format))
+        transposed = right.mT
+        # Inductor drops the copy of a contiguous slice, and in torch 2.11 `as_strided` then loses its offset.
+        if not (transposed.is_contiguous() and transposed.storage_offset()):
+            transposed = _stored(transposed.clone(memory_format=torch.contiguous_format))
         return (left.unsqueeze(-2) * transposed.unsqueeze(-3)).sum(-1)
     if terms >= NARROW and left.stride(-2) == 1 and max(rows, columns) >= NARROW and right.stride(-1) == 1:
         # A weight's gradient. Inductor's sums over the batch would wait for each addition.
@@ -69,7 +72,8 @@ def _tanh(x: Tensor) -> Tensor:
     with marking(KEEPS_NUMBERS), marking(PART_OF_TANH):
         x = x.clamp(-TANH_RANGE, TANH_RANGE)
         square = x * x
-        return _stored(x * _polynomial(TANH_NUMERATOR, square) / _polynomial(TANH_DENOMINATOR, square))
+        ratio = x * _polynomial(TANH_NUMERATOR, square) / _polynomial(TANH_DENOMINATOR, square)
+    return _stored(ratio)
 
 
 def _stored(x: Tensor) -> Tensor:
@@ -102,7 +106,7 @@ def _index_select(source: Tensor, dim: int, rows: Tensor) -> Tensor:
     """Inductor would compute an index again for each vector, and gather a reshaped row number by number."""
     if source.dtype != torch.float32 or source.shape[1:].numel() < 2 or dim != 0 or rows.dim() != 1:
         return _of_images("index_select")(source, dim, rows)
-    return _stored(aten.index(source, [_stored(rows + 0)]))
+    return _stored(aten.index(source, [_stored(rows + 0)]).contiguous())
 
 
 CPU_REWRITES: dict[Any, Callable] = {

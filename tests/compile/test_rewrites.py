@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from graph_helpers import Learner, compiler_for
 
 from sotarl.common.compile.rewrites import CPU_REWRITES
 
@@ -25,6 +26,12 @@ def test_a_product_with_few_columns(members, columns):
     torch.testing.assert_close(found, left @ right, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
+def test_a_compiled_product_with_few_columns_reads_the_right_slice():
+    x, heads = torch.randn(9, 40), torch.randn(2, 3, 40)
+    torch.testing.assert_close(compiler_for(Learner())(lambda: x @ heads[1].T)(), x @ heads[1].T)
+
+
 @pytest.mark.parametrize("members", [(), (2,)])
 @pytest.mark.parametrize("columns", [1, 3, 17])
 def test_a_narrow_weights_gradient(members, columns):
@@ -39,3 +46,4 @@ def test_rows_are_gathered_by_a_part_of_a_list():
     source = torch.randn(50, 3, 7)
     rows = torch.randint(50, (40,))[5::2]
     assert torch.equal(CPU_REWRITES[aten.index_select.default](source, 0, rows), source[rows])
+    assert CPU_REWRITES[aten.index_select.default](source.mT, 0, rows).is_contiguous()  # As torch's are.

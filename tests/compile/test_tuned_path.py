@@ -8,6 +8,7 @@ import torch
 from graph_helpers import Learner, assert_trains_as_eager, compiler_for
 from torch import nn
 
+from sotarl.common.compile.compiler import Compiler
 from sotarl.common.compile.private import inductor, recall, tuned
 from sotarl.common.compile.private.draws import with_own_draw
 from sotarl.common.compile.private.epilogues import EPILOGUES, with_epilogues
@@ -105,6 +106,36 @@ def test_tanh_and_its_gradient_are_epilogues_where_they_alone_use_the_sums():
     assert fused_in(lambda: torch.ops.aten.tanh_backward(x @ weight, x)) == ["tanh_gradient"]
     assert not fused_in(lambda: (x @ weight).tanh())
     assert not fused_in(lambda: (sums := x @ weight + bias).tanh() * sums)
+    assert fused_in(lambda: (x @ weight + weight @ x).tanh()) == ["bias_tanh"]
+
+
+def test_a_gradient_that_is_laid_out_as_permuted_activations_stays_alone():
+    grad, weight = torch.randn(2, 2, 40, 40)
+    activations = torch.randn(40, 2, 40).transpose(0, 1)
+    assert not fused_in(lambda: torch.ops.aten.threshold_backward(grad @ weight, activations, 0).tanh())
+
+
+def test_a_loop_takes_a_tanh_layer_and_a_transposed_weight(monkeypatch):
+    def replay(compiler, graph, examples):
+        fused = with_epilogues(graph, examples)
+
+        def call(*inputs):
+            assert [x.stride() for x in inputs] == [x.stride() for x in examples]  # Inductor counts on it.
+            return fused(*inputs)
+
+        return torch.no_grad()(call)
+
+    class Looping(Learner):
+        def step(self, state, now):
+            return self.network(state * self.gain + now).tanh()
+
+        def loss(self):
+            return unroll(self.step, self.batch, [self.batch.expand(4, -1, -1)]).mean()
+
+    monkeypatch.setattr(Compiler, "_compile_graph", replay)
+    agent = Looping(lambda: nn.Linear(64, 64))
+    agent.batch, agent.gain = torch.randn(8, 64), nn.Parameter(torch.randn(64, 8).T)
+    assert type(assert_trains_as_eager(agent).inductor) is tuned.TunedInductor
 
 
 @pytest.mark.slow

@@ -84,6 +84,7 @@ def _fuse(product: Node) -> bool:
     last.target, last.args = torch.ops.sotarl.product.default, (*product.args, extra, epilogue)
     for node in reversed(replaced):
         node.graph.erase_node(node)
+    last.meta.pop(PART_OF_TANH, None)  # Or a product that gives its `extra` would take it for a tanh.
     return True
 
 
@@ -94,14 +95,16 @@ def _chain_from(product: Node) -> list[Node]:
     node = product.next
     while len(chain[-1].users) == 1 and chain[-1].target not in LAST_STEPS:
         if node in chain[-1].users and PART_OF_TANH in node.meta:
-            while chain[-1].target is not aten.as_strided.default:  # Its last step.
+            while PART_OF_TANH in node.meta:
                 chain.append(node)
                 node = node.next
             break
         if node in chain[-1].users:
             if node.target not in (*RESHAPES, aten.add.Tensor, *LAST_STEPS) or node.args[0] is not chain[-1]:
                 break
-            if (node.meta["val"].shape, node.meta["val"].dtype) != (result.shape, result.dtype):
+            # A gradient is laid out as its activations are, and later views count on that.
+            value = node.meta["val"]
+            if (value.shape, value.dtype) != (result.shape, result.dtype) or not value.is_contiguous():
                 break
             chain.append(node)
         elif hasattr(node.target, "_schema") and may_write(node.target):
