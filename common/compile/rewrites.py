@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sotarl.common.compile.numbers import KEEPS_NUMBERS
-from sotarl.common.compile.private.tracing import marking
+from sotarl.common.compile.private.tracing import PART_OF_TANH, marking
 
 aten = torch.ops.aten
 LARGEST_FUSED_PRODUCT = 32_768  # multiplications
@@ -18,7 +18,6 @@ MOST_FUSED_COLUMNS = 4
 TANH_RANGE = 7.9
 TANH_NUMERATOR = (1.54895118e-08, 2.20668632e-05, 0.00358163873, 0.134528549, 1.0)
 TANH_DENOMINATOR = (8.62367178e-07, 0.000342797663, 0.0262023215, 0.467861847, 1.0)
-PART_OF_TANH = "part_of_tanh"  # In the `meta` of its nodes, so that a product's kernel can take them over.
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:

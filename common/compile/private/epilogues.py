@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from sotarl.common.compile.private.products import product_source
-from sotarl.common.compile.private.tracing import PRODUCTS, may_write
-from sotarl.common.compile.rewrites import PART_OF_TANH
+from sotarl.common.compile.private.tracing import PART_OF_TANH, PRODUCTS, may_write
 
 aten = torch.ops.aten
 LAST_STEPS = (aten.relu.default, aten.threshold_backward.default, aten.tanh_backward.default)

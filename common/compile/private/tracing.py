@@ -18,6 +18,8 @@ from torch.utils._pytree import tree_leaves
 
 # A rewritten product's last node has the two matrices in its `meta`, as "factors".
 PRODUCTS = (torch.ops.aten.mm.default, torch.ops.aten.bmm.default)
+# In the `meta` of a rewritten tanh's nodes, so that a product's kernel can take them over.
+PART_OF_TANH = "part_of_tanh"
 
 
 class _OnlyFakes(FakeTensorMode):
