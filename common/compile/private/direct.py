@@ -116,8 +116,8 @@ class _ProductReplacer(ast.NodeTransformer):
                 tensors = [left, right, keyword.value, extra]
             case _:
                 return node
-        layouts: Any = tuple(map(self.layout_of, tensors))
-        if all(x is not None for x in layouts) and (source := product_source(*layouts, epilogue=epilogue)):
+        arguments: Any = (*map(self.layout_of, tensors), epilogue)
+        if all(x is not None for x in arguments) and (source := product_source(*arguments)):
             return ast.Call(ast.Name(self.kernels.add(self.scope, source, len(tensors))), tensors, [])
         return node
 

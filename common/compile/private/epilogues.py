@@ -4,7 +4,7 @@ Inductor cannot fuse anything with a product, so it would make one more pass ove
 """
 
 import copy
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ LAST_STEPS = (aten.relu.default, aten.threshold_backward.default, aten.tanh_back
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
 LEAST_SUMMED_SIDE = 32
 # The plain forms. They run only where direct.py has no kernel for the layouts that Inductor chose.
-EPILOGUES = {
+EPILOGUES: dict[str, Any] = {
     "none": lambda sums, _: sums,
     "bias_relu": lambda sums, bias: (sums + bias).relu(),
     "relu_gradient": lambda sums, activations: sums.masked_fill(activations <= 0, 0),
@@ -75,12 +75,13 @@ def _fuse(product: Node) -> bool:
             chain, extra, epilogue = [product], product.args[0], "none"  # Inductor would make it a sum.
         case _:
             return False
-    tensors: Any = (*product.args, product, extra)
-    layouts: Any = [_layout(node) for node in tensors if "val" in node.meta]
-    if len(layouts) < len(tensors) or not product_source(*layouts, epilogue=epilogue):
+    left, right = cast(tuple[Node, Node], product.args)
+    if not all("val" in node.meta for node in (left, right, extra)):
+        return False
+    if not product_source(_layout(left), _layout(right), _layout(product), _layout(extra), epilogue):
         return False
     *replaced, last = chain
-    last.target, last.args = torch.ops.sotarl.product.default, (*product.args, extra, epilogue)
+    last.target, last.args = torch.ops.sotarl.product.default, (left, right, extra, epilogue)
     for node in reversed(replaced):
         node.graph.erase_node(node)
     last.meta.pop(PART_OF_TANH, None)  # Or a product that gives its `extra` would take it for a tanh.

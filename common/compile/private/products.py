@@ -287,9 +287,10 @@ def product_source(
     in_blocks = _in_blocks(left, right)
     if in_blocks is None or not out.stride(2) == extra.stride(2) == 1 or 1 not in right.stride()[1:]:
         return None
-    layout = [rows, columns, terms, *left.stride()[1:], *right.stride()[1:], out.stride(1), int(in_blocks)]
+    layout = [rows, columns, terms, *left.stride()[1:], *right.stride()[1:], out.stride(1)]
+    options: list[int | str] = [int(in_blocks)]
     if epilogue != "none":
-        layout += [f"products::{epilogue}", extra.stride(1)]
+        options += [f"products::{epilogue}", extra.stride(1)]
     threads = torch.get_num_threads()
     if count * max(rows, FEW_ROWS) * columns * terms < threads * LEAST_SHARE:
         threads = 1
@@ -298,5 +299,5 @@ def product_source(
         pragma=f"#pragma omp parallel for num_threads({threads})" if threads > 1 else "",
         count=count,
         shares=threads // math.gcd(threads, count),
-        layout=", ".join(map(str, layout)),
+        layout=", ".join(map(str, layout + options)),
     )
