@@ -4,11 +4,11 @@ device: cpu
 optim:
   lr: 3.0e-3
   weight_decay: 0.05
-  gradient_steps: 50_000
+  gradient_steps: 30_000
 network:
   hidden_sizes: [128, 128, 128, 128, 128]
   conv_channels: [16, 32, 32]
   history_length: 1
 logger:
-  eval_iter: 25_000
+  eval_iter: 15_000
   num_test_episodes: 50
