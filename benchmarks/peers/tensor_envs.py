@@ -1,4 +1,4 @@
-"""PPO on tensor envs, on one core and in CPU time: beside Rejax, with evaluation, and with more envs."""
+"""PPO on tensor envs, on one core and in CPU time: with the default evaluation, and with more envs."""
 
 import json
 import statistics
@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.method import command_line, pinned, print_header, print_row, rate, ratio
-from benchmarks.peers.contender import ROOT, Contender
+from benchmarks.method import command_line, pinned, print_header, print_row
+from benchmarks.peers.contender import Contender
 from benchmarks.peers.tensor_cases import PEER_CASES, SCALING_CASES, TURNS
 
 SOTARL = [sys.executable, "-m", "benchmarks.peers.tensor_ppo"]
@@ -21,15 +21,6 @@ def run_in_turns(commands: list[list[str]]) -> list[dict[str, Any]]:
             for contender in contenders:
                 contender.take_turn()
         return [json.loads((contender.folder / "result.json").read_text()) for contender in contenders]
-
-
-def compare_with_rejax(names: list[str], rejax_python: Path) -> None:
-    print_header(["PPO on"], ["sotarl, frames/s", "Rejax, frames/s", "Ratio"])
-    for name in names:
-        case = PEER_CASES[name]
-        rejax = [str(rejax_python.absolute()), "-m", "benchmarks.peers.rejax_ppo", name]
-        ours, theirs = (result["seconds"] for result in run_in_turns([[*SOTARL, name], rejax]))
-        print_row(case.env, rate(case.turn, ours), rate(case.turn, theirs), ratio(theirs, ours))
 
 
 def compare_with_defaults() -> None:
@@ -56,17 +47,10 @@ def compare_sizes() -> None:
 
 
 def main() -> None:
-    parser = command_line(__doc__, [*PEER_CASES, "defaults", "scaling"])
-    parser.add_argument("--rejax", type=Path, default=ROOT / ".venv-rejax/bin/python", help="its Python")
-    options = parser.parse_args()
-    if names := [name for name in options.cases if name in PEER_CASES]:
-        compare_with_rejax(names, options.rejax)
-    if "defaults" in options.cases:
+    tables = {"defaults": compare_with_defaults, "scaling": compare_sizes}
+    for name in command_line(__doc__, tables).parse_args().cases:
+        tables[name]()
         print()
-        compare_with_defaults()
-    if "scaling" in options.cases:
-        print()
-        compare_sizes()
 
 
 if __name__ == "__main__":

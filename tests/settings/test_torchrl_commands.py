@@ -1,7 +1,7 @@
 """The lines that people bring from TorchRL's scripts."""
 
 import pytest
-from helpers import compose, main, settings, summary
+from helpers import compose, is_offline, main, settings, summary
 
 from sotarl import UserError
 from sotarl.common.config.keys import flatten
@@ -123,7 +123,8 @@ def test_a_command_gives_its_settings(name, line, expected):
 )
 def test_a_command_runs(name, line):
     short_evaluation = ["logger.num_test_episodes=1", "logger.max_test_steps=20"]
-    main(name, *line.split(), "logger.backend=", *short_evaluation, "hydra.run.dir=run")
+    example_data = ["budget=smoke"] if is_offline(name) else []
+    main(name, *line.split(), "logger.backend=", *short_evaluation, *example_data, "hydra.run.dir=run")
     assert summary("run")["status"] == "finished"
 
 
