@@ -55,15 +55,31 @@ class ReplayBuffer:
         storage_device: torch.device | str | None = None,
         lookahead: int | None = None,
     ) -> None:
-        scratch_dir = None if scratch_dir is None else Path(scratch_dir).expanduser()
-        share_frames = share_frames or frame_stack != 1
-        arguments = locals()
-        self._options = BufferOptions(*(arguments[field.name] for field in dataclasses.fields(BufferOptions)))
+        folder = None if scratch_dir is None else Path(scratch_dir).expanduser()
+        self._options = BufferOptions(
+            size=size,
+            batch_size=batch_size,
+            num_envs=num_envs,
+            storage=storage,
+            scratch_dir=folder,
+            replacement=replacement,
+            prioritized=prioritized,
+            alpha=alpha,
+            beta=beta,
+            eps=eps,
+            slice_length=slice_length,
+            n_step=n_step,
+            gamma=gamma,
+            frame_stack=frame_stack,
+            frame_key=frame_key,
+            share_frames=share_frames or frame_stack != 1,
+            lookahead=lookahead,
+        )
         self._device = torch.empty(0, device=device).device  # With its index, as in "cuda:0".
         if storage_device is None:
-            storage_device = self._device if scratch_dir is None else "cpu"
+            storage_device = self._device if folder is None else "cpu"
         storage_device = torch.empty(0, device=storage_device).device
-        if scratch_dir is not None and storage_device.type != "cpu":
+        if folder is not None and storage_device.type != "cpu":
             raise UserError(f"scratch_dir keeps the rows on disk. Drop storage_device={storage_device}.")
         if storage == "list" and storage_device != self._device:
             raise UserError("storage='list' keeps its items on `device`. Drop storage_device.")
@@ -92,9 +108,11 @@ class ReplayBuffer:
 
     def extend(self, batch: Batch | Sequence[TensorDictBase]) -> None:
         """Copy in a TensorDict of [steps] or [envs, steps], or a flat dict of [envs, steps, ...] arrays."""
-        contents = self._contents or self._contents_for(batch)
-        count = contents.add(batch)
-        if self._contents is None:
+        if self._contents is not None:
+            count = self._contents.add(batch)
+        else:
+            contents = self._contents_for(batch)
+            count = contents.add(batch)
             self._contents = contents  # Only now, so that a refused batch does not fix the layout.
         if count:
             self._empty = False
@@ -165,20 +183,12 @@ class ReplayBuffer:
 
     def load(self, folder: Path | str) -> None:
         """Restore a save in place, so compiled code stays valid. A refused save changes nothing."""
-        header = files.read_header(Path(folder))
-        for name, value in self._options.fixed_by_contents().items():
-            if (saved := header["options"][name]) != value:
-                raise UserError(
-                    f"The replay buffer in {folder} was saved with {name}={saved}, but this one has "
-                    f"{name}={value}. Use the saved value, or start with an empty buffer."
-                )
-        if self._options.storage == "list":
-            self._contents = ItemList(self._ring, self._sampler, header["items"] or [])
-        elif header["layout"] is not None:
-            self._allocate(Layout.from_json(header["layout"]))
-        self._clear()
-        files.read_into(Path(folder), self._state(header))
-        self._empty = len(self) == 0
+        saved = files.SavedBuffer(Path(folder))
+        if self._empty:
+            self._load_or_stay_empty(saved)
+        else:
+            saved.verify()  # Loading overwrites the rows, so this takes a pass of its own.
+            self._load(saved)
 
     def extend_from(self, folder: Path | str, limit: int) -> int:
         """Add up to `limit` of the newest rows of a save with these options, and return how many.
@@ -240,6 +250,38 @@ class ReplayBuffer:
             slots = self._ring.following(slots, steps)
             extras = {key: extra[:, None].repeat(1, steps) for key, extra in extras.items()}
         return slots, extras
+
+    def _load(self, saved: files.SavedBuffer) -> None:
+        for name, value in self._options.fixed_by_contents().items():
+            saved_value = saved.header["options"][name]
+            if saved_value != value:
+                raise UserError(
+                    f"The replay buffer in {saved.folder} was saved with {name}={saved_value}, but "
+                    f"this one has {name}={value}. Use the saved value, or start with an empty buffer."
+                )
+        if self._options.storage == "list":
+            self._contents = ItemList(self._ring, self._sampler)
+            self._contents.allocate(saved.header["items"] or [])
+        elif saved.header["layout"] is not None:
+            self._allocate(Layout.from_json(saved.header["layout"]))
+        self._clear()
+        saved.read_into(self._state(saved.header))
+        self._empty = len(self) == 0
+
+    def _load_or_stay_empty(self, saved: files.SavedBuffer) -> None:
+        """Reads the file once. An empty buffer has little state, so it can be put back after a failure."""
+        contents = self._contents
+        empty_state = [(tensor, tensor.clone()) for tensor in self._state(self._header())]
+        try:
+            self._load(saved)
+        except Exception as error:
+            self._clear()
+            self._contents = contents
+            for tensor, value in empty_state:
+                tensor.copy_(value)
+            if not isinstance(error, files.DamagedSaveError):
+                saved.verify()  # A damaged header can cause any error. If so, that is the one to show.
+            raise
 
     def _count(self, batch_size: int | None) -> int:
         # A graph may be traced ahead of the first extend. torch.compile, though, runs what it traces.

@@ -45,44 +45,49 @@ def write(folder: Path, header: dict[str, Any], tensors: Iterable[Tensor]) -> No
             partial.unlink(missing_ok=True)
 
 
-def read_header(folder: Path) -> dict[str, Any]:
-    """Checks both files, in a pass of its own, as loading overwrites a buffer's rows."""
-    try:
-        header = json.loads((folder / HEADER).read_text())
-        version, expected = header["format_version"], header.pop("crc32", None)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise _damaged(folder, f"{HEADER} is unreadable ({error})") from error
-    if version != FORMAT_VERSION:
-        raise UserError(
-            f"The replay buffer in {folder} has format_version {version}, but this sotarl reads "
-            f"{FORMAT_VERSION}. Load it with the version that saved it."
+class SavedBuffer:
+    """Until `verify` or `read_into` has returned, the header may be damaged."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self.header = json.loads((folder / HEADER).read_text())
+            version = self.header["format_version"]
+            self._checksum = self.header.pop("crc32", None)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise self._damaged(f"{HEADER} is unreadable ({error})") from error
+        if version != FORMAT_VERSION:
+            raise UserError(
+                f"The replay buffer in {folder} has format_version {version}, but this sotarl reads "
+                f"{FORMAT_VERSION}. Load it with the version that saved it."
+            )
+
+    def verify(self) -> None:
+        self.read_into([])
+
+    def read_into(self, tensors: Iterable[Tensor]) -> None:
+        """Fills the tensors, and checks the whole file in the same pass."""
+        checksum = _header_checksum(self.header)
+        staging = torch.empty(CHUNK_BYTES, dtype=torch.uint8)
+        try:
+            with (self.folder / TENSORS).open("rb") as file:
+                for chunk in _chunks(tensors):
+                    data = staging[: len(chunk)]
+                    if file.readinto(data.numpy().data) != len(chunk):
+                        raise self._damaged(f"{TENSORS} is cut short, or {HEADER} is damaged")
+                    checksum = zlib.crc32(data.numpy().data, checksum)
+                    chunk.copy_(data)
+                while rest := file.read(CHUNK_BYTES):
+                    checksum = zlib.crc32(rest, checksum)
+        except OSError as error:
+            raise self._damaged(f"{TENSORS} is unreadable ({error})") from error
+        if checksum != self._checksum:
+            raise self._damaged(f"{TENSORS} or {HEADER} is damaged or cut short")
+
+    def _damaged(self, cause: str) -> DamagedSaveError:
+        return DamagedSaveError(
+            f"Cannot load the replay buffer in {self.folder}: {cause}. Use another save, or start empty."
         )
-    checksum = _header_checksum(header)
-    try:
-        with (folder / TENSORS).open("rb") as file:
-            while data := file.read(CHUNK_BYTES):
-                checksum = zlib.crc32(data, checksum)
-    except OSError as error:
-        raise _damaged(folder, f"{TENSORS} is unreadable ({error})") from error
-    if checksum != expected:
-        raise _damaged(folder, f"{TENSORS} or {HEADER} is damaged or cut short")
-    return header
-
-
-def read_into(folder: Path, tensors: Iterable[Tensor]) -> None:
-    staging = torch.empty(CHUNK_BYTES, dtype=torch.uint8)
-    with (folder / TENSORS).open("rb") as file:
-        for chunk in _chunks(tensors):
-            data = staging[: len(chunk)]
-            if file.readinto(data.numpy().data) != len(chunk):
-                raise _damaged(folder, f"{TENSORS} is cut short")
-            chunk.copy_(data)
-
-
-def _damaged(folder: Path, cause: str) -> DamagedSaveError:
-    return DamagedSaveError(
-        f"Cannot load the replay buffer in {folder}: {cause}. Use another save, or start empty."
-    )
 
 
 def _chunks(tensors: Iterable[Tensor]) -> Iterator[Tensor]:

@@ -17,16 +17,10 @@ from sotarl.common.replay.samplers import Sampler
 class ItemList:
     """It has the methods of `TransitionTable` that such items allow."""
 
-    def __init__(self, ring: Ring, sampler: Sampler, saved_layouts: Iterable[dict[str, Any]] = ()) -> None:
-        """It makes room for the items of a save, if it is given their layouts."""
+    def __init__(self, ring: Ring, sampler: Sampler) -> None:
         self._ring = ring
         self._sampler = sampler
         self._items: dict[int, Rows] = {}  # By slot.
-        for slot, saved in enumerate(saved_layouts):
-            self._items[slot] = {
-                key: torch.empty(shape, dtype=dtype, device=ring.device)
-                for key, (shape, dtype) in Layout.from_json(saved).fields.items()
-            }
 
     def add(self, batch: Iterable[Any]) -> int:
         items = [self._copy(item) for item in batch]
@@ -67,6 +61,17 @@ class ItemList:
             layouts.append(Layout(fields, {}).to_json())
         return {"items": layouts}
 
+    def allocate(self, saved_layouts: list[dict[str, Any]]) -> None:
+        for slot, saved in enumerate(saved_layouts):
+            layout = Layout.from_json(saved)
+            self._items[slot] = {
+                key: torch.empty(shape, dtype=dtype, device=self._ring.device)
+                for key, (shape, dtype) in layout.fields.items()
+            }
+
     def state(self, header: dict[str, Any]) -> list[Tensor]:
-        """In the order of a saved layout, whatever the order in which the keys came."""
-        return [item[key] for _, item in sorted(self._items.items()) for key in sorted(item, key=path_of)]
+        tensors = []
+        for _, item in sorted(self._items.items()):
+            # In the order of a saved layout, whatever the order in which the keys came.
+            tensors += [item[key] for key in sorted(item, key=path_of)]
+        return tensors
