@@ -55,7 +55,7 @@ def test_the_agents_terms_and_the_envs():
     decoded = spec.decode(action)
     assert decoded["gear"] == 1 and decoded["valve"] == 25
     assert decoded["arm"][0] == pytest.approx([0, 10]) and decoded["arm"][1].tolist() == [1, 0]
-    assert spec.encode(decoded) == pytest.approx(action)
+    assert spec.encode_values(spec.flatten(decoded)) == pytest.approx(action)
     assert spec.in_terms_of(spec, action) == pytest.approx(action)
     random = spec.random(500)
     assert set(map(tuple, random[:, CHOICES].tolist())) == set(JOINT)
@@ -68,7 +68,7 @@ def test_encode_undoes_decode_for_every_kind(part):
     for each in getattr(space, "spaces", [space]):
         spec = read_spaces(Panel.observation_space, each).action
         for action in spec.random(10).numpy():
-            encoded = spec.encode(spec.decode(action))
+            encoded = spec.encode_values(spec.flatten(spec.decode(action)))
             assert encoded.dtype == action.dtype and encoded == pytest.approx(action, abs=1e-6)
 
 
