@@ -196,7 +196,9 @@ def constant_rates(name):
     rates += ["loss.anneal_bonus=false"] * (name == "rnd")
     if name == "self_play":
         rates += [f"loss.{key}=0" for key in ("random_moves", "entropy_coeff", "final_entropy_coeff")]
-    rates += [f"loss.{key}=0" for key in ("sharpening", "greedy_share") if hasattr(cfg.loss, key)]
+    loss = getattr(cfg, "loss", None)
+    rates += [f"loss.{key}=0" for key in ("sharpening", "greedy_share") if hasattr(loss, key)]
+    rates += ["imitation.teacher_share=0"] * (name == "dagger")
     return rates + ["replay_buffer.beta=1"] * (replays_transitions(name) and cfg.replay_buffer.prb)
 
 
