@@ -192,7 +192,7 @@ def test_the_on_policy_example_learns_from_its_own_reward():
 @pytest.mark.slow
 def test_networks():
     follow("networks.md")
-    assert statuses() == ["finished"] * 4 and Path("fourier.pt2").is_file()
+    assert statuses() == ["finished"] * 6 and Path("fourier.pt2").is_file()
 
 
 def test_the_examples_of_extending_are_short():
@@ -203,7 +203,7 @@ def test_the_examples_of_extending_are_short():
 @pytest.mark.slow
 def test_tasks():
     follow("tasks.md")
-    assert statuses() == ["finished"] * 7
+    assert statuses() == ["finished"] * 10
 
 
 CHOICES = re.findall(r"\| `(sotarl train .*)` \|", (ROOT / "docs/choosing.md").read_text())

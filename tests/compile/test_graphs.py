@@ -148,12 +148,12 @@ def test_no_python_runs_again_as_the_buffer_fills_and_the_rate_changes(name, rep
 
         # Acting and updating; a third holds the delayed or periodic update, or a rollout's targets.
         has_third = getattr(loop.agent, "delay", None) is not None
-        has_third |= name in ("mrq", "ppo", "mappo", "pqn", "rnd", "self_play", "gail")
+        has_third |= name in ("mrq", "ppo", "ppo_lagrangian", "mappo", "pqn", "rnd", "self_play", "gail")
         expected = 2 + has_third - is_offline(name)
         # Dreamer's update has three stages, and two loops with a step each way.
         # DreamerV3's has one stage, and imagines with no step backwards.
-        # MAPPO's memory adds one that stores the carry, and one such loop.
-        assert len(replayed) == traced == {"dreamer": 8, "dreamer_v3": 5, "mappo": 6}.get(name, expected)
+        # MAPPO's memory adds one such loop.
+        assert len(replayed) == traced == {"dreamer": 8, "dreamer_v3": 5, "mappo": 5}.get(name, expected)
         assert all(not torch.equal(value, before[key]) for key, value in loop.agent.named_parameters()
                    if value.requires_grad)  # fmt: skip
 
