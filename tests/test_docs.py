@@ -355,7 +355,8 @@ def test_building_blocks():
 
 
 @pytest.mark.slow
-def test_the_readmes_commands():
+def test_the_readmes_commands(monkeypatch):
+    monkeypatch.delitem(sys.modules, "my_envs", raising=False)  # Another page has one of that name.
     Path("my_envs.py").write_text(
         "import gymnasium\ngymnasium.register('Foo-v0', gymnasium.spec('CartPole-v1').entry_point)"
     )
