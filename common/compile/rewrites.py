@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sotarl.common.compile.numbers import KEEPS_NUMBERS
+from sotarl.common.compile.private.products import TANH_DENOMINATOR, TANH_NUMERATOR, TANH_RANGE
 from sotarl.common.compile.private.tracing import PART_OF_TANH, marking
 
 aten = torch.ops.aten
@@ -14,10 +15,6 @@ LARGEST_FUSED_PRODUCT = 32_768  # multiplications
 SMALLEST_BLAS_PRODUCT = 400  # Below this, for each matrix of a batch, ATen runs a scalar loop.
 NARROW = 32  # columns
 MOST_FUSED_COLUMNS = 4
-# A minimax fit of tanh(x) / x in powers of x squared. Beyond its range, tanh is within 3e-7 of 1.
-TANH_RANGE = 7.9
-TANH_NUMERATOR = (1.54895118e-08, 2.20668632e-05, 0.00358163873, 0.134528549, 1.0)
-TANH_DENOMINATOR = (8.62367178e-07, 0.000342797663, 0.0262023215, 0.467861847, 1.0)
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ in the cache.
 """
 
 import math
+from string import Template
 
 import torch
 from torch import Tensor
@@ -20,8 +21,12 @@ FEW_ROWS = 4
 # A short batch streams through a right operand that is past the cache, if its lines fit in one block.
 LEAST_STREAMED, LONGEST_STREAMED_LINE = 2**18, 512
 LEAST_SHARE = 2**17  # multiplications for each thread. Fewer do not repay its waking.
+# A minimax fit of tanh(x) / x in powers of x squared. Beyond its range, tanh is within 3e-7 of 1.
+TANH_RANGE = 7.9
+TANH_NUMERATOR = (1.54895118e-08, 2.20668632e-05, 0.00358163873, 0.134528549, 1.0)
+TANH_DENOMINATOR = (8.62367178e-07, 0.000342797663, 0.0262023215, 0.467861847, 1.0)
 
-TEMPLATES = """
+TEMPLATES = Template("""
 namespace products {
 using Vector = at::vec::Vectorized<float>;
 constexpr int LANES = Vector::size();
@@ -34,13 +39,13 @@ enum Epilogue { none, bias_relu, relu_gradient, bias_tanh, tanh_gradient };
 
 // The ratio of polynomials from rewrites.py.
 C10_ALWAYS_INLINE Vector tanh(Vector x) {
-    x = clamp(x, Vector(-7.9f), Vector(7.9f));
+    x = clamp(x, Vector(-$range), Vector($range));
     const Vector square = x * x;
     const auto quartic = [&](Vector a, Vector b, Vector c, Vector d) {
         return fmadd(fmadd(fmadd(fmadd(a, square, b), square, c), square, d), square, Vector(1.f));
     };
-    return x * quartic(1.54895118e-08f, 2.20668632e-05f, 0.00358163873f, 0.134528549f)
-        / quartic(8.62367178e-07f, 0.000342797663f, 0.0262023215f, 0.467861847f);
+    return x * quartic($numerator)
+        / quartic($denominator);
 }
 
 // Calls f(start, size) for each piece of a length that starts in [from, to). The size is a constant.
@@ -236,7 +241,11 @@ struct Product {
     }
 };
 }
-"""
+""").substitute(
+    range=f"{TANH_RANGE}f",
+    numerator=", ".join(f"{x}f" for x in TANH_NUMERATOR[:-1]),
+    denominator=", ".join(f"{x}f" for x in TANH_DENOMINATOR[:-1]),
+)
 KERNEL = """
 void kernel(const float* left, const float* right, float* out, const float* extra) {{
     {pragma}
