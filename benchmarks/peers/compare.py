@@ -55,10 +55,8 @@ def tensor_command(name: str, library: str) -> list[str]:
 def workloads() -> dict[str, Workload]:
     found = {}
     for name, case in CASES.items():
-        command, count = (
-            functools.partial(training_command, name),
-            functools.partial(counted_operations, name),
-        )
+        command = functools.partial(training_command, name)
+        count = functools.partial(counted_operations, name)
         found[name] = Workload(case.title, case.turn, case.turns, command, case.peers, count)
     for name, case in PEER_CASES.items():
         inputs, actions = TENSOR_SIZES[name]
@@ -83,11 +81,11 @@ def compare(workload: Workload) -> list[str]:
     commands = {library: workload.command(library) for library in ("sotarl", *workload.peers)}
     turns: dict[str, list[float]] = {library: [] for library in commands}
     peaks = []
-    with side_by_side(commands, meanwhile=workload.operations_for_a_frame) as (contenders, operations):
+    with side_by_side(commands, meanwhile=workload.operations_for_a_frame) as (calls, operations):
         for _ in range(workload.turns):
             peaks.append(peak_operations_per_second())
-            for library, contender in contenders.items():
-                turns[library].append(contender.take_turn())
+            for library, take_turn in calls.items():
+                turns[library].append(take_turn())
     ours = turns["sotarl"]
     fastest = min(workload.peers, key=lambda peer: statistics.median(turns[peer]))
     peak = statistics.median(peaks)

@@ -80,8 +80,8 @@ def side_by_side(
     checkouts: dict[str, Path] | None = None,
     on_two_cores: str | None = None,
     meanwhile: Callable[[], Any] = lambda: None,
-) -> Iterator[tuple[dict[str, Contender], Any]]:
-    """Starts them all at once, as that is not timed, and then moves them to one core."""
+) -> Iterator[tuple[dict[str, Callable[[], float]], Any]]:
+    """Starts them all at once, as that is not timed, and moves them to one core. Gives each one's turn."""
     cores = sorted(os.sched_getaffinity(0))
 
     def start(name: str, core: int) -> Contender:
@@ -98,4 +98,4 @@ def side_by_side(
             cleanup.enter_context(contender.process)
             pin(contender.process.pid, cores[-2:] if name == on_two_cores else cores[-1:])
         with pinned():
-            yield contenders, other_work.result()
+            yield {name: each.take_turn for name, each in contenders.items()}, other_work.result()

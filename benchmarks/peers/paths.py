@@ -15,8 +15,7 @@ COLUMNS = {
 def measure(name: str) -> list[str]:
     case = CASES[name]
     commands = {library: training_command(name, library) for pair in COLUMNS.values() for library in pair}
-    with side_by_side(commands, on_two_cores="sotarl-threads") as (contenders, _):
-        calls = {library: contender.take_turn for library, contender in contenders.items()}
+    with side_by_side(commands, on_two_cores="sotarl-threads") as (calls, _):
         turns = take_turns(calls, seconds=0, rounds=min(case.turns, 5))
     ratios = [ratio(turns[other], turns[library]) for library, other in COLUMNS.values()]
     return [case.title, rate(case.turn, turns["sotarl"]), *ratios]

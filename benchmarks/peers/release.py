@@ -36,9 +36,8 @@ def measure(name: str, old_checkout: Path) -> list[str]:
         case = LOOP_CASES[name]
         command = training_command(name, "sotarl")
         env, rounds = case.env, case.turns
-    with side_by_side({"new": command, "old": command}, {"old": old_checkout}) as (contenders, _):
+    with side_by_side({"new": command, "old": command}, {"old": old_checkout}) as (calls, _):
         # With no seconds to fill, each round is one turn of each.
-        calls = {side: contender.take_turn for side, contender in contenders.items()}
         turns = take_turns(calls, seconds=0, rounds=rounds)
     speeds = [rate(case.turn, turns[side]) for side in ("new", "old")]
     return [name, env, *speeds, ratio(turns["old"], turns["new"])]
