@@ -63,7 +63,8 @@ def _keep_layouts_for(draw: Node) -> None:
         if isinstance(value, Tensor) and value.ndim > 1:
             strides = torch.empty_strided(value.shape, value.stride(), device="meta").clone().stride()
             with draw.graph.inserting_before(draw):
-                copy = draw.graph.call_function(torch.ops.aten.clone.default, (source,))
+                # Inductor would drop a `clone`, and in torch 2.11 `as_strided` then loses a slice's offset.
+                copy = draw.graph.call_function(torch.ops.aten.mul.Tensor, (source, True))
                 kept = draw.graph.call_function(
                     torch.ops.aten.as_strided.default, (copy, [*value.shape], strides)
                 )

@@ -209,3 +209,9 @@ def test_noise_is_the_same_where_the_compiler_would_transpose_a_tensor():
             return ((torch.nn.functional.dropout(action) + torch.randn_like(action)) * action).mean()
 
     assert_trains_as_eager(Noisy())
+
+
+@pytest.mark.slow
+def test_a_draw_reads_the_right_slice():
+    means = torch.randn(3, 4, 8)
+    torch.testing.assert_close(compiler_for(Learner())(lambda: torch.normal(means[2], 0.0))(), means[2])
