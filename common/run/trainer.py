@@ -197,6 +197,7 @@ class Trainer:
             except Exception as error:
                 failure = error
             self.loop.compiler.follow_changes()
+            self.policy_saved_at = None  # It may have changed the weights.
         if self.ranks.from_first(failure is not None):
             self._save()
         if failure is not None:

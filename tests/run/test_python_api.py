@@ -16,6 +16,7 @@ from python_envs import SMOKE, Walk, make_walk
 
 import sotarl
 from sotarl import UserError, cli
+from sotarl.algos.sac.sac import SAC
 from sotarl.common.timing import timeit
 
 
@@ -80,6 +81,22 @@ def test_the_callback_cannot_disturb_the_run_even_with_a_run_of_its_own():
     sotarl.train("ppo", SMOKE, env=make_walk, folder="alone")
     assert rows == run.metrics
     assert_same_training("watched", "alone")
+
+
+def test_the_final_policy_has_what_the_last_callback_did_to_the_weights():
+    agents = []
+
+    class Reachable(SAC):
+        def after_update(self, updates):
+            agents[:] = [self]
+
+    def zero_at_the_end(row):
+        if row["step"] == 256:
+            for weight in agents[0].actor.parameters():
+                weight.detach().zero_()
+
+    run = sotarl.train(Reachable, SMOKE, env=make_walk, on_log=zero_at_the_end)
+    assert not run.policy(make_walk().reset()[0]).any()
 
 
 def test_a_true_callback_finishes_the_run_and_another_call_continues_it_exactly():
