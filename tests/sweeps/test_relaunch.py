@@ -126,6 +126,29 @@ def test_an_edited_script_gets_new_folders(monkeypatch, capsys):
     assert not Path("sweep/3").exists()
 
 
+TAUGHT = """
+from sotarl import main
+from sotarl.algos.dagger.dagger import DAgger
+
+
+def expert(observation):
+    return 0
+
+
+if __name__ == "__main__":
+    main(DAgger, "dagger")
+"""
+
+
+def test_an_edited_teacher_in_the_script_gets_new_folders(monkeypatch):
+    keys = ["env.name=CartPole-v1", "teacher=__main__:expert", "hydra.sweep.dir=sweep"]
+    for text in TAUGHT, TAUGHT.replace("return 0", "return 1"), TAUGHT:
+        Path("taught.py").write_text(text)
+        monkeypatch.setattr(sys, "argv", ["taught.py", "-m", *SMALL, *keys])
+        runpy.run_path("taught.py", run_name="__main__")
+    assert [summary(folder)["status"] for folder in Path("sweep").glob("[0-9]")] == ["finished"] * 2
+
+
 @pytest.mark.slow
 def test_what_a_script_sets_under_main_holds_in_joblibs_workers():
     Path("variant.py").write_text(VARIANT)

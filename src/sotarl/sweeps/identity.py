@@ -15,11 +15,11 @@ from sotarl.common.envs.arguments import digest_of, resolved
 from sotarl.common.errors import UserError
 from sotarl.common.run.folder import read_summary
 from sotarl.common.run.identity import Identity
-from sotarl.common.run.resume import MAY_CHANGE_ON_RESUME
+from sotarl.common.run.resume import MAY_CHANGE_ON_RESUME, TEACHER_PARTS
 from sotarl.jobs import Job, with_dataset_found
 from sotarl.scripts import Script
 
-CODE_PARTS = ("code", "env_code", "env_in_main", "test_code", "teacher_code", "teacher_weights")
+CODE_PARTS = ("code", "env_code", "env_in_main", "test_code", *TEACHER_PARTS, "teacher_weights")
 
 
 @dataclass(frozen=True)
