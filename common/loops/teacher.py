@@ -7,6 +7,7 @@
 """
 
 import collections
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -62,7 +63,8 @@ class Teacher:
         change = float(speed) * self.step_share
         if self.has_guard and self.clock >= start:
             change = min(change, (end - start) / (HANDOVER_EPISODES * self.episode_length))
-        self.clock = min(max(self.clock + change, min(self.clock, start)), end)
+        last = end if math.isfinite(end) else self.cfg.teacher_share
+        self.clock = min(max(self.clock + change, min(self.clock, start)), last)
 
     def observe(self, step: EnvStep) -> None:
         self.controller.observe(step.reward, step.done)

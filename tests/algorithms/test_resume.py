@@ -24,7 +24,6 @@ from helpers import (
 import sotarl
 from sotarl.common.envs.seeding import EnvSeeding
 from sotarl.common.loops.base import Loop
-from sotarl.common.loops.teacher import Teacher
 from sotarl.common.run.probe import find_difference
 from sotarl.deploy.scoring import score_policy
 
@@ -38,10 +37,7 @@ def paths():
 
 
 @pytest.mark.parametrize(("name", "compiled"), list(paths()))
-def test_a_larger_budget_continues_exactly(name, compiled, tmp_path, monkeypatch):
-    # A teacher's clock counts in shares of the budget. With no schedule, it changes nothing.
-    teacher_state = Teacher.state_dict
-    monkeypatch.setattr(Teacher, "state_dict", lambda teacher: teacher_state(teacher) | {"clock": 0.0})
+def test_a_larger_budget_continues_exactly(name, compiled, tmp_path):
     settings = [*small_task(name), f"compile.compile={compiled}", *constant_rates(name)]
     train(name, tmp_path / "whole", *settings)
     train(name, tmp_path / "split", *settings, budget(name, 171))
