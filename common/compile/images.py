@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sotarl.common.compile.private.image_kernels import load_kernel
 
+LANES = {"AVX2": 8, "AVX512": 16}  # floats in a vector
 SMALLEST_IMAGE_BYTES = 1024
 # These count multiplications.
 LARGEST_PATCH_PRODUCT = 2**22
@@ -106,7 +107,7 @@ def _is_plain(images: Tensor, weight: Tensor, *geometry: Any) -> bool:
     """Whether it is a square convolution in float32, with its channels last, on a CPU that we measured."""
     strides, paddings, dilations, transposed, _, groups = geometry
     return (
-        torch.backends.cpu.get_cpu_capability() == "AVX2"
+        torch.backends.cpu.get_cpu_capability() in LANES
         and images.dtype == torch.float32
         and images.is_contiguous(memory_format=torch.channels_last)
         and not (images.is_contiguous() or images.storage_offset() or transposed)
@@ -130,9 +131,11 @@ def _patch_product(images: Tensor, weight: Tensor, stride: int, padding: int) ->
 
 
 def _choose_sides(name: str, outputs: Any, weight: Tensor, stride: int) -> list[int] | None:
-    """Those of the fastest tile and of the filter, for Winograd's method. None where oneDNN should run."""
+    """For Winograd's method, those of the fastest tile, the filter and a vector. None for oneDNN."""
     count, *size, width = outputs
-    side, depth = math.ceil(weight.shape[-1] / stride), stride * math.ceil(stride * weight.shape[1] / 8) * 8
+    lanes = LANES[torch.backends.cpu.get_cpu_capability()]
+    side = math.ceil(weight.shape[-1] / stride)
+    depth = stride * math.ceil(stride * weight.shape[1] / lanes) * lanes
 
     def cost(tile: int) -> int:
         tiles = count * math.prod(math.ceil(length / (tile - side + 1)) for length in size)
@@ -143,4 +146,4 @@ def _choose_sides(name: str, outputs: Any, weight: Tensor, stride: int) -> list[
     choices = [x for x in (4, 6) if x > side > 1 and x * x * depth * width <= MOST_TRANSFORMED_WEIGHTS]
     tile = min(choices, key=cost, default=0)
     pays = tile and direct > LARGEST_PATCH_PRODUCT and cost(tile) < THEIR_COSTS[name] * direct
-    return [tile, side] if pays and load_kernel(name, tile, side) else None
+    return [tile, side, lanes] if pays and load_kernel(name, tile, side, lanes) else None

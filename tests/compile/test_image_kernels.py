@@ -13,7 +13,7 @@ from sotarl.common.compile.private import image_kernels, tuned
 
 aten = torch.ops.aten
 pytestmark = pytest.mark.skipif(
-    tuned.why_not_tuned() is not None or torch.backends.cpu.get_cpu_capability() != "AVX2",
+    tuned.why_not_tuned() is not None or torch.backends.cpu.get_cpu_capability() not in images.LANES,
     reason="needs the tuned path and AVX2",
 )
 
@@ -89,7 +89,7 @@ def test_other_convolutions_are_left_to_torch(monkeypatch):
     ]
     for source, filters, sizes in others:
         assert images.convolution(source, filters, None, *sizes) is NotImplemented
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
     assert images.convolution(x, weight, None, *geometry()) is NotImplemented
 
 

@@ -20,12 +20,31 @@ KERNEL = """
 #define UNROLLED _Pragma("GCC unroll 8")
 #define INLINE inline __attribute__((always_inline))
 #define APART __attribute__((noinline, flatten))
-using Vector = __m256;
-using Mask = int __attribute__((vector_size(32)));
+#define LANES %d
+constexpr int PARTS = 16 / LANES;  // A row of a panel is so many vectors.
+using Vector = float __attribute__((vector_size(4 * LANES)));
+using Unaligned = float __attribute__((vector_size(4 * LANES), aligned(4)));
+using Places = int __attribute__((vector_size(4 * LANES)));
 // The sides of a tile, of the filter and of a tile's outputs, and the matrices that take each to the points.
 constexpr int TILE = %d, FILTER = %d, OUTPUTS = TILE - FILTER + 1, PAIRS = TILE * TILE;
 constexpr float OF_TILE[TILE][TILE] = %s, OF_FILTER[TILE][FILTER] = %s, OF_OUTPUTS[TILE][OUTPUTS] = %s;
 constexpr long BLOCK = 16;  // So many tiles go through all steps together, in the cache.
+
+#if LANES == 16
+using Mask = __mmask16;
+INLINE Mask mask_of(Places flags) { return _mm512_movepi32_mask(__m512i(flags)); }
+INLINE Vector load(const float* at, Mask mask) { return _mm512_maskz_loadu_ps(mask, at); }
+INLINE void store(float* at, Mask mask, Vector value) { _mm512_mask_storeu_ps(at, mask, value); }
+#else
+using Mask = __m256i;
+INLINE Mask mask_of(Places flags) { return Mask(flags); }
+INLINE Vector load(const float* at, Mask mask) { return _mm256_maskload_ps(at, mask); }
+INLINE void store(float* at, Mask mask, Vector value) {
+    const int lanes = _mm256_movemask_ps(Vector(mask));  // A masked store is slow on AMD's CPUs.
+    if (__builtin_expect(lanes == 255, 1)) _mm256_storeu_ps(at, value);
+    else if (lanes) _mm256_maskstore_ps(at, mask, value);
+}
+#endif
 
 static long round_up(long size, long unit) { return (size + unit - 1) / unit * unit; }
 
@@ -38,34 +57,30 @@ struct Images {
 };
 struct Corner { long image, y, x; };
 
-// Eight numbers of each run in a square. What is outside the images reads as zero, and is not written.
+// A vector of each run in a square. What is outside the images reads as zero, and is not written.
 template <int Side>
 struct Window {
     float* first;
     long across, down, y, stride, height;
-    __m256i masks[Side];
+    Mask masks[Side];
     INLINE Window(const Images& of, Corner at, long row, long offset)
         : across(of.run()), down(across * of.width), y(at.y * of.stride + row - of.padding),
           stride(of.stride), height(at.image < of.count ? of.height : 0) {
         const int x = at.x * across + offset - of.padding * of.channels, line = of.width * of.channels;
         first = of.data + at.image * of.size() + y * line + x;
-        Mask lanes = {0, 1, 2, 3, 4, 5, 6, 7}, in_run = lanes < int(across - offset), places = lanes + x;
+        Places lanes;
+        for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
+        Places in_run = lanes < int(across - offset), places = lanes + x;
         UNROLLED for (int j = 0; j < Side; j++, places += int(across))
-            masks[j] = __m256i((places >= 0) & (places < line) & in_run);
+            masks[j] = mask_of((places >= 0) & (places < line) & in_run);
     }
     INLINE bool has_row(int i) const { return size_t(y + i * stride) < size_t(height); }
     INLINE float* at(int i, int j) const {
         __builtin_prefetch(first + (i + OUTPUTS) * down + j * across, 0, 2);  // For the next row of tiles.
         return first + i * down + j * across;
     }
-    INLINE Vector read(int i, int j) const {
-        return has_row(i) ? _mm256_maskload_ps(at(i, j), masks[j]) : Vector{};
-    }
-    INLINE void write(int i, int j, Vector value) const {
-        const int lanes = _mm256_movemask_ps(Vector(masks[j]));  // A masked store is slow on AMD's CPUs.
-        if (__builtin_expect(lanes == 255, 1)) _mm256_storeu_ps(at(i, j), value);
-        else if (lanes) _mm256_maskstore_ps(at(i, j), masks[j], value);
-    }
+    INLINE Vector read(int i, int j) const { return has_row(i) ? load(at(i, j), masks[j]) : Vector{}; }
+    INLINE void write(int i, int j, Vector value) const { store(at(i, j), masks[j], value); }
 };
 
 // One matrix for each pair of points, in panels of 16 columns.
@@ -90,7 +105,7 @@ INLINE Vector combine(int i, const Vector (&values)[Count]) {
     return sum;
 }
 
-// Takes a window to eight numbers of each matrix, one axis at a time. Returns the window's sum.
+// Takes a window to a vector of each matrix, one axis at a time. Returns the window's sum.
 template <auto& Matrix, int Side>
 INLINE Vector to_points(const Window<Side>& window, const Matrices& points, long row, long column) {
     Vector values[Side], half[TILE][Side], total = {};
@@ -132,15 +147,20 @@ APART void multiply(const Matrices& left, const Matrices& right, const Matrices&
     for (long column = 0; column < columns; column += 16) {
         const Vector* panel = (Vector*)right.at(0, column, pair);
         Vector* place = (Vector*)out.at(0, column, pair);
-        for (long row = 0; row < rows; row += 4, place += 8) {
+        for (long row = 0; row < rows; row += 8 / PARTS, place += 8) {
             Vector sums[8] = {};
             const float* numbers = Turns ? left.at(0, row, pair) : left.at(row, 0, pair);
             for (long term = 0; term < terms; term += 8) {
                 UNROLLED for (int t = 0; t < 8; t++) {
-                    Vector factors[2] = {panel[2 * (term + t)], panel[2 * (term + t) + 1]};
-                    asm("" : "+x"(factors[0]), "+x"(factors[1]));  // Or each row would load them again.
-                    UNROLLED for (int i = 0; i < 8; i++)
-                        sums[i] += numbers[Turns ? t * 16 + i / 2 : i / 2 * 16 + t] * factors[i %% 2];
+                    Vector factors[PARTS];
+                    UNROLLED for (int i = 0; i < PARTS; i++) {
+                        factors[i] = panel[PARTS * (term + t) + i];
+                        asm("" : "+x"(factors[i]));  // Or each row would load it again.
+                    }
+                    UNROLLED for (int i = 0; i < 8; i++) {
+                        const int line = i / PARTS;
+                        sums[i] += numbers[Turns ? t * 16 + line : line * 16 + t] * factors[i %% PARTS];
+                    }
                 }
                 numbers += Turns ? 8 * 16 : term & 8 ? BLOCK * 16 - 8 : 8;
             }
@@ -149,11 +169,11 @@ APART void multiply(const Matrices& left, const Matrices& right, const Matrices&
     }
 }
 
-// Calls f(window, column) for each eight channels at a corner. Each run takes `padded` columns.
+// Calls f(window, column) for each vector of channels at a corner. Each run takes `padded` columns.
 template <int Side, typename F>
 APART void each_window(const Images images, Corner at, long padded, F f) {
     for (long row = 0; row < images.stride; row++)
-        for (long offset = 0; offset < padded; offset += 8)
+        for (long offset = 0; offset < padded; offset += LANES)
             f(Window<Side>(images, at, row, offset), row * padded + offset);
 }
 
@@ -180,11 +200,11 @@ static void read_tile(const Images& in, Corner at, long padded, const Matrices& 
 extern "C" void forward(Images& in, Images& filter, Images& bias, Images& out, int stride, int padding,
                         int shares) {
     in.stride = filter.stride = stride, in.padding = padding;
-    const long padded = round_up(in.run(), 8), depth = in.stride * padded, width = out.channels;
+    const long padded = round_up(in.run(), LANES), depth = in.stride * padded, width = out.channels;
     Matrices weights(depth, width);
     #pragma omp parallel for num_threads(shares)
     for (long c = 0; c < depth; c++)
-        for (long k = 0, offset = c %% padded * width; k < width; k += 8)
+        for (long k = 0, offset = c %% padded * width; k < width; k += LANES)
             to_points<OF_FILTER>(Window<FILTER>(filter, {}, c / padded, offset + k), weights, c, k);
     #pragma omp parallel for num_threads(shares)
     for (long share = 0; share < shares; share++) {
@@ -195,7 +215,7 @@ extern "C" void forward(Images& in, Images& filter, Images& bias, Images& out, i
                 multiply<false>(tiles, weights, sums, pair, count, width, depth);
             for (long t = 0; t < count; t++)
                 each_window<OUTPUTS>(out, corners[t], width, [&](auto window, long k) {
-                    from_points<OF_OUTPUTS>(window, sums, t, k, _mm256_loadu_ps(bias.data + k));
+                    from_points<OF_OUTPUTS>(window, sums, t, k, *(Unaligned*)(bias.data + k));
                 });
         });
     }
@@ -206,7 +226,7 @@ extern "C" void backward(Images& in, Images& filters, Images& out_grad, Images& 
                          Images& bias, int stride, int padding, int shares) {
     in.stride = in_grad.stride = filters.stride = filter.stride = stride;
     in.padding = in_grad.padding = padding;
-    const long padded = round_up(in.run(), in_grad.count ? 16 : 8), depth = in.stride * padded;
+    const long padded = round_up(in.run(), in_grad.count ? 16 : LANES), depth = in.stride * padded;
     const long width = out_grad.channels;
     Matrices weights(width, depth);
     #pragma omp parallel for num_threads(shares)
@@ -223,7 +243,7 @@ extern "C" void backward(Images& in, Images& filters, Images& out_grad, Images& 
             for (long t = 0; t < count; t++) {
                 read_tile(in, corners[t], padded, tiles, t);
                 each_window<OUTPUTS>(out_grad, corners[t], width, [&](auto window, long k) {
-                    *(__m256_u*)(bias_sums + k) += to_points<OF_OUTPUTS>(window, grads, t, k);
+                    *(Unaligned*)(bias_sums + k) += to_points<OF_OUTPUTS>(window, grads, t, k);
                 });
             }
             for (long pair = 0; pair < PAIRS; pair++) {
@@ -240,14 +260,14 @@ extern "C" void backward(Images& in, Images& filters, Images& out_grad, Images& 
             }
         });
         for (long c = 0; c < depth; c++)
-            for (long k = 0, offset = c %% padded * width; k < width; k += 8)
+            for (long k = 0, offset = c %% padded * width; k < width; k += LANES)
                 from_points<OF_FILTER>(Window<FILTER>(filter, {share}, c / padded, offset + k), sums, c, k);
     }
 }
 """
 
 
-def source(tile: int, filter_side: int) -> str:
+def source(tile: int, filter_side: int, lanes: int) -> str:
     points = POINTS[: tile - 1]
 
     def values_of(terms: int) -> np.ndarray:
@@ -262,4 +282,4 @@ def source(tile: int, filter_side: int) -> str:
     of_filter = values_of(filter_side) / (of_tile * values_of(tile)).sum(1, keepdims=True)
     matrices = (of_tile, of_filter, values_of(tile - filter_side + 1))
     texts = [str(matrix.tolist()).replace("[", "{").replace("]", "}") for matrix in matrices]
-    return KERNEL % (tile, filter_side, *texts)
+    return KERNEL % (lanes, tile, filter_side, *texts)
