@@ -128,9 +128,7 @@ def resolve_auto(
     if not cfg.planned_updates:
         tqdm.write("This run will not learn: collector.total_frames is within collector.init_random_frames.")
     if cfg.precision == "bf16" and device.type == "cpu" and not _cpu_has_bf16():
-        tqdm.write(
-            "This CPU has no bf16 instructions, so precision=bf16 will be many times slower than fp32."
-        )
+        tqdm.write("This CPU has no bf16 instructions, so precision=bf16 will be slower than fp32.")
     if cfg.precision == "tf32" and device.type == "cpu":
         tqdm.write("precision=tf32 is for a GPU. On a CPU it is the same as fp32.")
     choice = CompileConfig(compile=compiled, compile_mode=cfg.compile.compile_mode, cudagraphs=cudagraphs)
@@ -138,9 +136,7 @@ def resolve_auto(
 
 
 def _cpu_has_bf16() -> bool:
-    # torch has no public way to ask. Builds without oneDNN, such as macOS's, lack this one too.
-    is_supported = getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", None)
-    return is_supported is not None and is_supported()
+    return any(present for name, present in torch.cpu.get_capabilities().items() if "bf16" in name)
 
 
 def _choose_cuda_graphs(cfg: Config, device: torch.device, eager_because: str | None) -> bool:

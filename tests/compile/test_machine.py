@@ -1,7 +1,6 @@
 """The device, the process's settings, and what `auto` decides."""
 
 import sys
-import types
 
 import pytest
 import torch
@@ -60,7 +59,8 @@ def test_a_reason_to_run_eager_decides_auto_and_refuses_true(capsys):
         machine.resolve_auto(compose("sac", "compile.compile=true"), None, "it is so")
 
 
-def test_bf16_runs_on_a_torch_without_onednn(monkeypatch, capsys):
-    monkeypatch.setattr(torch.ops, "mkldnn", types.SimpleNamespace())
+@pytest.mark.parametrize("has_bf16", [False, True])
+def test_a_cpu_without_bf16_instructions_says_so(has_bf16, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_f": True, "avx512_bf16": has_bf16})
     assert machine.resolve_auto(compose("sac", "precision=bf16"), None).precision == "bf16"
-    assert "bf16" in capsys.readouterr().out
+    assert ("no bf16 instructions" in capsys.readouterr().out) != has_bf16
