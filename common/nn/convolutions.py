@@ -1,5 +1,6 @@
 """Stacks of convolutions over images [B, C, H, W]."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -105,7 +106,12 @@ def impala_stack(
 def run_stack(stack: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
     """The stack's outputs as [B, features]. Channels go last, where a CPU is fastest."""
     images = images.to(torch.float32, memory_format=torch.channels_last)
-    return stack(images).permute(0, 2, 3, 1).flatten(1)
+    is_rounded_graph = images.is_cpu and torch.compiler.is_compiling() and torch.is_autocast_enabled("cpu")
+    with contextlib.ExitStack() as precision:
+        # A graph's float32 convolutions are faster than those in bf16, unless the CPU has AMX.
+        if is_rounded_graph and not torch.cpu.get_capabilities().get("amx_bf16"):
+            precision.enter_context(torch.autocast("cpu", enabled=False))
+        return stack(images).permute(0, 2, 3, 1).flatten(1)
 
 
 def count_features(stack: Callable[[Tensor], Tensor], shape: Sequence[int]) -> int:

@@ -68,7 +68,11 @@ class Linear(nn.Module):
 
 def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if weight.dim() == 2 and x.dim() > 2:
-        return torch.addmm(bias, x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
+        return _affine(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
+    if x.is_cpu and torch.is_autocast_enabled("cpu"):
+        # A CPU gains from bf16 only in the product, whose kernel can then do the rounding.
+        product = torch.mm(x, weight) if weight.dim() == 2 else x.expand(len(weight), -1, -1).bmm(weight)
+        return product.float() + bias
     if weight.dim() == 2:
         return torch.addmm(bias, x, weight)
     # A CPU's batched product is several times slower for one column, but its graphs have their own.

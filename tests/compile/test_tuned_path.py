@@ -13,7 +13,7 @@ from sotarl.common.compile.private import inductor, recall, tuned
 from sotarl.common.compile.private.draws import with_own_draw
 from sotarl.common.compile.private.epilogues import EPILOGUES, with_epilogues
 from sotarl.common.compile.private.kernels import KernelBatch
-from sotarl.common.compile.private.products import product_source
+from sotarl.common.compile.private.products import multiplies_in_bf16, product_source
 from sotarl.common.compile.recurrence import unroll
 from sotarl.common.compile.rewrites import CPU_REWRITES
 from sotarl.common.compile.trace import trace
@@ -72,6 +72,61 @@ def test_products_agree_with_torch_and_write_only_their_result(monkeypatch):
         torch.testing.assert_close(padded, expected, rtol=1e-5, atol=1e-4, equal_nan=True)
 
 
+needs_bf16 = pytest.mark.skipif(not multiplies_in_bf16(), reason="needs an AMD CPU with bf16")
+
+
+@needs_bf16
+def test_a_rounding_product_is_that_of_the_operands_in_bf16():
+    operands = [
+        # Each layout of each operand, with an odd term and with numbers left over from the vectors.
+        (torch.randn(13, 71), torch.randn(71, 83), "bias_relu", 1),
+        (torch.randn(37, 21).T, torch.randn(130, 37).T, "relu_gradient", 1),
+        (torch.randn(7, 1).expand(2, 7, 1), torch.randn(2, 1, 64), "none", 1),
+        (torch.randn(3, 401, 64), torch.randn(3, 64, 23), "bias_tanh", 2),
+        # In blocks, and streamed.
+        (torch.randn(2101, 149).T, torch.randn(2101, 275) / 30, "none", 3),
+        (torch.randn(13, 2100), torch.randn(2100, 275) / 30, "bias_relu", 1),
+    ]
+    kernels, scope, cases = KernelBatch(inductor.CPU_OPTIONS), {}, []
+    for left, right, epilogue, threads in operands:
+        torch.set_num_threads(threads)
+        sums = left.bfloat16().float() @ right.bfloat16().float()
+        extra = torch.randn_like(sums[..., :1, :] if epilogue.startswith("bias") else sums)
+        tensors = (left, right, torch.zeros_like(sums), extra)
+        name = kernels.add(scope, product_source(*tensors, epilogue, may_round=True), 4)
+        cases.append((name, tensors, EPILOGUES[epilogue](sums, extra)))
+    for name, tensors, expected in cases:
+        scope[name](*tensors)
+        torch.testing.assert_close(tensors[2], expected, rtol=1e-5, atol=1e-4)
+
+
+def rounding_products(step):
+    """How many products take over their casts. The graph that has them must give about the step's result."""
+    graph, inputs = trace(torch.autocast("cpu", torch.bfloat16, cache_enabled=False)(step), CPU_REWRITES)
+    fused = with_epilogues(graph, inputs)
+    copies = [[tensor.clone() for tensor in inputs] for _ in range(2)]
+    results = (fused(*copies[0]), copies[0]), (graph(*copies[1]), copies[1])
+    torch.testing.assert_close(*results, rtol=0.02, atol=0.02)
+    nodes = fused.graph.find_nodes(op="call_function", target=torch.ops.sotarl.product.default)
+    return sum(node.args[4] for node in nodes)
+
+
+@needs_bf16
+def test_a_bf16_product_takes_its_casts_unless_their_source_changes():
+    x, weight, other = torch.rand(3, 40, 40).unbind()
+    other = other.clone()
+
+    def changing(tensor):
+        rounded = weight.bfloat16()
+        tensor.T.mul_(2)
+        return (x @ rounded.T).float()
+
+    assert rounding_products(Critics().update) == 8
+    assert rounding_products(lambda: changing(other)) == 1
+    assert rounding_products(lambda: changing(weight)) == 0
+    assert rounding_products(lambda: x @ weight) == 0
+
+
 class Critics(Learner):
     """Two members of three layers."""
 
@@ -93,7 +148,7 @@ def fused_in(step):
     copies = [[tensor.clone() for tensor in inputs] for _ in range(2)]
     torch.testing.assert_close((fused(*copies[0]), copies[0]), (graph(*copies[1]), copies[1]))
     nodes = fused.graph.find_nodes(op="call_function", target=torch.ops.sotarl.product.default)
-    return sorted(node.args[-1] for node in nodes)
+    return sorted(node.args[3] for node in nodes)
 
 
 def test_layers_and_their_gradients_get_epilogues():

@@ -109,14 +109,15 @@ class _ProductReplacer(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        options: list[ast.expr]
         match ast.unparse(node.func), node.args, node.keywords:
             case name, [left, right], [ast.keyword("out", out)] if name in PRODUCTS:
-                tensors, epilogue = [left, right, out, out], "none"
-            case "torch.ops.sotarl.product.out", [left, right, extra, ast.Constant(str(epilogue))], [keyword]:
+                tensors, options = [left, right, out, out], []
+            case "torch.ops.sotarl.product.out", [left, right, extra, *options], [keyword]:
                 tensors = [left, right, keyword.value, extra]
             case _:
                 return node
-        arguments: Any = (*map(self.layout_of, tensors), epilogue)
+        arguments: Any = (*map(self.layout_of, tensors), *map(ast.literal_eval, options))
         if all(x is not None for x in arguments) and (source := product_source(*arguments)):
             return ast.Call(ast.Name(self.kernels.add(self.scope, source, len(tensors))), tensors, [])
         return node

@@ -1,6 +1,7 @@
 """Moves work into our product kernels: a layer's bias and ReLU or tanh, and the gradients of those.
 
-Inductor cannot fuse anything with a product, so it would make one more pass over memory for each.
+Inductor cannot fuse anything with a product, so it would make one more pass over memory for each. The casts
+around a bf16 product move into its kernel too.
 """
 
 import copy
@@ -10,12 +11,15 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from sotarl.common.compile.private.products import product_source
+from sotarl.common.compile.private.products import multiplies_in_bf16, product_source
 from sotarl.common.compile.private.tracing import PART_OF_TANH, PRODUCTS, may_write
+from sotarl.common.compile.trace import is_view
 
 aten = torch.ops.aten
 LAST_STEPS = (aten.relu.default, aten.threshold_backward.default, aten.tanh_backward.default)
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
+TURNS = (aten.t.default, aten.transpose.int, aten.permute.default, aten.detach.default)
+MAY_ROUND = "may_round"  # In the `meta` of a float32 product that was one in bf16.
 LEAST_SUMMED_SIDE = 32
 # The plain forms. They run only where direct.py has no kernel for the layouts that Inductor chose.
 EPILOGUES: dict[str, Any] = {
@@ -27,14 +31,16 @@ EPILOGUES: dict[str, Any] = {
 }
 
 
-def _product(left: Tensor, right: Tensor, extra: Tensor, epilogue: str, *, out: Any = None) -> Tensor:
+def _product(
+    left: Tensor, right: Tensor, extra: Tensor, epilogue: str, _: bool, *, out: Any = None
+) -> Tensor:
     result = EPILOGUES[epilogue](left @ right, extra).contiguous()
     return result if out is None else out.copy_(result)
 
 
 # Given an `out` form, Inductor allocates the result, and so reuses memory that is in the cache.
 _library = torch.library.Library("sotarl", "FRAGMENT")
-_ARGUMENTS = "Tensor left, Tensor right, Tensor extra, str epilogue"
+_ARGUMENTS = "Tensor left, Tensor right, Tensor extra, str epilogue, bool may_round"
 _OUT_TAGS = [torch.Tag.out] if hasattr(torch.Tag, "out") else []  # An older torch never runs it.
 _library.define(f"product({_ARGUMENTS}) -> Tensor", tags=[torch.Tag.flexible_layout])
 _library.define(f"product.out({_ARGUMENTS}, *, Tensor(a!) out) -> Tensor(a!)", tags=_OUT_TAGS)
@@ -46,7 +52,8 @@ def with_epilogues(module: GraphModule, inputs: list[Tensor]) -> GraphModule:
     graph = copy.deepcopy(module.graph)
     for node, tensor in zip(graph.find_nodes(op="placeholder"), inputs, strict=True):
         node.meta["val"] = tensor
-    changes = [_fuse(node) for node in list(graph.nodes) if node.target in PRODUCTS]
+    products = [node for node in graph.nodes if node.target in PRODUCTS]
+    changes = [_take_casts(node) for node in products] + [_fuse(node) for node in products]
     changes += [_sum_as_product(node) for node in list(graph.nodes) if node.target is aten.sum.dim_IntList]
     return GraphModule({}, graph) if any(changes) else module
 
@@ -56,8 +63,68 @@ def _layout(node: Node) -> Tensor:
     return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
 
 
+def _take_casts(product: Node) -> bool:
+    """Makes a bf16 product read and give float32, if it stands between casts from and to that."""
+    result: Any = next(iter(product.users), None)
+    if len(product.users) != 1 or not _is_cast(result, torch.bfloat16, torch.float32):
+        return False
+    paths = [_path_from_cast(cast(Node, operand), product) for operand in product.args]
+    if not all(paths) or not multiplies_in_bf16():
+        return False
+    operands = []
+    for first, *turns in paths:
+        operand: Any = first.args[0]
+        for turn in turns:
+            value = cast(Any, turn.target)(_layout(operand), *turn.args[1:])
+            with product.graph.inserting_before(product):
+                operand = product.graph.call_function(cast(Any, turn.target), (operand, *turn.args[1:]))
+            operand.meta["val"] = value
+        operands.append(operand)
+    left, right = map(_layout, operands)
+    if not product_source(left, right, _layout(result), may_round=True):
+        return False
+    product.args = tuple(operands)
+    product.meta |= {"val": result.meta["val"], MAY_ROUND: True}
+    result.replace_all_uses_with(product)
+    product.graph.erase_node(result)
+    return True
+
+
+def _is_cast(node: Any, source: torch.dtype, result: torch.dtype) -> bool:
+    if node.target is not aten._to_copy.default or "val" not in node.args[0].meta:
+        return False
+    before, after = node.args[0].meta["val"], node.meta["val"]
+    return (before.dtype, after.dtype) == (source, result)
+
+
+def _path_from_cast(operand: Node, product: Node) -> list[Node]:
+    """A cast to bf16, and the transposes after it. Empty if there is none, or its source may have changed."""
+    path = [operand]
+    while path[0].target in TURNS:
+        path.insert(0, cast(Node, path[0].args[0]))
+    if not _is_cast(node := path[0], torch.float32, torch.bfloat16):
+        return []
+    source = _memory(node.args[0])
+    while (node := node.next) is not product:
+        if _writes(node) and source in map(_memory, node.all_input_nodes):
+            return []
+    return path
+
+
+def _memory(node: Any) -> Any:
+    """The same for a tensor, its views, and the results of changing it in place."""
+    while is_view(node) or _writes(node):
+        node = node.kwargs.get("out", node.args[0])
+    return node.meta["val"].untyped_storage().data_ptr() if node.op == "placeholder" else node
+
+
+def _writes(node: Node) -> bool:
+    return hasattr(node.target, "_schema") and may_write(node.target)
+
+
 def _fuse(product: Node) -> bool:
     chain = _chain_from(product)
+    may_round = MAY_ROUND in product.meta
     extra: Any
     steps = [node for node in chain[1:] if node.target not in RESHAPES and PART_OF_TANH not in node.meta]
     match [(node.target, *node.args[1:], *node.kwargs) for node in steps]:
@@ -71,17 +138,20 @@ def _fuse(product: Node) -> bool:
             epilogue = "bias_relu"
         case [(aten.threshold_backward.default, extra, 0)] if extra not in chain:
             epilogue = "relu_gradient"
-        case _ if product.target is aten.bmm.default and product.meta["val"].shape[1] == 1:
-            chain, extra, epilogue = [product], product.args[0], "none"  # Inductor would make it a sum.
+        # Inductor would make a sum of a batch of single rows.
+        case _ if may_round or (product.target is aten.bmm.default and product.meta["val"].shape[1] == 1):
+            chain, extra, epilogue = [product], product.args[0], "none"
         case _:
             return False
     left, right = cast(tuple[Node, Node], product.args)
     if not all("val" in node.meta for node in (left, right, extra)):
         return False
-    if not product_source(_layout(left), _layout(right), _layout(product), _layout(extra), epilogue):
+    if not product_source(
+        _layout(left), _layout(right), _layout(product), _layout(extra), epilogue, may_round
+    ):
         return False
     *replaced, last = chain
-    last.target, last.args = torch.ops.sotarl.product.default, (left, right, extra, epilogue)
+    last.target, last.args = torch.ops.sotarl.product.default, (left, right, extra, epilogue, may_round)
     for node in reversed(replaced):
         node.graph.erase_node(node)
     last.meta.pop(PART_OF_TANH, None)  # Or a product that gives its `extra` would take it for a tanh.
@@ -107,7 +177,7 @@ def _chain_from(product: Node) -> list[Node]:
             if (value.shape, value.dtype) != (result.shape, result.dtype) or not value.is_contiguous():
                 break
             chain.append(node)
-        elif hasattr(node.target, "_schema") and may_write(node.target):
+        elif _writes(node):
             break
         node = node.next
     return chain
@@ -127,5 +197,5 @@ def _sum_as_product(node: Node) -> bool:
         return False
     with node.graph.inserting_before(node):
         left = node.graph.call_function(aten.new_ones.default, (source, [*ones.shape]))
-    node.target, node.args = torch.ops.sotarl.product.default, (left, source, left, "none")
+    node.target, node.args = torch.ops.sotarl.product.default, (left, source, left, "none", False)
     return True

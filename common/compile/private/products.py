@@ -2,7 +2,7 @@
 
 At small sizes BLAS spends much of its time on its call and on packing. These keep a tile of the result in
 registers, and read the operands where they lie. On AMD's CPUs, large products gain too, in blocks that fit
-in the cache.
+in the cache. For `precision=bf16`, a kernel rounds its operands, and takes each two terms as one.
 """
 
 import math
@@ -74,8 +74,46 @@ __attribute__((noinline)) void transpose(const float* from, float* to) {
         at::vec::transpose_mxn<float>(from + rows * From, From, to + rows, To, Rows - rows, Columns);
 }
 
+template <bool InPairs> Vector multiply_add(Vector left, Vector right, Vector sum) {
+    return fmadd(left, right, sum);
+}
+
+#if defined(CPU_CAPABILITY_AVX512) && defined(__AVX512BF16__)
+template <> C10_ALWAYS_INLINE Vector multiply_add<true>(Vector left, Vector right, Vector sum) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)__m512(left), (__m512bh)__m512(right));
+}
+
+// A copy of an operand in bf16, with two terms in the place of each float. An odd last term is paired with 0.
+template <int Lines, int Terms, long Line, long Term, long PairedLine, long PairedTerm>
+struct Rounded {
+    static constexpr long SIZE = Term == 1 ? Lines * PairedLine : (Terms + 1) / 2 * PairedTerm;
+    float* const pairs = (float*)aligned_alloc(64, SIZE * sizeof(float));
+    ~Rounded() { free(pairs); }
+    __attribute__((noinline)) Rounded(const float* from) {
+        const auto load = [](const float* at, int count) {
+            return count > 0 ? Vector::loadu(at, std::min(count, LANES)) : Vector(0.f);
+        };
+        for (long line = 0; Term == 1 && line < Lines; line++)
+            in_pieces<Terms, 2 * LANES>([&](int term, auto count) {
+                const float* at = from + line * Line + term;
+                *(__m512bh*)(pairs + line * PairedLine + term / 2) =
+                    _mm512_cvtne2ps_pbh(load(at + LANES, count - LANES), load(at, count));
+            });
+        const __v16si lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+        const __m512i in_turn = __m512i(lanes | (lanes + LANES) << 16);
+        for (long term = 0; Term != 1 && term < Terms; term += 2)
+            in_pieces<Lines, LANES>([&](int line, auto count) {
+                const float* at = from + term * Term + line;
+                const Vector second = load(at + Term, term + 1 < Terms ? count : 0);
+                *(__m512i*)(pairs + term / 2 * PairedTerm + line) =
+                    _mm512_permutexvar_epi16(in_turn, (__m512i)_mm512_cvtne2ps_pbh(second, load(at, count)));
+            });
+    }
+};
+#endif
+
 template <int Rows, int Columns, int Terms, long LeftRow, long LeftTerm, long RightTerm, long RightColumn,
-          long OutRow, bool InBlocks, Epilogue Then = none, long ExtraRow = 0>
+          long OutRow, bool InBlocks, bool InPairs, Epilogue Then = none, long ExtraRow = 0>
 struct Product {
     // A tile's sums, one row of the right operand and one number of the left fill the registers.
     // It takes eight sums to keep the multipliers busy, so a flat or narrow tile grows the other way.
@@ -122,7 +160,8 @@ struct Product {
             for (int i = 0; i < Height * vectors; i++) {
                 const int column = i % vectors * LANES;
                 const Vector factors = Vector::loadu(line + column, std::min(LANES, Width - column));
-                sums[i] = fmadd(Vector(left[i / vectors * row_step + term * term_step]), factors, sums[i]);
+                const Vector number(left[i / vectors * row_step + term * term_step]);
+                sums[i] = multiply_add<InPairs>(number, factors, sums[i]);
             }
         }
         #pragma GCC unroll 24
@@ -252,7 +291,7 @@ void kernel(const float* left, const float* right, float* out, const float* extr
     for (long task = 0; task < {count} * {shares}; task++) {{
         const long i = task / {shares};
         products::Product<{layout}>::multiply(
-            left + i * {0}, right + i * {1}, extra + i * {3}, out + i * {2}, task % {shares}, {shares});
+            {0}, {1}, {3}, {2}, task % {shares}, {shares});
     }}
 }}
 """
@@ -268,21 +307,46 @@ def _in_blocks(left: Tensor, right: Tensor) -> bool | None:
         return None  # Each of our threads would pack all of the right operand.
     if rows <= FEW_ROWS and (left.stride(2) == 1 or right.stride(2) == 1):
         return False
-    is_amd = torch.cpu.get_capabilities()["cpu_name"].startswith("AMD")
-    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    if terms <= MOST_TERMS and (is_small or (is_amd and has_avx512)):
+    if terms <= MOST_TERMS and (is_small or _is_amd_with_avx512()):
         return False
     line = max(*right.stride()[1:], columns if right.stride(2) == 1 else terms)
     is_streamed = terms * columns >= LEAST_STREAMED and line <= LONGEST_STREAMED_LINE
-    if is_amd and not has_avx512 and rows < LEAST_BLOCKED_SIDE and is_streamed:
-        return True
-    has_long_batch = rows > MOST_TERMS or (terms > MOST_TERMS and right.stride(2) == 1)
-    gains = is_amd and (has_long_batch or not has_avx512) and min(rows, columns) >= LEAST_BLOCKED_SIDE
-    return gains or None
+    gains = is_streamed if rows < LEAST_BLOCKED_SIDE else columns >= LEAST_BLOCKED_SIDE
+    return (_is_amd() and gains) or None
+
+
+def _is_amd() -> bool:
+    return torch.cpu.get_capabilities()["cpu_name"].startswith("AMD")
+
+
+def _is_amd_with_avx512() -> bool:
+    return _is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def multiplies_in_bf16() -> bool:
+    """Only on AMD's CPUs is that instruction twice as fast. Intel's have AMX, which oneDNN uses."""
+    return _is_amd_with_avx512() and torch.cpu.get_capabilities()["avx512_bf16"]
+
+
+def _rounded(operand: Tensor, address: str) -> tuple[Tensor, str]:
+    """The layout and the address of the pairs for [count, lines, terms]."""
+    count, lines, terms = operand.shape
+    pairs = math.ceil(terms / 2)
+    # An odd number of cache lines, or the rows would evict each other.
+    step = 16 * (math.ceil((pairs if operand.stride(2) == 1 else lines) / 16) | 1)
+    strides = (step, 1) if operand.stride(2) == 1 else (1, step)
+    sizes = ", ".join(map(str, [lines, terms, *operand.stride()[1:], *strides]))
+    layout = torch.empty_strided((count, lines, pairs), (0, *strides), device="meta")
+    return layout, f"products::Rounded<{sizes}>({address}).pairs"
 
 
 def product_source(
-    left: Tensor, right: Tensor, out: Tensor, extra: Tensor | None = None, epilogue: str = "none"
+    left: Tensor,
+    right: Tensor,
+    out: Tensor,
+    extra: Tensor | None = None,
+    epilogue: str = "none",
+    may_round: bool = False,
 ) -> str | None:
     """A kernel for `out = epilogue(left @ right, extra)` on tensors with these layouts, or None for BLAS."""
     tensors = [left, right, out, out if extra is None or epilogue == "none" else extra.expand_as(out)]
@@ -292,19 +356,27 @@ def product_source(
         return None
     left, right, out, extra = tensors = [x if x.dim() == 3 else x[None] for x in tensors]
     count, rows, columns = out.shape
-    terms = left.shape[2]
-    in_blocks = _in_blocks(left, right)
-    if in_blocks is None or not out.stride(2) == extra.stride(2) == 1 or 1 not in right.stride()[1:]:
+    if not out.stride(2) == extra.stride(2) == 1 or 1 not in right.stride()[1:]:
         return None
+    names = ("left", "right", "out", "extra")
+    addresses = [f"{name} + i * {tensor.stride(0)}" for name, tensor in zip(names, tensors, strict=True)]
+    in_pairs = may_round and rows > FEW_ROWS and 1 in left.stride()[1:]
+    if in_pairs:
+        left, addresses[0] = _rounded(left, addresses[0])
+        right, addresses[1] = _rounded(right.mT, addresses[1])
+        right = right.mT
+    if (in_blocks := _in_blocks(left, right)) is None:
+        return None
+    terms = left.shape[2]
     layout = [rows, columns, terms, *left.stride()[1:], *right.stride()[1:], out.stride(1)]
-    options: list[int | str] = [int(in_blocks)]
+    options: list[int | str] = [int(in_blocks), int(in_pairs)]
     if epilogue != "none":
         options += [f"products::{epilogue}", extra.stride(1)]
     threads = torch.get_num_threads()
     if count * max(rows, FEW_ROWS) * columns * terms < threads * LEAST_SHARE:
         threads = 1
     return KERNEL.format(
-        *(tensor.stride(0) for tensor in tensors),
+        *addresses,
         pragma=f"#pragma omp parallel for num_threads({threads})" if threads > 1 else "",
         count=count,
         shares=threads // math.gcd(threads, count),
