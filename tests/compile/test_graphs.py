@@ -1,6 +1,7 @@
 """Each update is one graph, and that graph does what the eager code does."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -177,6 +178,22 @@ def test_bf16_multiplies_in_bf16_and_keeps_float32_weights(name, compiled, repla
         else next(key for key in exact_metrics if "_loss" in key and key != "actor_loss")
     )
     assert rough_metrics[loss] == pytest.approx(exact_metrics[loss], rel=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("crossq", []),
+        ("gail", []),  # Its penalty takes a gradient of a gradient.
+        ("ppo", ["network.recurrent=gru", *MEMORY]),
+        ("dqn", ["env.name=test_image_graphs:Noise", "env.kwargs.size=44"]),
+        ("dreamer_v3", []),
+    ],
+)
+def test_a_bf16_graph_that_rounds_less_than_the_eager_code_passes_the_check(name, options):
+    _, _, metrics = after_twenty_updates(name, "precision=bf16", "compile.compile=true", *options)
+    assert all(map(math.isfinite, metrics.values()))
 
 
 def test_a_python_counter_in_an_update_is_refused(replayed, monkeypatch):
