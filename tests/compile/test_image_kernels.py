@@ -53,7 +53,7 @@ def slow(*values):
 )
 def test_a_convolution_and_its_gradients(shape, outputs, side, stride, padding, threads, monkeypatch):
     monkeypatch.setattr(images, "THEIR_COSTS", {"forward": 100, "backward": 100})
-    x, weight, bias = pixels(*shape), torch.randn(outputs, shape[1], side, side), torch.randn(outputs)
+    x, weight, bias = pixels(*shape), torch.randn(outputs, shape[1], side, side), torch.randn(outputs + 1)[1:]
     sizes = geometry(stride, padding)
 
     def assert_close(found, expected):

@@ -85,7 +85,7 @@ def test_a_rounding_product_is_that_of_the_operands_in_bf16():
         (torch.randn(3, 401, 64), torch.randn(3, 64, 23), "bias_tanh", 2),
         # In blocks, and streamed.
         (torch.randn(2101, 149).T, torch.randn(2101, 275) / 30, "none", 3),
-        (torch.randn(13, 2100), torch.randn(2100, 275) / 30, "bias_relu", 1),
+        (torch.randn(13, 2100), torch.randn(2100, 512) / 30, "bias_relu", 1),
     ]
     kernels, scope, cases = KernelBatch(inductor.CPU_OPTIONS), {}, []
     for left, right, epilogue, threads in operands:
@@ -112,19 +112,21 @@ def rounding_products(step):
 
 
 @needs_bf16
-def test_a_bf16_product_takes_its_casts_unless_their_source_changes():
+def test_a_bf16_product_takes_its_casts_unless_either_side_of_one_changes():
     x, weight, other = torch.rand(3, 40, 40).unbind()
     other = other.clone()
 
     def changing(tensor):
         rounded = weight.bfloat16()
-        tensor.T.mul_(2)
-        return (x @ rounded.T).float()
+        turned = rounded.T
+        (rounded if tensor is None else tensor).T.mul_(2)
+        return (x @ turned).float()
 
     assert rounding_products(Critics().update) == 8
     assert rounding_products(lambda: changing(other)) == 1
     assert rounding_products(lambda: changing(weight)) == 0
-    assert rounding_products(lambda: x @ weight) == 0
+    assert rounding_products(lambda: changing(None)) == 0
+    assert rounding_products(lambda: x @ weight / 0.1) == 0
 
 
 class Critics(Learner):

@@ -53,7 +53,8 @@ def with_epilogues(module: GraphModule, inputs: list[Tensor]) -> GraphModule:
     for node, tensor in zip(graph.find_nodes(op="placeholder"), inputs, strict=True):
         node.meta["val"] = tensor
     products = [node for node in graph.nodes if node.target in PRODUCTS]
-    changes = [_take_casts(node) for node in products] + [_fuse(node) for node in products]
+    changes = [_take_casts(node) for node in products] if multiplies_in_bf16() else []
+    changes += [_fuse(node) for node in products]
     changes += [_sum_as_product(node) for node in list(graph.nodes) if node.target is aten.sum.dim_IntList]
     return GraphModule({}, graph) if any(changes) else module
 
@@ -69,7 +70,7 @@ def _take_casts(product: Node) -> bool:
     if len(product.users) != 1 or not _is_cast(result, torch.bfloat16, torch.float32):
         return False
     paths = [_path_from_cast(cast(Node, operand), product) for operand in product.args]
-    if not all(paths) or not multiplies_in_bf16():
+    if not all(paths):
         return False
     operands = []
     for first, *turns in paths:
@@ -91,22 +92,22 @@ def _take_casts(product: Node) -> bool:
 
 
 def _is_cast(node: Any, source: torch.dtype, result: torch.dtype) -> bool:
-    if node.target is not aten._to_copy.default or "val" not in node.args[0].meta:
+    if node.target is not aten._to_copy.default or not all("val" in x.meta for x in (node, node.args[0])):
         return False
     before, after = node.args[0].meta["val"], node.meta["val"]
     return (before.dtype, after.dtype) == (source, result)
 
 
 def _path_from_cast(operand: Node, product: Node) -> list[Node]:
-    """A cast to bf16, and the transposes after it. Empty if there is none, or its source may have changed."""
+    """A cast to bf16, and the transposes after it. Empty if there is none, or either side may change."""
     path = [operand]
     while path[0].target in TURNS:
         path.insert(0, cast(Node, path[0].args[0]))
     if not _is_cast(node := path[0], torch.float32, torch.bfloat16):
         return []
-    source = _memory(node.args[0])
+    sides = {_memory(node.args[0]), node}
     while (node := node.next) is not product:
-        if _writes(node) and source in map(_memory, node.all_input_nodes):
+        if _writes(node) and sides.intersection(map(_memory, node.all_input_nodes)):
             return []
     return path
 

@@ -19,7 +19,7 @@ LEAST_BLOCKED_SIDE = 48
 # With so few rows, the time goes on reading the right operand.
 FEW_ROWS = 4
 # A short batch streams through a right operand that is past the cache, if its lines fit in one block.
-LEAST_STREAMED, LONGEST_STREAMED_LINE = 2**18, 512
+LEAST_STREAMED, LONGEST_STREAMED_LINE = 2**18, 512 + 16  # With the padding of a rounded copy.
 LEAST_SHARE = 2**17  # multiplications for each thread. Fewer do not repay its waking.
 # A minimax fit of tanh(x) / x in powers of x squared. Beyond its range, tanh is within 3e-7 of 1.
 TANH_RANGE = 7.9
@@ -115,6 +115,7 @@ struct Rounded {
 template <int Rows, int Columns, int Terms, long LeftRow, long LeftTerm, long RightTerm, long RightColumn,
           long OutRow, bool InBlocks, bool InPairs, Epilogue Then = none, long ExtraRow = 0>
 struct Product {
+    static_assert(!InPairs || Rows > 4, "`dot_products` takes no pairs");
     // A tile's sums, one row of the right operand and one number of the left fill the registers.
     // It takes eight sums to keep the multipliers busy, so a flat or narrow tile grows the other way.
     static constexpr int WIDEST = Rows <= 4 ? 8 / Rows : LANES == 16 ? 4 : Columns <= 3 * LANES ? 3 : 2;

@@ -23,7 +23,7 @@ KERNEL = """
 #define LANES %d
 constexpr int PARTS = 16 / LANES;  // A row of a panel is so many vectors.
 using Vector = float __attribute__((vector_size(4 * LANES)));
-using Unaligned = float __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));  // clang aligns a `using`.
 using Places = int __attribute__((vector_size(4 * LANES)));
 // The sides of a tile, of the filter and of a tile's outputs, and the matrices that take each to the points.
 constexpr int TILE = %d, FILTER = %d, OUTPUTS = TILE - FILTER + 1, PAIRS = TILE * TILE;
