@@ -249,14 +249,12 @@ def test_a_graph_with_epilogues_calls_only_kernels(threads):
         assert not {"sotarl", "extern_kernels"} & set(step.compiled.__code__.co_names)
 
 
-@pytest.mark.parametrize(
-    ("name", "vectors", "to_blas"),
-    [("Intel Xeon", "AVX512", True), ("AMD EPYC", "AVX2", False), ("AMD EPYC", "AVX512", False)],
-)
-def test_large_products_go_to_blas_except_on_amd(name, vectors, to_blas, monkeypatch):
+@pytest.mark.parametrize("name", ["Intel Xeon", "AMD EPYC"])
+@pytest.mark.parametrize("vectors", ["AVX2", "AVX512"])
+def test_a_large_layers_product_is_ours_on_each_cpu(name, vectors, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name}, raising=False)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
-    assert (product_source(*torch.zeros(3, 256, 256)) is None) == to_blas
+    assert product_source(*torch.zeros(3, 256, 256)) is not None
 
 
 @pytest.mark.parametrize("name", ["Intel Xeon", "AMD EPYC"])

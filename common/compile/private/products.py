@@ -1,8 +1,8 @@
 """C++ kernels for float32 matrix products, with their sizes fixed when they are compiled.
 
 At small sizes BLAS spends much of its time on its call and on packing. These keep a tile of the result in
-registers, and read the operands where they lie. On AMD's CPUs, large products gain too, in blocks that fit
-in the cache. For `precision=bf16`, a kernel rounds its operands, and takes each two terms as one.
+registers, and read the operands where they lie. Large products go in blocks that fit in the cache.
+For `precision=bf16`, a kernel rounds its operands, and takes each two terms as one.
 """
 
 import math
@@ -299,7 +299,7 @@ void kernel(const float* left, const float* right, float* out, const float* extr
 
 
 def _in_blocks(left: Tensor, right: Tensor) -> bool | None:
-    """None leaves it to MKL. That is not tuned for AMD's CPUs, so there ours win when large too."""
+    """None leaves it to MKL. On Intel's CPUs, that is faster for a long sum and for a short batch."""
     count, rows, terms = left.shape
     columns = right.shape[2]
     threads = torch.get_num_threads()
@@ -312,8 +312,9 @@ def _in_blocks(left: Tensor, right: Tensor) -> bool | None:
         return False
     line = max(*right.stride()[1:], columns if right.stride(2) == 1 else terms)
     is_streamed = terms * columns >= LEAST_STREAMED and line <= LONGEST_STREAMED_LINE
-    gains = is_streamed if rows < LEAST_BLOCKED_SIDE else columns >= LEAST_BLOCKED_SIDE
-    return (_is_amd() and gains) or None
+    if rows < LEAST_BLOCKED_SIDE:
+        return (is_streamed and _is_amd()) or None
+    return (columns >= LEAST_BLOCKED_SIDE and (terms <= MOST_TERMS or _is_amd())) or None
 
 
 def _is_amd() -> bool:
