@@ -59,10 +59,15 @@ def test_a_policy_that_got_worse_points_to_the_best(tmp_path):
 
 def healthy_task(name):
     """One that the preset solves within its budget."""
-    if is_offline(name) or name in ("online_dt", "mappo", "self_play"):
+    if is_offline(name) or name in ("online_dt", "self_play"):
         return []
     if name == "dagger":
         return ["env.name=verdict_envs:Match", "teacher=verdict_envs:rule"]
+    if name == "rnd":  # Where rewards are dense, its return goes on rising until the bonus has faded.
+        return ["env.name=MountainCar-v0"]
+    if name == "mappo":  # On its own task, it is still improving at the end of the preset's budget.
+        team = ["env.name=tasks.task_envs:Team", "env.action_mask=true", "network.recurrent=gru"]
+        return [*team, "collector.total_frames=100000"]
     if "lagrangian" in name:
         return ["env.name=examples.heater:Heater-v0", "loss.cost_limit=4"]
     name = "Pendulum-v1" if is_continuous(name) and not is_on_policy(name) else "CartPole-v1"
