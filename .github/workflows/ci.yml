@@ -12,7 +12,7 @@ jobs:
   check:
     name: make ${{ matrix.target }}, Python ${{ matrix.python }}, torch ${{ matrix.torch || 'as pinned' }}
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: ${{ matrix.target == 'test-slow' && 300 || 60 }}
     strategy:
       fail-fast: false
       matrix:
