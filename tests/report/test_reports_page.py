@@ -17,6 +17,7 @@ def test_the_page_leads_to_a_table_and_a_figure(monkeypatch):
         if "suite=mujoco" in words:
             words = [word for word in words if not word.startswith("seed=")]
             words += ["seed=0,1", "env.name=Hopper-v5,InvertedPendulum-v5"]
+            words += ["logger.max_test_steps=10000"]  # A report warns of the smoke budget's cut episodes.
         run(words)
 
     monkeypatch.setattr(test_docs, "run", run_fewer)

@@ -6,6 +6,7 @@ from verdict_envs import Match
 from verdict_runs import PPO, run_ppo
 
 import sotarl
+from sotarl.cli.parser import parse_command
 
 LONGER = ("collector.total_frames=2048",)
 SLOWLY = (*LONGER, "optim.lr=0.002", "network.log_std_init=-2", "optim.gamma=0")
@@ -57,9 +58,19 @@ def test_a_policy_that_got_worse_points_to_the_best(tmp_path):
     ]
 
 
-def healthy_task(name):
+def demonstrated_task(name, dataset):
+    env, expert = ("Pendulum-v1", "swing_up") if is_continuous(name) else ("CartPole-v1", "balance")
+    words = ["collect", f"verdict_envs:{expert}", f"env.name={env}", "--noise=0.1", f"--output={dataset}"]
+    arguments = parse_command(words)
+    arguments.run(arguments)
+    return [f"env.name={env}", f"replay_buffer.dataset={dataset}"]
+
+
+def healthy_task(name, dataset):
     """One that the preset solves within its budget."""
-    if is_offline(name) or name in ("online_dt", "self_play"):
+    if is_offline(name) or name == "online_dt":
+        return demonstrated_task(name, dataset)
+    if name == "self_play":
         return []
     if name == "dagger":
         return ["env.name=verdict_envs:Match", "teacher=verdict_envs:rule"]
@@ -77,6 +88,7 @@ def healthy_task(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "gail"])  # See test_gail.py.
 def test_a_healthy_run_of_the_small_preset_learns_and_gets_no_finding(tmp_path, name):
-    train(name, tmp_path, f"preset={name}/small", "budget=full", *healthy_task(name))
-    verdict = summary(tmp_path)["verdict"]
+    task = healthy_task(name, tmp_path / "dataset")
+    train(name, tmp_path / "run", f"preset={name}/small", "budget=full", *task)
+    verdict = summary(tmp_path / "run")["verdict"]
     assert (verdict["learnt"], verdict["findings"]) == (True, []), verdict

@@ -40,6 +40,19 @@ def rule(observation):
     return int(observation[0] > 0)
 
 
+def balance(observation):
+    """For CartPole."""
+    return int(observation @ [0.1, 0.5, 10, 2] > 0)
+
+
+def swing_up(observation):
+    """For Pendulum: pumps in the energy that it has when upright, and catches it there."""
+    height, side, speed = observation
+    lacking = 15 * (1 - height) - speed**2 / 2
+    torque = -10 * side - 2 * speed if height > 0.85 else lacking * speed
+    return np.float32([torque]).clip(-2, 2)
+
+
 class Lottery(Match):
     """Nothing to learn, and luck that no seed repeats. Envs with the same `stream` have the same luck."""
 
