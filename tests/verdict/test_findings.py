@@ -61,6 +61,8 @@ def test_a_policy_that_got_worse_points_to_the_best(tmp_path):
 def demonstrated_task(name, dataset):
     env, expert = ("Pendulum-v1", "swing_up") if is_continuous(name) else ("CartPole-v1", "balance")
     words = ["collect", f"verdict_envs:{expert}", f"env.name={env}", "--noise=0.1", f"--output={dataset}"]
+    if name == "cql_offline":  # It overshoots the top, and the expert never shows how to stop a spin.
+        words.append("--random-share=0.5")
     arguments = parse_command(words)
     arguments.run(arguments)
     return [f"env.name={env}", f"replay_buffer.dataset={dataset}"]
