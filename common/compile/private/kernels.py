@@ -156,5 +156,6 @@ def _header_to_precompile(device: str) -> str | None:
 
     # Finding the precompiled form takes a moment, and openssl. A run with no new graph needs none.
     may_gain = counters["inductor"]["fxgraph_cache_miss"] and shutil.which("openssl")
-    repays = may_gain and len(list(cache_folder().glob("*/*.so"))) >= BUILDS_BEFORE_PRECOMPILING
+    builds = cache_folder().glob("*/*.main.so")  # The other libraries are probes of the CPU.
+    repays = may_gain and len(list(builds)) >= BUILDS_BEFORE_PRECOMPILING
     return "torch/csrc/inductor/cpp_prefix.h" if repays else None
