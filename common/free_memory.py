@@ -1,7 +1,9 @@
 """How much more memory this process can take. Every check of a size asks here."""
 
+import gc
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -20,6 +22,20 @@ LEAST_MEASURED_GROWTH = 50_000_000
 LEAST_STACK_BYTES = 2**21
 OWN_CGROUPS = Path("/proc/self/cgroup")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
+# A full collection takes about half a second, and shorter runs than this leave little behind.
+SECONDS_BETWEEN_COLLECTIONS = 10
+
+_last_collection: float | None = None
+
+
+def free_earlier_runs() -> None:
+    """Only a full garbage collection frees a run's networks and buffer, and Python seldom makes one."""
+    global _last_collection
+    if _last_collection is None:  # This is the first run.
+        _last_collection = time.monotonic()
+    elif time.monotonic() - _last_collection >= SECONDS_BETWEEN_COLLECTIONS:
+        gc.collect()
+        _last_collection = time.monotonic()
 
 
 def free_host_memory() -> int:

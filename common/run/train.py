@@ -12,6 +12,7 @@ from sotarl.common.compile.compiler import StaleGraphError
 from sotarl.common.config import Config
 from sotarl.common.envs.randomness import PrivateRandomness
 from sotarl.common.errors import UserError, counted, number
+from sotarl.common.free_memory import free_earlier_runs
 from sotarl.common.nn.optim import torch_optimizers
 from sotarl.common.ranks import Ranks
 from sotarl.common.run import folder as files
@@ -73,6 +74,7 @@ def _claim_folder(folder: Path, ranks: Ranks, cleanup: contextlib.ExitStack) -> 
 
 def _train_in(folder: Path, algorithm: Algorithm, cfg: Config, request: RunRequest, ranks: Ranks) -> dict:
     """The summary of the finished run."""
+    free_earlier_runs()
     with contextlib.ExitStack() as cleanup:
         cleanup.enter_context(PrivateRandomness().active())
         cleanup.enter_context(timeit.apart())

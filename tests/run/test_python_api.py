@@ -1,5 +1,6 @@
 """`sotarl.train`, `sotarl.evaluate` and the run that they share."""
 
+import gc
 import json
 import random
 import signal
@@ -17,6 +18,8 @@ from python_envs import SMOKE, Walk, make_walk
 import sotarl
 from sotarl import UserError, cli
 from sotarl.algos.sac.sac import SAC
+from sotarl.common import free_memory
+from sotarl.common.process_state import collection_paused
 from sotarl.common.timing import timeit
 
 
@@ -40,6 +43,16 @@ def test_python_and_the_command_line_train_the_same_run():
     assert_same_training(run.folder, "command")
     assert run.metrics == metrics("python")
     assert sotarl.evaluate(run.policy)["eval/reward"] == run.objective
+
+
+def test_a_run_frees_the_memory_of_those_before_it(monkeypatch):
+    monkeypatch.setattr(free_memory, "SECONDS_BETWEEN_COLLECTIONS", 0)
+    counts = []
+    with collection_paused():
+        for folder in "abc":
+            sotarl.train("sac", SMOKE, env=make_walk, folder=folder)
+            counts.append(sum(type(each) is SAC for each in gc.get_objects()))
+    assert counts[2] == counts[1]
 
 
 def process_state():
