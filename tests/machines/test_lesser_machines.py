@@ -56,8 +56,9 @@ def add_an_unusable_gpu(monkeypatch, folder):
 def test_pendulum_is_solved(spoil, line, monkeypatch, tmp_path, capsys):
     spoil(monkeypatch, tmp_path)
     device = "null" if spoil is add_an_unusable_gpu else "cpu"
-    # A random policy scores about -1,200.
-    assert main("sac", "preset=sac/pendulum", f"device={device}", f"hydra.run.dir={tmp_path / 'run'}") > -250
+    # At a constant rate the last policy can dip, and a CPU's rounding decides when.
+    keys = ["preset=sac/pendulum", "optim.anneal_lr=true", f"device={device}"]
+    assert main("sac", *keys, f"hydra.run.dir={tmp_path / 'run'}") > -250  # Random play scores about -1,200.
     assert capsys.readouterr().out.count(line) == 1
 
 
