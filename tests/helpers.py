@@ -15,6 +15,7 @@ import torch
 import yaml
 
 from sotarl.cli import launch
+from sotarl.cli.parser import parse_command
 from sotarl.common.config import EpisodicConfig, OfflineConfig, OffPolicyConfig, OnPolicyConfig
 from sotarl.common.config.keys import nested
 from sotarl.common.config.validation import validate
@@ -80,6 +81,12 @@ def train(name, folder, *overrides):
     """Trains in this process, and returns the objective. Errors are raised."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     return run_job(Script(name), compose(name, *overrides), Path(folder))
+
+
+def run_command(*words):
+    """Runs `sotarl WORDS` in this process. Errors are raised."""
+    arguments = parse_command([*map(str, words)])
+    arguments.run(arguments)
 
 
 def main(name, *arguments):

@@ -10,11 +10,10 @@ import minari
 import numpy as np
 import pytest
 import torch
-from helpers import compose, train
+from helpers import compose, run_command, train
 from minari.dataset._storages.hdf5_storage import HDF5Storage
 
 import sotarl
-from sotarl.cli.parser import parse_command
 from sotarl.common.datasets.load import dataset_env, load_dataset
 from sotarl.common.datasets.random_play import LONGEST_EPISODE, random_dataset
 from sotarl.common.envs.make import make_envs
@@ -33,8 +32,7 @@ def run(tmp_path_factory):
 
 
 def collect(*words, output=ID):
-    arguments = parse_command(["collect", *map(str, words), "--output", output])
-    arguments.run(arguments)
+    run_command("collect", *words, "--output", output)
     return minari.load_dataset(output if output == ID else str(Path(output).absolute()))
 
 

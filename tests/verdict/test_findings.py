@@ -1,12 +1,11 @@
 """Each finding is caused on purpose in a real run, and healthy runs get none."""
 
 import pytest
-from helpers import ALGORITHMS, is_continuous, is_offline, is_on_policy, summary, train
+from helpers import ALGORITHMS, is_continuous, is_offline, is_on_policy, run_command, summary, train
 from verdict_envs import Match
 from verdict_runs import PPO, run_ppo
 
 import sotarl
-from sotarl.cli.parser import parse_command
 
 LONGER = ("collector.total_frames=2048",)
 SLOWLY = (*LONGER, "optim.lr=0.002", "network.log_std_init=-2", "optim.gamma=0")
@@ -63,8 +62,7 @@ def demonstrated_task(name, dataset):
     words = ["collect", f"verdict_envs:{expert}", f"env.name={env}", "--noise=0.1", f"--output={dataset}"]
     if name == "cql_offline":  # It overshoots the top, and the expert never shows how to stop a spin.
         words.append("--random-share=0.5")
-    arguments = parse_command(words)
-    arguments.run(arguments)
+    run_command(*words)
     return [f"env.name={env}", f"replay_buffer.dataset={dataset}"]
 
 
